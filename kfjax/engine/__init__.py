@@ -1,0 +1,1 @@
+"""Many small bounded optimisations at once. Nothing here knows of bandits."""

@@ -1,0 +1,1 @@
+"""Learners, rules, parameters and the likelihood: pure JAX."""

@@ -1,0 +1,1 @@
+"""Tasks, and agents that play them."""

@@ -1,0 +1,1 @@
+"""The saved format, exported tables, and the look that all plots share."""
