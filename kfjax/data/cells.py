@@ -1,0 +1,158 @@
+"""What a column's cells mean: blanks, numbers, labels and flags.
+
+Text is examined once for each distinct value, so a long column of few labels costs little.
+"""
+
+import math
+import numbers
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+_BLANKS = frozenset({"", "na", "nan", "n/a", "#n/a", "<na>", "null"})
+_FLAGS = dict.fromkeys(["true", "t", "yes", "y"], 1.0) | dict.fromkeys(["false", "f", "no", "n"], 0.0)
+_WHOLE = re.compile(r"(0|-?[1-9]\d{0,17})([.,]0+)?")
+_DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_LEADING_ZERO = re.compile(r"0\d+")
+
+
+def objects(values: Iterable[Any]) -> np.ndarray:
+    """A vector of Python objects, in which a tuple is one element."""
+    return np.fromiter(values, dtype=object)
+
+
+def plain(value: Any) -> Any:
+    """A cell as a plain Python label: text without stray spaces, 2 for 2.0, and None for a blank."""
+    if isinstance(value, str):
+        text = value.strip()
+        return None if text.lower() in _BLANKS else str(text)
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, tuple):
+        return tuple(map(plain, value))
+    if value is None or value is pd.NA or value is pd.NaT:
+        return None
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, float | np.floating):
+        number = float(str(value))  # a float32's 0.1 is 0.1
+        return None if math.isnan(number) else int(number) if number.is_integer() else number
+    return str(value)
+
+
+def distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """Codes, -1 where blank, and the labels that they point to, in order of first appearance."""
+    try:
+        codes, values = pd.factorize(column)
+    except TypeError:  # cells such as lists cannot be hashed
+        codes, values = pd.factorize(column.map(str, na_action="ignore"))
+    if values.dtype.kind in "iu":
+        return codes, values.tolist()
+    return merged(codes, [plain(value) for value in values.to_numpy()])
+
+
+def merged(codes: np.ndarray, labels: list[Any]) -> tuple[np.ndarray, list[Any]]:
+    """The same column with equal labels made one, and None made blank."""
+    recoded, kept = pd.factorize(objects(labels))
+    return np.append(recoded, -1)[codes], kept.tolist()
+
+
+def spread(codes: np.ndarray, labels: list[Any]) -> pd.Series:
+    """The column that `codes` and `labels` describe, in the type that suits the labels."""
+    values = pd.Series(objects(labels)).infer_objects()
+    if (codes < 0).any() and values.dtype.kind == "i":
+        values = values.astype("Int64")
+    taken = pd.api.extensions.take(values.array, codes, allow_fill=True)
+    return pd.Series(taken)
+
+
+def whole_numbers(labels: list[Any]) -> list[Any]:
+    """Text labels as ints if all are plain whole numbers, and otherwise, as with 007, unchanged."""
+    matches = [_WHOLE.fullmatch(str(label)) for label in labels]
+    return [int(match[1]) for match in matches if match] if all(matches) else labels
+
+
+def parse(labels: list[Any], *, decimal_comma: bool = False) -> np.ndarray:
+    """Labels as floats: NaN for text, and for a number such as 1,234 that could be read in two ways.
+
+    `decimal_comma` says that the rest of the file writes its numbers with one.
+    """
+    texts = [str(label).replace("−", "-") for label in labels]
+    if decimal_comma or any("," in text for text in texts):
+        texts = _with_points(texts, decimal_comma)
+    return np.fromiter(map(_number, texts), float, len(texts))
+
+
+def _with_points(texts: list[str], decimal_comma: bool) -> list[str]:
+    clear = [text for text in texts if not _MAYBE_THOUSANDS.fullmatch(text)]
+    points = any("." in text for text in clear)
+    if not (any(map(_DECIMAL_COMMA.fullmatch, clear)) or (decimal_comma and not points)):
+        return texts
+    if not points:
+        texts = ["" if "." in text else text for text in texts]
+    return [text.replace(",", ".") for text in texts]
+
+
+def _number(text: str) -> float:
+    try:
+        return math.nan if "_" in text else float(text)
+    except ValueError:
+        return math.nan
+
+
+def as_numbers(column: pd.Series, *, decimal_comma: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """The column as floats, with true as 1 and NaN for blanks and text, and which cells are blank."""
+    if column.dtype.kind in "biuf":
+        values = column.to_numpy(dtype=float, na_value=np.nan, copy=True)
+        return values, np.isnan(values)
+    codes, labels = distinct(column)
+    values = parse(labels, decimal_comma=decimal_comma)
+    for position in np.flatnonzero(np.isnan(values)):
+        values[position] = {"true": 1.0, "false": 0.0}.get(str(labels[position]).lower(), np.nan)
+    return np.append(values, np.nan)[codes], codes < 0
+
+
+def as_flags(column: pd.Series) -> np.ndarray:
+    """The column as 1 for true and 0 for false, with NaN for anything else."""
+    codes, labels = distinct(column)
+    words = [_FLAGS.get(str(label).lower(), label) for label in labels]
+    values = np.append(parse(words), np.nan)[codes]
+    return np.where((values == 0) | (values == 1), values, np.nan)
+
+
+def typed(column: pd.Series, *, decimal_comma: bool) -> pd.Series:
+    """A file's column of text as numbers or booleans where all of it is, and otherwise as tidy text."""
+    codes, labels = distinct(column)
+    if labels and all(label.lower() in ("true", "false") for label in labels):
+        return spread(codes, [label.lower() == "true" for label in labels])
+    values = parse(labels, decimal_comma=decimal_comma)
+    if np.isnan(values).any() or any(map(_LEADING_ZERO.fullmatch, labels)):
+        return spread(codes, labels)
+    if all(label.lstrip("+-").isdecimal() for label in labels):
+        if (np.abs(values) >= 2**53).any():  # a float would lose digits
+            return spread(codes, whole_numbers(labels))
+        if (codes >= 0).all():
+            return pd.Series(values.astype(np.int64)[codes])
+    return pd.Series(np.append(values, np.nan)[codes])
+
+
+def sort_key(label: Any) -> tuple[float, list[Any], str]:
+    """Numbers in numeric order, then text in natural order: arm2 before arm10."""
+    text = str(label)
+    number = _number(text)
+    parts = re.split(r"(\d{1,18})", text.casefold())
+    natural = [int(part) if position % 2 else part for position, part in enumerate(parts)]
+    return math.inf if math.isnan(number) else number, natural, text
+
+
+def case_twins(labels: Iterable[Any]) -> tuple[str, str] | None:
+    """Two labels that differ only in letter case, if there are any."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        if isinstance(label, str) and seen.setdefault(label.casefold(), label) != label:
+            return seen[label.casefold()], label
+    return None

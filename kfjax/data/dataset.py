@@ -1,0 +1,202 @@
+"""`Data`: a checked table of choices that `jax.jit` can take as an argument."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from kfjax.data import cells
+from kfjax.data.choices import brief
+from kfjax.data.study import Study
+from kfjax.data.trials import Trials, level_code
+from kfjax.errors import DataError, unknown
+
+_Leaves = tuple[Trials, Any]  # the trials with every column, and the schedule
+
+
+@dataclasses.dataclass(frozen=True)
+class _Structure:
+    """The static part of `Data`. The study rides along uncompared, so new data do not compile again."""
+
+    n_arms: int
+    names: frozenset[tuple[str, str]]
+    study: Study = dataclasses.field(compare=False, repr=False)
+
+
+@jax.tree_util.register_pytree_node_class
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Data:
+    """People's choices and rewards, checked and ready for any verb. Make one with `kf.read`.
+
+    It is an immutable pytree whose leaves are the padded arrays. Under `jit` or `vmap`, rely only on
+    `trials`, `schedule` and `n_arms`: the table and the labels may be those of an earlier call.
+    """
+
+    _study: Study
+    _leaves: _Leaves | None = None
+
+    @property
+    def participants(self) -> list[Any]:
+        """The participants' labels, in order of first appearance. Everything per participant follows it."""
+        return list(self._study.participants)
+
+    @property
+    def arms(self) -> list[Any]:
+        """The arms' labels. Everything per arm follows their order."""
+        return list(self._study.arms)
+
+    @property
+    def n_arms(self) -> int:
+        return len(self._study.arms)
+
+    @property
+    def schedule(self) -> np.ndarray | None:
+        """Every arm's payoff or true mean, as participants × trials × arms, if `kf.read` was given them."""
+        return self._study.schedule if self._leaves is None else self._leaves[1]
+
+    @property
+    def traced(self) -> bool:
+        """Whether a transformation has replaced the arrays, so that the table may no longer describe them."""
+        return self._leaves is not None
+
+    def trials(self, columns: Iterable[str] = ()) -> Trials:
+        """The padded arrays, with the named `columns` under the names given here."""
+        if self._leaves is None:
+            trials, column = self._study.trials, self._study.column
+        else:
+            trials, column = self._leaves[0], self._leaves[0].columns.__getitem__
+        names = [columns] if isinstance(columns, str) else columns
+        return trials._replace(columns={name: column(self._find(name)) for name in names})
+
+    def to_frame(self) -> pd.DataFrame:
+        """A copy of the table, one row for each row that was read, in the same order.
+
+        It starts with `participant`, `block` if there are blocks, `trial`, `choice` and `reward`. Another
+        column that had one of those names gets the suffix `_original`.
+        """
+        return self._study.table.reset_index(drop=True)
+
+    def positions(self) -> tuple[np.ndarray, np.ndarray]:
+        """The participant index and the trial index of each row of `to_frame()` in the padded arrays."""
+        return self._study.participant.copy(), self._study.trial.copy()
+
+    def select(self, participants: Any) -> "Data":
+        """The data of one participant, or of several in the order given. The arms stay the same."""
+        if self.traced:
+            raise DataError(
+                "Select participants from the data that `kf.read` gave, before JAX transforms it."
+            )
+        labels = self._study.participants
+        known = {str(label): index for index, label in enumerate(labels)}
+        one = isinstance(participants, tuple) and str(cells.plain(participants)) in known
+        one = one or isinstance(participants, str) or not np.iterable(participants)
+        wanted = [cells.plain(label) for label in ([participants] if one else participants)]
+        if absent := [label for label in wanted if str(label) not in known]:
+            raise DataError(f"There is no participant {absent[0]!r}. The participants are {brief(labels)}.")
+        if not wanted or len(set(map(str, wanted))) < len(wanted):
+            raise DataError("Select at least one participant, and each only once.")
+        return Data(self._study.subset([known[str(label)] for label in wanted]))
+
+    def levels(self, column: str) -> tuple[str, ...]:
+        """The sorted names of a condition's levels. `level_code(name)` stands for each in the arrays."""
+        name, source = self._find(column), self._study.source
+        codes, labels = cells.distinct(source.table[name])
+        chosen = self._study.choice >= 0
+        source.refuse(
+            name, chosen & (codes < 0), "Every trial with a choice needs its condition. Fill it in."
+        )
+        levels = sorted({str(labels[code]) for code in np.unique(codes[codes >= 0])}, key=cells.sort_key)
+        if twins := cells.case_twins(levels) or _collision(levels):
+            raise DataError(
+                f"The levels {twins[0]!r} and {twins[1]!r} of column {column!r} are too alike to tell apart. "
+                "Spell them the same if they are one level, and rename one if not."
+            )
+        return tuple(levels)
+
+    def require_numbers(self, column: str) -> None:
+        """Raise a `DataError` unless `column` holds a finite number on every trial with a choice."""
+        name, source = self._find(column), self._study.source
+        values = cells.as_numbers(source.table[name])[0]
+        wrong = ~np.isfinite(values) | (values != self._study.column(name)[self.positions()])
+        remedy = "The model reads a number from it on every trial with a choice. Write one, such as 1.5."
+        source.refuse(name, wrong & (self._study.choice >= 0), remedy)
+
+    def to_record(self) -> dict[str, Any]:
+        """Everything that `from_record` needs, as values that the saved format can hold."""
+        return self._study.fields()
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Data":
+        return cls(Study(**record))
+
+    def tree_flatten(self) -> tuple[_Leaves, _Structure]:
+        leaves = _own_leaves(self._study) if self._leaves is None else self._leaves
+        return leaves, _Structure(self.n_arms, frozenset(self._names().items()), self._study)
+
+    @classmethod
+    def tree_unflatten(cls, structure: _Structure, children: _Leaves) -> "Data":
+        study, leaves = structure.study, (children[0], children[1])
+        own = isinstance(leaves[0], Trials) and leaves[0].choice is study.trials.choice
+        own = own and _identities(leaves) == _identities(_own_leaves(study))
+        return cls(study, None if own else leaves)
+
+    def __repr__(self) -> str:
+        if self.traced:
+            return f"Data(traced, {self.n_arms} arms)"
+        study = self._study
+        lengths = pd.Series(study.trial).groupby(study.participant).max() + 1
+        chosen, blocks = study.choice >= 0, int(study.first.sum())
+        each = f"{lengths.min():,}" + f" to {lengths.max():,}" * int(lengths.max() > lengths.min())
+        kinds = {
+            "scored": study.scored.sum(),
+            "forced": study.forced.sum(),
+            "left unscored": (chosen & ~study.scored & ~study.forced).sum(),
+            "missed": lengths.sum() - chosen.sum(),
+        }
+        return (
+            f"Data: {_count(len(lengths), 'participant')}, {each} trials each"
+            + f", {blocks:,} blocks in all" * (blocks > len(lengths))
+            + f"\n  {self.n_arms} arms: {brief(study.arms)}"
+            + f"\n  {_count(lengths.sum(), 'trial')}: "
+            + ", ".join(f"{number:,} {kind}" for kind, number in kinds.items())
+            + f"\n  {_count(chosen.sum() - study.trials.feedback.sum(), 'choice')} without feedback"
+            + f"\n  columns: {', '.join(study.table.columns)}"
+        )
+
+    def _names(self) -> dict[str, str]:
+        return {name: name for name in self._study.table.columns} | self._study.aliases
+
+    def _find(self, column: str) -> str:
+        names, wanted = self._names(), str(column).strip()
+        if wanted in names:
+            return names[wanted]
+        alike = {found for name, found in names.items() if name.casefold() == wanted.casefold()}
+        if len(alike) != 1:
+            raise DataError(unknown("column", column, names))
+        return alike.pop()
+
+
+def _own_leaves(study: Study) -> _Leaves:
+    return study.trials._replace(columns={name: study.column(name) for name in study.table}), study.schedule
+
+
+def _identities(leaves: _Leaves) -> list[int]:
+    return [id(leaf) for leaf in jax.tree.leaves(leaves)]
+
+
+def _collision(levels: list[str]) -> tuple[str, str] | None:
+    """Two levels whose codes are equal in single precision, if there are any."""
+    seen: dict[float, str] = {}
+    for level in levels:
+        with np.errstate(over="ignore"):
+            code = float(np.float32(level_code(level)))
+        if seen.setdefault(code, level) != level:
+            return seen[code], level
+    return None
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + "s" * int(number != 1)

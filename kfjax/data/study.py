@@ -1,0 +1,95 @@
+"""A checked table with what each of its rows means, and the arrays that follow from it."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kfjax.data import cells
+from kfjax.data.padding import Grid, read_only
+from kfjax.data.source import Source
+from kfjax.data.trials import Trials, level_code
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Study:
+    """Everything that `Data` knows outside traced code. Each array has one entry for each row of `table`."""
+
+    table: pd.DataFrame  # indexed as the `Source` was, so that later errors can still name the line
+    file: str | None
+    aliases: dict[str, str]  # the user's names for columns that `table` calls otherwise
+    participants: list[Any]
+    arms: list[Any]
+    participant: np.ndarray
+    trial: np.ndarray
+    first: np.ndarray
+    choice: np.ndarray
+    forced: np.ndarray
+    scored: np.ndarray
+    available: np.ndarray | None
+    payoffs: np.ndarray | None
+
+    @property
+    def source(self) -> Source:
+        return Source(self.table, self.file)
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.participant, self.trial, self.first)
+
+    @functools.cached_property
+    def trials(self) -> Trials:
+        pad, reward = self.grid.pad, self.table["reward"].to_numpy()
+        feedback = (self.choice >= 0) & ~np.isnan(reward)
+        return Trials(
+            choice=pad(self.choice, -1),
+            reward=pad(np.where(feedback, reward, 0.0), 0.0),
+            feedback=pad(feedback, False),
+            scored=pad(self.scored, False),
+            first=pad(self.first, False),
+            available=None if self.available is None else pad(self.available, True),
+            columns={},
+        )
+
+    @functools.cached_property
+    def schedule(self) -> np.ndarray | None:
+        if self.payoffs is None:
+            return None
+        return read_only(np.stack([self.grid.pad_nearest(arm) for arm in self.payoffs.T], axis=-1))
+
+    @functools.cached_property
+    def _columns(self) -> dict[str, np.ndarray]:
+        return {}
+
+    def column(self, name: str) -> np.ndarray:
+        """A column of the table as a padded array, built on first use."""
+        if name not in self._columns:
+            self._columns[name] = self.grid.pad_nearest(_coded(self.table[name]))
+        return self._columns[name]
+
+    def fields(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def subset(self, indices: list[int]) -> "Study":
+        """The participants at `indices`, in that order."""
+        renumbered = np.full(len(self.participants), -1)
+        renumbered[indices] = np.arange(len(indices))
+        participant = renumbered[self.participant]
+        rows = np.flatnonzero(participant >= 0)
+        if indices != sorted(indices):  # keep participants in order of first appearance
+            rows = rows[np.argsort(participant[rows], kind="stable")]
+        arrays: dict[str, Any] = self.fields() | {"participant": participant}
+        arrays = {name: value[rows] for name, value in arrays.items() if isinstance(value, np.ndarray)}
+        labels = [self.participants[index] for index in indices]
+        return dataclasses.replace(self, table=self.table.iloc[rows], participants=labels, **arrays)
+
+
+def _coded(column: pd.Series) -> np.ndarray:
+    """A column as floats, with NaN where it is blank."""
+    if column.dtype.kind in "biuf":
+        values = cells.as_numbers(column)[0]
+        return np.nan_to_num(values, nan=np.nan, posinf=level_code("inf"), neginf=level_code("-inf"))
+    codes, labels = cells.distinct(column)
+    return np.array([*(level_code(str(label)) for label in labels), np.nan])[codes]
