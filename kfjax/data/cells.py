@@ -6,6 +6,7 @@ Text is examined once for each distinct value, so a long column of few labels co
 import math
 import numbers
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -29,7 +30,7 @@ def plain(value: Any) -> Any:
     """A cell as a plain Python label: text without stray spaces, 2 for 2.0, and None for a blank."""
     if isinstance(value, str):
         text = value.strip()
-        return None if text.lower() in _BLANKS else str(text)
+        return None if text.lower() in _BLANKS else unicodedata.normalize("NFC", str(text))
     if isinstance(value, bool | np.bool_):
         return bool(value)
     if isinstance(value, tuple):
@@ -126,12 +127,14 @@ def as_flags(column: pd.Series) -> np.ndarray:
 
 def typed(column: pd.Series, *, decimal_comma: bool) -> pd.Series:
     """A file's column of text as numbers or booleans where all of it is, and otherwise as tidy text."""
-    codes, labels = distinct(column)
+    codes, texts = pd.factorize(column)
+    labels = [text.strip() for text in texts.tolist()]
+    codes, labels = merged(codes, [None if text.lower() in _BLANKS else text for text in labels])
     if labels and all(label.lower() in ("true", "false") for label in labels):
         return spread(codes, [label.lower() == "true" for label in labels])
     values = parse(labels, decimal_comma=decimal_comma)
     if np.isnan(values).any() or any(map(_LEADING_ZERO.fullmatch, labels)):
-        return spread(codes, labels)
+        return spread(*distinct(column))
     if all(label.lstrip("+-").isdecimal() for label in labels):
         if (np.abs(values) >= 2**53).any():  # a float would lose digits
             return spread(codes, whole_numbers(labels))

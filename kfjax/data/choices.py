@@ -11,7 +11,7 @@ from kfjax.data import cells
 from kfjax.data.source import Source
 from kfjax.errors import DataError
 
-MAX_UNLISTED_ARMS = 1000
+MAX_ARMS, MAX_UNLISTED_ARMS = 10_000, 1000
 _FEW_ARMS = 10
 _REWARD_NAME = re.compile(r"reward|payoff|outcome|points|score", re.IGNORECASE)
 
@@ -80,6 +80,10 @@ def _keys(labels: list[Any], decimal_comma: bool = False) -> list[Any]:
 
 
 def _listed(arms: Sequence[Any], missed: set[Any]) -> list[Any]:
+    if len(arms) > MAX_ARMS:
+        raise DataError(
+            f"`arms` lists {len(arms):,} labels, and the limit is {MAX_ARMS:,}. List each arm once."
+        )
     listed = [cells.plain(arm) for arm in arms]
     if len(listed) < 2 or None in listed or len(set(listed)) < len(listed):
         raise DataError(

@@ -55,7 +55,7 @@ class Data:
     @property
     def schedule(self) -> np.ndarray | None:
         """Every arm's payoff or true mean, as participants × trials × arms, if `kf.read` was given them."""
-        return self._study.schedule if self._leaves is None else self._leaves[1]
+        return _fresh(self._study.schedule if self._leaves is None else self._leaves[1])
 
     @property
     def traced(self) -> bool:
@@ -69,7 +69,7 @@ class Data:
         else:
             trials, column = self._leaves[0], self._leaves[0].columns.__getitem__
         names = [columns] if isinstance(columns, str) else columns
-        return trials._replace(columns={name: column(self._find(name)) for name in names})
+        return _fresh(trials._replace(columns={name: column(self._find(name)) for name in names}))
 
     def to_frame(self) -> pd.DataFrame:
         """A copy of the table, one row for each row that was read, in the same order.
@@ -134,13 +134,13 @@ class Data:
 
     def tree_flatten(self) -> tuple[_Leaves, _Structure]:
         leaves = _own_leaves(self._study) if self._leaves is None else self._leaves
-        return leaves, _Structure(self.n_arms, frozenset(self._names().items()), self._study)
+        return _fresh(leaves), _Structure(self.n_arms, frozenset(self._names().items()), self._study)
 
     @classmethod
     def tree_unflatten(cls, structure: _Structure, children: _Leaves) -> "Data":
         study, leaves = structure.study, (children[0], children[1])
-        own = isinstance(leaves[0], Trials) and leaves[0].choice is study.trials.choice
-        own = own and _identities(leaves) == _identities(_own_leaves(study))
+        own = isinstance(leaves[0], Trials) and _memory(leaves[0].choice) == _memory(study.trials.choice)
+        own = own and _memory(leaves) == _memory(_own_leaves(study))
         return cls(study, None if own else leaves)
 
     def __repr__(self) -> str:
@@ -183,8 +183,18 @@ def _own_leaves(study: Study) -> _Leaves:
     return study.trials._replace(columns={name: study.column(name) for name in study.table}), study.schedule
 
 
-def _identities(leaves: _Leaves) -> list[int]:
-    return [id(leaf) for leaf in jax.tree.leaves(leaves)]
+def _fresh(tree: Any) -> Any:
+    """New views of the NumPy arrays in `tree`.
+
+    JAX remembers, by identity, the precision in which it first saw an array that a function closed over,
+    and then fails to compile that function in the other precision.
+    """
+    return jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, tree)
+
+
+def _memory(tree: Any) -> list[Any]:
+    """Where and how each leaf is stored, which is the same for all of an array's fresh views."""
+    return [leaf.__array_interface__ if type(leaf) is np.ndarray else None for leaf in jax.tree.leaves(tree)]
 
 
 def _collision(levels: list[str]) -> tuple[str, str] | None:

@@ -10,9 +10,10 @@ import pandas as pd
 
 from kfjax.data import cells, choices
 from kfjax.data.dataset import Data
+from kfjax.data.files import load
 from kfjax.data.ordering import Places, Rows, arrange
 from kfjax.data.roles import Roles, expected_names, find_roles, listed
-from kfjax.data.source import Source, load
+from kfjax.data.source import Source
 from kfjax.data.study import Study
 from kfjax.errors import DataError
 
@@ -20,7 +21,7 @@ MAX_PADDED_TRIALS = 10**9
 
 
 def read(
-    source: str | os.PathLike[str] | pd.DataFrame,
+    source: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame,
     *,
     participant: str | Sequence[str] | None = None,
     choice: str | None = None,
@@ -41,7 +42,9 @@ def read(
     whatever the letter case. All other columns are kept, for conditions, covariates and output.
 
     Args:
-        source: The path of a delimited UTF-8 text file, or a pandas or Polars frame, which is not changed.
+        source: A delimited UTF-8 text file, an .xlsx workbook or a .parquet file; a list, folder or glob
+            pattern of them, whose names label the participants if no column does; or a pandas or Polars
+            frame, which is not changed.
         participant: The column, or columns, that tell people apart.
         choice: The column of chosen arms. A blank is a missed trial.
         reward: The column of rewards, or one column for each arm. A blank is a choice without feedback.
@@ -73,7 +76,7 @@ def read(
         "schedule": schedule,
     }
     given = {role: listed(value) for role, value in given.items()}
-    table = load(source, expected_names(given))
+    table = load(source, expected_names(given), name_participants=participant is None)
     roles = find_roles(table, given)
     return Data(_study(table, roles, None if arms is None else listed(arms), listed(missing), n_forced, gaps))
 

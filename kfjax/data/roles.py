@@ -8,13 +8,17 @@ import numpy as np
 from kfjax.data.source import Source
 from kfjax.errors import DataError
 
-_USUAL_NAMES = {
+USUAL_NAMES = {
     "participant": ("participant", "subjID"),
     "trial": ("trial",),
     "choice": ("choice",),
     "reward": ("reward", "outcome"),
 }
 _REQUIRED = ("participant", "choice", "reward")
+_ONE_PERSON = (
+    " If every row is one person's, add the column: `frame.assign(participant=1)`.",
+    " If the file is one person's, give it in a list, or give its folder: its name then becomes the label.",
+)
 _SINGLE = ("trial", "choice", "forced", "scored")
 
 
@@ -41,20 +45,22 @@ def listed(value: Any) -> list[Any]:
 
 def expected_names(given: dict[str, Any]) -> set[str]:
     """The names, in lower case, by which a file's header can be told from a title above it."""
-    names = (listed(value) or _USUAL_NAMES.get(role, ()) for role, value in given.items())
+    names = (listed(value) or USUAL_NAMES.get(role, ()) for role, value in given.items())
     return {str(name).strip().casefold() for each in names for name in each}
 
 
 def find_roles(source: Source, given: dict[str, Any]) -> Roles:
     """Look up the columns that the user named, and then the others under their usual names."""
     found = {role: [source.column(name, role) for name in listed(value)] for role, value in given.items()}
-    taken = {name for role in _USUAL_NAMES for name in found[role]}
-    for role, usual in _USUAL_NAMES.items():
+    taken = {name for role in USUAL_NAMES for name in found[role]}
+    for role, usual in USUAL_NAMES.items():
         found[role] = found[role] or _first_found(source, usual, taken)
     if absent := [role for role in _REQUIRED if not found[role]]:
         raise DataError(
             f"Found no {' or '.join(absent)} column. The columns are: {', '.join(source.table.columns)}. "
             f"Name the right one{'s' * (len(absent) > 1)} as {' and '.join(f'`{role}`' for role in absent)}."
+            + _ONE_PERSON[source.file is not None]
+            * (absent == ["participant"])
         )
     for role in _SINGLE:
         if len(found[role]) > 1:

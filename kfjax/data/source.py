@@ -1,40 +1,42 @@
 """A table as the user gave it, with checked access to its columns and the means to name a bad cell."""
 
 import dataclasses
-import os
 import re
-from collections.abc import Collection, Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from kfjax.data import cells
-from kfjax.data.textfile import read_text
 from kfjax.errors import DataError, unknown
 
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """One row a trial. The index holds each row's line in `file`, or its label in the user's frame."""
+    """One row a trial.
+
+    The index holds each row's label in the user's frame, its line in `file`, or both its file and its line.
+    """
 
     table: pd.DataFrame
     file: str | None = None
+    text: bool = False  # every cell is still the text that the file had
     decimal_comma: bool = False
 
     def place(self, row: int) -> str:
         """Where the user will find the row at position `row`."""
         label = self.table.index[row : row + 1].tolist()[0]
         if self.file:
-            return f"line {label} of {self.file}"
+            file, number = label if isinstance(label, tuple) else (self.file, label)
+            return f"{'row' if file.lower().endswith(('.xlsx', '.parquet')) else 'line'} {number} of {file}"
         return f"row {label!r}" if self.table.index.is_unique else f"row {label!r} (position {row})"
 
     def refuse(self, name: str, wrong: np.ndarray, remedy: str) -> None:
         """Raise a `DataError` that names the first cell of the column that is `wrong`, if any is."""
         if wrong.any():
             row, others = int(wrong.argmax()), int(wrong.sum()) - 1
-            value = cells.plain(self.table[name].iloc[row])
+            cell = self.table[name].iloc[row]
+            value = cell.strip() or None if isinstance(cell, str) else cells.plain(cell)
             found = "is blank" if value is None else f"holds {value!r}"
             more = f" (and {others:,} more {'row is' if others == 1 else 'rows are'} wrong)" if others else ""
             raise DataError(f"Column {name!r} {found} on {self.place(row)}{more}. {remedy}")
@@ -60,7 +62,7 @@ class Source:
         values, blank = cells.as_numbers(self.table[name], decimal_comma=self.decimal_comma)
         finite = np.isfinite(values)
         wrong = needed & ~finite & ~(blank & blanks)
-        if wrong.any() and re.search(r"\d[.,' ]\d{3}\b", str(self.table[name].iloc[wrong.argmax()])):
+        if wrong.any() and re.search(r"\d[.,'\s]\d{3}\b", str(self.table[name].iloc[wrong.argmax()])):
             remedy = (
                 "Its separator could mark thousands or decimals. Write 1234 or 1.234 throughout the file."
             )
@@ -77,7 +79,7 @@ class Source:
         """Codes and labels of a column that says which participant or block each row belongs to."""
         codes, labels = cells.distinct(self.table[name])
         self.refuse(name, codes < 0, f"Every row needs its {role}. Fill it in, or remove the row.")
-        if self.file:
+        if self.text:
             codes, labels = cells.merged(codes, cells.whole_numbers(labels))
         if twins := cells.case_twins(labels):
             self.refuse(
@@ -91,41 +93,9 @@ class Source:
     def kept(self, name: str) -> pd.Series:
         """A column that is carried along for conditions, covariates and output."""
         column = self.table[name].reset_index(drop=True)
-        return cells.typed(column, decimal_comma=self.decimal_comma) if self.file else column
-
-
-def load(source: Any, expected: Collection[str]) -> Source:
-    """Open a path, or a pandas or Polars frame. The `expected` column names help to find a file's header."""
-    file, decimal_comma = None, False
-    if isinstance(source, str | os.PathLike):
-        file = os.fspath(source)
-        table, decimal_comma = read_text(Path(file).expanduser(), expected)
-    elif isinstance(source, pd.DataFrame):
-        table = _with_index_as_columns(source)
-    elif type(source).__module__.startswith("polars"):
-        table = pd.DataFrame(source.to_dict(as_series=False))
-    else:
-        raise TypeError(f"`source` must be a path or a data frame, not a {type(source).__name__}.")
-    if table.empty:
-        raise DataError(f"{file or 'The data frame'} is empty. It needs one row for each trial.")
-    return Source(table.set_axis(_unique_names(table.columns), axis=1), file, decimal_comma)
+        return cells.typed(column, decimal_comma=self.decimal_comma) if self.text else column
 
 
 def repeat_of(name: str) -> str:
     """What a second column called `name` is renamed to."""
     return f"{name} (repeated)"
-
-
-def _unique_names(columns: Iterable[object]) -> list[str]:
-    names: list[str] = []
-    for column in columns:
-        name = str(column).strip()
-        while name in names:
-            name = repeat_of(name)
-        names.append(name)
-    return names
-
-
-def _with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
-    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    return frame.reset_index(levels) if levels else frame
