@@ -1,7 +1,7 @@
 """`Data`: a checked table of choices that `jax.jit` can take as an argument."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -64,6 +64,7 @@ class Data:
 
     def trials(self, columns: Iterable[str] = ()) -> Trials:
         """The padded arrays, with the named `columns` under the names given here."""
+        column: Callable[[str], np.ndarray]
         if self._leaves is None:
             trials, column = self._study.trials, self._study.column
         else:

@@ -90,7 +90,9 @@ def _runs(keys: pd.DataFrame, order: np.ndarray) -> tuple[np.ndarray, np.ndarray
     broken = ~starts & (np.diff(trial, prepend=0) <= 0)
     heads = keys.iloc[order[starts]]
     earlier = heads.groupby(["participant", "block"])["trial"].shift().to_numpy()
-    broken[starts] = trial[starts] > earlier  # a label that comes back must count from the start again
+    # A label that comes back as a new block counts from the start again, and so repeats a trial number.
+    repeats = np.isin(participant[starts], keys["participant"][keys.duplicated()])
+    broken[starts] = ~np.isnan(earlier) & ((trial[starts] > earlier) | ~repeats)
     run = np.empty_like(order)
     run[order] = np.cumsum(starts)
     return run, np.isin(keys["participant"].to_numpy(), participant[broken])

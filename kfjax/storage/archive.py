@@ -11,6 +11,7 @@ them all. Loading builds only those types: it never imports or evaluates anythin
 """
 
 import importlib.metadata
+import io
 import json
 import os
 import zipfile
@@ -68,8 +69,8 @@ def read(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
 
 
 def _array(zipped: zipfile.ZipFile, name: str) -> np.ndarray:
-    with zipped.open(name) as member:
-        return np.lib.format.read_array(member, allow_pickle=False)
+    # Reading the whole member verifies its checksum before any of it is parsed.
+    return np.lib.format.read_array(io.BytesIO(zipped.read(name)), allow_pickle=False)
 
 
 def _package_version() -> str:
