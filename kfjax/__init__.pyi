@@ -1,3 +1,13 @@
+from . import learners as learners
+from . import rules as rules
 from .data.dataset import Data as Data
 from .data.reader import read as read
 from .errors import DataError as DataError
+from .models.known import columns as columns
+from .models.known import per_arm as per_arm
+from .models.learners import Belief as Belief
+from .models.likelihood import filter as filter
+from .models.likelihood import log_likelihood as log_likelihood
+from .models.model import Model as Model
+from .models.parameters import parameter as parameter
+from .models.presets import preset as preset

@@ -1,0 +1,179 @@
+"""One participant playing trial after trial: the scan that the likelihood, latents and simulator share."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray, Scalar
+
+from kfjax.data.dataset import Data
+from kfjax.data.trials import Trials, level_code
+from kfjax.models import names
+from kfjax.models.editing import replace
+from kfjax.models.known import Columns
+from kfjax.models.learners import AbstractLearner, Belief, Chosen, select
+from kfjax.models.model import Model
+from kfjax.models.rules import Available, LogProbabilities
+from kfjax.models.traits import Rule
+
+
+class Decision(NamedTuple):
+    """The moment of one choice: what the learner believes, and what the rule makes of it."""
+
+    learner: AbstractLearner
+    state: Any
+    belief: Belief
+    rule: Rule
+    seen: Belief  # the belief with perseveration and bias
+    values: dict[str, Array]  # of the rule's parameters
+    lapse: Scalar | None
+    available: Available
+
+    def log_probabilities(self) -> LogProbabilities:
+        log_p = self.rule.log_probabilities(self.seen, self.values, self.available)
+        return log_p if self.lapse is None else _with_lapse(log_p, self.lapse, self._guess())
+
+    def log_probability(self, chosen: Chosen, scored: Array) -> Scalar:
+        """The log-probability of `chosen`, or 0 with no gradient at all if it is not `scored`."""
+        inputs = self.seen, self.values, self.lapse
+        seen, values, lapse = select(scored, inputs, jax.lax.stop_gradient(inputs))
+        log_p = self.rule.log_probability(seen, values, self.available, chosen)
+        if lapse is not None:
+            log_p = _with_lapse(log_p, lapse, jnp.max(self._guess()))
+        return jnp.where(scored, log_p, 0)
+
+    def choose(self, key: PRNGKeyArray) -> Array:
+        rule_key, lapse_key, guess_key = jax.random.split(key, 3)
+        arm = self.rule.choose(self.seen, self.values, self.available, rule_key)
+        if self.lapse is None:
+            return arm
+        guess = jax.random.categorical(guess_key, jnp.log(self._guess()))
+        return jnp.where(jax.random.uniform(lapse_key) < self.lapse, guess, arm)
+
+    def _guess(self) -> Array:
+        offered = jnp.ones_like(self.seen.mean) if self.available is None else self.available
+        return offered / jnp.sum(offered, dtype=self.seen.mean.dtype)
+
+
+def _with_lapse(log_p: Array, lapse: Scalar, guess: Array) -> Array:
+    p = (1 - lapse) * jnp.exp(log_p) + lapse * guess
+    usable = p > jnp.finfo(p.dtype).tiny ** 0.25  # below that the lapse is 0, and the logarithm is exact
+    return jnp.where(usable, jnp.log(jnp.where(usable, p, 1)), log_p)
+
+
+def _add(total: Scalar, lost: Scalar, term: Scalar) -> tuple[Scalar, Scalar]:
+    """A running sum. In float32 it carries its rounding error forward (Kahan), or long sums would drift."""
+    if total.dtype == jnp.float64:
+        return total + term, lost
+    new = total + (term + lost)
+    return new, jax.lax.stop_gradient(jnp.where(jnp.isfinite(new), (term + lost) - (new - total), 0))
+
+
+# Given a decision, one trial's data and its extra input: the trial as played, its score, and a record.
+Respond = Callable[[Decision, Any, Any], tuple[Any, Scalar, Any]]
+
+
+class Agent(eqx.Module):
+    """A model made ready for some data, holding only what its computation needs."""
+
+    model: Model
+    n_arms: int = eqx.field(static=True)
+    resets: bool = eqx.field(static=True)  # whether any block starts after the first trial
+
+    @classmethod
+    def of(cls, model: Model, data: Data, *, specialise: bool = False) -> "Agent":
+        """`model` must be placed on `data`. To `specialise` is faster, but compiles for each block layout."""
+        first = data.trials().first
+        resets, longest = True, first.shape[1]
+        if specialise:
+            resets, longest = bool(first[:, 1:].any()), _longest_block(data.trials())
+        unused: dict[str, Any] = {"bounds": {}, "priors": {}, "ranges": {}, "column_maxima": {}, "shared": ()}
+        model = replace(model, learner=model.learner.sized(longest), scales=None, **unused)
+        return cls(model, data.n_arms, resets)
+
+    def log_likelihood(self, params: dict[str, Scalar], trials: Trials) -> Scalar:
+        return self.play(params, trials, self._score)[0]
+
+    def pointwise(self, params: dict[str, Scalar], trials: Trials) -> tuple[Belief, Array]:
+        """The belief before each choice, and each scored choice's log-probability."""
+
+        def respond(decision: Decision, trial: Any, _: None) -> tuple[Any, Scalar, Any]:
+            log_p = self._score(decision, trial, None)[1]
+            return trial, log_p, (decision.belief, log_p)
+
+        return self.play(params, trials, respond)[1]
+
+    def play(
+        self, params: dict[str, Scalar], trials: Trials, respond: Respond, extra: Any = None
+    ) -> tuple[Scalar, Any]:
+        """Run through one participant's trials. Gives the summed scores and each trial's record."""
+
+        def step(carry: Any, inputs: Any) -> tuple[Any, Any]:
+            (state, previous, total), (trial, extra) = carry, inputs
+            decision = self._decide(self._values(params, trial.columns), state, previous, trial)
+            trial, score, record = respond(decision, trial, extra)
+            learned = decision.learner.learn(decision.state, self.one_hot(trial.choice), trial.reward)
+            state = select(trial.feedback, learned, decision.state)
+            return (state, trial.choice, _add(*total, score)), record
+
+        trials = jax.tree.map(jnp.asarray, trials)
+        values = self._values(params, {name: column[0] for name, column in trials.columns.items()})
+        state = names.bound(self.model.learner, values).start(self.n_arms)
+        start = state, jnp.int32(-1), (jnp.zeros(()), jnp.zeros(()))
+        # Computing a trial again in the backward pass is faster than storing its intermediate values.
+        carry, records = jax.lax.scan(jax.checkpoint(step, prevent_cse=False), start, (trials, extra))
+        return carry[2][0], records
+
+    def one_hot(self, choice: Array) -> Chosen:
+        return jnp.arange(self.n_arms, dtype=jnp.int32) == choice
+
+    def _score(self, decision: Decision, trial: Any, _: None) -> tuple[Any, Scalar, None]:
+        return trial, decision.log_probability(self.one_hot(trial.choice), trial.scored), None
+
+    def _decide(self, values: dict[str, Array], state: Any, previous: Array, trial: Any) -> Decision:
+        model, learner = self.model, names.bound(self.model.learner, values)
+        if self.resets:
+            state = select(trial.first, learner.start(self.n_arms), state)
+        drifted = learner.drift(state)
+        if not model.drift_first:
+            drifted = select(trial.first, state, drifted)
+        belief = learner.belief(state if model.belief == "posterior" else drifted)
+        if model.belief == "outcome":
+            belief = belief._replace(variance=belief.variance + values["noise_variance"])
+        mean = belief.mean
+        if "perseveration" in model.modifiers:
+            mean = mean + jnp.where(self.one_hot(previous) & ~trial.first, values["perseveration"], 0)
+        if "bias" in model.modifiers:
+            mean = mean + values["bias"]
+        lapse = values["lapse"] if "lapse" in model.modifiers else None
+        own = {name: values[name] for name in model.rule.declared}
+        seen = belief._replace(mean=mean)
+        return Decision(learner, drifted, belief, model.rule, seen, own, lapse, trial.available)
+
+    def _values(self, params: dict[str, Scalar], columns: dict[str, Scalar]) -> dict[str, Array]:
+        """Every declared parameter's value on the trial that has these `columns`."""
+        model, values = self.model, {}
+        given, levels, varied = model.fixed | params, dict(model.levels), dict(model.varied)
+        for name in model.declared:
+            if name in varied:
+                value = jnp.nan  # a level that the model has no value for
+                for level in levels[name]:
+                    present = columns[varied[name]] == level_code(level)
+                    value = jnp.where(present, given[f"{name}[{level}]"], value)
+            elif name in levels:
+                value = jnp.stack([0.0, *(given[f"{name}[{arm}]"] for arm in levels[name][1:])])
+            elif isinstance(known := given[name], Columns):
+                value = jnp.squeeze(jnp.stack([columns[column] for column in known.names]))
+            else:
+                value = known
+            values[name] = jnp.asarray(value, float)
+        return values
+
+
+def _longest_block(trials: Trials) -> int:
+    """The most rewards that any block holds."""
+    block = np.cumsum(trials.first.ravel())
+    return max(int(np.bincount(block[trials.feedback.ravel()], minlength=1).max()), 1)

@@ -1,0 +1,149 @@
+"""Refuse models and settings that make no sense, before anything is traced, and say why."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kfjax.data.dataset import Data
+from kfjax.errors import DataError
+from kfjax.models import names
+from kfjax.models.known import Columns, Known, check_support
+from kfjax.models.learners import AbstractLearner, Belief
+from kfjax.models.parameters import LIMITS, Parameter
+
+if TYPE_CHECKING:
+    from kfjax.models.model import Model
+
+_ONE_FOR_ALL_ARMS = ("lapse", "length_scale", "value_weight", "directed_weight", "random_weight")
+
+
+def as_learner(learner: Any) -> AbstractLearner:
+    if isinstance(learner, type) and issubclass(learner, AbstractLearner):
+        raise TypeError(f"Pass an instance of the learner: {learner.__name__}(), with the brackets.")
+    if not isinstance(learner, AbstractLearner):
+        raise TypeError(f"A learner is an AbstractLearner such as kf.learners.KalmanFilter(), not {learner!r}.")
+    return learner
+
+
+def as_task(task: Any) -> Any:
+    if not hasattr(task, "example"):
+        raise TypeError(f"Expected data from kf.read or a task from kf.tasks, not a {type(task).__name__}.")
+    return task
+
+
+def as_data(data: Any) -> Data:
+    if not isinstance(data, Data):
+        raise TypeError(f"`data` must come from kf.read, not be a {type(data).__name__}. Call kf.read on it.")
+    return data
+
+
+def parts_fit(model: "Model") -> None:
+    """Check that the learner offers what the rule and the options need."""
+    learner, rule = type(model.learner).__name__, model.rule.name
+    every = [*names.declared_in(model.learner), *model.rule.declared, *model.modifiers]
+    if twice := [name for name in every if every.count(name) > 1]:
+        raise ValueError(f"Two parts of the model declare {twice[0]!r}. Rename one, or leave out the option.")
+    if None not in (needs := (model.learner.n_arms, model.rule.n_arms)) and needs[0] != needs[1]:
+        raise ValueError(f"The rule {rule} needs {needs[1]} arms, but {learner} has {needs[0]}.")
+
+    def first_belief() -> Any:
+        bound = names.bound(model.learner, dict.fromkeys(every, jnp.ones(())))
+        return bound.belief(bound.start(arms_needed(model) or 4))
+
+    belief = jax.eval_shape(first_belief)
+    if not isinstance(belief, Belief):
+        raise TypeError(f"{learner} must have a kf.Belief as its state, or a method `belief` that gives one.")
+    if belief.variance is None and model.rule.needs_variance:
+        raise ValueError(f"The rule {rule} needs a variance, and {learner} has none. Use softmax with it.")
+    if model.belief == "outcome" and (belief.variance is None or "noise_variance" not in every):
+        raise ValueError(f'belief="outcome" adds noise_variance to the variance, but {learner} lacks them.')
+    if rule == "random" and (idle := [name for name in model.modifiers if name != "lapse"]):
+        raise ValueError(f"The rule random ignores the arms' means, so {idle[0]} would have no effect.")
+
+
+def arm_counts(model: "Model") -> dict[str, int]:
+    """The number of arms that each part of the model needs, where it needs one."""
+    counts = {f"The rule {model.rule.name}": model.rule.n_arms, "`positions`": model.learner.n_arms}
+    for name, value in model.fixed.items():
+        size = len(value.names) if isinstance(value, Columns) else np.size(value)
+        counts[f"The fixed {name}"] = size if size > 1 else None
+    if "bias" in model.modifiers:
+        counts["The bias"] = len(dict(model.levels).get("bias", ()))
+    return {part: count for part, count in counts.items() if count}
+
+
+def arms_needed(model: "Model") -> int | None:
+    return next(iter(arm_counts(model).values()), None)
+
+
+def suits_data(model: "Model", data: Data) -> None:
+    """Check the number of arms, the names of levels, and the columns that hold known values."""
+    for part, count in arm_counts(model).items():
+        if count != data.n_arms:
+            raise DataError(f"{part} is for {count} arms, but the data have {data.n_arms}.")
+    for name in [*model.fixed, *model.bounds, *model.priors, *model.shared]:
+        if names.base(name) not in model.fixed:
+            names.checked_base(model, name)
+    for name, value in model.fixed.items():
+        for column in value.names if isinstance(value, Columns) and not data.traced else ():
+            data.require_numbers(column)
+            try:
+                check_support(name, data.trials([column]).columns[column], model.declared[names.base(name)])
+            except ValueError as error:
+                raise DataError(f"{error} It is read from column {column!r}.") from None
+
+
+def may_be_fixed(model: "Model", name: str, value: Known) -> None:
+    single = not isinstance(value, Columns) and np.ndim(value) == 0
+    if name != names.base(name) and not single:
+        raise ValueError(f"One level of a parameter, such as {name}, can only be fixed at a number.")
+    if name in _ONE_FOR_ALL_ARMS and not single and not (isinstance(value, Columns) and len(value.names) == 1):
+        raise ValueError(f"{name} has one value for all arms.")
+
+
+def is_free(model: "Model", name: str, wanted: str) -> None:
+    if names.setting(model.fixed, name) is not None:
+        raise ValueError(f"{name} is fixed, so it cannot be {wanted}. Call model.free({name!r}) first.")
+
+
+def may_vary(model: "Model", name: str, column: Any) -> None:
+    is_free(model, name, "varied")
+    if name != names.base(name) or (name == "bias" and "bias" in model.modifiers):
+        raise ValueError(f"{name} already has levels, so it cannot also vary with a column.")
+    if not isinstance(column, str):
+        raise ValueError(f'Name one column, as in vary({name}="condition"), not {column!r}.')
+
+
+def as_bounds(name: str, pair: Any, declared: Parameter) -> np.ndarray:
+    """A user's limits as an array, with NaN for a side that keeps its default."""
+    try:
+        bounds = np.array([np.nan if side is None else side for side in pair], dtype=float).reshape(2)
+    except (TypeError, ValueError):
+        raise ValueError(f"Bound {name} with a pair, as in {name}=(low, high), not {pair!r}.") from None
+    if np.isinf(bounds).any():
+        raise ValueError(f"The bounds of {name} must be finite. Use a wide one, or None for the default.")
+    check_support(name, bounds[[side is not None for side in pair]], declared)
+    if bounds[0] >= bounds[1]:
+        raise ValueError(f"The lower bound of {name} must be below the upper. To set one value, use `fix`.")
+    return bounds
+
+
+def prior_suits(name: str, distribution: Any, declared: Parameter) -> None:
+    """Check that a prior is for one number, and keeps to values that the parameter can take."""
+    if not hasattr(distribution, "log_prob") or distribution.shape() != () or distribution.is_discrete:
+        raise ValueError(f"The prior of {name} must be a NumPyro distribution of one continuous number.")
+    low, high = LIMITS[declared.support]
+    lowest, highest = prior_limits(distribution)
+    if lowest < low or highest > high:
+        example = "LogNormal or HalfNormal" if declared.support == "positive" else "Beta"
+        raise ValueError(
+            f"{name} lies from {low:g} to {high:g}, but its prior runs from {lowest:g} to {highest:g}. "
+            f"Use one such as {example}, or truncate it."
+        )
+
+
+def prior_limits(distribution: Any) -> tuple[float, float]:
+    support = distribution.support
+    return float(getattr(support, "lower_bound", -np.inf)), float(getattr(support, "upper_bound", np.inf))

@@ -1,0 +1,153 @@
+"""The Gaussian-process learner: a Kalman filter whose arms are correlated by their distance."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, Scalar
+
+from kfjax.data.dataset import Data
+from kfjax.errors import DataError, unknown
+from kfjax.models.editing import replace
+from kfjax.models.known import Columns
+from kfjax.models.learners import AbstractLearner, Belief, Chosen
+from kfjax.models.parameters import STANDARD
+
+# The correlation of two arms that are d length scales apart.
+KERNELS = {
+    "rbf": lambda d: jnp.exp(-(d**2) / 2),
+    "matern12": lambda d: jnp.exp(-d),
+    "matern32": lambda d: (1 + 3**0.5 * d) * jnp.exp(-(3**0.5) * d),
+    "matern52": lambda d: (1 + 5**0.5 * d + 5 / 3 * d**2) * jnp.exp(-(5**0.5) * d),
+}
+
+
+class State(NamedTuple):
+    """The marginals, and the part of the prior covariance that the rewards so far have explained.
+
+    That part is a sum of one outer product for each reward. In a block with fewer trials than arms, the
+    rows of `explained` are the vectors themselves, which is cheaper; otherwise it is the sum.
+    """
+
+    mean: Float[Array, " arms"]
+    variance: Float[Array, " arms"]
+    explained: Float[Array, "rows arms"]
+    count: Int[Array, ""]
+
+
+class GaussianProcess(AbstractLearner):
+    """Arms whose means have the prior N(m₀, v₀·kernel(‖x − x′‖/ℓ)) and do not drift (Wu et al. 2018).
+
+    Rules see each arm's marginal mean and variance, so Thompson sampling on this learner draws the arms
+    independently, not a whole function.
+
+    Args:
+        positions: An array of arms × dimensions, or the columns that hold the chosen arm's position.
+        kernel: `"rbf"`, `"matern12"`, `"matern32"` or `"matern52"`.
+    """
+
+    prior_mean: Scalar
+    prior_variance: Scalar
+    noise_variance: Scalar
+    length_scale: Scalar
+    positions: Any
+    kernel: str = eqx.field(static=True)
+    rows: int | None = eqx.field(static=True)
+
+    def __init__(self, positions: Any, *, kernel: str = "rbf") -> None:
+        if kernel not in KERNELS:
+            raise ValueError(unknown("kernel", kernel, KERNELS))
+        self.prior_mean = STANDARD["prior_mean"]
+        self.prior_variance = STANDARD["prior_variance"]
+        self.noise_variance = STANDARD["noise_variance"]
+        self.length_scale = STANDARD["length_scale"]
+        self.positions, self.kernel, self.rows = _as_positions(positions), kernel, None
+
+    def start(self, arms: int) -> State:
+        mean, variance = jnp.broadcast_to(self.prior_mean, arms), jnp.broadcast_to(self.prior_variance, arms)
+        return State(mean, variance, jnp.zeros((self.rows or arms, arms)), jnp.zeros((), jnp.int32))
+
+    def belief(self, state: State) -> Belief:
+        return Belief(state.mean, state.variance)
+
+    def learn(self, state: State, chosen: Chosen, reward: Scalar) -> State:
+        arm = jnp.argmax(chosen)
+        noise = jnp.broadcast_to(self.noise_variance, chosen.shape)[arm]
+        column = state.explained[:, arm]
+        explained = jnp.sum(column[:, None] * state.explained, axis=0) if self.rows else column
+        covariance = self._prior_covariance(arm) - explained
+        total = state.variance[arm] + noise
+        # An arm that is already certain, to rounding error, teaches nothing.
+        informative = total > 1e3 * jnp.finfo(total.dtype).eps * jnp.max(self.prior_variance)
+        weight = jnp.where(informative, 1 / jnp.sqrt(jnp.where(informative, total, 1)), 0)
+        vector = covariance * weight
+        if self.rows:
+            more = jnp.where((jnp.arange(self.rows) == state.count)[:, None], vector[None, :], state.explained)
+        else:
+            more = state.explained + vector[:, None] * vector[None, :]
+        mean = state.mean + vector * weight * (reward - state.mean[arm])
+        return State(mean, jnp.maximum(state.variance - vector**2, 0), more, state.count + 1)
+
+    def _prior_covariance(self, arm: Array) -> Float[Array, " arms"]:
+        positions = jnp.asarray(self.positions)
+        distance = jnp.linalg.norm(positions - positions[arm][None, :], axis=1)
+        scale = self.prior_variance
+        if jnp.ndim(scale):
+            scale = jnp.sqrt(scale * scale[arm])
+        return scale * KERNELS[self.kernel](distance / self.length_scale)
+
+    @property
+    def n_arms(self) -> int | None:
+        return None if isinstance(self.positions, Columns) else len(self.positions)
+
+    @property
+    def spacing(self) -> float:
+        distance = np.linalg.norm(self.positions[:, None] - self.positions[None], axis=-1)
+        return float(np.median(np.where(distance > 0, distance, np.inf).min(axis=1)))
+
+    def placed(self, data: Data) -> Self:
+        if not isinstance(self.positions, Columns):
+            return self
+        if data.traced:
+            raise ValueError("The arms' positions come from the data: call model.resolve(data) before jit.")
+        positions = np.column_stack([_coordinate(data, name) for name in self.positions.names])
+        return replace(self, positions=_as_positions(positions))
+
+    def sized(self, block_length: int) -> Self:
+        return replace(self, rows=block_length if block_length < len(self.positions) else None)
+
+
+def _as_positions(positions: Any) -> np.ndarray | Columns:
+    if isinstance(positions, str):
+        return Columns((positions,))
+    if isinstance(positions, Sequence) and positions and all(isinstance(name, str) for name in positions):
+        return Columns(tuple(positions))
+    if isinstance(positions, Columns):
+        return positions
+    array = np.array(positions, dtype=float)
+    array = array[:, None] if array.ndim == 1 else array
+    if array.ndim != 2 or len(array) < 2 or not np.isfinite(array).all() or (array == array[0]).all():
+        raise ValueError(
+            "`positions` must be an array of arms × dimensions with at least two different, finite rows, "
+            "or the names of the columns that hold the chosen arm's position."
+        )
+    return array
+
+
+def _coordinate(data: Data, name: str) -> np.ndarray:
+    """Each arm's value in a column that describes the chosen arm."""
+    data.require_numbers(name)
+    trials = data.trials([name])
+    arm, values = trials.choice[trials.choice >= 0], trials.columns[name][trials.choice >= 0]
+    coordinate = np.full(data.n_arms, np.nan)
+    coordinate[arm] = values
+    remedy = "Give `positions` as an array of arms × dimensions."
+    if np.isnan(coordinate).any():
+        label = data.arms[np.isnan(coordinate).argmax()]
+        raise DataError(f"Arm {label!r} was never chosen, so column {name!r} lacks its position. {remedy}")
+    if (moved := coordinate[arm] != values).any():
+        label = data.arms[arm[moved.argmax()]]
+        raise DataError(f"Arm {label!r} has more than one position in column {name!r}. {remedy}")
+    return coordinate

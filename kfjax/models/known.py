@@ -1,0 +1,72 @@
+"""The values that a parameter can be fixed at: a number, one for each arm, or columns of the data."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from kfjax.models.parameters import LIMITS, Parameter
+
+
+@dataclasses.dataclass(frozen=True)
+class PerArm:
+    values: tuple[float, ...]
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    names: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"columns({', '.join(self.names)})"
+
+
+Known = np.ndarray | Columns
+
+
+def per_arm(*values: float) -> PerArm:
+    """A known value for each arm, in the order of `data.arms`: `model.fix(prior_variance=kf.per_arm(10, 0))`."""
+    if len(values) < 2:
+        raise ValueError("`per_arm` takes one number for each arm, as in per_arm(10, 0).")
+    return PerArm(tuple(map(float, values)))
+
+
+def columns(*names: str) -> Columns:
+    """A known value that is read from the data on each trial: one column, or one for each arm."""
+    if not names or not all(isinstance(name, str) for name in names):
+        raise ValueError('`columns` takes the names of columns, as in columns("noise_1", "noise_2").')
+    return Columns(names)
+
+
+def as_known(name: str, value: Any, declared: Parameter) -> Known:
+    """Check a user's value for the parameter `name`, and turn its numbers into an array."""
+    if isinstance(value, Columns):
+        return value
+    if isinstance(value, jax.core.Tracer) and value.ndim == 0:
+        return value  # type: ignore[return-value]
+    if not isinstance(value, PerArm) and (np.ndim(value) > 0 or np.asarray(value).dtype.kind not in "iuf"):
+        raise ValueError(
+            f"Cannot fix {name} at {value!r}. Give a number, kf.per_arm(...) for one value for each arm, "
+            "or kf.columns(...) to read it from the data."
+        )
+    array = np.array(value.values if isinstance(value, PerArm) else value, dtype=float)
+    check_support(name, array, declared)
+    return array
+
+
+def check_support(name: str, values: np.ndarray, declared: Parameter) -> None:
+    """Refuse values that the parameter cannot take."""
+    low, high = LIMITS[declared.support]
+    wrong = ~(np.isfinite(values) & (values >= low) & (values <= high))
+    if wrong.any():
+        need = {"real": "a finite number", "positive": "finite and at least 0", "unit": "from 0 to 1"}
+        raise ValueError(f"{name} must be {need[declared.support]}, not {values[wrong].flat[0]:g}.")
+
+
+def describe(value: Known) -> str:
+    if isinstance(value, Columns) or isinstance(value, jax.core.Tracer):
+        return str(value)
+    numbers = ", ".join(f"{number:.6g}" for number in np.ravel(value))
+    return f"per_arm({numbers})" if np.ndim(value) else numbers

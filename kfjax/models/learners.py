@@ -1,0 +1,145 @@
+"""Learners: how beliefs about the arms start, drift and change with a reward, one trial at a time."""
+
+import abc
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Scalar
+
+from kfjax.models.parameters import STANDARD
+
+if TYPE_CHECKING:
+    from kfjax.data.dataset import Data
+
+Chosen = Bool[Array, " arms"]
+
+
+class Belief(NamedTuple):
+    """What a rule sees: each arm's expected payoff, and its variance if the learner has one."""
+
+    mean: Float[Array, " arms"]
+    variance: Any = None
+
+    @property
+    def sd(self) -> Float[Array, " arms"]:
+        """√variance, with a finite gradient where the variance is 0."""
+        return safe_sqrt(self.variance)
+
+
+def safe_sqrt(variance: Array) -> Array:
+    return jnp.where(variance > 0, jnp.sqrt(jnp.where(variance > 0, variance, 1)), 0)
+
+
+class AbstractLearner(eqx.Module):
+    """The interface of a learner. Fields whose default is `kf.parameter(...)` are its parameters.
+
+    Its state is any pytree of arrays. Only `start` and `learn` must be written.
+    """
+
+    @abc.abstractmethod
+    def start(self, arms: int) -> Any:
+        """The state at the start of each block."""
+
+    @abc.abstractmethod
+    def learn(self, state: Any, chosen: Chosen, reward: Scalar) -> Any:
+        """The state after the one-hot `chosen` arm has paid `reward`."""
+
+    def drift(self, state: Any) -> Any:
+        """The state after one trial's passage of time."""
+        return state
+
+    def belief(self, state: Any) -> Belief:
+        """What the rule sees of the state."""
+        return state
+
+    # The rest is for learners whose arms have a layout.
+
+    @property
+    def n_arms(self) -> int | None:
+        """The number of arms that it needs, if it needs a certain number."""
+        return None
+
+    @property
+    def spacing(self) -> float:
+        """The distance between neighbouring arms, the unit of parameters that are distances."""
+        return 1.0
+
+    def placed(self, data: "Data") -> Self:
+        """This learner with whatever it must know of the arms in `data`."""
+        return self
+
+    def sized(self, block_length: int) -> Self:
+        """This learner, for blocks of at most so many trials."""
+        return self
+
+
+class KalmanFilter(AbstractLearner):
+    """Independent arms whose mean payoffs follow Gaussian random walks (Daw et al. 2006).
+
+    All arms drift, m ← λm + (1 − λ)θ and v ← λ²v + q. Then the chosen arm learns with the gain
+    k = v/(v + r): m ← m + k(reward − m) and v ← (1 − k)v. Without `decay`, λ = 1.
+    """
+
+    prior_mean: Scalar
+    prior_variance: Scalar
+    innovation_variance: Scalar
+    noise_variance: Scalar
+    decay: Scalar | None
+    decay_center: Scalar | None
+
+    def __init__(self, *, decay: bool = False) -> None:
+        if not isinstance(decay, bool):
+            raise ValueError("`decay` is True or False here. Give it a value with model.fix(decay=...).")
+        self.prior_mean = STANDARD["prior_mean"]
+        self.prior_variance = STANDARD["prior_variance"]
+        self.innovation_variance = STANDARD["innovation_variance"]
+        self.noise_variance = STANDARD["noise_variance"]
+        self.decay = STANDARD["decay"] if decay else None
+        self.decay_center = STANDARD["decay_center"] if decay else None
+
+    def start(self, arms: int) -> Belief:
+        return Belief(jnp.broadcast_to(self.prior_mean, arms), jnp.broadcast_to(self.prior_variance, arms))
+
+    def drift(self, state: Belief) -> Belief:
+        mean, variance = state
+        if self.decay is not None and self.decay_center is not None:
+            mean = self.decay * mean + (1 - self.decay) * self.decay_center
+            variance = self.decay**2 * variance
+        return Belief(mean, variance + self.innovation_variance)
+
+    def learn(self, state: Belief, chosen: Chosen, reward: Scalar) -> Belief:
+        mean, variance = state
+        total = variance + self.noise_variance
+        gain = jnp.where(chosen, variance / jnp.where(total > 0, total, 1), 0)
+        # kr equals (1 − k)v, but does not cancel in float32.
+        return Belief(mean + gain * (reward - mean), jnp.where(chosen, gain * self.noise_variance, variance))
+
+
+class DeltaRule(AbstractLearner):
+    """The chosen arm's mean moves by η(reward − m) (Rescorla & Wagner 1972). It has no variance."""
+
+    prior_mean: Scalar = STANDARD["prior_mean"]
+    learning_rate: Scalar = STANDARD["learning_rate"]
+
+    def start(self, arms: int) -> Belief:
+        return Belief(jnp.broadcast_to(self.prior_mean, arms))
+
+    def learn(self, state: Belief, chosen: Chosen, reward: Scalar) -> Belief:
+        return Belief(state.mean + jnp.where(chosen, self.learning_rate * (reward - state.mean), 0))
+
+
+class NoLearning(AbstractLearner):
+    """Every arm's mean stays at 0: the learner of the random baseline."""
+
+    def start(self, arms: int) -> Belief:
+        return Belief(jnp.zeros(arms))
+
+    def learn(self, state: Belief, chosen: Chosen, reward: Scalar) -> Belief:
+        return state
+
+
+def select(condition: Array, if_true: Any, if_false: Any) -> Any:
+    """`jnp.where` on two states."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)

@@ -1,0 +1,94 @@
+"""`kf.log_likelihood` and `kf.filter`: pure functions of a model, its parameters and data."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from kfjax.data.dataset import Data
+from kfjax.data.trials import Trials
+from kfjax.models import checks, names
+from kfjax.models.agent import Agent
+from kfjax.models.known import check_support
+from kfjax.models.model import Model
+
+Params = Mapping[str, Any]
+
+
+class Filtered(NamedTuple):
+    """Beliefs before each choice, in arrays padded to the longest participant.
+
+    `log_probability` is 0 wherever `scored` is false, so it sums to the log-likelihood. `variance` is None
+    for a learner without one.
+    """
+
+    mean: Float[Array, "participants trials arms"]
+    variance: Float[Array, "participants trials arms"] | None
+    log_probability: Float[Array, "participants trials"]
+    scored: Bool[Array, "participants trials"]
+
+
+def log_likelihood(model: Model, params: Params, data: Data) -> Float[Array, " participants"]:
+    """Each participant's log-likelihood, in the caller's precision.
+
+    It works under `jit`, `grad`, `hessian` and `vmap`. `params` holds each free parameter in natural units,
+    as one number or one for each participant.
+    """
+    return _log_likelihood(*prepare(model, params, data))
+
+
+def filter(model: Model, params: Params, data: Data) -> Filtered:
+    """Like `log_likelihood`, and as pure, but for each trial."""
+    agent, values, trials = prepare(model, params, data)
+    belief, log_probability = _pointwise(agent, values, trials)
+    return Filtered(belief.mean, belief.variance, log_probability, jnp.asarray(trials.scored))
+
+
+def prepare(
+    model: Model, params: Params, data: Data, *, specialise: bool = False
+) -> tuple[Agent, dict[str, Any], Trials]:
+    """Check that the three belong together, and give each participant a value of each parameter."""
+    if not isinstance(model, Model):
+        raise TypeError(f"The first argument must be a model, such as kf.preset('kf-ucb'), not {model!r}.")
+    if not hasattr(params, "keys"):
+        raise TypeError(f"`params` must be a dict of the free parameters, not a {type(params).__name__}.")
+    params = dict(params)
+    model = model.placed(checks.as_data(data), params)
+    names.check_given(model.parameters, params, model.fixed)
+    trials = data.trials(names.columns_read(model))
+    values = {name: _per_participant(model, name, params[name], len(trials.choice)) for name in params}
+    return jax.tree.map(_in_precision, (Agent.of(model, data, specialise=specialise), values, trials))
+
+
+def _in_precision(leaf: Any) -> Any:
+    # JAX remembers the type of a NumPy array that a jitted function closed over, even after the precision
+    # has changed. A copy has no such past.
+    return leaf.astype(jax.dtypes.canonicalize_dtype(leaf.dtype)) if isinstance(leaf, np.ndarray) else leaf
+
+
+def _per_participant(model: Model, name: str, value: Any, participants: int) -> Any:
+    traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+    xp = jnp if traced else np
+    value = xp.asarray(value, dtype=float)
+    if value.shape not in ((), (1,), (participants,)):
+        raise ValueError(
+            f"{name} has the shape {value.shape}. Give one number, or one for each of the {participants} "
+            "participants."
+        )
+    if not traced:  # NaN is how a fit marks a value that it has no estimate of
+        check_support(name, value[~np.isnan(value)], model.declared[names.base(name)])
+    return xp.broadcast_to(value, participants)
+
+
+@eqx.filter_jit
+def _log_likelihood(agent: Agent, params: dict[str, Array], trials: Trials) -> Array:
+    return jax.vmap(agent.log_likelihood)(params, trials)
+
+
+@eqx.filter_jit
+def _pointwise(agent: Agent, params: dict[str, Array], trials: Trials) -> Any:
+    return jax.vmap(agent.pointwise)(params, trials)

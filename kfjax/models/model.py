@@ -1,0 +1,239 @@
+"""`Model`: a learner and a rule, with what is fixed, bounded, varied, shared or given a prior."""
+
+from typing import Any, Literal
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kfjax.data.dataset import Data
+from kfjax.errors import unknown
+from kfjax.models import checks, names, summary
+from kfjax.models.editing import replace
+from kfjax.models.known import Columns, Known, as_known
+from kfjax.models.learners import AbstractLearner
+from kfjax.models.parameters import STANDARD, Parameter
+from kfjax.models.ranges import Range, Scales, reward_scale, settle, variance_unit
+from kfjax.models.space import Space
+from kfjax.models.traits import Rule, as_rule
+
+BELIEFS = ("predictive", "posterior", "outcome")
+
+
+class Model(eqx.Module):
+    """A learner and a choice rule. Models are immutable: each method returns a new one.
+
+    Args:
+        learner: One of `kf.learners`, or your own `AbstractLearner`.
+        rule: One of `kf.rules`, or your own function from a `Belief` to log-probabilities.
+        belief: What the rule sees: the belief after this trial's drift (`"predictive"`), before it
+            (`"posterior"`), or after it with the noise variance added (`"outcome"`).
+        drift_first: Whether beliefs also drift before a block's first trial.
+        lapse: P ← (1 − ε)P + ε/(arms on offer). `True` frees ε, and a number fixes it.
+        perseveration: The rule sees ρ added to the arm chosen on the trial before. `True` or a number.
+        bias: The rule sees a constant added to each arm but the first. `True`, or `kf.per_arm(...)`.
+    """
+
+    learner: AbstractLearner
+    rule: Rule = eqx.field(static=True)
+    belief: str = eqx.field(static=True)
+    drift_first: bool = eqx.field(static=True)
+    modifiers: tuple[str, ...] = eqx.field(static=True)
+    fixed: dict[str, Known]
+    bounds: dict[str, np.ndarray]
+    priors: dict[str, Any]
+    varied: tuple[tuple[str, str], ...] = eqx.field(static=True)  # parameter, column
+    levels: tuple[tuple[str, tuple[str, ...]], ...] = eqx.field(static=True)  # parameter, its levels
+    shared: tuple[str, ...] = eqx.field(static=True)
+    scales: Scales | None
+    column_maxima: dict[str, np.ndarray]  # of parameters that are read from the data
+    ranges: dict[str, Range]
+
+    def __init__(
+        self,
+        learner: AbstractLearner,
+        rule: Any,
+        *,
+        belief: Literal["predictive", "posterior", "outcome"] = "predictive",
+        drift_first: bool = True,
+        lapse: Any = False,
+        perseveration: Any = False,
+        bias: Any = False,
+    ) -> None:
+        if belief not in BELIEFS:
+            raise ValueError(unknown("belief", belief, BELIEFS))
+        options = {"perseveration": perseveration, "bias": bias, "lapse": lapse}
+        options = {name: value for name, value in options.items() if value is not False}
+        self.learner, self.rule = checks.as_learner(learner), as_rule(rule)
+        self.belief, self.drift_first, self.modifiers = belief, bool(drift_first), tuple(options)
+        self.fixed = {n: as_known(n, v, STANDARD[n]) for n, v in options.items() if v is not True}
+        self.bounds, self.priors, self.varied, self.levels, self.shared = {}, {}, (), (), ()
+        self.scales, self.column_maxima, self.ranges = None, {}, {}
+        checks.parts_fit(self)
+
+    @property
+    def declared(self) -> dict[str, Parameter]:
+        """Every parameter's declaration, fixed or free."""
+        modifiers = {name: STANDARD[name] for name in self.modifiers}
+        return names.declared_in(self.learner) | self.rule.declared | modifiers
+
+    @property
+    def parameters(self) -> list[str]:
+        """The free parameters' names. One that varies is `name[level]` once `resolve` has seen the levels."""
+        return [name for name in names.expanded(self) if not {name, names.base(name)} & self.fixed.keys()]
+
+    @property
+    def name(self) -> str:
+        return " + ".join([type(self.learner).__name__, self.rule.name, *self.modifiers])
+
+    def fix(self, **values: Any) -> "Model":
+        """Fix parameters at a number, at `kf.per_arm(...)`, or at `kf.columns(...)` of the data."""
+        fixed = {name: as_known(name, value, self._declaration(name)) for name, value in values.items()}
+        for name, value in fixed.items():
+            checks.may_be_fixed(self, name, value)
+        kept = {name: value for name, value in self.fixed.items() if names.base(name) not in fixed}
+        varied = tuple(pair for pair in self.varied if pair[0] not in fixed)
+        levels = tuple(pair for pair in self.levels if pair[0] not in fixed)
+        return self._changed(fixed=kept | fixed, varied=varied, levels=levels)
+
+    def free(self, *parameters: str) -> "Model":
+        """Make fixed parameters free again."""
+        for name in parameters:
+            self._declaration(name)
+        fixed = {n: v for n, v in self.fixed.items() if not {n, names.base(n)} & set(parameters)}
+        return self._changed(fixed=fixed)
+
+    def bound(self, **limits: tuple[float | None, float | None]) -> "Model":
+        """Set limits for fitting, as `name=(low, high)`. `None` keeps the default on that side."""
+        bounds = {name: checks.as_bounds(name, pair, self._declaration(name)) for name, pair in limits.items()}
+        return self._changed(bounds=self.bounds | bounds)
+
+    def prior(self, **distributions: Any) -> "Model":
+        """Give each participant's parameter a NumPyro distribution, for MAP and for sampling without pooling."""
+        for name, distribution in distributions.items():
+            checks.prior_suits(name, distribution, self._declaration(name))
+        return self._changed(priors=self.priors | distributions)
+
+    def vary(self, **conditions: str) -> "Model":
+        """Give a parameter one value for each level of a column, as `name="column"`."""
+        for name, column in conditions.items():
+            self._declaration(name)
+            checks.may_vary(self, name, column)
+        varied = tuple(sorted((dict(self.varied) | conditions).items()))
+        return self._changed(varied=varied, levels=tuple(p for p in self.levels if p[0] not in conditions))
+
+    def share(self, *parameters: str) -> "Model":
+        """Give parameters one value for all participants."""
+        for name in parameters:
+            self._declaration(name)
+            checks.is_free(self, name, "shared")
+        return self._changed(shared=tuple(sorted({*self.shared, *parameters})))
+
+    def identified(self, data: Data | None = None) -> "Model":
+        """Fix the fewest parameters that remove every symmetry: `noise_variance=1` for softmax and UCB."""
+        from kfjax.identifiability.bandits import check_identifiability
+
+        return self.fix(**check_identifiability(self, data).remedy)
+
+    def resolve(
+        self, data: Data | Any = None, *, center: float | None = None, scale: float | None = None
+    ) -> "Model":
+        """Settle the default bounds, starts and priors, and the levels of conditions.
+
+        The defaults follow the mean and SD of the rewards in `data`, or of a task, unless `center` and `scale`
+        are given. A model that is already resolved keeps its own, so a second group gets the same defaults.
+        """
+        if data is not None and not isinstance(data, Data):
+            data = checks.as_task(data).example()
+        model = self if data is None else self.placed(data)
+        if self.scales is not None:
+            found = self.scales.center, self.scales.reward
+        elif data is not None:
+            found = reward_scale(data.trials().reward[data.trials().feedback])
+        elif center is None or scale is None:
+            raise ValueError("`resolve` needs data, a task, or both `center` and `scale`.")
+        center, scale = (found[0] if center is None else center), (found[1] if scale is None else scale)
+        if not (np.isfinite(center) and 0 < scale < np.inf):
+            raise ValueError(f"`center` must be finite and `scale` positive, not {center} and {scale}.")
+        maxima = {} if data is None else _column_maxima(model, data)
+        if self.scales and (center, scale) == found and set(model.parameters) == set(self.ranges):
+            return replace(model, column_maxima=maxima | self.column_maxima)
+        scales = Scales(center, scale, scale**2, 1.0)
+        return model._changed(scales=scales, column_maxima=maxima | self.column_maxima)
+
+    def placed(self, data: Data, known: Any = ()) -> "Model":
+        """This model with the levels and positions in `data`, and any levels among the `known` names."""
+        model = replace(self, learner=self.learner.placed(data), levels=names.levels(self, data, known))
+        checks.suits_data(model, data)
+        return model
+
+    @property
+    def space(self) -> Space:
+        """The coordinates of the free parameters."""
+        if self.scales is None:
+            raise ValueError("The model's defaults depend on the rewards. Call model.resolve(data) first.")
+        return Space.of({name: self._declaration(name).support for name in self.parameters}, self.ranges)
+
+    def init(self, key: Any = None, *, participants: int | None = None) -> dict[str, jax.Array]:
+        """Unconstrained values to start your own optimiser from: typical ones, or random ones given a key."""
+        space = self.space
+        starts = space.from_search(space.starts(256, 0))
+        typical = jnp.asarray(np.quantile(_logit(space, starts), [0.1, 0.5, 0.9], axis=0))
+        shape = (len(space),) if participants is None else (participants, len(space))
+        low, middle, high = (jnp.broadcast_to(row, shape) for row in typical)
+        return space.named(middle if key is None else jax.random.uniform(key, shape, minval=low, maxval=high))
+
+    def constrain(self, unconstrained: dict[str, Any]) -> dict[str, jax.Array]:
+        """Map any real numbers smoothly to parameters within their bounds."""
+        space = self.space
+        share = jax.nn.sigmoid(_stack(space, unconstrained))
+        lower, upper = (jnp.broadcast_to(side, share.shape) for side in space.box)
+        return space.named(space.from_search(lower + share * (upper - lower)))
+
+    def unconstrain(self, params: dict[str, Any]) -> dict[str, jax.Array]:
+        """The inverse of `constrain`. A value on a bound maps to a large, finite number."""
+        return self.space.named(_logit(self.space, _stack(self.space, params)))
+
+    def __repr__(self) -> str:
+        return summary.describe(self)
+
+    def _declaration(self, name: str) -> Parameter:
+        return self.declared[names.checked_base(self, name)]
+
+    def _changed(self, **changes: Any) -> "Model":
+        """A copy with these fields, and with its defaults settled again if it is resolved."""
+        model = replace(self, **changes)
+        if model.scales is None or any(isinstance(v, jax.core.Tracer) for v in jax.tree.leaves(model)):
+            return model
+        center, scale = float(model.scales.center), float(model.scales.reward)
+        followed = variance_unit(model.declared, model.fixed, model.column_maxima)
+        variance = followed if followed and model.rule.scale_free else scale**2
+        scales = Scales(*map(np.asarray, (center, scale, variance, model.learner.spacing)))
+        ranges = {
+            name: settle(name, model._declaration(name), scales, names.setting(model.bounds, name))
+            for name in model.parameters
+        }
+        return replace(model, scales=scales, ranges=ranges)
+
+
+def _column_maxima(model: Model, data: Data) -> dict[str, np.ndarray]:
+    return {
+        name: np.asarray(max(column.max() for column in data.trials(value.names).columns.values()))
+        for name, value in model.fixed.items()
+        if isinstance(value, Columns)
+    }
+
+
+def _stack(space: Space, params: dict[str, Any]) -> jax.Array:
+    names.check_given(list(space.names), params)
+    return jnp.stack(jnp.broadcast_arrays(*(jnp.asarray(params[name], float) for name in space.names)), -1)
+
+
+def _logit(space: Space, values: Any) -> Any:
+    """The log-odds of each value's place between its bounds, in search coordinates."""
+    xp = np if isinstance(values, np.ndarray) else jnp
+    lower, upper = (xp.broadcast_to(side, values.shape) for side in space.box)
+    margin = 4 * xp.finfo(values.dtype).eps
+    share = xp.clip((space.to_search(values) - lower) / (upper - lower), margin, 1 - margin)
+    return xp.log(share) - xp.log1p(-share)

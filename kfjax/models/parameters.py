@@ -1,0 +1,95 @@
+"""How a learner or a rule declares a parameter, and the declarations of the standard ones."""
+
+import dataclasses
+from typing import Any, Literal
+
+import jax
+
+from kfjax.errors import unknown
+
+Support = Literal["real", "positive", "unit"]
+Interval = tuple[float, float]
+
+LIMITS: dict[str, Interval] = {
+    "real": (-float("inf"), float("inf")),
+    "positive": (0.0, float("inf")),
+    "unit": (0.0, 1.0),
+}
+_BOUNDS = {"real": (-100.0, 100.0), "positive": (1e-4, 1e4), "unit": (0.0, 1.0)}
+_TYPICAL = {"real": (-2.0, 2.0), "positive": (0.1, 10.0), "unit": (0.05, 0.95)}
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Parameter:
+    """A parameter's declaration, which holds its place until a model supplies a value. See `parameter`."""
+
+    support: Support
+    bounds: Interval
+    typical: Interval
+    reward: float = 0.0
+    variance: float = 0.0
+    distance: float = 0.0
+    location: bool = False
+
+
+def parameter(
+    support: Support = "real",
+    *,
+    reward: float = 0.0,
+    variance: float = 0.0,
+    distance: float = 0.0,
+    location: bool = False,
+    bounds: Interval | None = None,
+    typical: Interval | None = None,
+) -> Any:
+    """Declare a parameter, as the default of a learner's field or of a rule's keyword argument.
+
+    Its unit is (the rewards' SD) ** `reward` × (a typical belief variance) ** `variance` × (the spacing of
+    the arms) ** `distance`, so its defaults suit rewards of any scale. An inverse temperature has `reward=-1`,
+    and a bonus that turns an SD into a reward has `reward=1, variance=-0.5`.
+
+    Args:
+        support: `"real"`, `"positive"`, or `"unit"` for a value from 0 to 1.
+        location: It is a level of reward, and so is measured from the rewards' mean in their SD.
+        bounds: The default limits for fitting, in its unit.
+        typical: Where most people's values lie, in its unit. Fits start there, and the default prior puts
+            95% of its mass there.
+    """
+    if support not in LIMITS:
+        raise ValueError(unknown("support", support, LIMITS))
+    bounds, typical = bounds or _BOUNDS[support], typical or _TYPICAL[support]
+    low, high = LIMITS[support]
+    if not (low <= bounds[0] < bounds[1] <= high and max(map(abs, bounds)) < float("inf")):
+        raise ValueError(f"`bounds` must be finite, rising and within {LIMITS[support]}, not {bounds}.")
+    if not low < typical[0] < typical[1] < high:
+        raise ValueError(f"`typical` must be rising and strictly within {LIMITS[support]}, not {typical}.")
+    if location and support != "real":
+        raise ValueError('A location can be of either sign, so its support must be "real".')
+    if support == "unit" and (reward or variance or distance):
+        raise ValueError("A value from 0 to 1 has no units.")
+    reward = 1.0 if location else reward
+    return Parameter(
+        support, (bounds[0], bounds[1]), (typical[0], typical[1]), reward, variance, distance, location
+    )
+
+
+# Declarations by name. A rule's keyword argument with one of these names needs no default.
+STANDARD: dict[str, Any] = {
+    "prior_mean": parameter(location=True, bounds=(-20, 20), typical=(-3, 3)),
+    "prior_variance": parameter("positive", variance=1, bounds=(1e-7, 1e4), typical=(1e-3, 1e2)),
+    "innovation_variance": parameter("positive", variance=1, bounds=(1e-7, 1e3), typical=(1e-4, 1)),
+    "noise_variance": parameter("positive", variance=1, bounds=(1e-7, 1e3), typical=(1e-2, 1)),
+    "decay": parameter("unit", typical=(0.5, 0.995)),
+    "decay_center": parameter(location=True, bounds=(-20, 20), typical=(-3, 3)),
+    "length_scale": parameter("positive", distance=1, bounds=(0.05, 200), typical=(0.4, 6)),
+    "learning_rate": parameter("unit"),
+    "inverse_temperature": parameter("positive", reward=-1, bounds=(1e-3, 1e3), typical=(0.3, 20)),
+    "exploration_bonus": parameter(reward=1, variance=-0.5, bounds=(-50, 50), typical=(-2, 2)),
+    "value_weight": parameter(reward=-1, bounds=(-1e3, 1e3), typical=(-3, 3)),
+    "directed_weight": parameter(variance=-0.5, bounds=(-1e3, 1e3), typical=(-3, 3)),
+    "random_weight": parameter(reward=-1, variance=0.5, bounds=(-1e3, 1e3), typical=(-2, 2)),
+    "lapse": parameter("unit", typical=(0.005, 0.4)),
+    "perseveration": parameter(reward=1, bounds=(-50, 50), typical=(-1.5, 1.5)),
+    "bias": parameter(reward=1, bounds=(-50, 50), typical=(-1, 1)),
+}

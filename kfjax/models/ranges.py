@@ -1,0 +1,68 @@
+"""Turn a parameter's declared defaults into numbers on the scale of the data."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kfjax.models.known import Columns, Known
+from kfjax.models.parameters import Parameter
+
+
+class Scales(NamedTuple):
+    """The rewards' mean and SD, a typical belief variance, and the spacing of the arms."""
+
+    center: Any
+    reward: Any
+    variance: Any
+    distance: Any
+
+
+class Range(NamedTuple):
+    """One parameter's settled defaults, in natural units: where it is measured from, and in what unit."""
+
+    origin: Any
+    unit: Any
+    lower: Any
+    upper: Any
+    typical_lower: Any
+    typical_upper: Any
+
+
+def reward_scale(rewards: np.ndarray) -> tuple[float, float]:
+    """The centre and the scale of some rewards. Constant ones have their own size as their scale."""
+    if not rewards.size:
+        return 0.0, 1.0
+    center = float(rewards.mean())
+    return center, float(rewards.std()) if np.ptp(rewards) > 0 else abs(center) or 1.0
+
+
+def variance_unit(
+    declared: dict[str, Parameter], fixed: dict[str, Known], column_levels: dict[str, Any]
+) -> float | None:
+    """The unit in which a fixed variance is typical, with the noise variance preferred; None if none is.
+
+    Under a scale-free rule only the variances' ratios matter, so the other defaults must follow that one.
+    """
+    for name in sorted(declared, key=lambda name: name != "noise_variance"):
+        each = declared[name]
+        if name in fixed and each.support == "positive" and (each.variance, each.reward) == (1, 0):
+            value = column_levels.get(name, 0) if isinstance(fixed[name], Columns) else fixed[name]
+            if np.max(value) > 0:
+                return float(np.max(value) / np.sqrt(np.prod(each.typical)))
+    return None
+
+
+def settle(name: str, declared: Parameter, scales: Scales, bounds: np.ndarray | None) -> Range:
+    """The defaults of `declared` on these scales, under the user's `bounds`, where NaN keeps a default."""
+    origin = scales.center if declared.location else 0.0
+    unit = scales.reward**declared.reward * scales.variance**declared.variance
+    unit = unit * scales.distance**declared.distance
+    limits, typical = (origin + unit * np.array(pair, float) for pair in (declared.bounds, declared.typical))
+    if bounds is not None:
+        limits = np.where(np.isnan(bounds), limits, bounds)
+    if limits[0] >= limits[1]:
+        raise ValueError(
+            f"With its default on the other side, {name} would be bounded from {limits[0]:.4g} to "
+            f"{limits[1]:.4g}. Give both bounds."
+        )
+    return Range(*(np.asarray(value, float) for value in (origin, unit, *limits, *typical)))
