@@ -8,6 +8,10 @@ class DataError(ValueError):
     """A table of choices cannot be used as it is. The message names the place and the remedy."""
 
 
+class IdentifiabilityWarning(UserWarning):
+    """Different values of a model's parameters give the same probabilities, so no data can tell them apart."""
+
+
 def unknown(kind: str, name: object, known: Iterable[object]) -> str:
     """Say that there is no `kind` called `name`, with the likeliest one meant and all that exist."""
     names = [str(each) for each in known]

@@ -152,10 +152,12 @@ def sort_key(label: Any) -> tuple[float, list[Any], str]:
     return math.inf if math.isnan(number) else number, natural, text
 
 
-def case_twins(labels: Iterable[Any]) -> tuple[str, str] | None:
-    """Two labels that differ only in letter case, if there are any."""
+def twins(labels: Iterable[Any]) -> tuple[str, str] | None:
+    """Two labels that differ only in letter case, letter width or a last full stop, if there are any."""
     seen: dict[str, str] = {}
     for label in labels:
-        if isinstance(label, str) and seen.setdefault(label.casefold(), label) != label:
-            return seen[label.casefold()], label
+        if isinstance(label, str):
+            key = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+            if seen.setdefault(key, label) != label:
+                return seen[key], label
     return None

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -13,6 +13,7 @@ from kfjax.data.choices import brief
 from kfjax.data.study import Study
 from kfjax.data.trials import Trials, level_code
 from kfjax.errors import DataError, unknown
+from kfjax.storage.text import count
 
 _Leaves = tuple[Trials, Any]  # the trials with every column, and the schedule
 
@@ -34,6 +35,8 @@ class Data:
     It is an immutable pytree whose leaves are the padded arrays. Under `jit` or `vmap`, rely only on
     `trials`, `schedule` and `n_arms`: the table and the labels may be those of an earlier call.
     """
+
+    saved_as: ClassVar[str] = "data"
 
     _study: Study
     _leaves: _Leaves | None = None
@@ -110,7 +113,7 @@ class Data:
             name, chosen & (codes < 0), "Every trial with a choice needs its condition. Fill it in."
         )
         levels = sorted({str(labels[code]) for code in np.unique(codes[codes >= 0])}, key=cells.sort_key)
-        if twins := cells.case_twins(levels) or _collision(levels):
+        if twins := cells.twins(levels) or _collision(levels):
             raise DataError(
                 f"The levels {twins[0]!r} and {twins[1]!r} of column {column!r} are too alike to tell apart. "
                 "Spell them the same if they are one level, and rename one if not."
@@ -158,12 +161,12 @@ class Data:
             "missed": lengths.sum() - chosen.sum(),
         }
         return (
-            f"Data: {_count(len(lengths), 'participant')}, {each} trials each"
+            f"Data: {count(len(lengths), 'participant')}, {each} trials each"
             + f", {blocks:,} blocks in all" * (blocks > len(lengths))
             + f"\n  {self.n_arms} arms: {brief(study.arms)}"
-            + f"\n  {_count(lengths.sum(), 'trial')}: "
+            + f"\n  {count(lengths.sum(), 'trial')}: "
             + ", ".join(f"{number:,} {kind}" for kind, number in kinds.items())
-            + f"\n  {_count(chosen.sum() - study.trials.feedback.sum(), 'choice')} without feedback"
+            + f"\n  {count(chosen.sum() - study.trials.feedback.sum(), 'choice')} without feedback"
             + f"\n  columns: {', '.join(study.table.columns)}"
         )
 
@@ -207,7 +210,3 @@ def _collision(levels: list[str]) -> tuple[str, str] | None:
         if seen.setdefault(code, level) != level:
             return seen[code], level
     return None
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + "s" * int(number != 1)

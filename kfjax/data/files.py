@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from kfjax.data.source import Source, repeat_of
 from kfjax.errors import DataError
 
 MAX_FILE_BYTES = 2 * 10**9
+_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
 
 
@@ -66,7 +68,11 @@ def _open(path: Path, expected: Collection[str]) -> Source:
         table, decimal_comma = reader(path, expected)
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from error
-    return Source(_named(table, str(path)), str(path), suffix != ".parquet", decimal_comma)
+    source = Source(_named(table, str(path)), str(path), suffix != ".parquet", decimal_comma)
+    first = source.table.iloc[:, 0]
+    if _SUMMARY.fullmatch(str(first.iloc[-1]).strip()) and (last := first == first.iloc[-1]).sum() == 1:
+        source.refuse(first.name, last.to_numpy(), "That row looks like a summary, not a trial. Delete it.")
+    return source
 
 
 def _read_parquet(path: Path, expected: Collection[str]) -> Sheet:

@@ -81,11 +81,11 @@ class Source:
         self.refuse(name, codes < 0, f"Every row needs its {role}. Fill it in, or remove the row.")
         if self.text:
             codes, labels = cells.merged(codes, cells.whole_numbers(labels))
-        if twins := cells.case_twins(labels):
+        if twins := cells.twins(labels):
             self.refuse(
                 name,
                 codes == labels.index(twins[1]),
-                f"It differs from {twins[0]!r} only in letter case. "
+                f"It differs from {twins[0]!r} only in letter case or punctuation. "
                 f"Spell them alike if they are one {role}, and rename one if not.",
             )
         return codes, labels

@@ -41,7 +41,7 @@ def as_data(data: Any) -> Data:
 
 def parts_fit(model: "Model") -> None:
     """Check that the learner offers what the rule and the options need."""
-    learner, rule = type(model.learner).__name__, model.rule.name
+    learner, rule = model.learner.name, model.rule.name
     every = [*names.declared_in(model.learner), *model.rule.declared, *model.modifiers]
     if twice := [name for name in every if every.count(name) > 1]:
         raise ValueError(f"Two parts of the model declare {twice[0]!r}. Rename one, or leave out the option.")

@@ -54,6 +54,10 @@ class AbstractLearner(eqx.Module):
         """What the rule sees of the state."""
         return state
 
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
     # The rest is for learners whose arms have a layout.
 
     @property

@@ -1,6 +1,6 @@
 """`Model`: a learner and a rule, with what is fixed, bounded, varied, shared or given a prior."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import equinox as eqx
 import jax
@@ -34,6 +34,8 @@ class Model(eqx.Module):
         perseveration: The rule sees ρ added to the arm chosen on the trial before. `True` or a number.
         bias: The rule sees a constant added to each arm but the first. `True`, or `kf.per_arm(...)`.
     """
+
+    saved_as: ClassVar[str] = "model"
 
     learner: AbstractLearner
     rule: Rule = eqx.field(static=True)
@@ -85,7 +87,7 @@ class Model(eqx.Module):
 
     @property
     def name(self) -> str:
-        return " + ".join([type(self.learner).__name__, self.rule.name, *self.modifiers])
+        return " + ".join([self.learner.name, self.rule.name, *self.modifiers])
 
     def fix(self, **values: Any) -> "Model":
         """Fix parameters at a number, at `kf.per_arm(...)`, or at `kf.columns(...)` of the data."""
@@ -194,6 +196,11 @@ class Model(eqx.Module):
     def unconstrain(self, params: dict[str, Any]) -> dict[str, jax.Array]:
         """The inverse of `constrain`. A value on a bound maps to a large, finite number."""
         return self.space.named(_logit(self.space, _stack(self.space, params)))
+
+    def to_record(self) -> dict[str, Any]:
+        from kfjax.models.records import to_record
+
+        return to_record(self)
 
     def __repr__(self) -> str:
         return summary.describe(self)

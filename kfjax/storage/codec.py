@@ -17,10 +17,12 @@ What JSON lacks becomes an object whose key `"$"` is one of these:
     zoned         utc: an array of times; zone: an IANA name or an offset in seconds
     nullable      dtype; values; missing: an array of flags
     text          dtype; values
+    object        kind, and record: the fields of one of kfjax's own objects, such as a model or data
 
 A cell or label of any other type is saved as its text.
 """
 
+import dataclasses
 import datetime
 import math
 import zoneinfo
@@ -36,7 +38,15 @@ _NULLABLE = {"boolean", "Float32", "Float64"} | {
 }
 
 
-def _tag(kind: str, **fields: Any) -> dict[str, Any]:
+@dataclasses.dataclass(frozen=True)
+class Saved:
+    """An object as the file has it, before `kf.load` has looked up its kind."""
+
+    kind: str
+    record: dict[str, Any]
+
+
+def _tag(kind: str, /, **fields: Any) -> dict[str, Any]:
     return {"$": kind, **fields}
 
 
@@ -65,6 +75,8 @@ class Encoder:
             return _tag(
                 "frame", index=self._index(value.index), columns=self._index(value.columns), data=data
             )
+        if hasattr(value, "saved_as"):
+            return _tag("object", kind=value.saved_as, record=self.value(value.to_record()))
         if hasattr(value, "__array__"):
             return self._array(np.asarray(value))
         raise TypeError(f"Cannot save a {type(value).__name__}: {value!r}")
@@ -121,10 +133,10 @@ class Encoder:
 
 
 class Decoder:
-    """Rebuilds what `Encoder` wrote, taking arrays from `load`."""
+    """Rebuilds what `Encoder` wrote, taking arrays from `load`. An object stays `Saved`."""
 
     def __init__(self, load: Callable[[str], np.ndarray]) -> None:
-        self._builders = {**_BUILDERS, "array": lambda member: load(member)}
+        self._builders = {**_BUILDERS, "array": lambda member: load(member), "object": Saved}
 
     def value(self, node: Any) -> Any:
         if isinstance(node, list):

@@ -53,8 +53,9 @@ def test_columns_hold_no_nan_and_text_becomes_level_codes():
     data.require_numbers("x")
 
 
-def test_unusable_columns_are_refused():
-    data = read(FRAME.assign(hole=[1, None, 1, 1, 1], twins=["hi", "Hi", "hi", "hi", "hi"]))
+@pytest.mark.parametrize("twin", ["Hi", "hi.", "ｈｉ"])
+def test_unusable_columns_are_refused(twin):
+    data = read(FRAME.assign(hole=[1, None, 1, 1, 1], twins=["hi", twin, "hi", "hi", "hi"]))
     with pytest.raises(DataError, match="Did you mean 'cond'"):
         data.trials(["cnd"])
     with pytest.raises(DataError, match="'hi' on row 0"):

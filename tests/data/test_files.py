@@ -92,6 +92,7 @@ def test_variants_read_as_the_clean_file(tmp_path, text):
         (CLEAN.replace("\n7,", "\nNA,"), "holds 'NA' on line 5"),
         (CLEAN.replace("participant", "id"), "no participant column.*id, trial.*give it in a list"),
         (CLEAN.removeprefix(HEADER) + HEADER + "8,1,1,1,1\n", "Row 1 .* looks like a trial"),
+        (CLEAN + "Total,7,4,-15.75,1009.5\n", "'Total' on line 6.*summary"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.replace("1.5", "1\0.5"), "NUL"),
     ],

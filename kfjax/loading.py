@@ -1,0 +1,47 @@
+"""`kf.load`: rebuild a saved result from a closed list of kinds."""
+
+import os
+import pkgutil
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kfjax.models import records
+from kfjax.models.model import Model
+from kfjax.storage import archive
+from kfjax.storage.codec import Saved
+
+# A file can only choose among these. They are named, not imported, so that loading a fit needs no NumPyro.
+KINDS = {
+    "data": "kfjax.data.dataset:Data",
+    "fit": "kfjax.inference.fits:Fit",
+}
+
+
+def load(
+    path: str | os.PathLike[str], *, model: Model | Sequence[Model] | Mapping[str, Model] | None = None
+) -> Any:
+    """Read a result that its `save` method wrote. Nothing that the file names is imported or run.
+
+    Args:
+        model: For a result whose model has your own learner, rule or prior: that model, or several. Without
+            it the tables load, and anything that computes asks for it.
+    """
+    given = list(model.values()) if isinstance(model, Mapping) else [model] if isinstance(model, Model) else model
+
+    def build(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: build(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(map(build, value))
+        if not isinstance(value, Saved):
+            return value
+        if value.kind == Model.saved_as:
+            return records.from_record(value.record, list(given or ()))
+        if value.kind not in KINDS:
+            raise ValueError(f"{path} holds a {value.kind!r}, which this kfjax does not know. Upgrade kfjax.")
+        return pkgutil.resolve_name(KINDS[value.kind]).from_record(build(value.record))
+
+    try:
+        return build(Saved(*archive.read(path)))
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{path} is damaged, or was saved by a newer kfjax ({error!r}).") from error

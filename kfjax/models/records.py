@@ -1,0 +1,192 @@
+"""A model as plain values for the saved format, and back.
+
+Built-in parts are saved by name. A user's own part is saved as its name and declarations, and comes back
+either from a model that the user supplies or as a placeholder that cannot compute.
+"""
+
+import collections
+import dataclasses
+from typing import Any, NoReturn
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from kfjax.models import names
+from kfjax.models.editing import assemble
+from kfjax.models.gaussian_process import GaussianProcess
+from kfjax.models.known import Columns
+from kfjax.models.learners import AbstractLearner, DeltaRule, KalmanFilter, NoLearning
+from kfjax.models.model import Model
+from kfjax.models.parameters import Parameter
+from kfjax.models.ranges import Range, Scales
+from kfjax.models.traits import BUILT_IN, Rule
+
+_LEARNERS = {each.__name__: each for each in (KalmanFilter, GaussianProcess, DeltaRule, NoLearning)}
+_FAMILIES = {
+    "Beta": ("concentration1", "concentration0"),
+    "Cauchy": ("loc", "scale"),
+    "Exponential": ("rate",),
+    "Gamma": ("concentration", "rate"),
+    "HalfCauchy": ("scale",),
+    "HalfNormal": ("scale",),
+    "InverseGamma": ("concentration", "rate"),
+    "Laplace": ("loc", "scale"),
+    "Logistic": ("loc", "scale"),
+    "LogNormal": ("loc", "scale"),
+    "LogUniform": ("low", "high"),
+    "Normal": ("loc", "scale"),
+    "StudentT": ("df", "loc", "scale"),
+    "Uniform": ("low", "high"),
+    "Weibull": ("scale", "concentration"),
+    "LeftTruncatedDistribution": ("base_dist", "low"),
+    "RightTruncatedDistribution": ("base_dist", "high"),
+    "TwoSidedTruncatedDistribution": ("base_dist", "low", "high"),
+}
+_PLAIN = ("belief", "drift_first", "modifiers", "bounds", "varied", "levels", "shared", "column_maxima")
+
+
+def _refuse(part: str) -> NoReturn:
+    raise ValueError(
+        f"This result was saved with {part}, which is not part of kfjax and so is not in the file. "
+        "To compute with it, load it as kf.load(path, model=your_model)."
+    )
+
+
+class _AbsentLearner(AbstractLearner):
+    declarations: dict[str, Parameter]
+    label: str = eqx.field(static=True)
+
+    @property
+    def name(self) -> str:
+        return self.label
+
+    def start(self, arms: int) -> NoReturn:
+        _refuse(f"the learner {self.label}")
+
+    def learn(self, state: Any, chosen: Any, reward: Any) -> NoReturn:
+        _refuse(f"the learner {self.label}")
+
+
+@dataclasses.dataclass(frozen=True)
+class _AbsentRule:
+    __name__: str
+
+    def __call__(self, *_: Any, **__: Any) -> NoReturn:
+        _refuse(f"the rule {self.__name__}")
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class AbsentPrior:
+    family: str
+
+    def log_prob(self, value: Any) -> NoReturn:
+        _refuse(f"a {self.family} prior")
+
+    @property
+    def support(self) -> NoReturn:
+        _refuse(f"a {self.family} prior")
+
+
+def to_record(model: Model) -> dict[str, Any]:
+    return {name: getattr(model, name) for name in _PLAIN} | {
+        "learner": _learner_record(model.learner),
+        "rule": _rule_record(model.rule),
+        "fixed": {name: _known_record(value) for name, value in model.fixed.items()},
+        "priors": {name: _prior_record(prior) for name, prior in model.priors.items()},
+        "scales": model.scales and model.scales._asdict(),
+        "ranges": {name: each._asdict() for name, each in model.ranges.items()},
+    }
+
+
+def from_record(record: dict[str, Any], supplied: list[Model]) -> Model:
+    """The saved model, with a user's own parts taken from the first of `supplied` that has them."""
+    learner, rule = record["learner"], record["rule"]
+    wanted = [(part["name"], [*part["declared"]]) for part in (learner, rule) if "declared" in part]
+    matching = [model for model in supplied if all(part in _parts(model) for part in wanted)]
+    if supplied and not matching:
+        needs = " and ".join(f"{name}({', '.join(declared)})" for name, declared in wanted)
+        raise ValueError(f"The saved result needs a model with {needs}, not {supplied[0].name}.")
+    own = matching[0] if matching else None
+    priors = own.priors if own else {}
+    return assemble(
+        Model,
+        **{name: record[name] for name in _PLAIN},
+        learner=own.learner if own and "declared" in learner else _learner(learner),
+        rule=own.rule if own and "declared" in rule else _rule(rule),
+        fixed={name: _known(value) for name, value in record["fixed"].items()},
+        priors={name: _prior(prior, priors.get(name)) for name, prior in record["priors"].items()},
+        scales=record["scales"] and Scales(**record["scales"]),
+        ranges={name: Range(**each) for name, each in record["ranges"].items()},
+    )
+
+
+def _parts(model: Model) -> list[tuple[str, list[str]]]:
+    return [(model.learner.name, [*names.declared_in(model.learner)]), (model.rule.name, [*model.rule.declared])]
+
+
+def _declarations(declared: dict[str, Parameter]) -> dict[str, Any]:
+    return {name: dataclasses.asdict(each) for name, each in declared.items()}
+
+
+def _learner_record(learner: AbstractLearner) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    if type(learner) not in _LEARNERS.values():
+        return {"name": learner.name, "declared": _declarations(names.declared_in(learner))}
+    if isinstance(learner, KalmanFilter):
+        options = {"decay": learner.decay is not None}
+    elif isinstance(learner, GaussianProcess):
+        options = {"positions": _known_record(learner.positions), "kernel": learner.kernel}
+    return {"name": learner.name, "options": options}
+
+
+def _learner(record: dict[str, Any]) -> AbstractLearner:
+    if "declared" in record:
+        declared = collections.OrderedDict((name, Parameter(**each)) for name, each in record["declared"].items())
+        return _AbsentLearner(declared, record["name"])
+    return _LEARNERS[record["name"]](**record["options"])
+
+
+def _rule_record(rule: Rule) -> dict[str, Any]:
+    if rule in BUILT_IN.values():
+        return {"name": rule.name}
+    traits = {name: getattr(rule, name) for name in ("needs_variance", "scale_free", "smooth", "n_arms")}
+    return {"name": rule.name, "declared": _declarations(rule.declared), "traits": traits}
+
+
+def _rule(record: dict[str, Any]) -> Rule:
+    if "declared" not in record:
+        return BUILT_IN[record["name"]]
+    rule = Rule(_AbsentRule(record["name"]), **record["traits"])
+    vars(rule)["declared"] = {name: Parameter(**each) for name, each in record["declared"].items()}
+    return rule
+
+
+def _known_record(value: Any) -> Any:
+    return list(value.names) if isinstance(value, Columns) else np.asarray(value)
+
+
+def _known(record: Any) -> Any:
+    return Columns(tuple(record)) if isinstance(record, list) else record
+
+
+def _prior_record(prior: Any) -> dict[str, Any]:
+    family = prior.family if isinstance(prior, AbsentPrior) else type(prior).__name__
+    if family not in _FAMILIES or not type(prior).__module__.startswith("numpyro."):
+        return {"family": family}
+    values = {name: getattr(prior, name) for name in _FAMILIES[family]}
+    arguments = {n: _prior_record(v) if n == "base_dist" else float(v) for n, v in values.items()}
+    whole = "arguments" in arguments.get("base_dist", {"arguments": None})  # type: ignore[operator]
+    return {"family": family, "arguments": arguments} if whole else {"family": family}
+
+
+def _prior(record: dict[str, Any], supplied: Any = None) -> Any:
+    if "arguments" not in record:
+        return supplied or AbsentPrior(record["family"])
+    from numpyro import distributions
+
+    values = {name: record["arguments"][name] for name in _FAMILIES[record["family"]]}
+    with jax.enable_x64(True):
+        family = getattr(distributions, record["family"])
+        return family(**{n: _prior(v) if n == "base_dist" else v for n, v in values.items()})

@@ -1,0 +1,52 @@
+"""What every result can do: print a summary, and save itself."""
+
+import abc
+import dataclasses
+import html
+import os
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from kfjax.storage import archive
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Record:
+    """A dataclass that is saved field by field, under the kind that `kfjax.loading` lists for it.
+
+    Its fields' names are part of the saved format, so a new field needs a default.
+    """
+
+    saved_as: ClassVar[str]
+
+    def to_record(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        return cls(**record)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Result(Record, abc.ABC):
+    """What a verb returns."""
+
+    @abc.abstractmethod
+    def __str__(self) -> str:
+        """A short summary in plain words."""
+
+    @abc.abstractmethod
+    def plot(self) -> "Figure":
+        """The result's main figure."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the whole result to one file, which `kf.load` reads. A failure leaves any older file as it was."""
+        archive.write(path, self.saved_as, self.to_record())
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"

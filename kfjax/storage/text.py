@@ -1,0 +1,38 @@
+"""The wording and layout that summaries share."""
+
+import textwrap
+from collections.abc import Iterable
+
+import pandas as pd
+
+WIDTH = 100
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + "s" * int(number != 1)
+
+
+def listing(items: Iterable[object], joiner: str = "and", limit: int = 8) -> str:
+    """`a, b and c`, with those beyond `limit` only counted."""
+    words = [str(item) for item in items]
+    if len(words) > limit:
+        words = [*words[:limit], f"{len(words) - limit:,} more"]
+    return f" {joiner} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def summary(title: str, *parts: str | pd.DataFrame | None) -> str:
+    """A title over indented paragraphs and tables. Empty parts are left out."""
+    lines = [title]
+    for part in parts:
+        if isinstance(part, pd.DataFrame):
+            if not part.empty:
+                table = part.to_string(float_format=number, na_rep="-", max_rows=40)
+                lines.append(textwrap.indent(table, "  "))
+        elif part:
+            lines.append(textwrap.fill(part, WIDTH, initial_indent="  ", subsequent_indent="    "))
+    return "\n".join(lines)
+
+
+def number(value: float) -> str:
+    """Three significant digits, but every digit before the point of an ordinary large number."""
+    return f"{value:,.1f}" if 100 <= abs(value) < 1e7 else f"{value:.3g}"
