@@ -4,27 +4,24 @@ Libraries run a whole line search inside one step, so under `vmap` every problem
 of the batch. Here each evaluation is either accepted, or only shortens that problem's next try.
 """
 
-import os
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Scalar
 
-from kfjax.engine.method import AbstractMethod, Box, Function, State, Vector, is_finite, outcome
+from kfjax.engine.method import AbstractMethod, Box, Function, State, Vector, is_finite, outcome, rounding
 
 Matrix = Float[Array, "dimensions dimensions"]
 
 _SUFFICIENT_DECREASE = 1e-4
-_LONGEST_STEP = float(os.environ.get("LS", 2.0))
-_DAMP = float(os.environ.get("DAMP", 0.2))
-_TAU = float(os.environ.get("TAU", 0.5))
-_GT = float(os.environ.get("GT", 1e-4))
+_LONGEST_STEP = 2.0
+_DAMPING = 0.2
+_SMALLEST_RESCALING = 0.2
 
 
 class Memory(NamedTuple):
     hessian: Matrix
-    candidate: Vector
     fresh: Array  # the Hessian is only a guess
 
 
@@ -35,40 +32,36 @@ class Bfgs(AbstractMethod):
     further gain and the gradient is small for that curvature.
     """
 
-    tolerance: float = _GT
+    tolerance: float = 1e-4
     max_steps: int = 600
 
     def init(self, x: Vector, box: Box) -> State:
-        return State.at(x, Memory(jnp.eye(len(x), dtype=x.dtype), x, jnp.array(True)))
+        return State.at(x, Memory(jnp.eye(len(x), dtype=x.dtype), jnp.array(True)))
 
-    def step(self, function: Function, state: State, box: Box) -> State:
-        hessian, candidate, fresh = state.memory
-        value, gradient = jax.value_and_grad(function)(candidate)
-        finite, first = is_finite(value, gradient), state.value == jnp.inf
-        move = candidate - state.x
+    def step(self, state: State, value: Scalar, gradient: Vector, box: Box, function: Function) -> State:
+        hessian, fresh = state.memory
+        finite, first, noise = is_finite(value, gradient), state.value == jnp.inf, rounding(value)
+        move = state.candidate - state.x
         promised = -jnp.sum(state.gradient * move)
-        noise = 8 * jnp.finfo(value.dtype).eps * (1 + jnp.abs(value))
         accepted = finite & (value <= state.value - _SUFFICIENT_DECREASE * promised)
         stuck = ~first & (promised < jnp.where(finite, noise, 1e-12))
 
-        updated = _updated(hessian, move, gradient - state.gradient, fresh)
+        # What a coordinate's gradient does while it is held says nothing about the others' curvature.
+        updated = _updated(hessian, move, jnp.where(box.lower < box.upper, gradient - state.gradient, 0))
         shortened = state.x + move * _shrinkage(value - state.value, promised)
-        x, value, gradient = jax.tree.map(
-            lambda new, old: jnp.where(accepted, new, old), (candidate, value, gradient), state[:3]
-        )
+        x, value, gradient = state.best(accepted, value, gradient)
         slope = box.slope(x, gradient)
         # A search that gains nothing gets one more chance, straight downhill.
         restart = first | (stuck & ~fresh)
-        guess = jnp.eye(len(x), dtype=x.dtype) * jnp.max(jnp.where(box.blocks(x, -gradient), 1, jnp.abs(gradient)))
-        hessian = jnp.where(restart, guess, jnp.where(accepted, updated, hessian))
+        steepest = jnp.max(jnp.where(box.blocks(x, -gradient), 1, jnp.abs(gradient)))
+        hessian = jnp.where(restart, steepest * jnp.eye(len(x)), jnp.where(accepted, updated, hessian))
         candidate = jnp.where(accepted | restart, _proposal(x, gradient, hessian, box), box.clip(shortened))
         status = outcome(
             failed=first & ~finite,
             converged=(slope <= self.tolerance) | (stuck & (slope**2 <= jnp.maximum(1e-4, 1e3 * noise))),
             stalled=stuck & fresh,
         )
-        fresh = restart | (fresh & ~accepted)
-        return State(x, value, gradient, status, Memory(hessian, candidate, fresh))
+        return State(x, value, gradient, status, candidate, Memory(hessian, restart | (fresh & ~accepted)))
 
 
 def _shrinkage(rise: Scalar, promised: Scalar) -> Scalar:
@@ -77,14 +70,14 @@ def _shrinkage(rise: Scalar, promised: Scalar) -> Scalar:
     return jnp.where(share > 0.1, jnp.minimum(share, 0.5), 0.1)
 
 
-def _updated(hessian: Matrix, move: Vector, change: Vector, fresh: Array) -> Matrix:
+def _updated(hessian: Matrix, move: Vector, change: Vector) -> Matrix:
     """The BFGS update, kept positive definite by Powell's damping."""
     expected = jnp.sum(hessian * move[None, :], axis=1)
     modelled, actual = jnp.sum(move * expected), jnp.sum(move * change)
     # BFGS is slow to forget a curvature that is too large, so shrink all of it when it proves so.
-    scale = jnp.clip(actual / modelled, _TAU, 1)
+    scale = jnp.clip(actual / modelled, _SMALLEST_RESCALING, 1)
     hessian, expected, modelled = scale * hessian, scale * expected, scale * modelled
-    weight = jnp.where(actual < _DAMP * modelled, (1 - _DAMP) * modelled / (modelled - actual), 1)
+    weight = jnp.where(actual < _DAMPING * modelled, (1 - _DAMPING) * modelled / (modelled - actual), 1)
     change = weight * change + (1 - weight) * expected
     gained = change[:, None] * change[None, :] / jnp.sum(move * change)
     lost = expected[:, None] * expected[None, :] / modelled

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from kfjax.engine.method import EXHAUSTED, RUNNING, AbstractMethod, Box, State, Vector
@@ -37,6 +38,13 @@ def begin(method: AbstractMethod, job: Job) -> Lane:
     return Lane(job, method.init(job.start, job.box), jnp.int32(0))
 
 
+def idle(method: AbstractMethod, jobs: Job) -> Lane:
+    """As many lanes as there are `jobs`, with nothing to do. Making them compiles nothing."""
+    shapes = jax.eval_shape(jax.vmap(lambda job: begin(method, job)), jobs)
+    lanes = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
+    return lanes._replace(job=jobs._replace(number=np.full_like(jobs.number, IDLE)))
+
+
 def advance(
     objective: Any, method: AbstractMethod, lanes: Lane, queue: Job, max_steps: Array, drain: Array
 ) -> tuple[Lane, Finished]:
@@ -44,16 +52,10 @@ def advance(
     waiting = jnp.sum(queue.number != IDLE, dtype=jnp.int32)
     slots = len(queue.number) + len(lanes.steps)
 
-    def step(lane: Lane) -> Lane:
-        def function(x: Vector) -> Array:
-            return objective(x, *lane.job.arguments)
-
-        return Lane(lane.job, method.step(function, lane.state, lane.job.box), lane.steps + 1)
-
     def tick(carry: tuple[Lane, Array, Finished, Array]) -> tuple[Lane, Array, Finished, Array]:
         lanes, taken, finished, filled = carry
         lanes, taken = _refill(method, lanes, queue, taken, waiting)
-        lanes, finished, filled = _retire(jax.vmap(step)(lanes), finished, filled, max_steps)
+        lanes, finished, filled = _retire(_step(objective, method, lanes), finished, filled, max_steps)
         return lanes, taken, finished, filled
 
     def busy(carry: tuple[Lane, Array, Finished, Array]) -> Array:
@@ -63,6 +65,20 @@ def advance(
     finished = Finished(jnp.full(slots, IDLE, jnp.int32), record)
     lanes, _, finished, _ = jax.lax.while_loop(busy, tick, (lanes, jnp.int32(0), finished, jnp.int32(0)))
     return lanes, finished
+
+
+def _step(objective: Any, method: AbstractMethod, lanes: Lane) -> Lane:
+    """Evaluate every lane's candidate in one call, and let each lane act on its own result."""
+
+    def step(lane: Lane, value: Array, gradient: Vector) -> Lane:
+        def function(x: Vector) -> Array:
+            return objective(*jax.tree.map(lambda array: array[None], (x, *lane.job.arguments)))[0]
+
+        return Lane(lane.job, method.step(lane.state, value, gradient, lane.job.box, function), lane.steps + 1)
+
+    value, pull_back = jax.vjp(lambda x: objective(x, *lanes.job.arguments), lanes.state.candidate)
+    gradient = pull_back(jnp.ones_like(value))[0] if method.needs_gradient else lanes.state.gradient
+    return jax.vmap(step)(lanes, value, gradient)
 
 
 def _ranks(flags: Array) -> Array:

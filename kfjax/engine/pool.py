@@ -2,7 +2,7 @@
 
 import concurrent.futures
 import dataclasses
-import os
+import functools
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,13 +11,16 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from kfjax.engine import devices
 from kfjax.engine.bfgs import Bfgs
-from kfjax.engine.lanes import IDLE, Job, advance, begin
+from kfjax.engine.lanes import IDLE, Job, advance, idle
 from kfjax.engine.method import AbstractMethod, Box
 
+Progress = Callable[[int], Any] | None
+
 _QUEUE_PER_LANE = 4
-import json
-_advance = eqx.filter_jit(advance, compiler_options=json.loads(os.environ.get("CO", "{}")))
+_WORTH_COMPILING = 50_000  # entries of padding, over all rows, that cost as much as one more compilation
+_advance = eqx.filter_jit(advance)
 
 
 class Solutions(NamedTuple):
@@ -29,6 +32,11 @@ class Solutions(NamedTuple):
     status: np.ndarray
     steps: np.ndarray
 
+    def take(self, index: np.ndarray) -> "Solutions":
+        """The solutions at `index` along the last axis of problems, as in `np.take_along_axis`."""
+        leading = np.indices(index.shape, sparse=True)[:-1]
+        return Solutions(*(field[(*leading, index)] for field in self))
+
     def best(self) -> "Solutions":
         """The lowest solution along the last axis of problems."""
         index = np.argmin(self.value, axis=-1)
@@ -37,17 +45,23 @@ class Solutions(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Pool:
-    """Minimises `objective(x, row, extra)` for many rows of one table, such as each participant's trials.
+    """Minimises `objective(x, rows, extra)` for many rows of one table, such as each participant's trials.
 
     Attributes:
-        objective: A callable pytree. Its arrays are arguments, so new numbers do not compile again.
+        objective: A callable pytree that takes a batch of problems and gives each one's value. Its arrays
+            are arguments, so new numbers do not compile again.
         rows: A pytree of NumPy arrays that share their first axis.
+        lanes: How many problems each core or device works on at once.
+        lengths: How much of each row's second axis is not padding, so that short rows can run apart.
+        x64: Whether to compute in float64.
     """
 
     objective: Any
     rows: Any
     method: AbstractMethod = dataclasses.field(default_factory=Bfgs)
-    lanes: int = int(os.environ.get("LANES", 64))
+    lanes: int = 64
+    lengths: np.ndarray | None = None
+    x64: bool = True
 
     def minimize(
         self,
@@ -58,18 +72,27 @@ class Pool:
         extra: Any = None,
         *,
         max_steps: int | None = None,
-        progress: Callable[[int], Any] | None = None,
+        progress: Progress = None,
     ) -> Solutions:
         """Solve a problem for each start. Equal bounds hold a coordinate still.
 
         `row` broadcasts against the leading axes of `start`, `lower` and `upper`, and of the arrays in `extra`,
         whose last axis is their own. `progress` is told how many more problems have ended.
         """
-        shape = np.broadcast_shapes(np.shape(row), *(a.shape[:-1] for a in (start, lower, upper)))
         problems = np.asarray(row)[..., None], start, Box(lower, upper), extra
-        problems = jax.tree.map(lambda a: np.broadcast_to(a, (*shape, a.shape[-1])), problems)
-        run = _Run(self, problems, shape, max_steps or self.method.max_steps, progress)
-        record = run.solve().reshape(*shape, 3 + 2 * start.shape[-1])
+        shape = np.broadcast_shapes(*(array.shape[:-1] for array in jax.tree.leaves(problems)))
+        problems = jax.tree.map(lambda a: np.broadcast_to(a, (1, *shape, a.shape[-1])), problems)
+        rows, steps = problems[0].ravel(), np.asarray(max_steps or self.method.max_steps, np.int32)
+
+        def solve(numbers: np.ndarray) -> np.ndarray:
+            record = np.empty((len(numbers), 3 + 2 * start.shape[-1]))
+            widths = np.zeros(len(numbers), int) if self.lengths is None else self._widths[rows[numbers]]
+            for width in np.unique(widths):
+                run = _Run(self, problems, numbers[widths == width], int(width), steps, progress)
+                record[widths == width] = run.solve()
+            return record
+
+        record = devices.across_processes(rows.size, solve).reshape(*shape, 3 + 2 * start.shape[-1])
         x, gradient = np.split(record[..., 3:], 2, axis=-1)
         return Solutions(x, record[..., 0], gradient, record[..., 1].astype(int), record[..., 2].astype(int))
 
@@ -77,36 +100,46 @@ class Pool:
         """The value and the gradient at each `x`, by the program that is already compiled."""
         return self.minimize(row, x, x, x, extra, max_steps=1)
 
+    @functools.cached_property
+    def _widths(self) -> np.ndarray:
+        """The length that each row is cut to: the longest, halved for as long as that pays."""
+        assert self.lengths is not None
+        width = jax.tree.leaves(self.rows)[0].shape[1]
+        widths = np.full(len(self.lengths), width)
+        while (width := (width + 1) // 2) > 1:
+            fit = self.lengths <= width
+            if np.sum(widths[fit] - width) >= _WORTH_COMPILING and np.any(fit & (2 * self.lengths > width)):
+                widths[fit] = width
+        return widths
+
 
 class _Run:
-    """One call of `minimize`: a thread for each core feeds its own lanes from the common list of problems."""
+    """Problems of one width. A thread for each core or device feeds its own lanes from the common list."""
 
     def __init__(
-        self, pool: Pool, problems: Any, shape: tuple[int, ...], max_steps: int, progress: Any
+        self, pool: Pool, problems: Any, numbers: np.ndarray, width: int, max_steps: Any, progress: Progress
     ) -> None:
-        self.pool, self.problems, self.shape, self.progress = pool, problems, shape, progress
-        self.max_steps, self.count, self.next = np.asarray(max_steps, np.int32), int(np.prod(shape)), 0
-        self.record = np.empty((self.count, 3 + 2 * problems[1].shape[-1]))
-        self.lock, self.stopped = threading.Lock(), False
-        self.workers = max(1, min(cores(), -(-self.count // pool.lanes)))
+        self.pool, self.problems, self.numbers, self.progress = pool, problems, numbers, progress
+        self.rows = jax.tree.map(lambda array: array[:, :width], pool.rows) if width else pool.rows
+        self.max_steps, self.next, self.lock, self.stopped = max_steps, 0, threading.Lock(), False
+        self.record = np.empty((len(numbers), 3 + 2 * problems[1].shape[-1]))
+        self.devices = devices.workers()[: -(-len(numbers) // pool.lanes)]
+        self.compiling = {device: threading.Lock() for device in self.devices}
 
     def solve(self) -> np.ndarray:
-        if not self.count:
-            return self.record
-        lanes = _begin(self.pool.method, self._jobs(0, 0, self.pool.lanes))
-        self._advance(lanes, 0, 0)  # compiles once, here, rather than in each thread
-        with concurrent.futures.ThreadPoolExecutor(self.workers) as threads:
-            x64 = jax.config.read("jax_enable_x64")
-            tasks = [threads.submit(self._work, lanes, x64) for _ in range(self.workers)]
+        with concurrent.futures.ThreadPoolExecutor(len(self.devices)) as threads:
             try:
-                for task in concurrent.futures.as_completed(tasks):
+                for task in concurrent.futures.as_completed(threads.submit(self._work, d) for d in self.devices):
                     task.result()
             finally:
                 self.stopped = True
         return self.record
 
-    def _work(self, lanes: Any, x64: bool) -> None:
-        with jax.enable_x64(x64):
+    def _work(self, device: Any) -> None:
+        with jax.enable_x64(self.pool.x64), jax.default_device(device):
+            with self.compiling[device]:  # a second thread waits, rather than compile the same program
+                lanes = jax.device_put(idle(self.pool.method, self._jobs(0, 0, self.pool.lanes)), device)
+                lanes = self._advance(lanes, 0, 0)
             while not self.stopped:
                 begin, end = self._claim()
                 lanes = self._advance(lanes, begin, end)
@@ -116,9 +149,9 @@ class _Run:
     def _claim(self) -> tuple[int, int]:
         """The next run of problems. Runs shorten toward the end, so that the threads finish together."""
         with self.lock:
-            begin, lanes = self.next, self.pool.lanes
-            size = np.clip((self.count - begin) // (2 * self.workers), lanes // 2, lanes * _QUEUE_PER_LANE)
-            self.next = min(begin + max(int(size), 1), self.count)
+            begin, lanes, count = self.next, self.pool.lanes, len(self.numbers)
+            size = np.clip((count - begin) // (2 * len(self.devices)), lanes, lanes * _QUEUE_PER_LANE)
+            self.next = min(begin + int(size), count)
             return begin, self.next
 
     def _advance(self, lanes: Any, begin: int, end: int) -> Any:
@@ -135,19 +168,8 @@ class _Run:
     def _jobs(self, begin: int, end: int, size: int) -> Job:
         """Problems `begin` to `end`, padded to `size` with idle copies."""
         number = np.arange(begin, begin + size)
-        index = np.unravel_index(np.minimum(number, max(end - 1, 0)), self.shape or (1,))
-        index = index if self.shape else (np.newaxis,)
+        index = np.unravel_index(self.numbers[np.minimum(number, max(end - 1, 0))], self.problems[0].shape[:-1])
         row, start, box, extra = jax.tree.map(lambda array: array[index], self.problems)
-        rows = jax.tree.map(lambda array: array[row[:, 0]], self.pool.rows)
+        rows = jax.tree.map(lambda array: array[row[:, 0]], self.rows)
         number = np.where(number < end, number, IDLE).astype(np.int32)
         return Job(number, np.clip(start, *box), box, (rows, extra))
-
-
-@eqx.filter_jit
-def _begin(method: AbstractMethod, jobs: Job) -> Any:
-    return jax.vmap(lambda job: begin(method, job))(jobs)
-
-
-def cores() -> int:
-    """The number of cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,5 +1,6 @@
-"""One participant playing trial after trial: the scan that the likelihood, latents and simulator share."""
+"""Participants playing trial after trial: the scan that the likelihood, latents and simulator share."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,17 +8,22 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, Scalar
+from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from kfjax.data.dataset import Data
 from kfjax.data.trials import Trials, level_code
 from kfjax.models import names
+from kfjax.models.batching import vmap_last
 from kfjax.models.editing import replace
 from kfjax.models.known import Columns
 from kfjax.models.learners import AbstractLearner, Belief, Chosen, select
 from kfjax.models.model import Model
 from kfjax.models.rules import Available, LogProbabilities
 from kfjax.models.traits import Rule
+
+Values = dict[str, Float[Array, " participants"]]
+
+_FEW_ARMS = 16  # more than this fill a vector register by themselves
 
 
 class Decision(NamedTuple):
@@ -94,10 +100,10 @@ class Agent(eqx.Module):
         model = replace(model, learner=model.learner.sized(longest), scales=None, **unused)
         return cls(model, data.n_arms, resets)
 
-    def log_likelihood(self, params: dict[str, Scalar], trials: Trials) -> Scalar:
+    def log_likelihood(self, params: Values, trials: Trials) -> Float[Array, " participants"]:
         return self.play(params, trials, self._score)[0]
 
-    def pointwise(self, params: dict[str, Scalar], trials: Trials) -> tuple[Belief, Array]:
+    def pointwise(self, params: Values, trials: Trials) -> tuple[Belief, Float[Array, "participants trials"]]:
         """The belief before each choice, and each scored choice's log-probability."""
 
         def respond(decision: Decision, trial: Any, _: None) -> tuple[Any, Scalar, Any]:
@@ -106,12 +112,14 @@ class Agent(eqx.Module):
 
         return self.play(params, trials, respond)[1]
 
-    def play(
-        self, params: dict[str, Scalar], trials: Trials, respond: Respond, extra: Any = None
-    ) -> tuple[Scalar, Any]:
-        """Run through one participant's trials. Gives the summed scores and each trial's record."""
+    def play(self, params: Values, trials: Trials, respond: Respond, extra: Any = None) -> tuple[Array, Any]:
+        """Run through everyone's trials. Gives each participant's summed scores, and each trial's record."""
 
-        def step(carry: Any, inputs: Any) -> tuple[Any, Any]:
+        def begin(params: dict[str, Scalar], trial: Any) -> Any:
+            state = names.bound(self.model.learner, self._values(params, trial.columns)).start(self.n_arms)
+            return state, jnp.int32(-1), (jnp.zeros(()), jnp.zeros(()))
+
+        def step(params: dict[str, Scalar], carry: Any, inputs: Any) -> tuple[Any, Any]:
             (state, previous, total), (trial, extra) = carry, inputs
             decision = self._decide(self._values(params, trial.columns), state, previous, trial)
             trial, score, record = respond(decision, trial, extra)
@@ -119,13 +127,14 @@ class Agent(eqx.Module):
             state = select(trial.feedback, learned, decision.state)
             return (state, trial.choice, _add(*total, score)), record
 
-        trials = jax.tree.map(jnp.asarray, trials)
-        values = self._values(params, {name: column[0] for name, column in trials.columns.items()})
-        state = names.bound(self.model.learner, values).start(self.n_arms)
-        start = state, jnp.int32(-1), (jnp.zeros(()), jnp.zeros(()))
+        everyone, axis = (vmap_last, -1) if self.n_arms <= _FEW_ARMS else (jax.vmap, 1)
+        params = jax.tree.map(jnp.asarray, params)
+        inputs = jax.tree.map(lambda array: jnp.moveaxis(array, 0, axis), (trials, extra))
+        start = everyone(begin)(params, jax.tree.map(lambda array: array[0], inputs[0]))
         # Computing a trial again in the backward pass is faster than storing its intermediate values.
-        carry, records = jax.lax.scan(jax.checkpoint(step, prevent_cse=False), start, (trials, extra))
-        return carry[2][0], records
+        body = jax.checkpoint(functools.partial(everyone(step), params), prevent_cse=False)
+        carry, records = jax.lax.scan(body, start, inputs)
+        return carry[2][0], jax.tree.map(lambda array: jnp.moveaxis(array, axis, 0), records)
 
     def one_hot(self, choice: Array) -> Chosen:
         return jnp.arange(self.n_arms, dtype=jnp.int32) == choice

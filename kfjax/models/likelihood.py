@@ -86,9 +86,9 @@ def _per_participant(model: Model, name: str, value: Any, participants: int) -> 
 
 @eqx.filter_jit
 def _log_likelihood(agent: Agent, params: dict[str, Array], trials: Trials) -> Array:
-    return jax.vmap(agent.log_likelihood)(params, trials)
+    return agent.log_likelihood(params, trials)
 
 
 @eqx.filter_jit
 def _pointwise(agent: Agent, params: dict[str, Array], trials: Trials) -> Any:
-    return jax.vmap(agent.pointwise)(params, trials)
+    return agent.pointwise(params, trials)
