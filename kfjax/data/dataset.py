@@ -22,7 +22,7 @@ _Leaves = tuple[Trials, Any]  # the trials with every column, and the schedule
 class _Structure:
     """The static part of `Data`. The study rides along uncompared, so new data do not compile again."""
 
-    n_arms: int
+    arm_order: tuple[int, ...]  # which decides the arm that each `bias[label]` belongs to
     names: frozenset[tuple[str, str]]
     study: Study = dataclasses.field(compare=False, repr=False)
 
@@ -65,6 +65,11 @@ class Data:
         """Whether a transformation has replaced the arrays, so that the table may no longer describe them."""
         return self._leaves is not None
 
+    @property
+    def study(self) -> Study:
+        """The table with what each row means, for kfjax's own use."""
+        return self._study
+
     def trials(self, columns: Iterable[str] = ()) -> Trials:
         """The padded arrays, with the named `columns` under the names given here."""
         column: Callable[[str], np.ndarray]
@@ -73,7 +78,7 @@ class Data:
         else:
             trials, column = self._leaves[0], self._leaves[0].columns.__getitem__
         names = [columns] if isinstance(columns, str) else columns
-        return _fresh(trials._replace(columns={name: column(self._find(name)) for name in names}))
+        return _fresh(trials._replace(columns={name: column(self.find(name)) for name in names}))
 
     def to_frame(self) -> pd.DataFrame:
         """A copy of the table, one row for each row that was read, in the same order.
@@ -106,7 +111,7 @@ class Data:
 
     def levels(self, column: str) -> tuple[str, ...]:
         """The sorted names of a condition's levels. `level_code(name)` stands for each in the arrays."""
-        name, source = self._find(column), self._study.source
+        name, source = self.find(column), self._study.source
         codes, labels = cells.distinct(source.table[name])
         chosen = self._study.choice >= 0
         source.refuse(
@@ -122,7 +127,7 @@ class Data:
 
     def require_numbers(self, column: str) -> None:
         """Raise a `DataError` unless `column` holds a finite number on every trial with a choice."""
-        name, source = self._find(column), self._study.source
+        name, source = self.find(column), self._study.source
         values = cells.as_numbers(source.table[name])[0]
         wrong = ~np.isfinite(values) | (values != self._study.column(name)[self.positions()])
         remedy = "The model reads a number from it on every trial with a choice. Write one, such as 1.5."
@@ -138,7 +143,8 @@ class Data:
 
     def tree_flatten(self) -> tuple[_Leaves, _Structure]:
         leaves = _own_leaves(self._study) if self._leaves is None else self._leaves
-        return _fresh(leaves), _Structure(self.n_arms, frozenset(self._names().items()), self._study)
+        order = tuple(sorted(range(self.n_arms), key=lambda arm: cells.sort_key(self._study.arms[arm])))
+        return _fresh(leaves), _Structure(order, frozenset(self._names().items()), self._study)
 
     @classmethod
     def tree_unflatten(cls, structure: _Structure, children: _Leaves) -> "Data":
@@ -151,7 +157,7 @@ class Data:
         if self.traced:
             return f"Data(traced, {self.n_arms} arms)"
         study = self._study
-        lengths = pd.Series(study.trial).groupby(study.participant).max() + 1
+        lengths = study.lengths
         chosen, blocks = study.choice >= 0, int(study.first.sum())
         each = f"{lengths.min():,}" + f" to {lengths.max():,}" * int(lengths.max() > lengths.min())
         kinds = {
@@ -173,7 +179,8 @@ class Data:
     def _names(self) -> dict[str, str]:
         return {name: name for name in self._study.table.columns} | self._study.aliases
 
-    def _find(self, column: str) -> str:
+    def find(self, column: str) -> str:
+        """The name in `to_frame()` of a column, given under that name or the file's, in any letter case."""
         names, wanted = self._names(), str(column).strip()
         if wanted in names:
             return names[wanted]

@@ -60,6 +60,18 @@ class Study:
         return read_only(np.stack([self.grid.pad_nearest(arm) for arm in self.payoffs.T], axis=-1))
 
     @functools.cached_property
+    def lengths(self) -> np.ndarray:
+        """Each participant's number of trials, missed ones included."""
+        lengths = np.zeros(len(self.participants), int)
+        np.maximum.at(lengths, self.participant, self.trial + 1)
+        return lengths
+
+    @property
+    def index(self) -> pd.Index:
+        """The participants' labels, as the index of a table of results."""
+        return pd.Index(self.participants, name="participant", tupleize_cols=False)
+
+    @functools.cached_property
     def _columns(self) -> dict[str, np.ndarray]:
         return {}
 
@@ -72,6 +84,11 @@ class Study:
     def fields(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
+    def keeping(self, rows: np.ndarray) -> "Study":
+        """Only these rows, which must leave every participant some."""
+        arrays = {name: value[rows] for name, value in self.fields().items() if isinstance(value, np.ndarray)}
+        return dataclasses.replace(self, table=self.table.iloc[rows], **arrays)
+
     def subset(self, indices: list[int]) -> "Study":
         """The participants at `indices`, in that order."""
         renumbered = np.full(len(self.participants), -1)
@@ -80,10 +97,8 @@ class Study:
         rows = np.flatnonzero(participant >= 0)
         if indices != sorted(indices):  # keep participants in order of first appearance
             rows = rows[np.argsort(participant[rows], kind="stable")]
-        arrays: dict[str, Any] = self.fields() | {"participant": participant}
-        arrays = {name: value[rows] for name, value in arrays.items() if isinstance(value, np.ndarray)}
         labels = [self.participants[index] for index in indices]
-        return dataclasses.replace(self, table=self.table.iloc[rows], participants=labels, **arrays)
+        return dataclasses.replace(self, participant=participant, participants=labels).keeping(rows)
 
 
 def _coded(column: pd.Series) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The cores, devices and processes that work can be spread over."""
 
+import operator
 import os
 from collections.abc import Callable
 from typing import Any
@@ -30,7 +31,7 @@ def describe() -> str:
     return local if jax.process_count() == 1 else f"{jax.process_count()} processes, each with {local}"
 
 
-def across_processes(count: int, compute: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def across_processes(count: int, compute: Callable[[np.ndarray], Any]) -> Any:
     """`compute(arange(count))`, with each process of `jax.distributed` doing a share and getting the whole."""
     processes = jax.process_count()
     own = compute(np.arange(jax.process_index(), count, processes))
@@ -38,8 +39,33 @@ def across_processes(count: int, compute: Callable[[np.ndarray], np.ndarray]) ->
         return own
     from jax.experimental import multihost_utils
 
-    padded = np.zeros((-(-count // processes), *own.shape[1:]), own.dtype)
-    padded[: len(own)] = own
-    with jax.enable_x64(True):
+    def gather(share: np.ndarray) -> np.ndarray:
+        padded = np.zeros((-(-count // processes), *share.shape[1:]), share.dtype)
+        padded[: len(share)] = share
         shares = np.asarray(multihost_utils.process_allgather(padded))
-    return shares.swapaxes(0, 1).reshape(-1, *own.shape[1:])[:count]
+        return shares.swapaxes(0, 1).reshape(-1, *share.shape[1:])[:count]
+
+    with jax.enable_x64(True):
+        return jax.tree.map(gather, own)
+
+
+def map_rows(function: Callable[..., Any], rows: Any, batch: int) -> Any:
+    """Apply a jitted `function` to all `rows`, a pytree of arrays, `batch` of them on each device at a time.
+
+    The last batch is padded, so any number of rows takes one compilation. The results are NumPy arrays.
+    """
+    mesh = jax.sharding.Mesh(np.array(jax.local_devices()), ("rows",))
+    sharding, size = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("rows")), batch * mesh.size
+
+    def compute(own: np.ndarray) -> Any:
+        results = None
+        for begin in range(0, max(len(own), 1), size):
+            part = own[begin : begin + size]
+            index = np.resize(part, size)
+            result = function(jax.device_put(jax.tree.map(operator.itemgetter(index), rows), sharding))
+            results = results or jax.tree.map(lambda a: np.empty((len(own), *a.shape[1:]), a.dtype), [result])
+            for whole, new in zip(jax.tree.leaves(results), jax.tree.leaves(result), strict=True):
+                whole[begin : begin + size] = np.asarray(new)[: len(part)]
+        return results and results[0]
+
+    return across_processes(len(jax.tree.leaves(rows)[0]), compute)

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 
 from kfjax.data.dataset import Data
 from kfjax.data.trials import Trials, level_code
+from kfjax.engine import devices
 from kfjax.models import names
 from kfjax.models.batching import vmap_last
 from kfjax.models.editing import replace
@@ -24,6 +25,7 @@ from kfjax.models.traits import Rule
 Values = dict[str, Float[Array, " participants"]]
 
 _FEW_ARMS = 16  # more than this fill a vector register by themselves
+_STATES_IN_MEMORY = 2**22  # lanes × trials × arms
 
 
 class Decision(NamedTuple):
@@ -59,6 +61,12 @@ class Decision(NamedTuple):
         guess = jax.random.categorical(guess_key, jnp.log(self._guess()))
         return jnp.where(jax.random.uniform(lapse_key) < self.lapse, guess, arm)
 
+    def exploits(self, chosen: Chosen) -> Array:
+        """Whether no arm on offer has a higher mean than the chosen one, beyond rounding error."""
+        mean = self.belief.mean
+        best = jnp.max(mean if self.available is None else jnp.where(self.available, mean, -jnp.inf))
+        return jnp.any(chosen & (mean >= best - 16 * jnp.finfo(mean.dtype).eps * jnp.max(jnp.abs(mean))))
+
     def _guess(self) -> Array:
         offered = jnp.ones_like(self.seen.mean) if self.available is None else self.available
         return offered / jnp.sum(offered, dtype=self.seen.mean.dtype)
@@ -88,6 +96,7 @@ class Agent(eqx.Module):
     model: Model
     n_arms: int = eqx.field(static=True)
     resets: bool = eqx.field(static=True)  # whether any block starts after the first trial
+    unroll: int = eqx.field(static=True)
 
     @classmethod
     def of(cls, model: Model, data: Data, *, specialise: bool = False) -> "Agent":
@@ -98,7 +107,20 @@ class Agent(eqx.Module):
             resets, longest = bool(first[:, 1:].any()), _longest_block(data.trials())
         unused: dict[str, Any] = {"bounds": {}, "priors": {}, "ranges": {}, "column_maxima": {}, "shared": ()}
         model = replace(model, learner=model.learner.sized(longest), scales=None, **unused)
-        return cls(model, data.n_arms, resets)
+        agent = cls(model, data.n_arms, resets, 1)
+        # Several trials in one step of the loop let a GPU fuse their kernels. On a CPU that only slows compiling.
+        return replace(agent, unroll=4) if devices.on_accelerator() and not agent.heavy else agent
+
+    @property
+    def heavy(self) -> bool:
+        """Whether one participant's trial is already much work, as with quadrature or many arms."""
+        return self.n_arms > _FEW_ARMS or (self.model.rule.chosen is not None and self.n_arms > 2)
+
+    def lanes(self, trials: int) -> int:
+        """How many participants of so many trials one core or device should work on at once."""
+        widest = (4096 if self.heavy else 65_536) if devices.on_accelerator() else 16 if self.heavy else 64
+        room = _STATES_IN_MEMORY * (16 if devices.on_accelerator() else 1) // (trials * self.n_arms)
+        return int(2 ** np.floor(np.log2(np.clip(room, 4, widest))))
 
     def log_likelihood(self, params: Values, trials: Trials) -> Float[Array, " participants"]:
         return self.play(params, trials, self._score)[0]
@@ -133,7 +155,7 @@ class Agent(eqx.Module):
         start = everyone(begin)(params, jax.tree.map(lambda array: array[0], inputs[0]))
         # Computing a trial again in the backward pass is faster than storing its intermediate values.
         body = jax.checkpoint(functools.partial(everyone(step), params), prevent_cse=False)
-        carry, records = jax.lax.scan(body, start, inputs)
+        carry, records = jax.lax.scan(body, start, inputs, unroll=self.unroll)
         return carry[2][0], jax.tree.map(lambda array: jnp.moveaxis(array, axis, 0), records)
 
     def one_hot(self, choice: Array) -> Chosen:

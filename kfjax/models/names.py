@@ -4,9 +4,11 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import jax
+import numpy as np
 
 from kfjax.data.cells import sort_key
 from kfjax.data.dataset import Data
+from kfjax.data.trials import level_code
 from kfjax.errors import DataError, unknown
 from kfjax.models.known import Columns
 from kfjax.models.parameters import Parameter
@@ -96,6 +98,15 @@ def columns_read(model: "Model") -> list[str]:
     """The columns of the data that the model needs on each trial."""
     known = [name for value in model.fixed.values() if isinstance(value, Columns) for name in value.names]
     return sorted({*known, *(column for _, column in model.varied)})
+
+
+def met(model: "Model", data: Data, name: str) -> np.ndarray:
+    """For each participant, whether any of their choices is made under the level that `name` is for."""
+    column = dict(model.varied).get(base(name))
+    if column is None:
+        return np.ones(len(data.participants), bool)
+    trials = data.trials([column])
+    return np.any((trials.columns[column] == level_code(level(name))) & (trials.choice >= 0), axis=1)
 
 
 def check_given(free: list[str], params: Mapping[str, Any], fixed: Iterable[str] = ()) -> None:

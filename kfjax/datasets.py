@@ -1,0 +1,87 @@
+"""Published data sets, fetched from their authors on first use and then kept in a cache.
+
+The cache is the folder `KFJAX_DATA` if that is set, and otherwise the system's usual place. `KFJAX_DATA_URL`
+names a mirror that serves the same files under the names that they have in the cache.
+"""
+
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pooch
+
+from kfjax.data.dataset import Data
+from kfjax.data.reader import read
+
+__all__ = ["CITATIONS", "gershman2018", "speekenbrink2015"]
+
+CITATIONS = {
+    "speekenbrink2015": "Speekenbrink, M., & Konstantinidis, E. (2015). Uncertainty and exploration in a "
+    "restless bandit problem. Topics in Cognitive Science, 7(2), 351-367.",
+    "gershman2018": "Gershman, S. J. (2018). Deconstructing the human algorithms for exploration. "
+    "Cognition, 173, 34-42.",
+}
+
+
+class _File(NamedTuple):
+    study: str
+    url: str
+    sha256: str
+
+
+_SPEEKENBRINK = "https://github.com/speekenbrink-lab/data/raw/58ac4394b9658666840a3aefbf7e2c0ca40dedce"
+_GERSHMAN = "https://github.com/sjgershm/exploration/raw/fcdc026528228db61c85e59e2c9fb865db08c699"
+_FILES = {
+    "speekenbrink2015.csv": _File(
+        "speekenbrink2015",
+        f"{_SPEEKENBRINK}/Speekenbrink_Konstantinidis_2015.csv",
+        "ffd97ef3f255be65a3dc05980157ae464dff66ab5ecab1855e4394c5bee26fb4",
+    ),
+    "gershman2018_exp1.csv": _File(
+        "gershman2018",
+        f"{_GERSHMAN}/data1.csv",
+        "e84d9a294f1119913f0f4ae781b5f18b3c361193d8825746cb7e232a65e943ef",
+    ),
+    "gershman2018_exp2.csv": _File(
+        "gershman2018",
+        f"{_GERSHMAN}/data2.csv",
+        "577ae6c97ba8377006e9e32cad3f590712be04016dfe64b0c696e0e9ab8a46e2",
+    ),
+}
+
+
+def speekenbrink2015() -> Data:
+    """80 people with 200 trials each of a four-armed restless bandit, in four conditions (`cond`).
+
+    Cite it as in `CITATIONS["speekenbrink2015"]`.
+    """
+    return read(_fetch("speekenbrink2015.csv"), participant="id2", choice="deck", reward="payoff")
+
+
+def gershman2018(experiment: int = 1) -> Data:
+    """45 people in experiment 1, where arm 2 always pays 0, and 44 in experiment 2: 20 blocks of 10 trials.
+
+    Every trial is kept. The paper removes those with an `RT` of 20,000 ms or more. Cite it as in
+    `CITATIONS["gershman2018"]`.
+    """
+    if experiment not in (1, 2):
+        raise ValueError(f"Gershman (2018) has the experiments 1 and 2, not {experiment!r}.")
+    return read(_fetch(f"gershman2018_exp{experiment}.csv"), participant="subject", block="block")
+
+
+def _fetch(name: str) -> str:
+    file, mirror = _FILES[name], os.environ.get("KFJAX_DATA_URL")
+    url = f"{mirror.rstrip('/')}/{name}" if mirror else file.url
+    cache = Path(os.environ.get("KFJAX_DATA") or pooch.os_cache("kfjax")).expanduser()
+    first_use = not (cache / name).exists()
+    try:
+        path = pooch.retrieve(url, f"sha256:{file.sha256}", name, cache)
+    except OSError as error:
+        raise OSError(
+            f"Could not download {url} into {cache}. If this machine is offline, fetch that file elsewhere and "
+            f"save it as {cache / name}. The cause: {error}"
+        ) from None
+    if first_use:
+        print(f"Please cite: {CITATIONS[file.study]}", file=sys.stderr)
+    return path

@@ -1,0 +1,106 @@
+"""What a task is: something that lays out a study, with every arm's payoff on every trial."""
+
+import abc
+import dataclasses
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from kfjax.data.dataset import Data
+from kfjax.data.study import Study
+
+
+class AbstractTask(abc.ABC):
+    """The interface of a task."""
+
+    participants: int | None = None  # if it is laid out for certain people
+
+    @abc.abstractmethod
+    def draw(self, participants: int, seed: int) -> Data:
+        """A study whose `schedule` holds the payoffs, and whose free choices are only placeholders."""
+
+    def with_trials(self, trials: int) -> "AbstractTask":
+        """The same task with about so many trials for each participant."""
+        raise ValueError(f"The length of {self!r} cannot be changed. Make one task for each length.")
+
+    def example(self) -> Data:
+        """A study of random choices, which shows the task's design and the scale of its rewards."""
+        return self.draw(self.participants or 200, 0)
+
+
+class Layout(NamedTuple):
+    """A drawn study. Every array but `payoffs` broadcasts to participants × trials."""
+
+    payoffs: np.ndarray
+    first: np.ndarray | None = None
+    forced: np.ndarray | None = None  # the arm that must be chosen, or -1
+    scored: np.ndarray | None = None
+    columns: dict[str, np.ndarray] | None = None
+
+
+class AbstractGeneratedTask(AbstractTask):
+    """A task whose design comes from its settings, which are the fields of a dataclass."""
+
+    @abc.abstractmethod
+    def lay_out(self, participants: int, rng: np.random.Generator) -> Layout: ...
+
+    def draw(self, participants: int, seed: int) -> Data:
+        rng = np.random.default_rng(seed)
+        return Data(_study(self.lay_out(participants, rng), rng))
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            value = getattr(self, field.name)
+            if field.type is int:
+                whole_number(field.name, value, 2 if field.name == "arms" else 1)
+            elif field.name.endswith("variance") and value is not None:
+                if not np.all(np.isfinite(value) & (np.asarray(value) >= 0)):
+                    raise ValueError(f"`{field.name}` must be finite and at least 0, not {value!r}.")
+                if np.ndim(value) and np.shape(value) != (self.arms,):  # type: ignore[attr-defined]
+                    raise ValueError(f"`{field.name}` must be one number or one for each arm, not {value!r}.")
+            elif field.type is float and not np.isfinite(value):
+                raise ValueError(f"`{field.name}` must be a finite number, not {value!r}.")
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < least:
+        raise ValueError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def _study(layout: Layout, rng: np.random.Generator) -> Study:
+    participants, length, arms = layout.payoffs.shape
+
+    def rows(array: Any, default: Any = None) -> np.ndarray:
+        return np.broadcast_to(default if array is None else array, (participants, length)).ravel()
+
+    trial = np.arange(length, dtype=np.int32)
+    participant = rows(np.arange(participants, dtype=np.int32)[:, None])
+    first = trial == 0 if layout.first is None else layout.first
+    payoffs, forced = layout.payoffs.reshape(-1, arms), rows(layout.forced, np.int32(-1))
+    choice = np.where(forced >= 0, forced, rng.integers(arms, size=len(forced), dtype=np.int32)).astype(np.int32)
+    columns = {"participant": participant + 1}
+    if layout.first is not None:
+        columns["block"] = rows(np.cumsum(first, axis=-1, dtype=np.int32))
+    columns["trial"] = rows(trial + 1 - np.maximum.accumulate(np.where(first, trial, 0), axis=-1))
+    columns |= {"choice": choice + 1, "reward": payoffs[np.arange(len(choice)), choice]}
+    columns |= {} if layout.forced is None else {"forced": forced >= 0}
+    columns |= {} if layout.scored is None else {"scored": rows(layout.scored)}
+    columns |= {name: rows(values) for name, values in (layout.columns or {}).items()}
+    return Study(
+        table=pd.DataFrame(columns, copy=False),
+        file=None,
+        aliases={},
+        participants=list(range(1, participants + 1)),
+        arms=list(range(1, arms + 1)),
+        participant=participant,
+        trial=rows(trial),
+        first=rows(first),
+        choice=choice,
+        forced=forced >= 0,
+        scored=rows(layout.scored, True) & (forced < 0),
+        available=None,
+        payoffs=payoffs,
+    )

@@ -1,0 +1,114 @@
+"""`kf.simulate`: a model plays a task."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from kfjax.data import cells
+from kfjax.data.dataset import Data
+from kfjax.data.study import Study
+from kfjax.engine import devices
+from kfjax.models import checks, names
+from kfjax.models.agent import Agent, Decision
+from kfjax.models.editing import replace
+from kfjax.models.likelihood import Params, prepare
+from kfjax.models.model import Model
+from kfjax.simulation.design import AbstractTask, whole_number
+from kfjax.simulation.replay import Replay
+
+_STANDARD_COLUMNS = ("participant", "block", "trial", "choice", "reward")
+
+
+def simulate(
+    model: Model, params: Params, task: AbstractTask | Data, *, participants: int | None = None, seed: int = 0
+) -> Data:
+    """Simulate people who play `task` as `model` says. The result's `schedule` has every arm's payoffs.
+
+    Args:
+        params: Each free parameter, as one number or one for each participant.
+        task: One of `kf.tasks`, or data with a schedule, whose design is then replayed.
+        participants: How many. By default, as many as `params` has values or a replayed design has people.
+    """
+    task = as_task(task)
+    sizes = [np.size(params[name]) for name in params.keys()] if hasattr(params, "keys") else []  # noqa: SIM118
+    if participants is None:
+        participants = max(sizes, default=1) if max(sizes, default=1) > 1 else task.participants or 1
+    template = task.draw(whole_number("participants", participants), whole_number("seed", seed, 0))
+    if isinstance(model, Model) and task.participants:  # some arms' positions may show only in the whole data
+        model = replace(model, learner=model.learner.placed(task.example()))
+    return play(model, params, template, seed)[0]
+
+
+def as_task(task: Any) -> AbstractTask:
+    return Replay(task) if isinstance(task, Data) else checks.as_task(task)
+
+
+def play(model: Model, params: Params, template: Data, seed: int) -> tuple[Data, np.ndarray]:
+    """The `template` with its free choices made by the model, and whether each choice exploited."""
+    study = template.study
+    with jax.enable_x64(True):
+        agent, values, trials = prepare(model, params, template, specialise=True)
+        _refuse_gaps(agent, values, template)
+        people, length = trials.choice.shape
+        rows = values, trials, study.grid.pad(study.forced, False), _schedule(study), np.arange(people)
+        batch = min(4 * agent.lanes(length), 16_384)
+        choice, exploited = devices.map_rows(functools.partial(_play, agent, jax.random.key(seed)), rows, batch)
+    kept = [*names.columns_read(agent.model), *study.table.columns.intersection(["forced", "scored"])]
+    return Data(_with_choices(study, choice[study.participant, study.trial], map(template.find, kept))), exploited
+
+
+def _schedule(study: Study) -> np.ndarray:
+    """The padded payoffs: without a copy, for a study whose rows are already in that order."""
+    assert study.payoffs is not None
+    people, length = len(study.participants), study.lengths.max()
+    in_order = np.array_equal(study.participant * length + study.trial, np.arange(people * length))
+    return study.payoffs.reshape(people, length, -1) if in_order else study.grid.pad(study.payoffs, 0.0)
+
+
+def _refuse_gaps(agent: Agent, values: dict[str, np.ndarray], template: Data) -> None:
+    """Refuse a NaN, unless it is for a level that the participant never meets."""
+    for name, value in values.items():
+        if (lacking := np.isnan(value) & names.met(agent.model, template, name)).any():
+            label = template.participants[lacking.argmax()]
+            raise ValueError(f"{name} is NaN for participant {label!r}, so their choices cannot be simulated.")
+
+
+@eqx.filter_jit
+def _play(agent: Agent, key: Array, rows: Any) -> tuple[Array, Array]:
+    values, trials, forced, payoffs, person = rows
+
+    def keys(person: Array) -> Array:
+        """A participant's random numbers depend on their place in the study, and not on the batch."""
+        own = jax.random.fold_in(key, person)
+        return jax.random.key_data(jax.vmap(jax.random.fold_in, (None, 0))(own, jnp.arange(forced.shape[1])))
+
+    def respond(decision: Decision, trial: Any, extra: Any) -> tuple[Any, Array, Any]:
+        forced, payoffs, key = extra
+        free = decision.choose(jax.random.wrap_key_data(key)).astype(jnp.int32)
+        choice = jnp.where(forced | (trial.choice < 0), trial.choice, free)
+        chosen = agent.one_hot(choice)
+        reward = jnp.sum(jnp.where(chosen & trial.feedback, payoffs, 0))
+        return trial._replace(choice=choice, reward=reward), jnp.zeros(()), (choice, decision.exploits(chosen))
+
+    return agent.play(values, trials, respond, (forced, payoffs, jax.vmap(keys)(person)))[1]
+
+
+def _with_choices(study: Study, choice: np.ndarray, read: Iterable[str]) -> Study:
+    """The study with new choices. Columns that may describe the old ones, such as reaction times, are dropped."""
+    assert study.payoffs is not None
+    table, read = study.table, {*_STANDARD_COLUMNS, *read}
+    if others := [name for name in table if name not in read]:
+        block = np.cumsum(study.trials.first).reshape(study.trials.first.shape)[study.participant, study.trial]
+        varies = table[others].groupby(block).nunique().max() > 1
+        table = table.drop(columns=varies.index[varies])
+    reward = np.where(table["reward"].notna() & (choice >= 0), study.payoffs[np.arange(len(choice)), choice], np.nan)
+    table = table.assign(choice=cells.spread(choice, study.arms).array, reward=reward)
+    aliases = {old: new for old, new in study.aliases.items() if new in table}
+    return dataclasses.replace(study, table=table, file=None, aliases=aliases, choice=choice)

@@ -1,0 +1,133 @@
+"""Tasks that repeat a data set's own design: its blocks, conditions, and missed and forced trials."""
+
+import dataclasses
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from kfjax.data.dataset import Data
+from kfjax.data.study import Study
+from kfjax.errors import DataError
+from kfjax.models import checks
+from kfjax.simulation.design import AbstractTask, whole_number
+from kfjax.simulation.tasks import with_noise
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Replay(AbstractTask):
+    """Each participant's own trials again. More participants than the data have take their designs in turn.
+
+    Args:
+        payoffs: A task to take the payoffs from, trial by trial. By default they are the data's `schedule`.
+        noise_variance: Noise to add, for a schedule of true means.
+    """
+
+    data: Data = dataclasses.field(repr=False)
+    payoffs: AbstractTask | None = dataclasses.field(default=None, kw_only=True)
+    noise_variance: float = dataclasses.field(default=0.0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if checks.as_data(self.data).study.payoffs is None and self.payoffs is None:
+            raise DataError(
+                "The data do not say what the unchosen arms would have paid. Read them with `schedule=[...]`, "
+                "one column for each arm, or give a task such as kf.tasks.restless(...)."
+            )
+        if not 0 <= self.noise_variance < np.inf:
+            raise ValueError(f"`noise_variance` must be finite and at least 0, not {self.noise_variance}.")
+        object.__setattr__(self, "participants", len(self.data.participants))
+
+    def draw(self, participants: int, seed: int) -> Data:
+        study = self.data.study
+        if participants != len(study.participants):
+            study = repeated(study, np.arange(participants) % len(study.participants))
+        payoffs = study.payoffs if self.payoffs is None else _borrowed(self.payoffs, study, seed)
+        if self.noise_variance:
+            payoffs = with_noise(np.asarray(payoffs), self.noise_variance, np.random.default_rng([seed, 1]))
+        return Data(dataclasses.replace(study, payoffs=payoffs))
+
+    def example(self) -> Data:
+        return self.data
+
+    def with_trials(self, trials: int) -> Self:
+        study = self.data.study
+        if whole_number("trials", trials) > study.lengths.max():
+            raise ValueError(f"The data's own design has only {study.lengths.max()} trials, not {trials}.")
+        return dataclasses.replace(self, data=Data(study.keeping(np.flatnonzero(study.trial < trials))))
+
+
+def repeated(study: Study, sources: np.ndarray) -> Study:
+    """A study whose participants, numbered from 1, are copies of those at `sources`."""
+    order, counts = np.argsort(study.participant, kind="stable"), np.bincount(study.participant)
+    participant = np.repeat(np.arange(len(sources)), counts[sources])
+    shift = (np.cumsum(counts) - counts)[sources] - (np.cumsum(counts[sources]) - counts[sources])
+    copies = study.keeping(order[np.arange(len(participant)) + shift[participant]])
+    table = copies.table.assign(participant=participant + 1).reset_index(drop=True)
+    labels = list(range(1, len(sources) + 1))
+    return dataclasses.replace(copies, table=table, file=None, participant=participant, participants=labels)
+
+
+def _borrowed(task: AbstractTask, study: Study, seed: int) -> np.ndarray:
+    """The payoffs of `task`, for each row of `study`."""
+    drawn = checks.as_task(task).draw(len(study.participants), seed)
+    length, schedule = study.lengths.max(), drawn.schedule
+    if drawn.n_arms != len(study.arms) or schedule.shape[1] < length:
+        raise DataError(
+            f"The data have {len(study.arms)} arms and up to {length} trials, but the task has {drawn.n_arms} "
+            f"arms and {schedule.shape[1]} trials."
+        )
+    if (drawn.trials().first[study.participant, study.trial] != study.first).any():
+        raise DataError("The task's blocks do not start on the same trials as the data's.")
+    return schedule[study.participant, study.trial]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Matched(AbstractTask):
+    """The data's own design, with payoffs from random walks whose spread, drift and noise match its rewards.
+
+    These payoffs are a stand-in. They serve to judge recovery where the real ones were not recorded, and are
+    no basis for a predictive check.
+    """
+
+    data: Data = dataclasses.field(repr=False)
+    mean: float = dataclasses.field(init=False)
+    variance: float = dataclasses.field(init=False)
+    decay: float = dataclasses.field(init=False)
+    noise_variance: float = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        found = _moments(checks.as_data(self.data)) | {"participants": len(self.data.participants)}
+        for name, value in found.items():
+            object.__setattr__(self, name, value)
+
+    def draw(self, participants: int, seed: int) -> Data:
+        study, rng = self.data.study, np.random.default_rng(seed)
+        if participants != len(study.participants):
+            study = repeated(study, np.arange(participants) % len(study.participants))
+        kept = np.where(study.trials.first, 0, self.decay)[..., None]
+        walk = rng.standard_normal((*kept.shape[:2], len(study.arms))) * np.sqrt(self.variance * (1 - kept**2))
+        for trial in range(1, walk.shape[1]):
+            walk[:, trial] += kept[:, trial] * walk[:, trial - 1]
+        payoffs = with_noise(self.mean + walk[study.participant, study.trial], self.noise_variance, rng)
+        return Data(dataclasses.replace(study, payoffs=payoffs))
+
+    def example(self) -> Data:
+        return self.data
+
+
+def _moments(data: Data) -> dict[str, Any]:
+    """Fit the rewards' variogram: half the squared change in an arm's reward is r + v(1 − λ^lag)."""
+    trials = data.trials()
+    block = np.cumsum(trials.first).reshape(trials.first.shape)
+    columns = {"block": block, "arm": trials.choice, "reward": trials.reward, "trial": np.indices(block.shape)[1]}
+    seen = pd.DataFrame({name: values[trials.feedback] for name, values in columns.items()})
+    if seen.empty:
+        raise DataError("The data have no rewards to match a task to.")
+    total, change = seen["reward"].var(ddof=0), seen.groupby(["block", "arm"])[["reward", "trial"]].diff().dropna()
+    half_square, lag = change["reward"].to_numpy() ** 2 / 2, change["trial"].to_numpy()
+    noise = min(half_square[lag == lag.min()].mean(), total) if len(lag) else total / 2
+    decays = 1 - np.geomspace(1e-5, 0.5, 60)
+    predicted = [noise + (total - noise) * np.mean(1 - decay ** (lag - 1)) for decay in decays] if len(lag) else 0
+    decay = decays[np.argmin(np.abs(predicted - half_square.mean()))] if len(lag) else 1.0
+    moments = {"mean": seen["reward"].mean(), "variance": total - noise, "decay": decay, "noise_variance": noise}
+    return {name: float(f"{value:.6g}") for name, value in moments.items()}

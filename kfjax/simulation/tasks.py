@@ -1,0 +1,230 @@
+"""The field's bandit tasks. Each participant gets a fresh draw of the task."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from kfjax.simulation.design import AbstractGeneratedTask, Layout
+
+_task = dataclasses.dataclass(frozen=True, kw_only=True)
+Variance = float | Sequence[float]  # one for all arms, or one for each
+
+
+def with_noise(means: np.ndarray, variance: Any, rng: np.random.Generator) -> np.ndarray:
+    payoffs = rng.standard_normal(means.shape)
+    payoffs *= np.sqrt(variance)
+    payoffs += means
+    return payoffs
+
+
+def _in_blocks(per_block: np.ndarray, trials: int) -> np.ndarray:
+    return np.repeat(per_block, trials, axis=1)
+
+
+def _block_starts(blocks: int, trials: int) -> np.ndarray:
+    return np.arange(blocks * trials) % trials == 0
+
+
+def _balanced(kinds: int, participants: int, blocks: int, rng: np.random.Generator) -> np.ndarray:
+    """For each participant, the kinds of block equally often and in random order."""
+    return rng.permuted(np.tile(np.arange(blocks) % kinds, (participants, 1)), axis=1)
+
+
+@_task
+class Restless(AbstractGeneratedTask):
+    """Each arm's mean walks, μ ← λμ + (1 − λ)θ + N(0, q), and pays μ + N(0, r). Defaults are Daw et al.'s (2006).
+
+    Args:
+        initial_variance: Of the first means around θ. By default it is the walk's long-run variance, or 0 if
+            `decay` is 1.
+        limits: Round the payoffs to whole numbers from `low` to `high`.
+    """
+
+    arms: int = 4
+    trials: int = 200
+    decay: float = 0.9836
+    decay_center: float = 50.0
+    innovation_variance: Variance = 2.8**2
+    noise_variance: Variance = 16.0
+    initial_variance: Variance | None = None
+    limits: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 <= self.decay <= 1:
+            raise ValueError(f"`decay` must be from 0 to 1, not {self.decay}.")
+
+    def lay_out(self, participants: int, rng: np.random.Generator) -> Layout:
+        walk_rng, noise_rng = rng.spawn(2)
+        initial: Any = self.initial_variance
+        if initial is None:
+            initial = np.divide(self.innovation_variance, 1 - self.decay**2) if self.decay < 1 else 0
+        means = walk_rng.standard_normal((participants, self.trials, self.arms))
+        means[:, 0] *= np.sqrt(initial)
+        for trial in range(1, self.trials):
+            means[:, trial] = self.decay * means[:, trial - 1] + np.sqrt(self.innovation_variance) * means[:, trial]
+        means += self.decay_center
+        payoffs = with_noise(means, self.noise_variance, noise_rng)
+        return Layout(payoffs if self.limits is None else np.clip(np.round(payoffs), *self.limits))
+
+    def with_trials(self, trials: int) -> Self:
+        return dataclasses.replace(self, trials=trials)
+
+
+def daw2006(*, trials: int = 300) -> Restless:
+    """The four-armed restless bandit of Daw et al. (2006), with whole payoffs from 1 to 100."""
+    return Restless(trials=trials, limits=(1, 100))
+
+
+@_task
+class Stationary(AbstractGeneratedTask):
+    """Blocks of `trials` trials, each with new arm means from N(`mean`, `variance`) (Gershman 2018)."""
+
+    arms: int = 2
+    blocks: int = 20
+    trials: int = 10
+    mean: float = 0.0
+    variance: Variance = 100.0
+    noise_variance: Variance = 10.0
+
+    def lay_out(self, participants: int, rng: np.random.Generator) -> Layout:
+        means = with_noise(np.full((participants, self.blocks, self.arms), self.mean), self.variance, rng)
+        payoffs = with_noise(_in_blocks(means, self.trials), self.noise_variance, rng)
+        return Layout(payoffs, _block_starts(self.blocks, self.trials))
+
+    def with_trials(self, trials: int) -> Self:
+        return dataclasses.replace(self, blocks=max(round(trials / self.trials), 1))
+
+
+@_task
+class SafeRisky(AbstractGeneratedTask):
+    """Stationary blocks of two arms, each either risky or safe, which always pays its mean (Tomov et al. 2020).
+
+    The column `condition` is RS, SR, RR or SS. `noise_1` and `noise_2` hold the arms' noise variances, for
+    `model.fix(noise_variance=kf.columns("noise_1", "noise_2"))`.
+    """
+
+    blocks: int = 32
+    trials: int = 10
+    mean: float = 0.0
+    variance: float = 100.0
+    noise_variance: float = 16.0
+
+    def lay_out(self, participants: int, rng: np.random.Generator) -> Layout:
+        kind = _in_blocks(_balanced(4, participants, self.blocks, rng), self.trials)
+        noise = self.noise_variance * np.array([[1.0, 0], [0, 1], [1, 1], [0, 0]])[kind]
+        means = with_noise(np.full((participants, self.blocks, 2), self.mean), self.variance, rng)
+        columns = {"condition": np.array(["RS", "SR", "RR", "SS"])[kind]}
+        columns |= {"noise_1": noise[..., 0], "noise_2": noise[..., 1]}
+        payoffs = with_noise(_in_blocks(means, self.trials), noise, rng)
+        return Layout(payoffs, _block_starts(self.blocks, self.trials), columns=columns)
+
+    def with_trials(self, trials: int) -> Self:
+        return dataclasses.replace(self, blocks=max(round(trials / self.trials), 1))
+
+
+@_task
+class Horizon(AbstractGeneratedTask):
+    """Games of two arms that open with four forced trials, and then leave 1 or 6 free (Wilson et al. 2014).
+
+    The forced trials show the arms twice each, or once and three times. One arm's mean is 40 or 60, and the
+    other's differs by 4, 8, 12, 20 or 30. The column `horizon` holds the number of free trials.
+
+    Args:
+        score_all: Score every free choice, not only each game's first.
+    """
+
+    games: int = 80
+    noise_variance: float = 64.0
+    score_all: bool = False
+
+    def lay_out(self, participants: int, rng: np.random.Generator) -> Layout:
+        shape = participants, self.games
+        kind = _balanced(4, *shape, rng)
+        horizon, unequal = np.where(kind % 2, 6, 1), kind // 2
+        gap = rng.choice([4, 8, 12, 20, 30], shape) * rng.choice([-1, 1], shape)
+        means = rng.choice([40.0, 60.0], (*shape, 1)) + rng.permuted(np.stack([0 * gap, gap], -1), axis=-1)
+        shown = rng.permuted((np.arange(4) < 2 + unequal[..., None]) ^ rng.integers(2, size=(*shape, 1)), axis=-1)
+        _, game, trial = (
+            each.reshape(participants, -1) for each in np.nonzero(np.arange(10) < 4 + horizon[..., None])
+        )
+        person = np.arange(participants)[:, None]
+        return Layout(
+            payoffs=np.clip(np.round(with_noise(means[person, game], self.noise_variance, rng)), 1, 100),
+            first=trial == 0,
+            forced=np.where(trial < 4, shown[person, game, np.minimum(trial, 3)], -1),
+            scored=trial >= 4 if self.score_all else trial == 4,
+            columns={"horizon": horizon[person, game]},
+        )
+
+    def with_trials(self, trials: int) -> Self:
+        return dataclasses.replace(self, games=max(round(trials / 7.5), 1))
+
+
+@_task
+class Grid(AbstractGeneratedTask):
+    """Arms on a grid, whose means in each block are a draw of a Gaussian process (Wu et al. 2018).
+
+    Each block opens with one forced, random arm. `positions` is for the Gaussian-process learner.
+    """
+
+    width: int = 8
+    height: int = 8
+    blocks: int = 10
+    trials: int = 20
+    length_scale: float = 2.0
+    mean: float = 0.0
+    variance: float = 1.0
+    noise_variance: float = 0.01
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.length_scale <= 0 or self.width * self.height < 2:
+            raise ValueError("A grid needs two or more arms and a positive `length_scale`.")
+
+    @property
+    def positions(self) -> np.ndarray:
+        """Each arm's x and y, with x counting fastest."""
+        y, x = np.divmod(np.arange(self.width * self.height), self.width)
+        return np.column_stack([x, y]).astype(float)
+
+    def lay_out(self, participants: int, rng: np.random.Generator) -> Layout:
+        squared = np.sum((self.positions[:, None] - self.positions[None]) ** 2, axis=-1)
+        covariance = self.variance * (np.exp(-squared / (2 * self.length_scale**2)) + 1e-10 * np.eye(len(squared)))
+        mean, first = np.full(len(squared), self.mean), _block_starts(self.blocks, self.trials)
+        means = rng.multivariate_normal(mean, covariance, (participants, self.blocks), method="eigh")
+        forced = np.where(first, rng.integers(len(squared), size=(participants, len(first))), -1)
+        return Layout(with_noise(_in_blocks(means, self.trials), self.noise_variance, rng), first, forced)
+
+    def with_trials(self, trials: int) -> Self:
+        return dataclasses.replace(self, blocks=max(round(trials / self.trials), 1))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FromMeans(AbstractGeneratedTask):
+    """Any course of arm means, such as a trend or a change of volatility, with normal noise added.
+
+    Args:
+        means: An array of trials × arms, or blocks × trials × arms, the same for everyone.
+    """
+
+    means: Any = dataclasses.field(repr=False)
+    noise_variance: Variance = dataclasses.field(default=0.0, kw_only=True)
+
+    def __post_init__(self) -> None:
+        means = np.array(self.means, dtype=float)
+        if means.ndim not in (2, 3) or means.shape[-1] < 2 or not means.size or not np.isfinite(means).all():
+            raise ValueError("`means` must be finite, as trials × arms or blocks × trials × arms, with 2+ arms.")
+        object.__setattr__(self, "means", means)
+        super().__post_init__()
+
+    @property
+    def arms(self) -> int:
+        return self.means.shape[-1]
+
+    def lay_out(self, participants: int, rng: np.random.Generator) -> Layout:
+        course = self.means.reshape(-1, self.arms)
+        payoffs = with_noise(np.broadcast_to(course, (participants, *course.shape)), self.noise_variance, rng)
+        return Layout(payoffs, _block_starts(*self.means.shape[:2]) if self.means.ndim == 3 else None)

@@ -1,0 +1,13 @@
+"""The tasks that `kf.simulate` and the other verbs can take."""
+
+from kfjax.simulation.replay import Matched as matched
+from kfjax.simulation.replay import Replay as replay
+from kfjax.simulation.tasks import FromMeans as from_means
+from kfjax.simulation.tasks import Grid as grid
+from kfjax.simulation.tasks import Horizon as horizon
+from kfjax.simulation.tasks import Restless as restless
+from kfjax.simulation.tasks import SafeRisky as safe_risky
+from kfjax.simulation.tasks import Stationary as stationary
+from kfjax.simulation.tasks import daw2006
+
+__all__ = ["daw2006", "from_means", "grid", "horizon", "matched", "replay", "restless", "safe_risky", "stationary"]
