@@ -1,0 +1,28 @@
+"""What a diagnosis examines: a model, and draws that someone has made from it."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Evidence:
+    """A NumPyro model with draws from its posterior. `kf.diagnose` takes one in place of a model.
+
+    Attributes:
+        model: Called as `model(*args, **kwargs)`. Observed sites and factors make up its likelihood.
+        draws: Every latent sample site in natural units, chain × draw × its own axes. Others are ignored.
+        statistics: Any of the sampler's `diverging`, `energy` and `n_steps`, each chain × draw.
+        sites: The latent sites to report on. The rest are taken for random effects, and integrated out. By
+            default all are reported on, and random effects are recognised by their priors.
+        ridge_length: How many times longer than wide a ridge that only the prior holds must be to count.
+    """
+
+    model: Callable[..., Any]
+    draws: Mapping[str, Any]
+    args: tuple[Any, ...] = ()
+    kwargs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    statistics: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    max_tree_depth: int = 10
+    sites: Sequence[str] | None = None
+    ridge_length: float = 20.0

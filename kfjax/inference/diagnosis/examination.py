@@ -1,0 +1,68 @@
+"""`kf.diagnose`: the faults of the Stan manual's chapter *Model Identifiability*, found in any NumPyro model."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from kfjax.inference.convergence import check_convergence
+from kfjax.inference.diagnosis import edges, influence, modes, ridges, silence
+from kfjax.inference.diagnosis.evidence import Evidence
+from kfjax.inference.diagnosis.findings import Diagnosis
+from kfjax.inference.diagnosis.sampling import run_nuts
+from kfjax.inference.diagnosis.survey import Survey
+
+
+def diagnose(
+    target: Any,
+    *args: Any,
+    seed: int = 0,
+    chains: int = 4,
+    warmup: int = 500,
+    draws: int = 500,
+    progress: bool | None = None,
+    **model_kwargs: Any,
+) -> Diagnosis:
+    """Look for ridges, several modes, unbounded densities, and parameters that the data say nothing about.
+
+    Args:
+        target: A posterior from `kf.sample`, or a NumPyro model, which is then sampled with NUTS in float64.
+            For draws of your own, pass an `Evidence`.
+        *args, **model_kwargs: The NumPyro model's arguments.
+        seed: For the sampler and the searches.
+        chains, warmup, draws: For the sampler; the last two count iterations a chain.
+        progress: Whether to show a bar while sampling. By default, only in a terminal or a notebook.
+
+    Returns:
+        A `Diagnosis`, whose `findings` are empty for a healthy posterior.
+    """
+    if isinstance(target, Evidence) or hasattr(target, "_evidence"):
+        if args or model_kwargs:
+            raise TypeError(
+                "A posterior has its data already, so `diagnose` takes no model arguments with it."
+            )
+        return examine(target if isinstance(target, Evidence) else target._evidence(), seed=seed)
+    if not callable(target):
+        raise TypeError(f"`diagnose` takes a posterior or a NumPyro model, not a {type(target).__name__}.")
+    run = {"chains": chains, "warmup": warmup, "draws": draws, "progress": progress}
+    return examine(run_nuts(target, args, model_kwargs, seed=seed, **run), seed=seed)  # type: ignore[arg-type]
+
+
+def examine(evidence: Evidence, *, seed: int = 0) -> Diagnosis:
+    """Diagnose draws that exist."""
+    # The searches go where densities overflow, and check what comes back.
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        survey = Survey(evidence, seed)
+        latent = {name: evidence.draws[name] for name in survey.density.sites}
+        convergence = check_convergence(latent, evidence.statistics, max_tree_depth=evidence.max_tree_depth)
+        several, notes = modes.find(survey)
+        findings = [
+            *ridges.find(survey, convergence.table["r_hat"], evidence.ridge_length),
+            *several,
+            *edges.find(survey),
+        ]
+        findings += silence.find(survey, {name for finding in findings for name in finding.parameters})
+        table = influence.table(survey)
+    return Diagnosis(
+        findings, table, convergence, survey.values[..., survey.parameters(survey.reported)], notes
+    )

@@ -1,0 +1,56 @@
+"""The figure of a diagnosis."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from kfjax.storage import figures
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from kfjax.inference.diagnosis.findings import Diagnosis, Finding
+
+_MOST_FINDINGS, _MOST_BARS = 8, 15
+
+
+def overview(diagnosis: "Diagnosis") -> "Figure":
+    findings = diagnosis.findings[:_MOST_FINDINGS]
+    figure, panels = figures.panels(len(findings) + 1, size=(3.8, 3.1))
+    for axes, finding in zip(panels, findings, strict=False):
+        _finding(axes, finding, diagnosis)
+    _contraction(panels[-1], diagnosis.table)
+    return figure
+
+
+def _finding(axes: "Axes", finding: "Finding", diagnosis: "Diagnosis") -> None:
+    names = finding.parameters[: 2 if finding.points is not None else 1]
+    draws = diagnosis.draws[..., diagnosis.table.index.get_indexer(names)]
+    if len(names) == 2:
+        for chain in draws:
+            axes.scatter(*chain.T, **figures.dots(draws[..., 0].size))
+        axes.set_ylabel(figures.plain(names[1]))
+    else:
+        # Draws on an improper ridge can span more orders of magnitude than an axis can show.
+        axes.hist(list(np.clip(draws[..., 0], -1e100, 1e100)), bins=40, stacked=True)
+        axes.set_ylabel("Draws")
+    if finding.kind == "multimodal" and finding.points is not None:
+        modes = finding.points[names].to_numpy()
+        heights = modes[:, 1] if len(names) == 2 else np.zeros(len(modes))
+        axes.plot(modes[:, 0], heights, "k+", markersize=10, clip_on=False, label="Modes")
+        axes.legend(frameon=False, fontsize=8)
+    axes.set_xlabel(figures.plain(names[0]))
+    axes.set_title(finding.title.partition(":")[0], fontsize=10)
+
+
+def _contraction(axes: "Axes", table: pd.DataFrame) -> None:
+    least = table["contraction"].sort_values().head(_MOST_BARS)
+    axes.barh(range(len(least)), least.fillna(0).clip(lower=-0.25), height=0.6, color=figures.GREY)
+    for row in np.flatnonzero(least.isna()):
+        axes.text(0.02, float(row), "no prior to compare with", va="center", fontsize=8)
+    axes.set_yticks(range(len(least)), [figures.plain(name) for name in least.index])
+    axes.set(xlim=(-0.25, 1), ylim=(len(least) - 0.5, -0.5), xlabel="Contraction from the prior")
+    axes.axvline(0, color="black", linewidth=0.6)
+    axes.set_title("What the data taught", fontsize=10)

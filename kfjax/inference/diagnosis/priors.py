@@ -1,0 +1,99 @@
+"""What each site's prior is like, learnt by evaluating it rather than from its class."""
+
+import contextlib
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from kfjax.inference.diagnosis.density import Density
+
+# Fewer numbers than this make no population.
+MIN_EFFECTS = 3
+_PROBES = 0.3, 1.1
+
+
+class Traits(NamedTuple):
+    """One site's prior."""
+
+    constrained: bool
+    improper: bool  # Flat on an unbounded support.
+    flat: bool
+    standard: bool  # N(0, 1) in every element.
+    dependent: bool  # It changes with other latent sites.
+
+
+def describe(density: Density, position: np.ndarray) -> dict[str, Traits]:
+    """Probe each prior at fixed points of its own, with the other sites at `position` and then beside it."""
+
+    def probe(at: Array) -> dict[str, Any]:
+        seen = {}
+
+        def choose(site: dict[str, Any], transform: Any) -> Array:
+            part = density.part(at, site["name"])
+            near = [transform(jnp.full_like(part, point)) for point in _PROBES]
+            far = [transform(jnp.full_like(part, point)) for point in (-60, -30, 30, 60)]
+            seen[site["name"]] = jnp.stack([site["fn"].log_prob(each).sum() for each in near]), far
+            return part
+
+        density.run(choose)
+        return seen
+
+    beside = position + np.random.default_rng(0).uniform(0.1, 0.2, density.size)
+    here, there = jax.device_get(list(map(jax.jit(probe), (position, beside))))
+    traits = {}
+    for name, (log_probs, far) in here.items():
+        standard = -far[0].size * (np.square(_PROBES) + math.log(2 * math.pi)) / 2
+        bounded = np.allclose(far[0], far[1]) and np.allclose(far[2], far[3])
+        flat = not log_probs.any()
+        traits[name] = Traits(
+            constrained=not (np.all(far[0] == -60) and np.all(far[3] == 60)),
+            improper=flat and not bounded,
+            flat=flat,
+            standard=np.allclose(log_probs, standard),
+            dependent=not np.array_equal(log_probs, there[name][0], equal_nan=True),
+        )
+    return traits
+
+
+def random_effects(density: Density, traits: dict[str, Traits]) -> set[str]:
+    """The sites that look like a population's members: centred on other sites, or non-centred N(0, 1)."""
+    sizes = {name: math.prod(site.shape) for name, site in density.sites.items()}
+    centred = {name for name in sizes if traits[name].dependent}
+    standard = {name for name in sizes if traits[name].standard and sizes[name] >= MIN_EFFECTS}
+    return standard | (centred if sum(sizes[name] for name in centred) >= MIN_EFFECTS else set())
+
+
+def draw(
+    density: Density, traits: dict[str, Traits], fallback: Float[np.ndarray, "points coordinates"], seed: int
+) -> tuple[np.ndarray, np.ndarray, set[str]]:
+    """Positions and values from the prior, and the sites that have no sampler and so keep their `fallback`."""
+    kept = set(density.sites)
+
+    def one(position: Array, key: Array) -> tuple[Array, Array]:
+        keys = dict(zip(density.sites, jax.random.split(key, len(density.sites)), strict=True))
+
+        def choose(site: dict[str, Any], transform: Any) -> Array:
+            name = site["name"]
+            part = density.part(position, name)
+            if not traits[name].flat:
+                with contextlib.suppress(NotImplementedError):
+                    part = transform.inv(
+                        site["fn"].sample(keys[name], site["kwargs"].get("sample_shape", ()))
+                    )
+                    kept.discard(name)
+            elif not traits[name].improper:
+                # The logit of a uniform draw is logistic. So, after its transform, is a simplex of two.
+                if part.shape == density.sites[name].shape or part.shape[-1:] == (1,):
+                    part = jax.random.logistic(keys[name], part.shape)
+                    kept.discard(name)
+            return part
+
+        return density.run(choose)[:2]
+
+    keys = jax.random.split(jax.random.key(seed), len(fallback))
+    positions, values = jax.device_get(jax.jit(jax.vmap(one))(fallback, keys))
+    return positions, values, kept
