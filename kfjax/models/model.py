@@ -134,7 +134,7 @@ class Model(eqx.Module):
 
     def identified(self, data: Data | None = None) -> "Model":
         """Fix the fewest parameters that remove every symmetry: `noise_variance=1` for softmax and UCB."""
-        from kfjax.identifiability.bandits import check_identifiability
+        from kfjax.identifiability.checking import check_identifiability
 
         return self.fix(**check_identifiability(self, data).remedy)
 

@@ -1,0 +1,109 @@
+"""The structural check of a bandit model: its choice probabilities as a function to examine."""
+
+import functools
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from kfjax.data.dataset import Data
+from kfjax.engine import devices
+from kfjax.identifiability import histories
+from kfjax.identifiability.discovery import Search
+from kfjax.identifiability.structure import Identifiability
+from kfjax.identifiability.subject import Subject
+from kfjax.identifiability.symmetries import Symmetry
+from kfjax.models import checks, names
+from kfjax.models.agent import Agent, Decision
+from kfjax.models.known import Columns
+from kfjax.models.model import Model
+
+_POINTS = 4
+_UNIT = "unit of variance"  # an extra parameter that rescales the fixed variances together
+_IMPOSSIBLE = -1e3  # stands for log 0
+
+
+def check_model(model: Model, data: Data | None = None, *, seed: int = 0) -> Identifiability:
+    rng = np.random.default_rng(seed)
+    design = "the data's design"
+    if data is None:
+        model, data = histories.invented(model, rng)
+        design = f"random histories with {data.n_arms} arms"
+    model = model.resolve(checks.as_data(data))
+    if not model.parameters:
+        return Identifiability(model.name, design, [], [], np.zeros(0))
+    powers = _fixed_powers(model)
+    search = Search(_subject(model, data, powers, rng), rng)
+    free = list(range(len(model.parameters)))
+    found = search.discover(free)
+    scalings = search.discover([*free, len(free)]).symmetries if powers else []
+    unit = next((_named(each, powers) for each in scalings if each.pivot == _UNIT and each.kind == "scaling"), None)
+    single = {name: value for name, value in model.fixed.items() if isinstance(value, np.ndarray) and not value.ndim}
+    anchors = {name: float(single.get(name, np.nan)) for name in powers if unit}
+    return Identifiability(model.name, design, model.parameters, *found, unit, anchors)
+
+
+def _fixed_powers(model: Model) -> dict[str, float]:
+    """The fixed values that are variances other than 0, with the noise variance first."""
+    declared = {name: model.declared[names.base(name)] for name in model.fixed}
+    return {
+        name: declared[name].variance
+        for name, value in sorted(model.fixed.items(), key=lambda item: names.base(item[0]) != "noise_variance")
+        if (declared[name].variance, declared[name].reward) == (1, 0) and (isinstance(value, Columns) or value.any())
+    }
+
+
+def _named(unit: Symmetry, powers: dict[str, float]) -> Symmetry:
+    exponents = powers | {name: power for name, power in unit.exponents.items() if name != _UNIT}
+    fixable = (*powers, *(name for name in unit.fixable if name != _UNIT))
+    return Symmetry("scaling", (*exponents,), next(iter(powers)), 1.0, fixable, exponents)
+
+
+def _subject(model: Model, data: Data, powers: dict[str, float], rng: np.random.Generator) -> Subject:
+    space, agent = model.space, Agent.of(model, data, specialise=True)
+    trials, asked = histories.redrawn(model, data, rng)
+    points = space.from_standard(rng.uniform(-1, 1, (_POINTS, len(space))))
+    compute = functools.partial(_probabilities, agent, space.names, tuple(powers))
+
+    def evaluate(theta: np.ndarray, tangent: np.ndarray, part: np.ndarray) -> Any:
+        rows = theta, tangent, *jax.tree.map(lambda array: array[part], (trials, asked))
+        with jax.enable_x64(True):
+            return devices.map_rows(compute, rows, min(agent.lanes(asked.shape[1]), 256))
+
+    def reluctance(index: int) -> tuple[bool, ...]:
+        name = names.base(space.names[index])
+        return name != "noise_variance", model.declared[name].variance != 1, space.supports[index] != "positive"
+
+    return Subject(
+        names=(*space.names, _UNIT),
+        supports=(*space.supports, "positive"),
+        evaluate=evaluate,
+        parts=len(asked),
+        points=np.column_stack([points, np.ones(_POINTS)]),
+        widths=np.append(space.prior_moments[1], 1),
+        preference=(len(space), *sorted(reversed(range(len(space))), key=reluctance)),
+    )
+
+
+@eqx.filter_jit
+def _probabilities(agent: Agent, free: tuple[str, ...], scaled: tuple[str, ...], rows: Any) -> Any:
+    theta, tangent, trials, asked = rows
+
+    def respond(decision: Decision, trial: Any, arm: Array) -> tuple[Any, Array, Array]:
+        log_p = decision.log_probability(agent.one_hot(arm), trial.scored)
+        return trial, jnp.zeros(()), jnp.where(log_p > _IMPOSSIBLE, log_p, _IMPOSSIBLE)
+
+    def log_probabilities(theta: Array) -> Array:
+        params = {name: theta[:, index] for index, name in enumerate(free)}
+        columns = dict(trials.columns)
+        for name in scaled:
+            if isinstance(value := agent.model.fixed[name], Columns):
+                columns |= {each: trials.columns[each] * theta[:, -1:] for each in value.names}
+            else:
+                params[name] = jnp.einsum("p,...->p...", theta[:, -1], value)
+        return agent.play(params, trials._replace(columns=columns), respond, asked)[1]
+
+    return jax.jvp(log_probabilities, (theta,), (tangent,))
