@@ -11,3 +11,12 @@ from .models.likelihood import log_likelihood as log_likelihood
 from .models.model import Model as Model
 from .models.parameters import parameter as parameter
 from .models.presets import preset as preset
+from . import datasets as datasets
+from . import tasks as tasks
+from .errors import IdentifiabilityWarning as IdentifiabilityWarning
+from .identifiability.checking import check_identifiability as check_identifiability
+from .inference.fits import Fit as Fit
+from .inference.fitting import fit as fit
+from .loading import load as load
+from .models.latents import latents as latents
+from .simulation.playing import simulate as simulate

@@ -14,6 +14,8 @@ from kfjax.storage.codec import Saved
 KINDS = {
     "data": "kfjax.data.dataset:Data",
     "fit": "kfjax.inference.fits:Fit",
+    "identifiability": "kfjax.identifiability.structure:Identifiability",
+    "symmetry": "kfjax.identifiability.symmetries:Symmetry",
 }
 
 

@@ -9,13 +9,16 @@ import numpy as np
 from kfjax.data.dataset import Data
 from kfjax.errors import DataError
 from kfjax.models import names
-from kfjax.models.known import Columns, Known, check_support
+from kfjax.models.known import Columns, Known, check_support, describe
 from kfjax.models.learners import AbstractLearner, Belief
 from kfjax.models.parameters import LIMITS, Parameter
+from kfjax.models.ranges import reward_scale
+from kfjax.storage.text import listing
 
 if TYPE_CHECKING:
     from kfjax.models.model import Model
 
+_FAR_LOCATION = 8  # SDs from the rewards' mean
 _ONE_FOR_ALL_ARMS = ("lapse", "length_scale", "value_weight", "directed_weight", "random_weight")
 
 
@@ -93,6 +96,33 @@ def suits_data(model: "Model", data: Data) -> None:
                 check_support(name, data.trials([column]).columns[column], model.declared[names.base(name)])
             except ValueError as error:
                 raise DataError(f"{error} It is read from column {column!r}.") from None
+
+
+def off_scale(model: "Model", data: Data) -> str:
+    """A warning if fixed values, or defaults settled on other data, suit quite different rewards. Else empty."""
+    center, scale = reward_scale(data.trials().reward[data.trials().feedback])
+    odd = []
+    for name, value in model.fixed.items():
+        declared = model.declared[names.base(name)]
+        power = declared.reward + 2 * declared.variance * (not model.rule.scale_free)
+        if isinstance(value, Columns):
+            continue
+        if declared.location:
+            far = np.min(np.abs(value - center)) > _FAR_LOCATION * scale and np.any(value)
+        else:
+            size = np.max(np.abs(value)) / scale**power
+            far = power and size and not declared.variance * model.rule.scale_free and not 1e-5 < size < 1e4
+        odd += [f"{name} is fixed at {describe(value)}"] * bool(far)
+    if model.scales is not None and data.trials().feedback.any():
+        own_center, own_scale = float(model.scales.center), float(model.scales.reward)
+        if abs(own_center - center) > _FAR_LOCATION * max(scale, own_scale) or not 0.02 < own_scale / scale < 50:
+            odd.append(f"its defaults are for a mean of {own_center:.3g} and an SD of {own_scale:.3g}")
+    if not odd:
+        return ""
+    return (
+        f"The model seems meant for other rewards: {listing(odd)}, but these have a mean of {center:.3g} and an SD of "
+        f"{scale:.3g}. Rescale the rewards, or change those values with model.fix(...) or model.free(...)."
+    )
 
 
 def may_be_fixed(model: "Model", name: str, value: Known) -> None:

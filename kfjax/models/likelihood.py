@@ -1,5 +1,6 @@
 """`kf.log_likelihood` and `kf.filter`: pure functions of a model, its parameters and data."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 
 from kfjax.data.dataset import Data
 from kfjax.data.trials import Trials
+from kfjax.engine import devices
 from kfjax.models import checks, names
 from kfjax.models.agent import Agent
 from kfjax.models.known import check_support
@@ -46,6 +48,18 @@ def filter(model: Model, params: Params, data: Data) -> Filtered:
     agent, values, trials = prepare(model, params, data)
     belief, log_probability = _pointwise(agent, values, trials)
     return Filtered(belief.mean, belief.variance, log_probability, jnp.asarray(trials.scored))
+
+
+def trial_log_probabilities(model: Model, params: Params, data: Data) -> np.ndarray:
+    """`filter(...).log_probability` for the verbs: in float64, in batches, and as a NumPy array."""
+    with jax.enable_x64(True):
+        agent, values, trials = prepare(model, params, data, specialise=True)
+        batch = min(agent.lanes(trials.choice.shape[1]), 4096)
+        return devices.map_rows(functools.partial(_log_probabilities, agent), (values, trials), batch)
+
+
+def log_likelihoods(model: Model, params: Params, data: Data) -> np.ndarray:
+    return trial_log_probabilities(model, params, data).sum(axis=1)
 
 
 def prepare(
@@ -92,3 +106,8 @@ def _log_likelihood(agent: Agent, params: dict[str, Array], trials: Trials) -> A
 @eqx.filter_jit
 def _pointwise(agent: Agent, params: dict[str, Array], trials: Trials) -> Any:
     return agent.pointwise(params, trials)
+
+
+@eqx.filter_jit
+def _log_probabilities(agent: Agent, rows: tuple[dict[str, Array], Trials]) -> Array:
+    return agent.pointwise(*rows)[1]

@@ -136,6 +136,11 @@ class Space(eqx.Module):
         low, high = self.link(self.ranges.typical_lower), self.link(self.ranges.typical_upper)
         return (low + high) / 2, (high - low) / (2 * _TYPICAL_HALF_WIDTH)
 
+    def standard_slope(self, values: Any) -> Any:
+        """The derivative of each value by its standard coordinate."""
+        by_link = self._each(values, real=lambda v, _: 1 + 0 * v, positive=lambda v, _: v, unit=lambda v, _: v * (1 - v))
+        return by_link * _namespace(values).broadcast_to(self.prior_moments[1], values.shape)
+
     def to_standard(self, values: Any) -> Any:
         mean, sd = (_namespace(values).broadcast_to(each, values.shape) for each in self.prior_moments)
         return (self.link(values) - mean) / sd

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
@@ -45,3 +47,17 @@ def plain(text: object) -> str:
 def dots(count: int) -> dict[str, Any]:
     """The look of a scatter plot's markers, which shrink and fade as they grow many."""
     return {"s": min(max(900 / max(count, 1), 4), 24), "alpha": min(max(100 / max(count, 1), 0.25), 0.85), "lw": 0}
+
+
+def suit_scale(axes: "Axes", axis: str, values: Any) -> None:
+    """Make an axis logarithmic, or so away from 0, if a few large `values` would crowd the rest together."""
+    values = np.asarray(values, float)
+    values = values[np.isfinite(values)]
+    set_scale = axes.set_xscale if axis == "x" else axes.set_yscale
+    if not values.any():
+        return
+    usual = np.median(np.abs(values[values != 0]))
+    if values.min() > 0 and values.max() > 30 * values.min():
+        set_scale("log")
+    elif np.abs(values).max() > 20 * usual:
+        set_scale("symlog", linthresh=10 ** np.ceil(np.log10(usual)))

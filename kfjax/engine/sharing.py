@@ -1,0 +1,78 @@
+"""Minimise the sum over all rows when some coordinates are common to them.
+
+Given the common coordinates, the rows are separate problems for the pool. The gradient of their summed minima
+is the sum of their gradients at those minima (the envelope theorem), which drives an outer search.
+"""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from kfjax.engine.method import CONVERGED, STALLED
+from kfjax.engine.multistart import AGREEMENT, Multistart, Optima
+
+_OUTER_STARTS, _OUTER_SEARCHES, _ROUNDS = 8, 3, 5
+_SLOPE = 1e-2
+
+
+@dataclasses.dataclass(frozen=True)
+class Shared:
+    """A search in which the coordinates at `columns` have one value for all rows."""
+
+    search: Multistart
+    columns: np.ndarray
+    extra: Any = None
+
+    def solve(self, warm: np.ndarray | None = None, *, cold: bool = True) -> Optima:
+        """Like `Multistart.solve`. Rows have converged only if the outer search has too."""
+        if not len(self.columns):
+            return self.search.solve(self.extra, warm=warm, cold=cold)
+        box = self.search.box[0][self.columns], self.search.box[1][self.columns]
+        if warm is not None and not cold:
+            return self.descend(warm.reshape(-1, warm.shape[-1])[0, self.columns], warm, box)
+        separate = self.search.solve(self.extra, warm=warm)
+        common = [np.median(separate.x, axis=0), *self.search.starts[:_OUTER_STARTS]]
+        tried = sorted((self.at(each[self.columns], separate.peaks) for each in common), key=_total)
+        best = min((self.descend(each.x[0, self.columns], each.x, box) for each in tried[:_OUTER_SEARCHES]), key=_total)
+        for _ in range(_ROUNDS):
+            again = self.search.pinned(self.columns, best.x[0, self.columns]).solve(self.extra, warm=best.x)
+            if _total(again) > _total(best) - AGREEMENT:
+                return again._replace(status=np.maximum(again.status, best.status))
+            best = self.descend(again.x[0, self.columns], again.x, box)
+        return best
+
+    def at(self, common: np.ndarray, warm: np.ndarray) -> Optima:
+        return self.search.pinned(self.columns, common).solve(self.extra, warm=warm, cold=False)
+
+    def descend(self, common: np.ndarray, warm: np.ndarray, box: tuple[np.ndarray, np.ndarray]) -> Optima:
+        """A local search of the common coordinates within `box`."""
+        best = self.at(np.clip(common, *box), warm)
+        smooth, moving = self.search.pool.method.needs_gradient, box[0] < box[1]
+        if not moving.any():
+            return best
+
+        def total(common: np.ndarray) -> Any:
+            nonlocal best
+            found = self.at(common, best.x)
+            best = min(best, found, key=_total)
+            return (_total(found), found.gradient[:, self.columns].sum(axis=0)) if smooth else _total(found)
+
+        start, bounds = best.x[0, self.columns], optimize.Bounds(*box)
+        if smooth:
+            options = {"ftol": 1e-12, "gtol": _SLOPE / 10, "maxfun": 200}
+            optimize.minimize(total, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        else:
+            simplex = start + np.vstack([0 * start, np.diag(np.where(start + 1 < box[1], 1, -1))])
+            options = {"initial_simplex": simplex, "xatol": 0.02, "fatol": 0.1, "maxfev": 30 * len(start)}
+            optimize.minimize(total, start, method="Nelder-Mead", bounds=bounds, options=options)
+        common = best.x[0, self.columns]
+        slope = np.clip(best.gradient[:, self.columns].sum(axis=0), common - box[1], common - box[0])
+        settled = np.abs(slope).max() <= _SLOPE * np.sqrt(len(best.x))
+        return best._replace(status=np.maximum(best.status, CONVERGED if settled else STALLED))
+
+
+def _total(optima: Optima) -> float:
+    """The sum over rows. One that has no finite value anywhere must not hide the others."""
+    return float(np.sum(np.minimum(optima.value, 1e9)))

@@ -1,0 +1,72 @@
+"""The figures of a fit."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.colors import BoundaryNorm
+from matplotlib.figure import Figure
+
+from kfjax.errors import unknown
+from kfjax.inference.objective import pool_for
+from kfjax.storage import figures
+
+if TYPE_CHECKING:
+    from kfjax.inference.fits import Fit
+
+_DROPS = (0, 0.1, 0.5, 1, 2, 3, 5, 10, 20, 50)
+
+
+def estimates(fit: "Fit") -> Figure:
+    structure, ranges = fit.identifiability, fit.model.ranges
+    shown = [name for name in [*fit.model.parameters, *structure.combinations] if name not in structure.entangled]
+    figure, panels = figures.panels(len(shown) + 1)
+    per_choice = np.exp(fit.table["log_likelihood"] / fit.table["n_trials"].replace(0, np.nan))
+    for axes, name in zip(panels, [*shown, None], strict=True):
+        rows = fit.table.assign(_value=per_choice if name is None else fit.table[name])
+        rows = rows.dropna(subset="_value").sort_values("_value")
+        values, rank = rows["_value"].to_numpy(), np.arange(1, len(rows) + 1)
+        held = np.isin(values, ranges[name][2:4]) if name in ranges else np.zeros(len(rows), bool)
+        look = figures.dots(len(rows))
+        axes.scatter(rank[~held], values[~held], color=figures.BLUE, zorder=3, **look)
+        if held.any():
+            axes.scatter(rank[held], values[held], color=figures.RED, marker="s", label="on a bound", **look)
+            axes.legend(frameon=False, fontsize=8, markerscale=1.5)
+        if name is not None:
+            figures.suit_scale(axes, "y", values)
+            axes.autoscale_view()
+            axes.set_ylim(axes.get_ylim())  # a huge standard error must not flatten the estimates
+            errors = rows[f"{name}_se"].to_numpy()
+            axes.vlines(rank, values - errors, values + errors, color=figures.SKY, lw=0.8, alpha=look["alpha"] / 1.5)
+        axes.set_xlabel("Participant, by rank")
+        axes.set_ylabel("Likelihood per choice" if name is None else figures.plain(name), fontsize=9)
+        axes.xaxis.get_major_locator().set_params(integer=True)
+    return figure
+
+
+def surface(fit: "Fit", x: str, y: str, participant: Any, points: int) -> Figure:
+    space = fit.model.space
+    for name in x, y:
+        if name not in space.names:
+            raise ValueError(unknown("free parameter", name, space.names))
+    if x == y:
+        raise ValueError("A surface needs two different parameters.")
+    label = fit.data.participants[0] if participant is None else fit.data.select(participant).participants[0]
+    person, pair = fit.data.participants.index(label), [space.names.index(x), space.names.index(y)]
+    best, (lower, upper) = fit.peaks[person, 0], space.box
+    sides = np.linspace(np.maximum(best - 3, lower), np.minimum(best + 3, upper), points)
+    lower, upper = (np.tile(side, (points, points, 1, 1)) for side in (lower, upper))
+    lower[..., pair] = upper[..., pair] = np.stack(np.meshgrid(*sides[:, pair].T), axis=-1)[:, :, None]
+    starts = np.vstack([fit.peaks[person, :2], space.starts(2, 0)])
+    value = pool_for(fit.model, fit.data).minimize(person, starts, lower, upper).best().value
+
+    figure, (axes,) = figures.panels(size=(5.2, 4))
+    across, up = space.values(sides)[:, pair].T
+    drop = value - min(value.min(), -fit.table["log_likelihood"].iloc[person])
+    norm = BoundaryNorm(_DROPS, 256, extend="max")
+    filled = axes.contourf(across, up, drop, _DROPS, cmap="viridis_r", norm=norm, extend="max")
+    figure.colorbar(filled, label="Fall in log-likelihood", format="%g", ticks=_DROPS)
+    axes.plot(*space.values(best)[pair], "o", color="black", mec="white", clip_on=False)
+    axes.set(xlabel=figures.plain(x), ylabel=figures.plain(y), title=f"Participant {figures.plain(label)}")
+    figures.suit_scale(axes, "x", across)
+    figures.suit_scale(axes, "y", up)
+    return figure

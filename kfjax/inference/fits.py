@@ -1,0 +1,124 @@
+"""`Fit`: every participant's estimates."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from kfjax.data.dataset import Data
+from kfjax.errors import unknown
+from kfjax.identifiability.structure import Identifiability
+from kfjax.inference.uncertainty import propagate
+from kfjax.models.model import Model
+from kfjax.storage.result import Result
+from kfjax.storage.text import count, listing, summary
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+METHOD_NAMES = {"ml": "maximum likelihood", "map": "MAP", "em": "empirical Bayes (EM)"}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Fit(Result):
+    """What `kf.fit` found.
+
+    Attributes:
+        model: The model with its defaults settled. Use it to fit another group on the same terms.
+        table: A row for each participant: estimates, standard errors, criteria and status.
+        identifiability: The structural check of the model on these data's design.
+        covariance: Of each participant's estimates, given those that are held on a bound.
+        without_error: Which estimates have no standard error, for a reason other than a symmetry.
+        peaks: Each participant's best few optima, in the search's own coordinates.
+        group: The population that EM estimated.
+    """
+
+    saved_as: ClassVar[str] = "fit"
+
+    model: Model
+    data: Data
+    table: pd.DataFrame
+    identifiability: Identifiability
+    method: str
+    starts: int
+    seed: int
+    covariance: np.ndarray
+    without_error: np.ndarray
+    peaks: np.ndarray
+    group: pd.DataFrame | None
+
+    @property
+    def params(self) -> dict[str, np.ndarray]:
+        """Each free parameter's estimates, as `kf.log_likelihood`, `kf.latents` and `kf.simulate` take them."""
+        return {name: self.table[name].to_numpy(copy=True) for name in self.model.parameters}
+
+    def scale_note(self, *, regressors: bool = False) -> str:
+        return self.identifiability.scale_note(regressors=regressors)
+
+    def restate(self, **fixed: float) -> pd.DataFrame:
+        """The equivalent estimates and standard errors under another choice of fixed value.
+
+        `fit.restate(noise_variance=16)` and `fit.restate(innovation_variance=1)` give what a study that fixed
+        those would report. No probability changes, so only a value that just sets the scale can be chosen.
+        """
+        structure = self.identifiability
+        unused = [each for each in [*structure.symmetries, structure.unit] if each and each.kind in ("scaling", "shift")]
+        if not fixed:
+            raise ValueError("Name the value to fix, as in fit.restate(noise_variance=16).")
+        moves = []
+        for name, value in fixed.items():
+            if name not in [*self.model.parameters, *self.model.fixed]:
+                raise ValueError(unknown("parameter", name, [*self.model.parameters, *self.model.fixed]))
+            symmetry = next((each for each in unused if name in each.fixable), None)
+            if symmetry is None or np.isnan(structure.anchors.get(name, 0)):
+                options = listing((n for each in unused for n in each.fixable), "or") or "nothing in this model"
+                raise ValueError(f"Another value of {name} would be a different model. One can restate by {options}.")
+            if not np.isfinite(value) or (symmetry.kind == "scaling" and value <= 0):
+                raise ValueError(f"{name} must be restated at a finite number, above 0 for a scale, not {value}.")
+            unused.remove(symmetry)
+            moves.append((symmetry, name, float(value)))
+
+        def restated(params: dict[str, Any]) -> dict[str, Any]:
+            params = params | {name: np.full(len(self.table), value) for name, value in structure.anchors.items()}
+            for symmetry, name, value in moves:
+                params = symmetry.moved(params, name, value) | {name: np.full(len(self.table), value)}
+            return {name: value for name, value in params.items() if not np.isnan(structure.anchors.get(name, 0))}
+
+        columns = propagate(restated, self.params, self.covariance, self.without_error)
+        still_entangled = {name for each in unused if each is not structure.unit for name in each.parameters}
+        columns |= {f"{name}_se": np.full(len(self.table), np.nan) for name in still_entangled}
+        return pd.DataFrame(columns, index=self.table.index)
+
+    def __str__(self) -> str:
+        table, structure = self.table, self.identifiability
+        shown = [name for name in [*self.model.parameters, *structure.combinations] if name not in structure.entangled]
+        quartiles = table[shown].quantile([0.5, 0.25, 0.75]).T.set_axis(["median", "25%", "75%"], axis=1)
+        flags = table["flags"].str.split("; ").explode().str.partition(":")[0].value_counts().drop("", errors="ignore")
+        return summary(
+            f"Fit of {self.model.name} to {count(len(table), 'participant')} by {METHOD_NAMES[self.method]}"
+            + f", from {count(self.starts, 'start')} each" * bool(self.starts),
+            quartiles,
+            f"Log-likelihood {table['log_likelihood'].sum():,.2f} on {count(table['n_trials'].sum(), 'choice')}; "
+            f"AIC {table['aic'].sum():,.1f}; BIC {table['bic'].sum():,.1f}.",
+            f"{table['converged'].sum():,} of {len(table):,} converged."
+            + f" Flagged: {', '.join(f'{flag} ({number:,})' for flag, number in flags.items())}." * bool(len(flags)),
+            "A twin optimum gives the same probability on every trial at other values, as when labels swap. "
+            "Bound a parameter to choose between the twins." * ("twin optimum" in flags),
+            "" if self.group is None else "The group's distribution:",
+            self.group,
+            "" if structure.identifiable else f"Not identifiable. {structure.explanation()}",
+            self.scale_note(),
+        )
+
+    def plot(self) -> "Figure":
+        """Each parameter's estimates in rank order, with one standard error."""
+        from kfjax.inference.fit_plots import estimates
+
+        return estimates(self)
+
+    def plot_surface(self, x: str, y: str, *, participant: Any = None, points: int = 41) -> "Figure":
+        """One participant's log-likelihood over two parameters, with the others at their best for each pair."""
+        from kfjax.inference.fit_plots import surface
+
+        return surface(self, x, y, participant, points)

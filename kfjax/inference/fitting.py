@@ -1,0 +1,194 @@
+"""`kf.fit`: check the request, search, and measure the result."""
+
+import dataclasses
+import os
+import warnings
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from kfjax.data.dataset import Data
+from kfjax.engine.bfgs import Bfgs
+from kfjax.engine.curvature import hessians
+from kfjax.engine.method import AbstractMethod
+from kfjax.engine.multistart import Multistart, Optima
+from kfjax.engine.pool import Progress
+from kfjax.engine.sharing import Shared
+from kfjax.errors import DataError, IdentifiabilityWarning, unknown
+from kfjax.identifiability.bandits import check_model
+from kfjax.identifiability.structure import Identifiability
+from kfjax.inference import priors, tables
+from kfjax.inference.fits import Fit
+from kfjax.inference.objective import pool_for
+from kfjax.models import checks, names
+from kfjax.models.likelihood import log_likelihoods
+from kfjax.models.model import Model
+from kfjax.simulation.design import whole_number
+from kfjax.storage.checkpoint import Checkpoint
+from kfjax.storage.progress import bar
+from kfjax.storage.text import count
+
+METHODS = ("ml", "map", "em")
+PRECISIONS = ("float64", "float32")
+
+
+def fit(
+    model: Model,
+    data: Data,
+    *,
+    method: Literal["ml", "map", "em"] = "ml",
+    starts: int | None = None,
+    seed: int = 0,
+    optimizer: Any = None,
+    progress: bool | None = None,
+    precision: Literal["float64", "float32"] = "float64",
+    checkpoint: str | os.PathLike[str] | None = None,
+) -> Fit:
+    """Fit `model` to every participant, from many starts, on all cores or devices.
+
+    Args:
+        method: `"ml"` for maximum likelihood, `"map"` for the posterior mode under the model's priors, or `"em"`
+            for that under a normal group distribution that is estimated too.
+        starts: For each participant. The default is 4, and 4 more for each free parameter.
+        optimizer: Any Optax optimiser, in place of the built-in bounded BFGS.
+        progress: Show a bar. By default it shows in a terminal or a notebook.
+        precision: Of the search. The optimum is always polished and measured in float64.
+        checkpoint: A file that keeps the finished work, so that the same call resumes after a kill.
+
+    Warns:
+        IdentifiabilityWarning: If the model has a symmetry. It is still fitted, and counted by its rank.
+    """
+    options = Options(method, starts, seed, optimizer, precision)
+    model = prepared(model, data)
+    structure = check_model(model, data)
+    warn_of_symmetry(structure)
+    with bar("Fitting", options.total(model, data), progress) as shown:
+        result = run(model, data, structure, options, shown.update, checkpoint)
+    if (failed := np.sum(~np.isfinite(result.table["log_likelihood"]))) and "lapse" not in model.parameters:
+        warnings.warn(
+            f"The likelihood is zero for {count(failed, 'participant')}: whatever the parameters, the rule never "
+            "makes one of their choices. Allow for such choices with `lapse=True`.",
+            stacklevel=2,
+        )
+    return result
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """How to search, as `fit` takes it."""
+
+    method: str = "ml"
+    starts: int | None = None
+    seed: int = 0
+    optimizer: Any = None
+    precision: str = "float64"
+
+    def __post_init__(self) -> None:
+        for kind, value, known in ("method", self.method, METHODS), ("precision", self.precision, PRECISIONS):
+            if value not in known:
+                raise ValueError(unknown(kind, value, known))
+        whole_number("seed", self.seed, 0)
+        whole_number("starts", 1 if self.starts is None else self.starts)
+        if self.optimizer is not None and not (hasattr(self.optimizer, "init") and hasattr(self.optimizer, "update")):
+            raise TypeError(f"`optimizer` must be an Optax optimiser such as optax.adam(0.1), not {self.optimizer!r}.")
+
+    def starts_for(self, model: Model) -> int:
+        # Each start of a search without gradients is a whole population.
+        return self.starts or (4 + 4 * len(model.parameters) if model.rule.smooth else 8)
+
+    def total(self, model: Model, data: Data) -> int | None:
+        """The number of searches, if that is known in advance."""
+        known = self.method == "ml" and not model.shared
+        return len(data.participants) * self.starts_for(model) if known else None
+
+
+def prepared(model: Model, data: Data) -> Model:
+    """`model` resolved on `data`, with a warning if its fixed values suit other rewards."""
+    if not isinstance(model, Model):
+        raise TypeError(f"The first argument must be a model, such as kf.preset('kf-ucb'), not {model!r}.")
+    model = model.resolve(checks.as_data(data))
+    if not data.trials().scored.any():
+        raise DataError("No choice is scored, so there is nothing to fit. Check `forced` and `scored`.")
+    if misfit := checks.off_scale(model, data):
+        warnings.warn(misfit, stacklevel=3)
+    return model
+
+
+def warn_of_symmetry(structure: Identifiability, consequence: str = "") -> None:
+    if not structure.identifiable:
+        message = f"{structure.name} is not identifiable. {structure.explanation()[:-1]}, as model.identified() does."
+        warnings.warn(f"{message} {consequence}".strip(), IdentifiabilityWarning, stacklevel=3)
+
+
+def run(
+    model: Model,
+    data: Data,
+    structure: Identifiability,
+    options: Options,
+    progress: Progress = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+) -> Fit:
+    """Fit a resolved model whose structure is known, without warnings."""
+    if not model.parameters:
+        return tables.without_parameters(model, data, structure, options.method)
+    search, shared = search_for(model, data, options, progress, checkpoint), shared_mask(model)
+    bayes = None
+    if options.method == "ml":
+        optima = Shared(search, np.flatnonzero(shared)).solve()
+    else:
+        solve = priors.maximum_a_posteriori if options.method == "map" else priors.expectation_maximisation
+        optima = (bayes := solve(search, shared)).optima
+    prior = bayes and bayes.prior
+    if not (search.pool.x64 and model.rule.smooth):
+        search = dataclasses.replace(search, pool=dataclasses.replace(search.pool, method=Bfgs(), x64=True))
+        optima = _polished(search, optima, shared, prior)
+    search.checkpoint.write()
+    hessian = hessians(search.pool, np.arange(search.count), optima.x, search.box, prior)
+    found = tables.Found(optima, hessian, search.box, shared, bayes)
+    return tables.measured(model, data, structure, found, options.method, len(search.starts), options.seed)
+
+
+def search_for(
+    model: Model, data: Data, options: Options, progress: Progress = None, checkpoint: Any = None
+) -> Multistart:
+    if not model.rule.smooth and (options.method != "ml" or options.optimizer is not None):
+        raise ValueError(
+            f"The rule {model.rule.name} moves in steps, so it has no gradient for an optimiser and no curvature "
+            'for Laplace\'s method. Fit it with method="ml" and the default optimiser.'
+        )
+    if options.method == "em" and len(data.participants) < 3:
+        raise ValueError('method="em" estimates a group, so it needs three or more participants. Use "map".')
+    method: AbstractMethod | None = None
+    if options.optimizer is not None:
+        from kfjax.engine.optax_method import Optax
+
+        method = Optax(options.optimizer)
+    space, own_priors = model.space, priors.user_priors(model) if options.method == "map" else {}
+    pool = pool_for(model, data, method, priors=own_priors, x64=options.precision == "float64")
+    box = space.box if options.method == "ml" else priors.prior_box(space, own_priors)
+    starts = space.starts(options.starts_for(model), options.seed)
+
+    def identity() -> dict[str, Any]:
+        settings = [options.method, len(starts), options.seed, options.precision, options.optimizer is None]
+        return run_identity(model, data) | {"options": settings}
+
+    return Multistart(pool, box, starts, Checkpoint(checkpoint, identity, writes=jax.process_index() == 0), progress)
+
+
+def run_identity(model: Model, data: Data) -> dict[str, Any]:
+    """What a checkpoint must share with a run. A user's own parts are known by one log-likelihood that they give."""
+    typical = model.space.named(model.space.from_standard(np.full(len(model.parameters), 0.3)))
+    sample = f"{log_likelihoods(model, typical, data.select(data.participants[:1]))[0]:.8g}"
+    return {"data": [*data.trials(names.columns_read(model))], "model": [model, sample]}
+
+
+def shared_mask(model: Model) -> np.ndarray:
+    return np.array([bool({name, names.base(name)} & set(model.shared)) for name in model.parameters], bool)
+
+
+def _polished(search: Multistart, optima: Optima, shared: np.ndarray, prior: Any) -> Optima:
+    """The optimum after BFGS in float64. For a rule with steps, that settles what is smooth, such as the lapse."""
+    quiet = dataclasses.replace(search, progress=None)
+    better = Shared(quiet, np.flatnonzero(shared), prior).solve(optima.x, cold=False)
+    return optima._replace(x=better.x, value=better.value, gradient=better.gradient, status=better.status)

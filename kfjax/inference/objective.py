@@ -1,0 +1,78 @@
+"""What a fit minimises: each participant's negative log-likelihood, with a prior if there is one."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from kfjax.data.dataset import Data
+from kfjax.data.trials import Trials
+from kfjax.engine.bfgs import Bfgs
+from kfjax.engine.evolution import Evolution
+from kfjax.engine.method import AbstractMethod
+from kfjax.engine.pool import Pool
+from kfjax.models import names
+from kfjax.models.agent import Agent
+from kfjax.models.editing import replace
+from kfjax.models.model import Model
+from kfjax.models.space import Space
+
+_GUIDING_LAPSE = 1e-9
+
+
+class Prior(NamedTuple):
+    """Independent normals on the standard coordinates, except where the objective has a user's own prior.
+
+    Attributes:
+        weight: The share of its prior that each participant bears, which is 1/participants if it is shared.
+        jacobian: 1 to take a user's prior as a density in standard coordinates, or 0 in natural units.
+    """
+
+    mean: np.ndarray
+    sd: np.ndarray
+    weight: np.ndarray
+    jacobian: np.ndarray
+
+
+class Objective(eqx.Module):
+    agent: Agent
+    space: Space
+    priors: dict[str, Any] = eqx.field(default_factory=dict)
+
+    def __call__(self, x: Float[Array, "lanes parameters"], trials: Trials, prior: Prior | None) -> Array:
+        values = self.space.from_search(x)
+        log_density = self.agent.log_likelihood(self.space.named(values), trials)
+        return -log_density if prior is None else -log_density - self.log_prior(values, prior)
+
+    def log_prior(self, values: Array, prior: Prior) -> Array:
+        terms = jax.scipy.stats.norm.logpdf(self.space.to_standard(values), prior.mean, prior.sd)
+        stretch = prior.jacobian * jnp.log(self.space.standard_slope(values))
+        for name, distribution in self.priors.items():
+            index = self.space.names.index(name)
+            terms = terms.at[:, index].set(distribution.log_prob(values[:, index]) + stretch[:, index])
+        return jnp.sum(prior.weight * terms, axis=1)
+
+
+def pool_for(
+    model: Model,
+    data: Data,
+    method: AbstractMethod | None = None,
+    *,
+    priors: dict[str, Any] | None = None,
+    x64: bool = True,
+) -> Pool:
+    """The pool that fits a resolved `model` to any of the participants in `data`."""
+    agent, trials = Agent.of(model, data, specialise=True), data.trials(names.columns_read(model))
+    if not model.rule.smooth:
+        # Without a lapse the likelihood is 0 almost everywhere. A tiny one lets the search count the misses.
+        fixed = agent.model.fixed
+        if "lapse" not in model.modifiers or np.array_equal(fixed.get("lapse"), 0):
+            modifiers = tuple(dict.fromkeys([*model.modifiers, "lapse"]))
+            guided = replace(agent.model, modifiers=modifiers, fixed=fixed | {"lapse": np.asarray(_GUIDING_LAPSE)})
+            agent = replace(agent, model=guided)
+    method = method or (Bfgs(tolerance=1e-4 if x64 else 1e-3) if model.rule.smooth else Evolution())
+    objective = Objective(agent, model.space, priors or {})
+    return Pool(objective, trials, method, agent.lanes(trials.choice.shape[1]), data.study.lengths, x64)
