@@ -15,55 +15,57 @@ _SWAPS = 40
 def find(survey: Survey, explained: set[str]) -> list[Finding]:
     """Find the parameters, other than those `explained`, that the data say nothing of, or bound on one side.
 
-    A coordinate is silent if the likelihood stays level over one posterior SD of it at nine draws in ten. If it
-    stays level when the coordinate is redrawn from its prior too, the posterior is the prior.
+    The likelihood of both is level at the draws. If it stays level when the parameter is redrawn from its
+    prior, the posterior is the prior.
     """
-    response = np.nanquantile(np.abs(survey.gradients(LIKELIHOOD)) * survey.sd, 0.9, axis=0)
+    response = np.abs(survey.gradients(LIKELIHOOD)) * survey.sd
     # One member of a population often has little data of its own, and that is what pooling is for.
     limit = np.where(survey.coordinates(survey.effects), 1e-12, NEGLIGIBLE)
-    silent = (response < limit) & survey.coordinates(survey.reported)
+    improper = survey.coordinates(survey.having("improper"))
+    # Chains drift so far under a flat prior that a gradient's rounding error can look like a response.
+    suspects = (improper | (np.nanquantile(response, 0.75, axis=0) < limit)) & survey.coordinates(
+        survey.reported
+    )
     no_data = np.ptp(survey.terms[..., 1]) == 0
-    changes = np.full(survey.density.size, np.inf)
-    for index in np.flatnonzero(silent):
-        changes[index], reaches_others = _redraw(survey, int(index))
-        silent[index] = no_data or not reaches_others
-    improper = silent & survey.coordinates(survey.having("improper")) & (response < NIL)
-    proper = silent & ~survey.coordinates(survey.having("improper"))
-    groups = [
-        (_improper, improper),
-        (_one_sided, proper & (changes > 1) & (response < NIL) & (not no_data)),
-        (_prior_only, proper & (changes < 2 * NEGLIGIBLE)),
-    ]
-    named = [
-        (write, [name for name in _moved_only_by(survey, group) if name not in explained])
-        for write, group in groups
-    ]
-    return [write(names) for write, names in named if names]
+    groups = {write: np.zeros_like(suspects) for write in (_improper, _one_sided, _prior_only)}
+    for index in np.flatnonzero(suspects).tolist():
+        changes, reaches_others = _redraw(survey, index)
+        if reaches_others and not no_data:
+            continue
+        if improper[index]:
+            groups[_improper][index] = np.median(changes) < NIL and not reaches_others
+        elif np.sqrt(np.mean(changes**2)) < NEGLIGIBLE:
+            groups[_prior_only][index] = True
+        else:
+            groups[_one_sided][index] = changes.max() > 1 and np.nanmedian(response[:, index]) < NIL
+    named = {
+        write: [name for name in _moved_only_by(survey, group) if name not in explained]
+        for write, group in groups.items()
+    }
+    return [write(names) for write, names in named.items() if names]
 
 
-def _redraw(survey: Survey, index: int) -> tuple[float, bool]:
-    """How far the log-likelihood moves when a coordinate is redrawn, and whether other sites' priors move too."""
-    others = [
-        not site.coordinates.start <= index < site.coordinates.stop for site in survey.density.sites.values()
-    ]
+def _redraw(survey: Survey, index: int) -> tuple[np.ndarray, bool]:
+    """How far the log-likelihood moves when a coordinate is redrawn, and whether other sites' priors move."""
+    places = [site.coordinates for site in survey.density.sites.values()]
+    others = np.array([not place.start <= index < place.stop for place in places])
     changes, reaches_others = [], False
     redrawn = survey.rng.choice(survey.prior_positions[:, index], _SWAPS)
     for position, value in zip(survey.sample(_SWAPS), redrawn, strict=True):
         moved = position.copy()
         moved[index] = value if np.isfinite(value) else position[index]
         before, after = survey.density.visit(position), survey.density.visit(moved)
-        changes.append(min(np.nan_to_num(abs(float(after.terms[1] - before.terms[1])), nan=1e3), 1e3))
-        reaches_others |= not np.allclose(before.priors[np.array(others)], after.priors[np.array(others)])
-    return float(np.sqrt(np.mean(np.square(changes)))), reaches_others
+        changes.append(abs(float(after.terms[1] - before.terms[1])))
+        reaches_others |= not np.allclose(before.priors[others], after.priors[others])
+    return np.nan_to_num(changes, nan=np.inf, posinf=np.inf), reaches_others
 
 
 def _moved_only_by(survey: Survey, coordinates: np.ndarray) -> list[str]:
     if not coordinates.any():
         return []
-    step = survey.rng.uniform(0.5, 1, len(coordinates)) * np.minimum(survey.sd, 1)
-    by_these, by_others = (
-        survey.tangent(survey.typical, step * each) for each in (coordinates, ~coordinates)
-    )
+    # A draw may be too large for a step to register, so the transforms are probed near 0.
+    origin, step = survey.rng.uniform(0.5, 1, (2, len(coordinates)))
+    by_these, by_others = (survey.tangent(origin, step * each) for each in (coordinates, ~coordinates))
     return survey.names((by_these != 0) & (by_others == 0))
 
 
@@ -93,7 +95,7 @@ def _prior_only(names: list[str]) -> Finding:
     return Finding(
         "prior_only",
         names,
-        f"Redrawing {text.listing(names, 'or')} from the prior changes the log-likelihood by less than "
-        f"{2 * NEGLIGIBLE:g} (root mean square), so these data say nothing about it.",
+        f"Redrawing {text.listing(names, 'or')} from the prior moves the log-likelihood by under "
+        f"{NEGLIGIBLE:g} (root mean square), so these data say nothing about it.",
         "Say that the estimate is the prior, or collect data that bear on it. Predictions remain valid.",
     )

@@ -59,8 +59,8 @@ def mixture(rng, ordered=False, gap=6.0, scale=None, centre=0.0):
         else:
             mu = sample("mu", prior)
         sigma = sample("sigma", (scale or dist.LogNormal(0, 0.5)).expand([2]))
-        weights = dist.Categorical(sample("w", dist.Dirichlet(jnp.full(2, 2.0))))
-        sample("y", dist.MixtureSameFamily(weights, dist.Normal(mu, sigma)), obs=y)
+        weights = dist.Categorical(sample("w", dist.Dirichlet(jnp.full(2, 2.0)))[None])
+        sample("y", dist.MixtureSameFamily(weights, dist.Normal(mu[None], sigma[None])), obs=y)
 
     return model
 
@@ -182,6 +182,11 @@ CASES = {
     "labels, scalar sites": (scalar_mixture, [], {MODES: AB}),
     "ordered": (mixture, [True], {}),
     "ordered, spike out of reach": (mixture, [True, 8.0, dist.HalfNormal(2)], {}),
+    "ordered, spike within reach": (
+        mixture,
+        [True, 2.0, dist.HalfNormal(2)],
+        {SPIKE: {"sigma[0]", "sigma[1]"}},
+    ),
     "shrinking part": (shrinking_part, [], {SPIKE: {"sigma"}}),
     "item sign": (items, [dist.Normal(0, 2)], {MODES: {"slope[0, 0]"}}),
     "positive items": (items, [dist.LogNormal(0.5, 0.5)], {}),
@@ -193,6 +198,7 @@ CASES = {
     "no tosses": (coin, [dist.Uniform(), 0, 0], {PRIOR: {"theta"}}),
     "unused": (unused, [dist.ImproperUniform(constraints.unit_interval, (), ())], {PRIOR: {"b"}}),
     "unused and flat": (unused, [FLAT], {IMPROPER: {"b"}}),
+    "unused, flat and positive": (unused, [POSITIVE], {IMPROPER: {"b"}}),
     "separated, flat": (separated, [FLAT], {IMPROPER: {"slope"}}),
     "separated, vague": (separated, [dist.Normal(0, 1e4)], {WEAK: {"slope"}}),
     "eight schools": (schools, [False], {}),

@@ -1,0 +1,49 @@
+"""The chapter's table: an improper ridge, a weak ridge and an identified model, fitted to the same data."""
+
+import time
+
+import models
+import numpy as np
+import pandas as pd
+from options import parse
+
+import kfjax as kf
+from kfjax.inference.convergence import check_convergence
+from kfjax.inference.diagnosis.sampling import run_nuts
+from kfjax.storage import figures
+
+options = parse(__doc__)
+y = models.normal_data()
+fits = {
+    "Flat priors": (models.two_locations, (y,)),
+    "λ ~ N(0, 10)": (models.two_locations, (y, 10.0)),
+    "One location": (models.one_location, (y,)),
+}
+
+rows = {}
+figure, panels = figures.panels(3, size=(3.6, 2.8))
+for axes, (title, (model, args)) in zip(panels, fits.items(), strict=True):
+    started = time.perf_counter()
+    evidence = run_nuts(model, args, **options.run)
+    seconds = time.perf_counter() - started
+    draws, steps = evidence.draws, evidence.statistics["n_steps"]
+    single = "mu" in draws
+    location = draws["mu" if single else "lambda1"]
+    total = location if single else location + draws["lambda2"]
+    checks = check_convergence({"location": location, "sum": total, "sigma": draws["sigma"]}).table
+    rows[title] = {
+        "Leapfrog steps, mean": f"{steps.mean():.1f}",
+        "Iterations at the cap": f"{np.mean(steps == 1023):.0%}",
+        "R-hat of λ₁ or μ": f"{checks.r_hat['location']:.3f}",
+        "R-hat of σ": f"{checks.r_hat['sigma']:.3f}",
+        "SD of λ₁ or μ": f"{location.std():.4g}",
+        "ESS of λ₁ or μ": f"{checks.ess_bulk['location']:.0f}",
+        "SD of the sum": f"{total.std():.3f}",
+        "ESS of the sum a second": f"{checks.ess_bulk['sum'] / seconds:.0f}",
+        "Findings": ", ".join(finding.kind for finding in kf.diagnose(evidence).findings) or "none",
+    }
+    axes.plot(location.T, linewidth=0.6)
+    axes.set(title=title, xlabel="Iteration", ylabel="μ" if single else "λ₁")
+
+print(pd.DataFrame(rows).to_string())
+options.save(figure, "three_models")

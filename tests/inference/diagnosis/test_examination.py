@@ -1,0 +1,132 @@
+"""The numbers in a diagnosis, against closed forms. Exact draws stand in for the sampler where they can."""
+
+import dataclasses
+import types
+
+import jax
+import matplotlib.pyplot as plt
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from numpyro import factor, sample
+
+import kfjax as kf
+from kfjax.inference.diagnosis.evidence import Evidence
+from kfjax.inference.diagnosis.examination import diagnose
+
+RUN = 2, 2000
+
+
+def weighted_sum():
+    a, b, c = (sample(name, dist.Normal(0, sd)) for name, sd in zip("abc", (10, 10, 1), strict=True))
+    factor("sum", dist.Normal(a + 2 * b, 0.1).log_prob(0))
+    sample("y", dist.Normal(c, 1), obs=2.0)
+
+
+@pytest.fixture(scope="module")
+def evidence():
+    precision = np.diag([0.01, 0.01, 2]) + 100 * np.outer([1, 2, 0], [1, 2, 0])
+    draws = np.random.default_rng(0).multivariate_normal([0, 0, 1], np.linalg.inv(precision), RUN)
+    return Evidence(weighted_sum, dict(zip("abc", np.moveaxis(draws, -1, 0), strict=True)))
+
+
+@pytest.fixture(scope="module")
+def diagnosis(evidence):
+    return diagnose(types.SimpleNamespace(_evidence=lambda: evidence))
+
+
+def test_a_ridge_runs_along_the_null_space(diagnosis):
+    (finding,) = diagnosis.findings
+    assert (finding.kind, finding.direction) == ("weak_ridge", "a − 0.5·b")
+    np.testing.assert_allclose(finding.points, [[1, -0.5]], rtol=1e-6)
+    assert "supply 0%" in finding.evidence
+    assert not jax.config.jax_enable_x64
+
+
+def test_contraction_is_one_minus_the_ratio_of_variances(diagnosis):
+    # On the line a + 2b = 0, a keeps 4/5 of its prior variance and b 1/5.
+    np.testing.assert_allclose(diagnosis.table["contraction"], [0.2, 0.8, 0.5], atol=0.07)
+
+
+def test_sensitivity_matches_arviz(evidence, diagnosis):
+    import xarray as xr
+    from arviz_stats import psense
+
+    a, b, c = evidence.draws.values()
+    groups = {
+        "posterior": evidence.draws,
+        "log_prior": {"all": -(a**2 + b**2) / 200 - c**2 / 2},
+        "log_likelihood": {"all": -50 * (a + 2 * b) ** 2 - (c - 2) ** 2 / 2},
+    }
+    axes = "chain", "draw"
+    tree = xr.DataTree.from_dict(
+        {
+            key: xr.Dataset({name: (axes, each) for name, each in group.items()})
+            for key, group in groups.items()
+        }
+    )
+    for group in ("prior", "likelihood"):
+        theirs = psense(tree, group=group, alphas=(1 / 1.01, 1.01))
+        # ArviZ smooths the weights' tails as well.
+        np.testing.assert_allclose(
+            diagnosis.table[f"{group}_sensitivity"], [theirs[name] for name in "abc"], atol=0.005
+        )
+
+
+def test_a_saved_diagnosis_prints_and_plots_as_before(diagnosis, tmp_path):
+    diagnosis.save(tmp_path / "diagnosis")
+    loaded = kf.load(tmp_path / "diagnosis")
+    assert str(loaded) == str(diagnosis)
+    figure = loaded.plot()
+    np.testing.assert_array_equal(figure.axes[0].collections[0].get_offsets(), diagnosis.draws[0, :, :2])
+    plt.close(figure)
+
+
+def test_a_mode_that_no_chain_visited_is_found():
+    def model():
+        sample("y", dist.Normal(sample("x", dist.Normal(0, 10)) ** 2, 0.1), obs=9.0)
+
+    (finding,) = diagnose(
+        Evidence(model, {"x": np.random.default_rng(0).normal(3, 1 / 60, (2, 100))})
+    ).findings
+    np.testing.assert_allclose(sorted(finding.points["x"]), [-3, 3], atol=1e-3)
+    assert "sign alone" in finding.evidence
+
+
+def test_a_chain_stuck_without_mass_is_a_note_and_no_finding():
+    def model():
+        sample("y", dist.Normal(sample("x", dist.Normal(3, 1)) ** 2, 0.1), obs=9.0)
+
+    diagnosis = diagnose(
+        Evidence(model, {"x": np.random.default_rng(0).normal([[3], [-3]], 1 / 60, (2, 100))})
+    )
+    assert (diagnosis.findings, len(diagnosis.notes), diagnosis.convergence.ok) == ([], 1, False)
+
+
+def test_only_the_sites_asked_for_are_reported(evidence):
+    diagnosis = diagnose(dataclasses.replace(evidence, sites=["a", "c"]))
+    assert (diagnosis.findings, list(diagnosis.table.index)) == ([], ["a", "c"])
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"sites": ["cc"]}, "Did you mean 'c'"),
+        ({"draws": {"a": np.zeros(RUN)}}, "need the latent site 'b'"),
+        ({"draws": dict.fromkeys("abc", np.zeros((2, 5)))}, "50 draws"),
+        ({"model": lambda: sample("k", dist.Poisson(1.0))}, "'k' is discrete"),
+        ({"model": lambda: None}, "no latent"),
+    ],
+)
+def test_unusable_evidence_is_refused(evidence, change, words):
+    with pytest.raises(ValueError, match=words):
+        diagnose(dataclasses.replace(evidence, **change))
+
+
+def test_bad_calls_are_refused(evidence):
+    with pytest.raises(TypeError, match="not a dict"):
+        diagnose({})
+    with pytest.raises(TypeError, match="no model arguments"):
+        diagnose(evidence, 1.0)
+    with pytest.raises(ValueError, match="must be positive"):
+        diagnose(weighted_sum, chains=0)
