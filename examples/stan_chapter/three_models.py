@@ -1,7 +1,5 @@
 """The chapter's table: an improper ridge, a weak ridge and an identified model, fitted to the same data."""
 
-import time
-
 import models
 import numpy as np
 import pandas as pd
@@ -23,9 +21,7 @@ fits = {
 rows = {}
 figure, panels = figures.panels(3, size=(3.6, 2.8))
 for axes, (title, (model, args)) in zip(panels, fits.items(), strict=True):
-    started = time.perf_counter()
     evidence = run_nuts(model, args, **options.run)
-    seconds = time.perf_counter() - started
     draws, steps = evidence.draws, evidence.statistics["n_steps"]
     single = "mu" in draws
     location = draws["mu" if single else "lambda1"]
@@ -39,7 +35,7 @@ for axes, (title, (model, args)) in zip(panels, fits.items(), strict=True):
         "SD of λ₁ or μ": f"{location.std():.4g}",
         "ESS of λ₁ or μ": f"{checks.ess_bulk['location']:.0f}",
         "SD of the sum": f"{total.std():.3f}",
-        "ESS of the sum a second": f"{checks.ess_bulk['sum'] / seconds:.0f}",
+        "ESS of the sum per 1,000 steps": f"{1000 * checks.ess_bulk['sum'] / steps.sum():.3g}",
         "Findings": ", ".join(finding.kind for finding in kf.diagnose(evidence).findings) or "none",
     }
     axes.plot(location.T, linewidth=0.6)

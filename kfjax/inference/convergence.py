@@ -1,8 +1,8 @@
 """Whether Markov chains can be trusted, and what to do if not.
 
-R-hat and the effective sample sizes (ESS) are those of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021),
-*Rank-normalization, folding, and localization*. E-BFMI is from Betancourt (2016), *Diagnosing suboptimal
-cotangent disintegrations in Hamiltonian Monte Carlo*.
+R-hat and the effective sample sizes (ESS) are those of Vehtari, Gelman, Simpson, Carpenter and Bürkner
+(2021), *Rank-normalization, folding, and localization*. E-BFMI is from Betancourt (2016), *Diagnosing
+suboptimal cotangent disintegrations in Hamiltonian Monte Carlo*.
 """
 
 import dataclasses
@@ -130,7 +130,7 @@ def _measures(values: Chains, moving: np.ndarray) -> Float[np.ndarray, "paramete
 
 
 def _block_measures(values: Chains) -> Float[np.ndarray, "parameters 3"]:
-    """ArviZ's estimators on draws that are split and ranked here, all at once, which is where its time goes."""
+    """ArviZ's estimators on draws that are split and ranked here, because its own ranking is slow."""
     from arviz_stats.base import array_stats
 
     half = values.shape[-1] // 2
@@ -171,8 +171,8 @@ def _draw_problems(not_finite: pd.Index, moved: bool, length: int) -> list[str]:
     problems = []
     if len(not_finite):
         problems.append(
-            f"Some draws of {text.listing(not_finite)} are infinite or NaN. Look for a flat prior, an overflow "
-            "or a division by zero."
+            f"Some draws of {text.listing(not_finite)} are infinite or NaN. Look for a flat prior, an "
+            "overflow or a division by zero."
         )
     if length < MIN_DRAWS:
         problems.append(
@@ -189,7 +189,7 @@ def _mixing_problems(table: pd.DataFrame, chains: int) -> list[str]:
     if len(r_hat):
         problems.append(
             f"The {'chains' if chains > 1 else 'halves of the chain'} disagree about "
-            f"{text.listing(r_hat.index, limit=5)}: R-hat reaches {r_hat.iloc[0]:.4g}, and should be at most "
+            f"{text.listing(r_hat.index, limit=5)}: R-hat reaches {r_hat.iloc[0]:.3f}, and should be at most "
             f"{MAX_R_HAT}. Do not report these estimates yet. Warm up and draw for longer; if that does not "
             "help, the posterior has a ridge or several modes, which `kf.diagnose` looks for."
         )
@@ -197,7 +197,7 @@ def _mixing_problems(table: pd.DataFrame, chains: int) -> list[str]:
     ess = table[["ess_bulk", "ess_tail"]].min(axis=1)
     if len(ess := ess[ess < needed].sort_values()):
         problems.append(
-            f"The draws of {text.listing(ess.index, limit=5)} are worth as few as {ess.iloc[0]:,.0f} "
+            f"The draws of {text.listing(ess.index, limit=5)} are worth as few as {int(ess.iloc[0]):,} "
             f"independent ones (the smaller of bulk and tail ESS), and reliable means and intervals need "
             f"{needed:,}. Draw more."
         )
@@ -208,14 +208,14 @@ def _sampler_problems(divergences: int | None, hits: int | None, bfmi: Any, tota
     problems = []
     if divergences:
         problems.append(
-            f"{divergences:,} of {total:,} transitions ({divergences / total:.2%}) diverged: the sampler could "
-            "not follow the posterior somewhere, so estimates may be biased. Raise the target acceptance rate "
-            "to 0.95 or more; if they persist, reparameterise or tighten the priors on scales."
+            f"{divergences:,} of {total:,} transitions ({divergences / total:.2%}) diverged: the sampler "
+            "could not follow the posterior somewhere, so estimates may be biased. Raise the target "
+            "acceptance rate to 0.95 or more; if they persist, reparameterise or tighten priors on scales."
         )
     if hits and hits > MAX_SHARE_AT_DEPTH * total:
         problems.append(
-            f"{hits:,} of {total:,} transitions ({hits / total:.0%}) stopped at the largest tree depth. That is "
-            "slow rather than wrong, and usually means a long ridge: remove it before raising the depth."
+            f"{hits:,} of {total:,} transitions ({hits / total:.0%}) stopped at the largest tree depth. "
+            "That is slow rather than wrong, and usually means a long ridge: remove that first."
         )
     if bfmi is not None and (low := bfmi < MIN_BFMI).any():
         problems.append(

@@ -1,6 +1,6 @@
 """Unbounded densities: edges of the support towards which the density, in natural units, grows without limit.
 
-Near an edge, a coordinate is the log of the distance to it. A density that grows as distance^−a therefore gains
+Near an edge, a coordinate is the log of the distance to it. A density that grows as distance^−a thus gains
 a steady a for each unit of the coordinate, while a bounded one gains ever less.
 """
 
@@ -98,8 +98,8 @@ def _finding(spikes: dict[tuple[str, str], float]) -> Finding:
     return Finding(
         "unbounded_density",
         list(dict.fromkeys(name for name, _ in spikes)),
-        f"The density grows without limit {text.listing(ways, limit=4)}. The posterior has no mode, so an optimiser "
-        "runs to the edge, and a sampler may stick there.",
-        "Use a prior that vanishes at that edge, such as a log-normal for a scale or Beta(2, 2) for a probability. "
-        "Otherwise report means or medians, never a mode.",
+        f"The density grows without limit {text.listing(ways, limit=4)}. The posterior has no "
+        "mode, so an optimiser runs to the edge, and a sampler may stick there.",
+        "Use a prior that vanishes at that edge, such as a log-normal for a scale or Beta(2, 2) for a "
+        "probability. Otherwise report means or medians, never a mode.",
     )

@@ -1,4 +1,4 @@
-"""`kf.diagnose`: the faults of the Stan manual's chapter *Model Identifiability*, found in any NumPyro model."""
+"""`kf.diagnose`: find the faults of the Stan manual's chapter *Model Identifiability* in a NumPyro model."""
 
 from typing import Any
 
@@ -44,8 +44,8 @@ def diagnose(
         return examine(target if isinstance(target, Evidence) else target._evidence(), seed=seed)
     if not callable(target):
         raise TypeError(f"`diagnose` takes a posterior or a NumPyro model, not a {type(target).__name__}.")
-    run = {"chains": chains, "warmup": warmup, "draws": draws, "progress": progress}
-    return examine(run_nuts(target, args, model_kwargs, seed=seed, **run), seed=seed)  # type: ignore[arg-type]
+    run: dict[str, Any] = {"chains": chains, "warmup": warmup, "draws": draws, "progress": progress}
+    return examine(run_nuts(target, args, model_kwargs, seed=seed, **run), seed=seed)
 
 
 def examine(evidence: Evidence, *, seed: int = 0) -> Diagnosis:
@@ -55,14 +55,15 @@ def examine(evidence: Evidence, *, seed: int = 0) -> Diagnosis:
         survey = Survey(evidence, seed)
         latent = {name: evidence.draws[name] for name in survey.density.sites}
         convergence = check_convergence(latent, evidence.statistics, max_tree_depth=evidence.max_tree_depth)
+        r_hat = convergence.table["r_hat"]
         several, notes = modes.find(survey)
         findings = [
-            *ridges.find(survey, convergence.table["r_hat"], evidence.ridge_length),
+            *ridges.find(survey, r_hat, evidence.ridge_length),
             *several,
             *edges.find(survey),
         ]
         findings += silence.find(survey, {name for finding in findings for name in finding.parameters})
-        table = influence.table(survey)
+        table = influence.table(survey, r_hat)
     return Diagnosis(
         findings, table, convergence, survey.values[..., survey.parameters(survey.reported)], notes
     )

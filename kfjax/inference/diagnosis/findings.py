@@ -32,8 +32,8 @@ class Finding(Record):
     Attributes:
         parameters: Those that it concerns, such as `lambda1` or `mu[0]`.
         direction: For a ridge, the way that it runs. `a − b` means that a rises by as much as b falls.
-        points: One column for each of `parameters`. A ridge has a row of weights for each direction, in natural
-            units at a typical draw. Modes have a row each.
+        points: A column for each of `parameters`. A ridge has a row of weights for each direction, in
+            natural units at a typical draw. Modes have a row each.
     """
 
     saved_as: ClassVar[str] = "finding"
@@ -84,5 +84,5 @@ class Diagnosis(Result):
         return "\n\n".join([head, *map(str, self.findings), str(self.convergence)])
 
     def plot(self) -> "Figure":
-        """The draws behind each finding, coloured by chain, and how much the data taught of each parameter."""
+        """The draws behind each finding, coloured by chain, and each parameter's contraction."""
         return plots.overview(self)

@@ -7,9 +7,11 @@ from kfjax.inference.diagnosis.survey import Survey, spread
 
 # The power that the prior or the likelihood is raised to, and its inverse.
 _POWER = 1.01
+# Chains with a higher R-hat have not covered the posterior, and would make it look narrow beside the prior.
+_COVERED = 1.1
 
 
-def table(survey: Survey) -> pd.DataFrame:
+def table(survey: Survey, r_hat: pd.Series) -> pd.DataFrame:
     """The mean, SD, contraction and sensitivities of each reported parameter.
 
     Contraction is 1 − posterior variance / prior variance, with both taken from central 68% intervals so that
@@ -20,11 +22,12 @@ def table(survey: Survey) -> pd.DataFrame:
     reported = survey.parameters(survey.reported)
     draws = survey.values.reshape(-1, len(reported))[:, reported]
     contraction = 1 - (spread(draws) / spread(survey.prior_values[:, reported])) ** 2
+    unknown = survey.parameters(survey.without_sampler) | (r_hat.to_numpy() > _COVERED)
     top = [name not in survey.effects for name in survey.density.sites]
     columns = {
         "mean": draws.mean(axis=0),
         "sd": draws.std(axis=0, ddof=1),
-        "contraction": np.where(survey.parameters(survey.without_sampler)[reported], np.nan, contraction),
+        "contraction": np.where(unknown[reported], np.nan, contraction),
         "prior_sensitivity": sensitivity(
             draws, survey.log_priors[..., top if any(top) else slice(None)].sum(-1)
         ),
@@ -34,7 +37,7 @@ def table(survey: Survey) -> pd.DataFrame:
 
 
 def sensitivity(draws: np.ndarray, log_density: np.ndarray) -> np.ndarray:
-    """How far each column of `draws` moves, in cumulative Jensen–Shannon distance, per doubling of the power."""
+    """How far each column moves, in cumulative Jensen–Shannon distance, per doubling of the power."""
     from arviz_stats.base import array_stats
 
     finite = np.isfinite(log_density.ravel())

@@ -119,8 +119,8 @@ def _dip(survey: Survey, one: Peak, other: Peak) -> tuple[float, Position]:
 def _valley(survey: Survey, one: Peak, other: Peak) -> float:
     """How far every path between two peaks must fall.
 
-    A straight line also dips beside a bent ridge. But any path crosses the plane that cuts the line at its lowest
-    point, so the highest point of that plane settles it.
+    A straight line also dips beside a bent ridge. But any path crosses the plane that cuts the line at its
+    lowest point, so the highest point of that plane settles it.
     """
     dip, lowest = _dip(survey, one, other)
     if dip <= VALLEY:
@@ -164,8 +164,9 @@ def _finding(survey: Survey, modes: list[Peak], valley: float) -> Finding:
     places = text.listing(dict.fromkeys(map(text.number, values[:, names.index(first)])), "or")
     cause, remedy = _cause(values[0], values[1])
     evidence = (
-        f"At least {len(modes)} modes hold mass, with {first} near {places}. Between them the log density falls by "
-        f"about {text.number(valley)} or more. {cause}Means over the modes describe none of them."
+        f"At least {len(modes)} modes hold mass, with {first} near {places}. Between them the log "
+        f"density falls by about {text.number(valley)} or more. {cause}"
+        "Means over the modes describe none of them."
     )
     return Finding("multimodal", names, evidence, remedy, points=pd.DataFrame(values, columns=names))
 
@@ -181,6 +182,6 @@ def _cause(one: np.ndarray, other: np.ndarray) -> tuple[str, str]:
             f"Order the parts, which biases estimates where they overlap, {invariant}",
         )
     return "", (
-        "Rule out all but one with a constraint or a prior, or report each mode by itself. The share of the chains "
-        "in a mode is not its probability."
+        "Rule out all but one with a constraint or a prior, or report each mode by itself. The share of "
+        "the chains in a mode is not its probability."
     )

@@ -49,7 +49,7 @@ def _contraction(axes: "Axes", table: pd.DataFrame) -> None:
     least = table["contraction"].sort_values().head(_MOST_BARS)
     axes.barh(range(len(least)), least.fillna(0).clip(lower=-0.25), height=0.6, color=figures.GREY)
     for row in np.flatnonzero(least.isna()):
-        axes.text(0.02, float(row), "no prior to compare with", va="center", fontsize=8)
+        axes.text(0.02, float(row), "not known", va="center", fontsize=8)
     axes.set_yticks(range(len(least)), [figures.plain(name) for name in least.index])
     axes.set(xlim=(-0.25, 1), ylim=(len(least) - 0.5, -0.5), xlabel="Contraction from the prior")
     axes.axvline(0, color="black", linewidth=0.6)

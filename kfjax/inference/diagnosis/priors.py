@@ -70,7 +70,7 @@ def random_effects(density: Density, traits: dict[str, Traits]) -> set[str]:
 def draw(
     density: Density, traits: dict[str, Traits], fallback: Float[np.ndarray, "points coordinates"], seed: int
 ) -> tuple[np.ndarray, np.ndarray, set[str]]:
-    """Positions and values from the prior, and the sites that have no sampler and so keep their `fallback`."""
+    """Positions and values from the prior, and the sites with no sampler, which keep their `fallback`."""
     kept = set(density.sites)
 
     def one(position: Array, key: Array) -> tuple[Array, Array]:
@@ -85,11 +85,10 @@ def draw(
                         site["fn"].sample(keys[name], site["kwargs"].get("sample_shape", ()))
                     )
                     kept.discard(name)
-            elif not traits[name].improper:
-                # The logit of a uniform draw is logistic. So, after its transform, is a simplex of two.
-                if part.shape == density.sites[name].shape or part.shape[-1:] == (1,):
-                    part = jax.random.logistic(keys[name], part.shape)
-                    kept.discard(name)
+            elif not traits[name].improper and (part.shape == density.sites[name].shape or part.size == 1):
+                # An interval, or a simplex of two: the logit of a uniform draw is logistic.
+                part = jax.random.logistic(keys[name], part.shape)
+                kept.discard(name)
             return part
 
         return density.run(choose)[:2]

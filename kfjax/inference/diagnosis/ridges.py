@@ -1,8 +1,8 @@
 """Ridges: directions along which parameters trade off against each other.
 
-Everything is measured in posterior SDs. A coordinate's precision with the others held fixed is then its ridge's
-(length / width)², and a direction along the ridge has a precision near 1 or below. So a ridge is a direction of
-low precision among coordinates that each have a high one.
+Everything is measured in posterior SDs. A coordinate's precision with the others held fixed is then its
+ridge's (length / width)², and a direction along the ridge has a precision near 1 or below. So a ridge is a
+direction of low precision among coordinates that each have a high one.
 """
 
 import dataclasses
@@ -13,7 +13,7 @@ from scipy import linalg
 from scipy.sparse.csgraph import connected_components
 
 from kfjax.inference.diagnosis.density import LIKELIHOOD, PRIOR, Position
-from kfjax.inference.diagnosis.findings import Finding
+from kfjax.inference.diagnosis.findings import Finding, Kind
 from kfjax.inference.diagnosis.survey import Survey
 from kfjax.storage import text
 
@@ -21,7 +21,7 @@ from kfjax.storage import text
 CLOSED_RIDGE_LENGTH = 50
 # The precision below which a direction runs along a ridge.
 _ALONG = 3.0
-# The data's share of the precision along a ridge: below the first it has none, and below the second the lesser.
+# Below these, the data have no share of the precision along a ridge, or a lesser one than the prior.
 _NONE, _LESSER = 0.01, 0.5
 
 
@@ -116,14 +116,14 @@ def _ridge(survey: Survey, precision: np.ndarray, members: np.ndarray, r_hat: pd
 
 
 def _weights(survey: Survey, anchor: Position, ridge: Ridge) -> tuple[np.ndarray, np.ndarray]:
-    """The ridge's directions in natural units, reduced to as few parameters each as can be, and who takes part."""
+    """The ridge's directions in natural units, each with few parameters, and the parameters involved."""
     step = np.minimum(1, 1 / np.abs(ridge.basis * survey.sd).max(axis=1, keepdims=True))
     rates = np.array([survey.tangent(anchor, each) for each in ridge.basis * survey.sd * step]) / step
     # Each value's own scale at the anchor, which its SD overstates when the draws span orders of magnitude.
     members = ridge.basis.any(axis=0)
     reach = sum(
         np.abs(survey.tangent(anchor, each)) * sd
-        for each, sd in zip(np.eye(len(members))[members], survey.sd[members], strict=True)
+        for each, sd in zip(np.eye(survey.density.size)[members], survey.sd[members], strict=True)
     )
     scale = np.where(reach > 0, reach, np.inf)
     pivots = np.sort(linalg.qr(rates / scale, pivoting=True)[2][: len(rates)])
@@ -175,8 +175,8 @@ def _finding(survey: Survey, anchor: Position, ridge: Ridge, *, improper: bool) 
         labels = [f"log {name}" for name in names]
     direction = "; ".join(_formula(row, labels) for row in shown)
     evidence, remedy = _explain(ridge, direction, improper)
-    kind = "improper_ridge" if improper else "weak_ridge"
-    return Finding(kind, names, evidence, remedy, direction, pd.DataFrame(weights, columns=names))  # type: ignore[arg-type]
+    kind: Kind = "improper_ridge" if improper else "weak_ridge"
+    return Finding(kind, names, evidence, remedy, direction, pd.DataFrame(weights, columns=names))
 
 
 def _explain(ridge: Ridge, direction: str, improper: bool) -> tuple[str, str]:
@@ -184,15 +184,16 @@ def _explain(ridge: Ridge, direction: str, improper: bool) -> tuple[str, str]:
     combine = "Keep only the combination that the data determine, or fix one of these parameters."
     if improper:
         return (
-            f"Neither the likelihood nor the prior falls along {direction}, so the posterior does not exist. Each "
-            f"chain has drifted over {length} the ridge's width, and means and SDs only tell how far.",
+            f"Neither the likelihood nor the prior falls along {direction}, so the posterior does not "
+            f"exist. The chains have drifted over {length} the ridge's width, and means and SDs "
+            "only tell how far.",
             f"{combine} Proper priors would make the posterior exist, but leave a ridge.",
         )
     shape = f"The posterior runs along {direction} for {length} its width."
     if ridge.share < _LESSER:
         return (
-            f"{shape} The data supply {ridge.share:.0%} of the precision in that direction, so it is the prior that "
-            "holds each parameter, and the data only their combination.",
+            f"{shape} The data supply {ridge.share:.0%} of the precision in that direction, so it is "
+            "the prior that holds each parameter, and the data only their combination.",
             f"{combine} Otherwise use priors on their real scale, and report the combination.",
         )
     return (

@@ -76,6 +76,6 @@ def _start(begin: Callable[..., Any], size: int, rng: np.random.Generator) -> An
         if np.isfinite(state.potential_energy) and np.isfinite(state.z_grad).all():
             return state
     raise ValueError(
-        "The model's density or its gradient was not finite at any of 100 starting points. Check the data for "
-        "NaN, and for values that the likelihood does not allow."
+        "The model's density or its gradient was not finite at any of 100 starting points. Check the "
+        "data for NaN, and for values that the likelihood does not allow."
     )

@@ -103,6 +103,21 @@ def test_a_chain_stuck_without_mass_is_a_note_and_no_finding():
     assert (diagnosis.findings, len(diagnosis.notes), diagnosis.convergence.ok) == ([], 1, False)
 
 
+def test_density_is_judged_in_natural_units():
+    def model():
+        sample("idle", dist.Uniform())
+        sample("y", dist.Binomial(10, sample("theta", dist.Uniform())), obs=10)
+        factor("extra", -0.5 * jax.numpy.log1p(-sample("spiked", dist.Uniform())))
+
+    rng = np.random.default_rng(0)
+    shapes = {"idle": (1, 1), "theta": (11, 1), "spiked": (1, 0.5)}
+    draws = {name: rng.beta(*shape, (2, 200)) for name, shape in shapes.items()}
+    spike, idle = diagnose(Evidence(model, draws)).findings
+    assert (spike.kind, spike.parameters) == ("unbounded_density", ["spiked"])
+    assert "nears 1 (like 1/distance^0.5)" in spike.evidence
+    assert (idle.kind, idle.parameters) == ("prior_only", ["idle"])
+
+
 def test_only_the_sites_asked_for_are_reported(evidence):
     diagnosis = diagnose(dataclasses.replace(evidence, sites=["a", "c"]))
     assert (diagnosis.findings, list(diagnosis.table.index)) == ([], ["a", "c"])
