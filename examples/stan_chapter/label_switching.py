@@ -20,7 +20,7 @@ for axes, ordered in zip(panels, (False, True), strict=False):
         axes.scatter(chain[:, 0], chain[:, 1], **figures.dots(len(chain)))
     for finding in diagnosis.findings:
         axes.plot(finding.points["mu[0]"], finding.points["mu[1]"], "k+", markersize=14, label="Modes found")
-        axes.legend(frameon=False)
+        axes.legend()
     axes.set(
         title="Ordered" if ordered else "Not ordered", xlabel="μ₀", ylabel="μ₁", xlim=(-4, 4), ylim=(-4, 4)
     )

@@ -1,7 +1,7 @@
 """Gibbs sampling, fixed-length HMC and NUTS on the improper ridge y ~ N(λ₁ + λ₂, 1).
 
 None can converge, since there is no posterior. Gibbs takes a slow random walk, so its draws look harmless.
-HMC runs along the ridge, and NUTS, which never finds a U-turn, runs until it reaches its largest tree.
+HMC runs along the ridge, and NUTS, which finds no U-turn along it, runs furthest of all.
 """
 
 import jax

@@ -21,11 +21,11 @@ for title, (model, *args) in cases.items():
     print(f"{title}:", *kf.diagnose(model, *args, **options.run).findings or ["no finding"], "", sep="\n")
 
 figure, (left, right) = figures.panels(2, size=(4, 3))
-sigma = np.geomspace(1e-8, 3, 300)
+sigma = np.geomspace(1e-12, 3, 300)
 log_likelihood = np.logaddexp(stats.norm.logpdf(y), stats.norm.logpdf(y, y[0], sigma[:, None])).sum(axis=1)
 for label, prior in {"HalfNormal(1)": stats.halfnorm, "LogNormal(0, 1)": stats.lognorm(1)}.items():
     left.semilogx(sigma, log_likelihood + prior.logpdf(sigma) - len(y) * np.log(2), label=f"σ ~ {label}")
-left.set(title="A part centred on one point", xlabel="σ", ylabel="Log density", ylim=(-90, -30))
+left.set(title="A part centred on one point", xlabel="σ", ylabel="Log density", ylim=(-90, -25))
 theta = np.linspace(0.5, 0.9995, 1000)
 for count in (0.5, 2):
     right.plot(theta, stats.beta.pdf(theta, 10 + count, count), label=f"θ ~ Beta({count}, {count})")

@@ -164,8 +164,8 @@ def _finding(survey: Survey, modes: list[Peak], valley: float) -> Finding:
     places = text.listing(dict.fromkeys(map(text.number, values[:, names.index(first)])), "or")
     cause, remedy = _cause(values[0], values[1])
     evidence = (
-        f"At least {len(modes)} modes hold mass, with {first} near {places}. Between them the log "
-        f"density falls by about {text.number(valley)} or more. {cause}"
+        f"At least {len(modes)} modes hold mass, with peaks at {first} = {places}. Between them "
+        f"the log density falls by about {text.number(valley)} or more. {cause}"
         "Means over the modes describe none of them."
     )
     return Finding("multimodal", names, evidence, remedy, points=pd.DataFrame(values, columns=names))

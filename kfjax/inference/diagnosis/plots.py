@@ -39,8 +39,8 @@ def _finding(axes: "Axes", finding: "Finding", diagnosis: "Diagnosis") -> None:
     if finding.kind == "multimodal" and finding.points is not None:
         modes = finding.points[names].to_numpy()
         heights = modes[:, 1] if len(names) == 2 else np.zeros(len(modes))
-        axes.plot(modes[:, 0], heights, "k+", markersize=10, clip_on=False, label="Modes")
-        axes.legend(frameon=False, fontsize=8)
+        axes.plot(modes[:, 0], heights, "k+", markersize=10, clip_on=False, label="Joint peaks")
+        axes.legend(fontsize=8)
     axes.set_xlabel(figures.plain(names[0]))
     axes.set_title(finding.title.partition(":")[0], fontsize=10)
 

@@ -48,6 +48,7 @@ def test_contraction_is_one_minus_the_ratio_of_variances(diagnosis):
     np.testing.assert_allclose(diagnosis.table["contraction"], [0.2, 0.8, 0.5], atol=0.07)
 
 
+@pytest.mark.filterwarnings("ignore:DataTree.ds is deprecated")  # Inside ArviZ.
 def test_sensitivity_matches_arviz(evidence, diagnosis):
     import xarray as xr
     from arviz_stats import psense

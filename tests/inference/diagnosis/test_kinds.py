@@ -208,7 +208,7 @@ CASES = {
     "two vague means": (groups, [True, [dist.Normal(0, 100)] * 2], {WEAK: AB}),
     "two flat means": (groups, [True, [FLAT] * 2], {IMPROPER: AB}),
 }
-QUICK = ["flat sum", "eight schools"]
+QUICK = ["flat sum", "labels, scalar sites", "eight schools"]
 
 
 def check(case, seed, **run):
