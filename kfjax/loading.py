@@ -12,6 +12,11 @@ from kfjax.storage.codec import Saved
 
 # A file can only choose among these. They are named, not imported, so that loading a fit needs no NumPyro.
 KINDS = {
+    "convergence": "kfjax.inference.convergence:Convergence",
+    "design": "kfjax.identifiability.information:Design",
+    "diagnosis": "kfjax.inference.diagnosis.findings:Diagnosis",
+    "finding": "kfjax.inference.diagnosis.findings:Finding",
+    "profile": "kfjax.identifiability.profiles:Profile",
     "data": "kfjax.data.dataset:Data",
     "fit": "kfjax.inference.fits:Fit",
     "identifiability": "kfjax.identifiability.structure:Identifiability",
@@ -28,7 +33,9 @@ def load(
         model: For a result whose model has your own learner, rule or prior: that model, or several. Without
             it the tables load, and anything that computes asks for it.
     """
-    given = list(model.values()) if isinstance(model, Mapping) else [model] if isinstance(model, Model) else model
+    given = (
+        list(model.values()) if isinstance(model, Mapping) else [model] if isinstance(model, Model) else model
+    )
 
     def build(value: Any) -> Any:
         if isinstance(value, dict):

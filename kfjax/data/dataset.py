@@ -109,6 +109,16 @@ class Data:
             raise DataError("Select at least one participant, and each only once.")
         return Data(self._study.subset([known[str(label)] for label in wanted]))
 
+    def scoring(self, rows: Any) -> "Data":
+        """The same data with only some of the scored choices left in the likelihood. The others still teach.
+
+        `rows` is true or false for each row of `to_frame()`, as `data.to_frame()["trial"] == 5` is.
+        """
+        rows, study = np.asarray(rows), self._study
+        if rows.dtype != bool or rows.shape != study.scored.shape:
+            raise DataError(f"Give true or false for each of the {len(study.scored):,} rows of `to_frame()`.")
+        return Data(dataclasses.replace(study, scored=study.scored & rows))
+
     def levels(self, column: str) -> tuple[str, ...]:
         """The sorted names of a condition's levels. `level_code(name)` stands for each in the arrays."""
         name, source = self.find(column), self._study.source

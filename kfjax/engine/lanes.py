@@ -74,7 +74,9 @@ def _step(objective: Any, method: AbstractMethod, lanes: Lane) -> Lane:
         def function(x: Vector) -> Array:
             return objective(*jax.tree.map(lambda array: array[None], (x, *lane.job.arguments)))[0]
 
-        return Lane(lane.job, method.step(lane.state, value, gradient, lane.job.box, function), lane.steps + 1)
+        return Lane(
+            lane.job, method.step(lane.state, value, gradient, lane.job.box, function), lane.steps + 1
+        )
 
     value, pull_back = jax.vjp(lambda x: objective(x, *lanes.job.arguments), lanes.state.candidate)
     gradient = pull_back(jnp.ones_like(value))[0] if method.needs_gradient else lanes.state.gradient
@@ -86,7 +88,9 @@ def _ranks(flags: Array) -> Array:
     return jnp.cumsum(flags, dtype=jnp.int32) - flags
 
 
-def _refill(method: AbstractMethod, lanes: Lane, queue: Job, taken: Array, waiting: Array) -> tuple[Lane, Array]:
+def _refill(
+    method: AbstractMethod, lanes: Lane, queue: Job, taken: Array, waiting: Array
+) -> tuple[Lane, Array]:
     idle = lanes.job.number == IDLE
     place = taken + _ranks(idle)
     takes = idle & (place < waiting)

@@ -68,7 +68,11 @@ class Multistart:
 
             def solve(rows: np.ndarray = rows) -> list[np.ndarray]:
                 start = np.concatenate([each[rows] for each in starts], axis=1)
-                return list(_optima(self.pool.minimize(rows[:, None], start, *self.box, extra, progress=self.progress)))
+                return list(
+                    _optima(
+                        self.pool.minimize(rows[:, None], start, *self.box, extra, progress=self.progress)
+                    )
+                )
 
             found.append(self.checkpoint.step(solve))
         return Optima(*map(np.concatenate, zip(*found, strict=True)))
@@ -76,7 +80,9 @@ class Multistart:
 
 def _optima(solutions: Solutions) -> Optima:
     # Of two starts that reach the same value, one that knows it has converged is the better witness.
-    ranked = solutions.take(np.argsort(solutions.value + 1e-6 * (solutions.status != CONVERGED), axis=1, kind="stable"))
+    ranked = solutions.take(
+        np.argsort(solutions.value + 1e-6 * (solutions.status != CONVERGED), axis=1, kind="stable")
+    )
     x, value = ranked.x, ranked.value
     with np.errstate(invalid="ignore"):
         gap, new = value - value[:, :1], np.diff(value, axis=1, prepend=-np.inf) > AGREEMENT
@@ -84,4 +90,6 @@ def _optima(solutions: Solutions) -> Optima:
     peaks = np.pad(peaks, ((0, 0), (0, _PEAKS)), mode="edge")[:, :_PEAKS] % value.shape[1]
     distance = np.where((gap <= _EQUAL)[..., None], np.abs(x - x[:, :1]), 0)
     agreed, equals = np.sum(gap <= AGREEMENT, axis=1), ranked.take(np.argmax(distance, axis=1)).x
-    return Optima(x[:, 0], value[:, 0], ranked.gradient[:, 0], ranked.status[:, 0], agreed, ranked.take(peaks).x, equals)
+    return Optima(
+        x[:, 0], value[:, 0], ranked.gradient[:, 0], ranked.status[:, 0], agreed, ranked.take(peaks).x, equals
+    )

@@ -101,6 +101,11 @@ class Pool:
         return self.minimize(row, x, x, x, extra, max_steps=1)
 
     @functools.cached_property
+    def _idle(self) -> dict[Any, Any]:
+        """Idle lanes for each device and kind of problem whose program is compiled."""
+        return {}
+
+    @functools.cached_property
     def _widths(self) -> np.ndarray:
         """The length that each row is cut to: the longest, halved for as long as that pays."""
         assert self.lengths is not None
@@ -121,6 +126,7 @@ class _Run:
     ) -> None:
         self.pool, self.problems, self.numbers, self.progress = pool, problems, numbers, progress
         self.rows = jax.tree.map(lambda array: array[:, :width], pool.rows) if width else pool.rows
+        self.width = width
         self.max_steps, self.next, self.lock, self.stopped = max_steps, 0, threading.Lock(), False
         self.record = np.empty((len(numbers), 3 + 2 * problems[1].shape[-1]))
         self.devices = devices.workers()[: -(-len(numbers) // pool.lanes)]
@@ -129,7 +135,9 @@ class _Run:
     def solve(self) -> np.ndarray:
         with concurrent.futures.ThreadPoolExecutor(len(self.devices)) as threads:
             try:
-                for task in concurrent.futures.as_completed(threads.submit(self._work, d) for d in self.devices):
+                for task in concurrent.futures.as_completed(
+                    threads.submit(self._work, d) for d in self.devices
+                ):
                     task.result()
             finally:
                 self.stopped = True
@@ -137,13 +145,16 @@ class _Run:
 
     def _work(self, device: Any) -> None:
         with jax.enable_x64(self.pool.x64), jax.default_device(device):
+            kind = device, self.width, jax.tree.structure(self.problems)
             with self.compiling[device]:  # a second thread waits, rather than compile the same program
-                lanes = jax.device_put(idle(self.pool.method, self._jobs(0, 0, self.pool.lanes)), device)
-                lanes = self._advance(lanes, 0, 0)
+                if kind not in self.pool._idle:
+                    lanes = jax.device_put(idle(self.pool.method, self._jobs(0, 0, self.pool.lanes)), device)
+                    self.pool._idle[kind] = self._advance(lanes, 0, 0)
+            lanes = self.pool._idle[kind]
             while not self.stopped:
                 begin, end = self._claim()
                 lanes = self._advance(lanes, begin, end)
-                if begin == end:
+                if end == len(self.numbers):
                     return
 
     def _claim(self) -> tuple[int, int]:
@@ -156,7 +167,7 @@ class _Run:
 
     def _advance(self, lanes: Any, begin: int, end: int) -> Any:
         queue = self._jobs(begin, end, self.pool.lanes * _QUEUE_PER_LANE)
-        drain = np.asarray(begin == end)
+        drain = np.asarray(end == len(self.numbers))
         lanes, finished = _advance(self.pool.objective, self.pool.method, lanes, queue, self.max_steps, drain)
         number, record = jax.device_get(finished)
         self.record[number[number != IDLE]] = record[number != IDLE]
@@ -168,7 +179,9 @@ class _Run:
     def _jobs(self, begin: int, end: int, size: int) -> Job:
         """Problems `begin` to `end`, padded to `size` with idle copies."""
         number = np.arange(begin, begin + size)
-        index = np.unravel_index(self.numbers[np.minimum(number, max(end - 1, 0))], self.problems[0].shape[:-1])
+        index = np.unravel_index(
+            self.numbers[np.minimum(number, max(end - 1, 0))], self.problems[0].shape[:-1]
+        )
         row, start, box, extra = jax.tree.map(lambda array: array[index], self.problems)
         rows = jax.tree.map(lambda array: array[row[:, 0]], self.rows)
         number = np.where(number < end, number, IDLE).astype(np.int32)

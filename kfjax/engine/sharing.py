@@ -35,7 +35,10 @@ class Shared:
         separate = self.search.solve(self.extra, warm=warm)
         common = [np.median(separate.x, axis=0), *self.search.starts[:_OUTER_STARTS]]
         tried = sorted((self.at(each[self.columns], separate.peaks) for each in common), key=_total)
-        best = min((self.descend(each.x[0, self.columns], each.x, box) for each in tried[:_OUTER_SEARCHES]), key=_total)
+        best = min(
+            (self.descend(each.x[0, self.columns], each.x, box) for each in tried[:_OUTER_SEARCHES]),
+            key=_total,
+        )
         for _ in range(_ROUNDS):
             again = self.search.pinned(self.columns, best.x[0, self.columns]).solve(self.extra, warm=best.x)
             if _total(again) > _total(best) - AGREEMENT:

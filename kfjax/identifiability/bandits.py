@@ -40,8 +40,12 @@ def check_model(model: Model, data: Data | None = None, *, seed: int = 0) -> Ide
     free = list(range(len(model.parameters)))
     found = search.discover(free)
     scalings = search.discover([*free, len(free)]).symmetries if powers else []
-    unit = next((_named(each, powers) for each in scalings if each.pivot == _UNIT and each.kind == "scaling"), None)
-    single = {name: value for name, value in model.fixed.items() if isinstance(value, np.ndarray) and not value.ndim}
+    unit = next(
+        (_named(each, powers) for each in scalings if each.pivot == _UNIT and each.kind == "scaling"), None
+    )
+    single = {
+        name: value for name, value in model.fixed.items() if isinstance(value, np.ndarray) and not value.ndim
+    }
     anchors = {name: float(single.get(name, np.nan)) for name in powers if unit}
     return Identifiability(model.name, design, model.parameters, *found, unit, anchors)
 
@@ -51,8 +55,11 @@ def _fixed_powers(model: Model) -> dict[str, float]:
     declared = {name: model.declared[names.base(name)] for name in model.fixed}
     return {
         name: declared[name].variance
-        for name, value in sorted(model.fixed.items(), key=lambda item: names.base(item[0]) != "noise_variance")
-        if (declared[name].variance, declared[name].reward) == (1, 0) and (isinstance(value, Columns) or value.any())
+        for name, value in sorted(
+            model.fixed.items(), key=lambda item: names.base(item[0]) != "noise_variance"
+        )
+        if (declared[name].variance, declared[name].reward) == (1, 0)
+        and (isinstance(value, Columns) or value.any())
     }
 
 
@@ -75,7 +82,11 @@ def _subject(model: Model, data: Data, powers: dict[str, float], rng: np.random.
 
     def reluctance(index: int) -> tuple[bool, ...]:
         name = names.base(space.names[index])
-        return name != "noise_variance", model.declared[name].variance != 1, space.supports[index] != "positive"
+        return (
+            name != "noise_variance",
+            model.declared[name].variance != 1,
+            space.supports[index] != "positive",
+        )
 
     return Subject(
         names=(*space.names, _UNIT),

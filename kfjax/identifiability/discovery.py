@@ -89,14 +89,18 @@ class Search:
         names, pivot = self.subject.names, next(iter(direction))
         terms = {names[index]: rational(float(direction[index])) for index in sorted(direction)}
         # Fixing a scale by a parameter of either sign would fix its sign too.
-        fixable = [index for index in direction if kind != "scaling" or self._is_positive(index)] or [*direction]
+        fixable = [index for index in direction if kind != "scaling" or self._is_positive(index)] or [
+            *direction
+        ]
         value = float(f"{np.median(self.subject.points[:, pivot]):.1g}")
         if self.subject.supports[pivot] == "unit":
             value = 0.5
         elif kind == "scaling" or (kind == "shift" and not self._is_positive(pivot)):
             value = float(kind == "scaling")
         exponents, shifts = (terms if kind == each else {} for each in ("scaling", "shift"))
-        return Symmetry(kind, (*terms,), names[pivot], value, (*(names[i] for i in fixable),), exponents, shifts)
+        return Symmetry(
+            kind, (*terms,), names[pivot], value, (*(names[i] for i in fixable),), exponents, shifts
+        )
 
     def _holds(self, symmetry: Symmetry) -> bool:
         subject, pivot = self.subject, self.subject.names.index(symmetry.pivot)
@@ -108,7 +112,10 @@ class Search:
         else:
             moved = points + (factors - 1) * direction * subject.sizes(points)[..., pivot, None] / 2
         moved = np.where(subject.allows(moved)[..., None], moved, points)
-        outputs, baseline = subject.outputs(moved[:, :, None], np.arange(subject.parts)), self.baseline[:, None]
+        outputs, baseline = (
+            subject.outputs(moved[:, :, None], np.arange(subject.parts)),
+            self.baseline[:, None],
+        )
         same = np.abs(outputs - baseline) <= _UNMOVED * (1 + np.abs(baseline))
         return bool(np.any(moved != points) and np.all(same | np.isnan(outputs) | np.isnan(baseline)))
 
@@ -138,7 +145,9 @@ def _null_basis(matrix: np.ndarray, columns: list[int], tolerance: float) -> lis
     return [
         {
             columns[index]: row[index] / norms[index] * norms[pivot]
-            for index in dict.fromkeys([pivot, *np.flatnonzero(np.abs(row) > 100 * tolerance * np.abs(row).max())])
+            for index in dict.fromkeys(
+                [pivot, *np.flatnonzero(np.abs(row) > 100 * tolerance * np.abs(row).max())]
+            )
         }
         for pivot, row in zip(pivots, reduced, strict=True)
     ]

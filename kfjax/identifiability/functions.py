@@ -71,7 +71,9 @@ class Function(eqx.Module):
 
 
 def _declared(name: str, given: Parameter | float, pair: Any) -> tuple[Any, Range]:
-    declared = given if isinstance(given, Parameter) else Parameter("real", (-_REACH, _REACH), (-_NEARBY, _NEARBY))
+    declared = (
+        given if isinstance(given, Parameter) else Parameter("real", (-_REACH, _REACH), (-_NEARBY, _NEARBY))
+    )
     bounds = None if pair is None else checks.as_bounds(name, pair, declared)
     if isinstance(given, Parameter):
         return given.support, settle(name, given, Scales(0.0, 1.0, 1.0, 1.0), bounds)
@@ -93,9 +95,13 @@ def check_function(function: Function, *, seed: int = 0) -> Identifiability:
     points = space.from_standard(rng.uniform(-1.9, 1.9, (4 + 2 * len(space), len(space))))
     order = sorted(reversed(range(len(space))), key=lambda index: space.supports[index] != "positive")
     widths = 2 * space.prior_moments[1]
-    search = Search(Subject(space.names, space.supports, evaluate, 1, points, widths, (*order,), pointwise), rng)
+    search = Search(
+        Subject(space.names, space.supports, evaluate, 1, points, widths, (*order,), pointwise), rng
+    )
     if not np.isfinite(search.baseline).any():
-        raise ValueError(f"{function.name} gives no finite value near the typical parameters. Give better ones.")
+        raise ValueError(
+            f"{function.name} gives no finite value near the typical parameters. Give better ones."
+        )
     found = search.discover(list(range(len(space))))
     return Identifiability(function.name, "random points near the typical values", [*space.names], *found)
 

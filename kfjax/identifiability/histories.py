@@ -33,13 +33,19 @@ def invented(model: Model, rng: np.random.Generator) -> tuple[Model, Data]:
         "_reward": center + scale * rng.standard_normal(rows),
     }
     for name, column in model.varied:
-        named = [names.level(each) for each in (*model.fixed, *model.bounds) if names.base(each) == name != each]
-        columns[column] = rng.choice(levels.get(name) or list(dict.fromkeys([*named, "A", "B"]))[: max(2, len(named))], rows)
+        named = [
+            names.level(each) for each in (*model.fixed, *model.bounds) if names.base(each) == name != each
+        ]
+        columns[column] = rng.choice(
+            levels.get(name) or list(dict.fromkeys([*named, "A", "B"]))[: max(2, len(named))], rows
+        )
     for name, value in model.fixed.items():
         declared = model.declared[names.base(name)]
         unit = scale ** (declared.reward + 2 * declared.variance)
         for column in value.names if isinstance(value, Columns) else ():
-            columns.setdefault(column, center * declared.location + unit * rng.uniform(*declared.typical, rows))
+            columns.setdefault(
+                column, center * declared.location + unit * rng.uniform(*declared.typical, rows)
+            )
     roles = {role: f"_{role}" for role in ("block", "trial", "choice", "reward")}
     data = read(pd.DataFrame(columns), participant="_person", arms=arms, **roles)  # type: ignore[arg-type]
     return model, data
@@ -59,7 +65,9 @@ def _reward_scale(model: Model) -> tuple[float, float]:
             centers.append(np.mean(value))
         elif power and np.any(value):
             typical = np.sqrt(np.prod(np.abs(declared.typical)))
-            (by_variance if declared.variance else direct).append(np.log(np.max(np.abs(value)) / typical) / power)
+            (by_variance if declared.variance else direct).append(
+                np.log(np.max(np.abs(value)) / typical) / power
+            )
     logs = (direct if model.rule.scale_free else by_variance) or direct or by_variance or [0.0]
     return float(np.mean(centers or [0.0])), float(np.exp(np.mean(logs)))
 
@@ -86,5 +94,3 @@ def redrawn(model: Model, data: Data, rng: np.random.Generator) -> tuple[Trials,
         here, own = free & trials.feedback & (choice == arm), seen_reward[seen_choice == arm]
         reward[here] = rng.choice(own if own.size else seen_reward, here.sum())
     return trials._replace(choice=choice, reward=reward), asked
-
-

@@ -74,7 +74,9 @@ class Identifiability(Result):
         relative = [text for name, text in combinations([self.unit]).items() if name not in self.anchors]
         note = f"The fixed {listing(self.anchors)} only set{'s' * (len(self.anchors) == 1)} the scale."
         if relative:
-            note += f" What the data determine is {listing(relative)}, so read estimates and contrasts that way."
+            note += (
+                f" What the data determine is {listing(relative)}, so read estimates and contrasts that way."
+            )
         if regressors:
             note += " Variances and uncertainties are relative to it; means, gains and probabilities are not."
         return note if relative or regressors else ""
@@ -97,7 +99,9 @@ class Identifiability(Result):
                 f"Checked on {self.design}. A rank is a local, numerical result: it cannot see separate solutions, "
                 "such as swapped labels, and does not say that a given data set is enough."
             )
-        return summary(title, "" if self.identifiable else self.explanation(), *choices, self.scale_note(), method)
+        return summary(
+            title, "" if self.identifiable else self.explanation(), *choices, self.scale_note(), method
+        )
 
     def plot(self) -> "Figure":
         """The Jacobian's singular values, and the parameters that each symmetry moves."""
@@ -112,7 +116,9 @@ class Identifiability(Result):
         axes[0].axvline(0, color=figures.GREY, lw=0.8)
         axes[0].set_yticks(range(len(self.parameters)), map(figures.plain, self.parameters))
         title = "No symmetry" if self.identifiable else "Symmetries"
-        axes[0].set(xlabel="Power or coefficient", ylim=(max(len(self.parameters), 1) - 0.5, -0.5), title=title)
+        axes[0].set(
+            xlabel="Power or coefficient", ylim=(max(len(self.parameters), 1) - 0.5, -0.5), title=title
+        )
         if values is not None:
             places = np.arange(1, len(values) + 1)
             colours = np.where(places <= self.rank, figures.BLUE, figures.RED)

@@ -44,7 +44,9 @@ class Subject:
     def sizes(self, theta: np.ndarray) -> np.ndarray:
         """How far each parameter can move from `theta` and stay typical, and within its support."""
         supports = np.array(self.supports)
-        return np.select([supports == "positive", supports == "unit"], [theta, np.minimum(theta, 1 - theta)], self.widths)
+        return np.select(
+            [supports == "positive", supports == "unit"], [theta, np.minimum(theta, 1 - theta)], self.widths
+        )
 
     def allows(self, theta: np.ndarray) -> np.ndarray:
         low, high = np.array([LIMITS[support] for support in self.supports]).T
@@ -89,7 +91,12 @@ def step_normals(subject: Subject, rng: np.random.Generator) -> tuple[np.ndarray
 
 
 def _crossing(
-    subject: Subject, start: np.ndarray, direction: np.ndarray, part: np.ndarray, output: np.ndarray, ends: tuple
+    subject: Subject,
+    start: np.ndarray,
+    direction: np.ndarray,
+    part: np.ndarray,
+    output: np.ndarray,
+    ends: tuple,
 ) -> np.ndarray:
     """The multiple of `direction` at which one output jumps, or NaN if it does not between the `ends`."""
 

@@ -41,7 +41,10 @@ class Symmetry(Record):
             return {**params, **{n: params[n] + b * delta for n, b in self.shifts.items()}}
         with np.errstate(all="ignore"):
             ratio = target / params[name]
-            return {**params, **{n: params[n] * ratio ** (a / self.exponents[name]) for n, a in self.exponents.items()}}
+            return {
+                **params,
+                **{n: params[n] * ratio ** (a / self.exponents[name]) for n, a in self.exponents.items()},
+            }
 
     def __repr__(self) -> str:
         if self.kind == "no_effect":
@@ -49,7 +52,9 @@ class Symmetry(Record):
         if self.kind == "entangled":
             return f"{listing(self.parameters)} can change together without changing any probability."
         terms = self.exponents or self.shifts
-        groups = [(listing(n for n in terms if terms[n] == each), each) for each in dict.fromkeys(terms.values())]
+        groups = [
+            (listing(n for n in terms if terms[n] == each), each) for each in dict.fromkeys(terms.values())
+        ]
         if self.kind == "shift":
             changes = [f"{_multiple(size, 'δ', signed=size < 0)} to {names}" for names, size in groups]
             return f"Adding {', and '.join(changes)} changes no probability."
@@ -67,7 +72,9 @@ def combinations(symmetries: Iterable[Symmetry]) -> dict[str, str]:
         for name, size in symmetry.shifts.items():
             formulas[name] = f"{formulas.get(name, name)} {_multiple(-size, pivot, signed=True, gap=' ')}"
         for name, power in symmetry.exponents.items():
-            formulas[name] = f"{_bracketed(formulas.get(name, name))} {'/' if power > 0 else '*'} {_power(pivot, abs(power))}"
+            formulas[name] = (
+                f"{_bracketed(formulas.get(name, name))} {'/' if power > 0 else '*'} {_power(pivot, abs(power))}"
+            )
     return {name: formula for name, formula in formulas.items() if name not in lost}
 
 

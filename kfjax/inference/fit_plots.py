@@ -18,7 +18,9 @@ _DROPS = (0, 0.1, 0.5, 1, 2, 3, 5, 10, 20, 50)
 
 def estimates(fit: "Fit") -> Figure:
     structure, ranges = fit.identifiability, fit.model.ranges
-    shown = [name for name in [*fit.model.parameters, *structure.combinations] if name not in structure.entangled]
+    shown = [
+        name for name in [*fit.model.parameters, *structure.combinations] if name not in structure.entangled
+    ]
     figure, panels = figures.panels(len(shown) + 1)
     per_choice = np.exp(fit.table["log_likelihood"] / fit.table["n_trials"].replace(0, np.nan))
     for axes, name in zip(panels, [*shown, None], strict=True):
@@ -36,7 +38,9 @@ def estimates(fit: "Fit") -> Figure:
             axes.autoscale_view()
             axes.set_ylim(axes.get_ylim())  # a huge standard error must not flatten the estimates
             errors = rows[f"{name}_se"].to_numpy()
-            axes.vlines(rank, values - errors, values + errors, color=figures.SKY, lw=0.8, alpha=look["alpha"] / 1.5)
+            axes.vlines(
+                rank, values - errors, values + errors, color=figures.SKY, lw=0.8, alpha=look["alpha"] / 1.5
+            )
         axes.set_xlabel("Participant, by rank")
         axes.set_ylabel("Likelihood per choice" if name is None else figures.plain(name), fontsize=9)
         axes.xaxis.get_major_locator().set_params(integer=True)

@@ -63,7 +63,11 @@ class Fit(Result):
         those would report. No probability changes, so only a value that just sets the scale can be chosen.
         """
         structure = self.identifiability
-        unused = [each for each in [*structure.symmetries, structure.unit] if each and each.kind in ("scaling", "shift")]
+        unused = [
+            each
+            for each in [*structure.symmetries, structure.unit]
+            if each and each.kind in ("scaling", "shift")
+        ]
         if not fixed:
             raise ValueError("Name the value to fix, as in fit.restate(noise_variance=16).")
         moves = []
@@ -72,18 +76,28 @@ class Fit(Result):
                 raise ValueError(unknown("parameter", name, [*self.model.parameters, *self.model.fixed]))
             symmetry = next((each for each in unused if name in each.fixable), None)
             if symmetry is None or np.isnan(structure.anchors.get(name, 0)):
-                options = listing((n for each in unused for n in each.fixable), "or") or "nothing in this model"
-                raise ValueError(f"Another value of {name} would be a different model. One can restate by {options}.")
+                options = (
+                    listing((n for each in unused for n in each.fixable), "or") or "nothing in this model"
+                )
+                raise ValueError(
+                    f"Another value of {name} would be a different model. One can restate by {options}."
+                )
             if not np.isfinite(value) or (symmetry.kind == "scaling" and value <= 0):
-                raise ValueError(f"{name} must be restated at a finite number, above 0 for a scale, not {value}.")
+                raise ValueError(
+                    f"{name} must be restated at a finite number, above 0 for a scale, not {value}."
+                )
             unused.remove(symmetry)
             moves.append((symmetry, name, float(value)))
 
         def restated(params: dict[str, Any]) -> dict[str, Any]:
-            params = params | {name: np.full(len(self.table), value) for name, value in structure.anchors.items()}
+            params = params | {
+                name: np.full(len(self.table), value) for name, value in structure.anchors.items()
+            }
             for symmetry, name, value in moves:
                 params = symmetry.moved(params, name, value) | {name: np.full(len(self.table), value)}
-            return {name: value for name, value in params.items() if not np.isnan(structure.anchors.get(name, 0))}
+            return {
+                name: value for name, value in params.items() if not np.isnan(structure.anchors.get(name, 0))
+            }
 
         columns = propagate(restated, self.params, self.covariance, self.without_error)
         still_entangled = {name for each in unused if each is not structure.unit for name in each.parameters}
@@ -92,9 +106,20 @@ class Fit(Result):
 
     def __str__(self) -> str:
         table, structure = self.table, self.identifiability
-        shown = [name for name in [*self.model.parameters, *structure.combinations] if name not in structure.entangled]
+        shown = [
+            name
+            for name in [*self.model.parameters, *structure.combinations]
+            if name not in structure.entangled
+        ]
         quartiles = table[shown].quantile([0.5, 0.25, 0.75]).T.set_axis(["median", "25%", "75%"], axis=1)
-        flags = table["flags"].str.split("; ").explode().str.partition(":")[0].value_counts().drop("", errors="ignore")
+        flags = (
+            table["flags"]
+            .str.split("; ")
+            .explode()
+            .str.partition(":")[0]
+            .value_counts()
+            .drop("", errors="ignore")
+        )
         return summary(
             f"Fit of {self.model.name} to {count(len(table), 'participant')} by {METHOD_NAMES[self.method]}"
             + f", from {count(self.starts, 'start')} each" * bool(self.starts),
@@ -102,7 +127,8 @@ class Fit(Result):
             f"Log-likelihood {table['log_likelihood'].sum():,.2f} on {count(table['n_trials'].sum(), 'choice')}; "
             f"AIC {table['aic'].sum():,.1f}; BIC {table['bic'].sum():,.1f}.",
             f"{table['converged'].sum():,} of {len(table):,} converged."
-            + f" Flagged: {', '.join(f'{flag} ({number:,})' for flag, number in flags.items())}." * bool(len(flags)),
+            + f" Flagged: {', '.join(f'{flag} ({number:,})' for flag, number in flags.items())}."
+            * bool(len(flags)),
             "A twin optimum gives the same probability on every trial at other values, as when labels swap. "
             "Bound a parameter to choose between the twins." * ("twin optimum" in flags),
             "" if self.group is None else "The group's distribution:",

@@ -90,8 +90,12 @@ class Options:
                 raise ValueError(unknown(kind, value, known))
         whole_number("seed", self.seed, 0)
         whole_number("starts", 1 if self.starts is None else self.starts)
-        if self.optimizer is not None and not (hasattr(self.optimizer, "init") and hasattr(self.optimizer, "update")):
-            raise TypeError(f"`optimizer` must be an Optax optimiser such as optax.adam(0.1), not {self.optimizer!r}.")
+        if self.optimizer is not None and not (
+            hasattr(self.optimizer, "init") and hasattr(self.optimizer, "update")
+        ):
+            raise TypeError(
+                f"`optimizer` must be an Optax optimiser such as optax.adam(0.1), not {self.optimizer!r}."
+            )
 
     def starts_for(self, model: Model) -> int:
         # Each start of a search without gradients is a whole population.
@@ -173,7 +177,9 @@ def search_for(
         settings = [options.method, len(starts), options.seed, options.precision, options.optimizer is None]
         return run_identity(model, data) | {"options": settings}
 
-    return Multistart(pool, box, starts, Checkpoint(checkpoint, identity, writes=jax.process_index() == 0), progress)
+    return Multistart(
+        pool, box, starts, Checkpoint(checkpoint, identity, writes=jax.process_index() == 0), progress
+    )
 
 
 def run_identity(model: Model, data: Data) -> dict[str, Any]:

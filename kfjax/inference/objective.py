@@ -71,7 +71,9 @@ def pool_for(
         fixed = agent.model.fixed
         if "lapse" not in model.modifiers or np.array_equal(fixed.get("lapse"), 0):
             modifiers = tuple(dict.fromkeys([*model.modifiers, "lapse"]))
-            guided = replace(agent.model, modifiers=modifiers, fixed=fixed | {"lapse": np.asarray(_GUIDING_LAPSE)})
+            guided = replace(
+                agent.model, modifiers=modifiers, fixed=fixed | {"lapse": np.asarray(_GUIDING_LAPSE)}
+            )
             agent = replace(agent, model=guided)
     method = method or (Bfgs(tolerance=1e-4 if x64 else 1e-3) if model.rule.smooth else Evolution())
     objective = Objective(agent, model.space, priors or {})

@@ -42,15 +42,24 @@ def prior_box(space: Space, priors: dict[str, Any]) -> tuple[np.ndarray, np.ndar
     """The bounds in search coordinates, drawn in from wherever a prior has no density."""
     lower, upper = space.ranges.lower.copy(), space.ranges.upper.copy()
     far = space.from_standard(np.outer([-_FARTHEST, _FARTHEST], np.ones(len(space))))
-    lower = np.where(np.isin(space.supports, ["positive", "unit"]) & (lower == 0), np.minimum(far[0], upper / 2), lower)
-    upper = np.where(np.isin(space.supports, ["unit"]) & (upper == 1), np.maximum(far[1], (1 + lower) / 2), upper)
+    lower = np.where(
+        np.isin(space.supports, ["positive", "unit"]) & (lower == 0), np.minimum(far[0], upper / 2), lower
+    )
+    upper = np.where(
+        np.isin(space.supports, ["unit"]) & (upper == 1), np.maximum(far[1], (1 + lower) / 2), upper
+    )
     for name, prior in priors.items():
         index, (low, high) = space.names.index(name), checks.prior_limits(prior)
         low, high = max(low, lower[index]), min(high, upper[index])
         if low >= high:
-            raise ValueError(f"The prior of {name} lies outside its bounds. Widen them with model.bound(...).")
+            raise ValueError(
+                f"The prior of {name} lies outside its bounds. Widen them with model.bound(...)."
+            )
         inside = 1e-9 * min(high - low, space.ranges.unit[index])
-        lower[index], upper[index] = low + inside * (low > lower[index]), high - inside * (high < upper[index])
+        lower[index], upper[index] = (
+            low + inside * (low > lower[index]),
+            high - inside * (high < upper[index]),
+        )
     return space.to_search(lower), space.to_search(upper)
 
 
@@ -59,20 +68,25 @@ def maximum_a_posteriori(search: Multistart, shared: np.ndarray) -> Bayes:
     prior = _default_prior(search, shared)
     optima = Shared(search, np.flatnonzero(shared), prior).solve()
     linked, mode = prior._replace(jacobian=np.ones(1)), optima
-    if search.pool.objective.priors:  # Laplace's method needs the mode in the coordinates that it integrates over
+    if (
+        search.pool.objective.priors
+    ):  # Laplace's method needs the mode in the coordinates that it integrates over
         mode = Shared(search, np.flatnonzero(shared), linked).solve(optima.peaks)
     return Bayes(optima, prior, _laplace(search, mode, linked, shared))
 
 
-def expectation_maximisation(search: Multistart, shared: np.ndarray, *, tolerance: float = 2e-3) -> Bayes:
-    """Alternate everyone's MAP under the group's normal with that normal's moments (Huys et al. 2011)."""
+def expectation_maximisation(search: Multistart, shared: np.ndarray, *, tolerance: float = 5e-3) -> Bayes:
+    """Alternate everyone's MAP under the group's normal with that normal's moments (Huys et al. 2011).
+
+    It has converged when a step is worth less than `tolerance` in the log evidence of the whole group.
+    """
     prior, columns = _default_prior(search, shared), np.flatnonzero(shared)
     optima = Shared(search, columns, prior).solve()
     for _ in range(_RESTARTS):
         for _ in range(_ITERATIONS):
             old, prior = prior, _group_prior(_laplace(search, optima, prior, shared), prior, shared)
             optima = Shared(search, columns, prior).solve(optima.x, cold=False)
-            if converged := max(np.abs(prior.mean - old.mean).max(), np.abs(prior.sd - old.sd).max()) < tolerance:
+            if converged := search.count * _divergence(prior, old) < tolerance:
                 break
         # Warm starts follow one peak, which under the final prior may not be the highest.
         followed, optima = optima, search.pinned(columns, optima.x[0, columns]).solve(prior, warm=optima.x)
@@ -81,14 +95,23 @@ def expectation_maximisation(search: Multistart, shared: np.ndarray, *, toleranc
     return Bayes(optima, prior, _laplace(search, optima, prior, shared), bool(converged))
 
 
+def _divergence(new: Prior, old: Prior) -> float:
+    ratio, shift = new.sd / old.sd, (new.mean - old.mean) / old.sd
+    return float(np.sum((ratio**2 + shift**2 - 1) / 2 - np.log(ratio)))
+
+
 def _default_prior(search: Multistart, shared: np.ndarray) -> Prior:
-    return Prior(np.zeros(len(shared)), np.ones(len(shared)), np.where(shared, 1 / search.count, 1), np.zeros(1))
+    return Prior(
+        np.zeros(len(shared)), np.ones(len(shared)), np.where(shared, 1 / search.count, 1), np.zeros(1)
+    )
 
 
 def _group_prior(laplace: Laplace, prior: Prior, shared: np.ndarray) -> Prior:
     usable = np.isfinite(laplace.log_evidence)
     if not usable.any():
-        raise ValueError("No participant has a finite likelihood under this model, so there is no group to fit.")
+        raise ValueError(
+            "No participant has a finite likelihood under this model, so there is no group to fit."
+        )
     points, variances = laplace.mean[usable], np.diagonal(laplace.covariance[usable], axis1=1, axis2=2)
     sd = np.maximum(np.sqrt(points.var(axis=0) + variances.mean(axis=0)), _NARROWEST)
     return prior._replace(mean=np.where(shared, 0, points.mean(axis=0)), sd=np.where(shared, 1, sd))
@@ -98,12 +121,16 @@ def _laplace(search: Multistart, optima: Optima, prior: Prior, shared: np.ndarra
     space, own = search.pool.objective.space, np.flatnonzero(~shared)
     values = space.from_search(optima.x)
     stretch = space.standard_slope(values) / space.search_slope(values)
-    hessian = search.checkpoint.step(lambda: hessians(search.pool, np.arange(search.count), optima.x, search.box, prior))
+    hessian = search.checkpoint.step(
+        lambda: hessians(search.pool, np.arange(search.count), optima.x, search.box, prior)
+    )
     hessian = np.nan_to_num(hessian * stretch[:, :, None] * stretch[:, None, :])
     inverse, log_volume = _inverse(hessian[:, own[:, None], own], prior.sd[own])
     covariance = np.zeros_like(hessian)
     covariance[:, own[:, None], own] = inverse
-    common = np.sum(hessian[:, shared][:, :, shared] - hessian[:, shared] @ covariance @ hessian[:, :, shared], axis=0)
+    common = np.sum(
+        hessian[:, shared][:, :, shared] - hessian[:, shared] @ covariance @ hessian[:, :, shared], axis=0
+    )
     log_volume = log_volume + _inverse(common, prior.sd[shared])[1] / search.count
     return Laplace(space.to_standard(values), covariance, log_volume - optima.value)
 
@@ -121,7 +148,9 @@ def group_table(space: Space, prior: Prior, shared: np.ndarray) -> pd.DataFrame:
     """The fitted population: its median, the range that holds 95% of people, and its normal's moments."""
     median, low, high = space.from_standard(prior.mean + np.outer([0, -1.96, 1.96], prior.sd))
     center, spread = space.prior_moments
-    scale = [{"real": "natural", "positive": "log", "unit": "log-odds"}[support] for support in space.supports]
+    scale = [
+        {"real": "natural", "positive": "log", "unit": "log-odds"}[support] for support in space.supports
+    ]
     columns = {"median": median, "2.5%": low, "97.5%": high, "scale": scale}
     columns |= {"mean": center + spread * prior.mean, "sd": spread * prior.sd}
     return pd.DataFrame(columns, index=pd.Index(space.names, name="parameter"))[~shared]

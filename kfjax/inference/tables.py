@@ -37,7 +37,10 @@ def measured(
     values = space.values(optima.x)
     exact = bayes is None and model.rule.smooth
     log_likelihood = -optima.value if exact else log_likelihoods(model, space.named(values), data)
-    met = np.column_stack([names.met(model, data, name) for name in space.names]) & data.trials().scored.any(1)[:, None]
+    met = (
+        np.column_stack([names.met(model, data, name) for name in space.names])
+        & data.trials().scored.any(1)[:, None]
+    )
     known = (met | shared | (bayes is not None)) & np.isfinite(log_likelihood)[:, None]
     on_bound = known & ((optima.x - box[0] <= _ON_BOUND) | (box[1] - optima.x <= _ON_BOUND))
     covariance, flat = uncertainty(hessian, space.search_slope(values), on_bound | ~known, shared, structure)
@@ -68,10 +71,16 @@ def without_parameters(model: Model, data: Data, structure: Identifiability, met
     log_likelihood, people = log_likelihoods(model, {}, data), len(data.participants)
     columns = _criteria(data, log_likelihood, np.zeros(people), 0)
     columns |= {} if method == "ml" else {"log_evidence": log_likelihood}
-    columns |= {"converged": np.isfinite(log_likelihood), "at_bound": np.zeros(people, bool), "starts_agreed": 0}
+    columns |= {
+        "converged": np.isfinite(log_likelihood),
+        "at_bound": np.zeros(people, bool),
+        "starts_agreed": 0,
+    }
     table = pd.DataFrame(columns | {"flags": _joined(_flags(data, columns))}, index=data.study.index)
     nothing = np.zeros((people, 0, 0))
-    return Fit(model, data, table, structure, method, 0, 0, nothing, np.zeros((people, 0), bool), nothing, None)
+    return Fit(
+        model, data, table, structure, method, 0, 0, nothing, np.zeros((people, 0), bool), nothing, None
+    )
 
 
 def _counts(structure: Identifiability, met: np.ndarray, shared: np.ndarray) -> tuple[np.ndarray, int]:
@@ -115,7 +124,10 @@ def _flags(data: Data, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         "not converged": some & finite & ~columns["converged"],
         "too few trials": some & (columns["n_trials"] < _TRIALS_PER_PARAMETER * size),
         "one arm only": lowest == np.max(trials.choice, axis=1, where=trials.scored, initial=-1),
-        "no better than chance": some & finite & (size > 0) & (columns["bic"] >= -2 * chance_log_likelihood(data)),
+        "no better than chance": some
+        & finite
+        & (size > 0)
+        & (columns["bic"] >= -2 * chance_log_likelihood(data)),
     }
 
 
@@ -142,6 +154,10 @@ def _listed(parameters: tuple[str, ...], marked: np.ndarray) -> np.ndarray:
 def _joined(flags: dict[str, np.ndarray]) -> list[str]:
     """One text for each participant. A flag's entry is true, or the names that it applies to."""
     return [
-        "; ".join(name if entry is True else f"{name}: {entry}" for name, entry in zip(flags, row, strict=True) if entry)
+        "; ".join(
+            name if entry is True else f"{name}: {entry}"
+            for name, entry in zip(flags, row, strict=True)
+            if entry
+        )
         for row in zip(*(entries.tolist() for entries in flags.values()), strict=True)
     ]

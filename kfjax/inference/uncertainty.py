@@ -26,7 +26,9 @@ def uncertainty(
         # The shared parameters' curvature is what is left once everyone's own have adjusted (a Schur complement).
         finite = np.nan_to_num(hessian)
         response = np.eye(len(shared))[:, shared] - covariance @ finite[:, :, shared]
-        common, common_flat = covariances(np.sum(finite[:, shared] @ response, axis=0), held[:, shared].all(axis=0))
+        common, common_flat = covariances(
+            np.sum(finite[:, shared] @ response, axis=0), held[:, shared].all(axis=0)
+        )
         covariance = covariance + response @ common @ response.swapaxes(1, 2)
         flat[:, shared] = common_flat
     return Uncertainty(covariance * slope[:, :, None] * slope[:, None, :], flat)
@@ -61,7 +63,9 @@ def propagate(
     columns, step = {}, 1e-100
     nudged = [function(params | {name: value + step * 1j}) for name, value in params.items()]
     for name, value in function(params).items():
-        slope = np.stack([np.broadcast_to(np.imag(each[name]), len(covariance)) / step for each in nudged], axis=1)
+        slope = np.stack(
+            [np.broadcast_to(np.imag(each[name]), len(covariance)) / step for each in nudged], axis=1
+        )
         variance = np.einsum("pi,pij,pj->p", slope, covariance, slope)
         exists = (variance > 0) & ~np.any(lacking & (slope != 0), axis=1)
         columns[name], columns[f"{name}_se"] = value, np.sqrt(np.where(exists, variance, np.nan))

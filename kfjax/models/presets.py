@@ -70,3 +70,10 @@ def preset(name: str, **options: Any) -> Model:
     arguments = {key: options.pop(key) for key in own if key in options}
     model = Model(learner(**arguments), rule, **options)
     return model.fix(**{key: value for key, value in fixed.items() if key in model.declared})
+
+
+def options_of(name: str) -> tuple[str, ...]:
+    """The options that a preset takes."""
+    if name not in PRESETS:
+        raise ValueError(unknown("preset", name, PRESETS))
+    return (*_MODEL_OPTIONS, *_LEARNER_OPTIONS.get(PRESETS[name].learner, ()))

@@ -37,7 +37,11 @@ class Checkpoint:
     """
 
     def __init__(
-        self, path: str | os.PathLike[str] | None, identity: Callable[[], dict[str, Any]], *, writes: bool = True
+        self,
+        path: str | os.PathLike[str] | None,
+        identity: Callable[[], dict[str, Any]],
+        *,
+        writes: bool = True,
     ) -> None:
         self.path, self.writes = None if path is None else Path(path).expanduser(), writes
         self.steps: list[Any] = []
@@ -71,7 +75,9 @@ class Checkpoint:
         kind, record = archive.read(path)
         if kind != _KIND:
             raise ValueError(f"{path} is a saved {kind}, not a checkpoint. Give the checkpoint another name.")
-        if changed := [name for name, value in self.identity.items() if record["identity"].get(name) != value]:
+        if changed := [
+            name for name, value in self.identity.items() if record["identity"].get(name) != value
+        ]:
             raise ValueError(
                 f"The checkpoint {path} is from another run, which differs in its {' and '.join(changed)}. "
                 "Repeat that call to resume it, or give a new file to start afresh."

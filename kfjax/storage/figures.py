@@ -46,7 +46,11 @@ def plain(text: object) -> str:
 
 def dots(count: int) -> dict[str, Any]:
     """The look of a scatter plot's markers, which shrink and fade as they grow many."""
-    return {"s": min(max(900 / max(count, 1), 4), 24), "alpha": min(max(100 / max(count, 1), 0.25), 0.85), "lw": 0}
+    return {
+        "s": min(max(900 / max(count, 1), 4), 24),
+        "alpha": min(max(100 / max(count, 1), 0.25), 0.85),
+        "lw": 0,
+    }
 
 
 def suit_scale(axes: "Axes", axis: str, values: Any) -> None:

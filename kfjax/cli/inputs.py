@@ -1,0 +1,161 @@
+"""Turn the command line's text into data, models and tasks."""
+
+import dataclasses
+import re
+import runpy
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import kfjax as kf
+from kfjax.data import cells
+from kfjax.errors import unknown
+from kfjax.models import names, presets
+
+_CALL = re.compile(r"(per_arm|columns)\((.*)\)")
+_OPTIONS = ("belief", "drift_first", "decay", "lapse", "perseveration", "bias", "positions", "kernel")
+
+
+def items(given: list[str] | None) -> list[str] | None:
+    return given and [item.strip() for each in given for item in each.split(",")]
+
+
+def pairs(option: str, given: list[str] | None) -> dict[str, str]:
+    """Each `name=value`, of which one argument may hold several, separated by commas."""
+    found = {}
+    for text in given or ():
+        for part in [text] if option == "effects" else re.split(r",\s*(?=[^,=()]+=)", text):
+            name, equals, value = part.partition("=")
+            if not (equals and name.strip() and value.strip()):
+                raise ValueError(f"--{option} takes NAME=VALUE, not {part!r}.")
+            found[name.strip()] = value.strip()
+    return found
+
+
+def number(name: str, text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise ValueError(f"{name} needs a number such as 1.5, not {text!r}.") from None
+
+
+def data(arguments: Namespace) -> kf.Data:
+    lists = {
+        name: items(getattr(arguments, name))
+        for name in ("participant", "reward", "block", "available", "schedule")
+    }
+    labels = {name: _labels(items(getattr(arguments, name))) for name in ("arms", "missing")}
+    forced = int(arguments.forced) if (arguments.forced or "").isdecimal() else arguments.forced
+    column, test, values = (arguments.scored or "").partition("=")
+    read = kf.read(
+        arguments.file[0] if len(arguments.file) == 1 else arguments.file,
+        **lists | labels | {name: getattr(arguments, name) for name in ("choice", "trial", "gaps")},
+        forced=forced,
+        scored=None if test else arguments.scored,
+    )
+    return _scored_where(read, column, values.split(",")) if test else read
+
+
+def _labels(texts: list[str] | None) -> list[Any] | None:
+    return texts and cells.whole_numbers(texts)
+
+
+def _scored_where(data: kf.Data, column: str, values: list[str]) -> kf.Data:
+    if absent := [value for value in values if value.strip() not in data.levels(column)]:
+        raise ValueError(unknown(f"{column} value", absent[0], data.levels(column)))
+    codes, labels = cells.distinct(data.study.table[data.find(column)])
+    wanted = [code for code, label in enumerate(labels) if str(label) in map(str.strip, values)]
+    return data.scoring(np.isin(codes, wanted))
+
+
+def model(arguments: Namespace, data: kf.Data | None = None, **options: Any) -> kf.Model:
+    if len(arguments.model) > 1:
+        raise ValueError(
+            f"`kfjax {arguments.command}` takes one --model. To compare several, use `kfjax report`."
+        )
+    return next(iter(models(arguments, arguments.model, data, **options).values()))
+
+
+def models(arguments: Namespace, specs: list[str], data: kf.Data | None, **extra: Any) -> dict[str, kf.Model]:
+    """Each setting applies to the models that it can apply to, and must apply to one."""
+    options = {name: getattr(arguments, name) for name in _OPTIONS} | {
+        "positions": items(arguments.positions)
+    }
+    options = extra | {name: value for name, value in options.items() if value is not None}
+    accepted = {spec: presets.options_of(spec) if ":" not in spec else () for spec in specs}
+    if unused := [name for name in options if not any(name in each for each in accepted.values())]:
+        raise ValueError(f"--{unused[0].replace('_', '-')} is not an option of {' or '.join(specs)}.")
+    built = {
+        spec: _own(spec)
+        if ":" in spec
+        else kf.preset(spec, **{n: v for n, v in options.items() if n in accepted[spec]})
+        for spec in specs
+    }
+    settings = {
+        "free": dict.fromkeys(items(arguments.free) or ()),
+        "vary": pairs("vary", arguments.vary),
+        "fix": {name: _known(name, text) for name, text in pairs("fix", arguments.fix).items()},
+        "bound": {name: _limits(name, text) for name, text in pairs("bound", arguments.bound).items()},
+        "share": dict.fromkeys(items(arguments.share) or ()),
+    }
+    every = dict.fromkeys(name for each in built.values() for name in each.declared)
+    for method, values in settings.items():
+        if stray := [name for name in values if names.base(name) not in every]:
+            raise ValueError(unknown("parameter", stray[0], every))
+        for spec, each in built.items():
+            own = {name: value for name, value in values.items() if names.base(name) in each.declared}
+            built[spec] = (
+                getattr(each, method)(*own) if method in ("free", "share") else getattr(each, method)(**own)
+            )
+    return {spec: each.identified(data) if arguments.identified else each for spec, each in built.items()}
+
+
+def _own(spec: str) -> kf.Model:
+    path, _, name = spec.rpartition(":")
+    if not Path(path).is_file():
+        raise ValueError(f"There is no file {path!r}, which --model {spec} names.")
+    found = {key: value for key, value in runpy.run_path(path).items() if isinstance(value, kf.Model)}
+    if name not in found:
+        raise ValueError(f"In {path}: {unknown('model', name, found)}")
+    return found[name]
+
+
+def _known(name: str, text: str) -> Any:
+    if not (call := _CALL.fullmatch(text)):
+        return number(name, text)
+    parts = [part.strip(" '\"") for part in call[2].split(",")]
+    return kf.columns(*parts) if call[1] == "columns" else kf.per_arm(*(number(name, part) for part in parts))
+
+
+def _limits(name: str, text: str) -> tuple[float | None, ...]:
+    sides = re.split("[,:]", text.strip("()"))
+    if len(sides) != 2:
+        raise ValueError(f"--bound takes {name}=LOW,HIGH, not {text!r}.")
+    return tuple(number(name, side) if side.strip() else None for side in sides)
+
+
+def task(arguments: Namespace) -> Any:
+    default = getattr(kf.tasks, arguments.task)()
+    settings: dict[str, Any] = {name: getattr(arguments, name) for name in ("arms", "trials", "blocks")}
+    for name, text in pairs("task-option", arguments.task_option).items():
+        settings[name] = cells.plain(number(name, text))
+    settings = {name: value for name, value in settings.items() if value is not None}
+    known = [field.name for field in dataclasses.fields(default)]
+    if stray := [name for name in settings if name not in known]:
+        raise ValueError(unknown(f"{arguments.task} setting", stray[0], known))
+    return dataclasses.replace(default, **settings)
+
+
+def check_outputs(arguments: Namespace) -> None:
+    """Make the folders of the outputs now, not after a long fit, and refuse to write over an input."""
+    given = [getattr(arguments, name, None) for name in ("out", "save", "latents", "checkpoint")]
+    outputs = [Path(each).expanduser().resolve() for each in given if each]
+    taken = [Path(each).expanduser().resolve() for each in getattr(arguments, "file", ())]
+    for path in outputs:
+        if path in taken or outputs.count(path) > 1:
+            raise ValueError(f"{path} is already an input or an output of this command. Choose another name.")
+        if path.is_dir():
+            raise ValueError(f"{path} is a folder. Name a file to write.")
+        path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,147 @@
+"""`Profile`: likelihood-ratio intervals with a verdict each, and their figures."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from kfjax.identifiability.intervals import VERDICTS
+from kfjax.storage import figures
+from kfjax.storage.result import Result
+from kfjax.storage.text import count, listing, summary
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_COLOURS = figures.BLUE, figures.ORANGE, "#222222"
+_WORDS = "Identifiable", "Open: too few data", "Structurally unidentifiable"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Profile(Result):
+    """What `kf.profile` found.
+
+    Attributes:
+        table: A row for each participant and parameter. `lower` or `upper` is NaN on an open side.
+            `lower_held_by` and `upper_held_by` name other parameters whose bounds close that side.
+        curves: The solved points: each `value`, and the `fall` in log-likelihood there.
+        improved: Participants whose profile found a better optimum than the fit, with the gain and the optimum.
+    """
+
+    saved_as: ClassVar[str] = "profile"
+
+    name: str
+    level: float
+    table: pd.DataFrame
+    curves: pd.DataFrame
+    improved: pd.DataFrame
+    note: str = ""
+
+    @property
+    def threshold(self) -> float:
+        """The fall in log-likelihood at the ends of an interval: χ²₁(level)/2."""
+        return float(special.chdtri(1, 1 - self.level) / 2)
+
+    def counts(self) -> pd.DataFrame:
+        """For each parameter, how many participants have each verdict."""
+        counts = pd.crosstab(self.table["parameter"], self.table["verdict"]).rename_axis(columns=None)
+        return counts.reindex(index=self.table["parameter"].unique(), columns=VERDICTS, fill_value=0)
+
+    def __str__(self) -> str:
+        table, people = self.table, self.table["participant"].nunique()
+        held = int(((table["lower_held_by"] != "") | (table["upper_held_by"] != "")).sum())
+        better = (
+            f"The profiles found a better optimum than the fit for {count(len(self.improved), 'participant')} "
+            f"({listing(self.improved.index)}), and are taken around it. See `.improved`, and fit with more starts."
+        )
+        return summary(
+            f"{self.level:.0%} profile intervals of {self.name}"
+            + f" for {count(people, 'participant')}" * (people > 1),
+            self.counts()
+            if people > 1
+            else table.set_index("parameter")[["estimate", "lower", "upper", "verdict"]],
+            "Practically unidentifiable: the interval is open on a side, so these data do not bound the parameter."
+            * bool((table["verdict"] == VERDICTS[1]).any()),
+            f"{count(held, 'interval')} would be wider but for another parameter's bound." * bool(held),
+            better * bool(len(self.improved)),
+            self.note,
+        )
+
+    def plot(self, participant: Any = None) -> "Figure":
+        """The profiles and their threshold: everyone's together, or one participant's."""
+        curves, table = self.curves, self.table
+        if participant is not None:
+            curves, table = (
+                each[each["participant"].map(str) == str(participant)] for each in (curves, table)
+            )
+            if table.empty:
+                raise ValueError(f"There is no participant {participant!r} in this profile.")
+        table = table[table["participant"].isin(table["participant"].unique()[:100])]
+        figure, panels = figures.panels(table["parameter"].nunique())
+        for axes, (name, rows) in zip(panels, table.groupby("parameter", sort=False), strict=True):
+            own = curves[curves["parameter"] == name]
+            lines = dict(list(own.groupby(own["participant"].map(str))))
+            self._draw(
+                axes,
+                [(lines.get(str(p)), v) for p, v in zip(rows["participant"], rows["verdict"], strict=True)],
+            )
+            axes.axhline(-self.threshold, color=figures.GREY, ls="--", lw=1)
+            axes.set(
+                xlabel=figures.plain(name), ylabel="Log-likelihood − maximum", ylim=(-3 * self.threshold, 0.3)
+            )
+        _legend(figure, table["verdict"])
+        return figure
+
+    def _draw(self, axes: Any, lines: list[tuple[Any, str]]) -> None:
+        near = [line["value"][line["fall"] < 3 * self.threshold] for line, _ in lines if line is not None]
+        figures.suit_scale(axes, "x", values := np.concatenate([[], *near]))
+        scale = axes.xaxis.get_transform()
+        for line, verdict in lines:
+            if line is None:
+                continue
+            # Between solved points, the signed root of the fall is interpolated, which is exact for a quadratic.
+            place, fall = scale.transform(line["value"].to_numpy()), np.maximum(line["fall"].to_numpy(), 0)
+            fine = np.interp(
+                np.linspace(0, len(place) - 1, 12 * len(place) - 11), np.arange(len(place)), place
+            )
+            look = {
+                "color": _COLOURS[VERDICTS.index(verdict)],
+                "alpha": max(len(lines) ** -0.3, 0.2),
+                "lw": 1.1,
+            }
+            axes.plot(scale.inverted().transform(fine), -(np.interp(fine, place, np.sqrt(fall)) ** 2), **look)
+        if values.size and np.ptp(values) > 0:
+            low, high = scale.transform(np.array([values.min(), values.max()]))
+            axes.set_xlim(
+                scale.inverted().transform(np.array([1.08 * low - 0.08 * high, 1.08 * high - 0.08 * low]))
+            )
+
+    def plot_verdicts(self) -> "Figure":
+        """A map of participants by parameters, coloured by verdict."""
+        from matplotlib.colors import ListedColormap
+
+        people, labels = pd.factorize(self.table["participant"].map(str))
+        parameter, names = pd.factorize(self.table["parameter"])
+        grid = np.zeros((len(names), len(labels)))
+        grid[parameter, people] = self.table["verdict"].map(VERDICTS.index)
+        figure, (axes,) = figures.panels(size=(8, 1.5 + 0.35 * len(names)))
+        named = len(labels) <= 30
+        grid = grid if named else grid[:, np.lexsort(grid[np.argsort(-grid.sum(axis=1))])]
+        edges = {"edgecolors": "white", "linewidth": 0.5} if len(labels) <= 150 else {}
+        axes.pcolormesh(grid, cmap=ListedColormap(_COLOURS), vmin=0, vmax=2, **edges)
+        axes.set_yticks(np.arange(len(names)) + 0.5, map(figures.plain, names))
+        axes.set(ylim=(len(names), 0), xlabel="Participant" if named else "Participants, sorted by verdict")
+        if named:
+            axes.set_xticks(np.arange(len(labels)) + 0.5, map(figures.plain, labels), rotation=90)
+        _legend(figure, self.table["verdict"])
+        return figure
+
+
+def _legend(figure: "Figure", verdicts: pd.Series) -> None:
+    from matplotlib.patches import Patch
+
+    shown = [index for index, verdict in enumerate(VERDICTS) if (verdicts == verdict).any()]
+    handles = [Patch(color=_COLOURS[index], label=_WORDS[index]) for index in shown]
+    figure.legend(handles=handles, loc="outside upper center", ncols=3, frameon=False, fontsize=9)
