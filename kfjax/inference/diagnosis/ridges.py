@@ -168,15 +168,15 @@ def _unit(weights: np.ndarray) -> np.ndarray:
 
 def _finding(survey: Survey, anchor: Position, ridge: Ridge, *, improper: bool) -> Finding:
     weights, involved = _weights(survey, anchor, ridge)
-    names, weights = survey.names(involved), _unit(weights[:, involved])
+    names, weights = survey.names(involved), weights[:, involved]
     shown, labels = weights, names
     if _straighter_in_logs(survey, involved, len(weights)):
-        shown = _unit(weights / np.asarray(survey.density.visit(anchor).values)[involved])
+        shown = weights / np.asarray(survey.density.visit(anchor).values)[involved]
         labels = [f"log {name}" for name in names]
-    direction = "; ".join(_formula(row, labels) for row in shown)
+    direction = "; ".join(_formula(row, labels) for row in _unit(shown))
     evidence, remedy = _explain(ridge, direction, improper)
     kind: Kind = "improper_ridge" if improper else "weak_ridge"
-    return Finding(kind, names, evidence, remedy, direction, pd.DataFrame(weights, columns=names))
+    return Finding(kind, names, evidence, remedy, direction, pd.DataFrame(_unit(weights), columns=names))
 
 
 def _explain(ridge: Ridge, direction: str, improper: bool) -> tuple[str, str]:

@@ -43,6 +43,17 @@ def test_a_ridge_runs_along_the_null_space(diagnosis):
     assert not jax.config.jax_enable_x64
 
 
+def test_a_product_keeps_its_direction_when_chains_drift_to_extremes():
+    def model():
+        flat = dist.HalfNormal().mask(False)
+        sample("y", dist.Normal(sample("a", flat) * sample("b", flat), 0.1), obs=2.0)
+
+    rng = np.random.default_rng(0)
+    a = np.exp(rng.uniform(-450, -350, (2, 100)))
+    (finding,) = diagnose(Evidence(model, {"a": a, "b": rng.normal(2, 0.1, a.shape) / a})).findings
+    assert (finding.kind, finding.direction) == ("improper_ridge", "log a − log b")
+
+
 def test_contraction_is_one_minus_the_ratio_of_variances(diagnosis):
     # On the line a + 2b = 0, a keeps 4/5 of its prior variance and b 1/5.
     np.testing.assert_allclose(diagnosis.table["contraction"], [0.2, 0.8, 0.5], atol=0.07)
