@@ -6,12 +6,21 @@ from .data.dataset import Data as Data
 from .data.reader import read as read
 from .errors import DataError as DataError
 from .errors import IdentifiabilityWarning as IdentifiabilityWarning
+from .evaluation.comparing import compare as compare
+from .evaluation.model_recovery import recover_models as recover_models
+from .evaluation.one_step import one_step_ahead as one_step_ahead
+from .evaluation.predictive import predictive_check as predictive_check
+from .evaluation.recovering import recover_parameters as recover_parameters
+from .evaluation.validation import cross_validate as cross_validate
 from .identifiability.checking import check_identifiability as check_identifiability
 from .identifiability.information import design as design
 from .inference.diagnosis.examination import diagnose as diagnose
 from .inference.fits import Fit as Fit
 from .inference.fitting import fit as fit
 from .inference.profiling import profile as profile
+from .inference.sampling.hierarchy import numpyro_model as numpyro_model
+from .inference.sampling.posterior import Posterior as Posterior
+from .inference.sampling.running import sample as sample
 from .loading import load as load
 from .models.known import columns as columns
 from .models.known import per_arm as per_arm
@@ -22,4 +31,5 @@ from .models.likelihood import log_likelihood as log_likelihood
 from .models.model import Model as Model
 from .models.parameters import parameter as parameter
 from .models.presets import preset as preset
+from .reporting.writing import report as report
 from .simulation.playing import simulate as simulate

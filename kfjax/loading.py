@@ -12,10 +12,17 @@ from kfjax.storage.codec import Saved
 
 # A file can only choose among these. They are named, not imported, so that loading a fit needs no NumPyro.
 KINDS = {
+    "comparison": "kfjax.evaluation.comparison:Comparison",
+    "cross_validation": "kfjax.evaluation.validation:CrossValidation",
+    "model_recovery": "kfjax.evaluation.model_recovery:ModelRecovery",
+    "one_step_ahead": "kfjax.evaluation.one_step:OneStepAhead",
+    "parameter_recovery": "kfjax.evaluation.parameter_recovery:ParameterRecovery",
+    "predictive_check": "kfjax.evaluation.falsification:PredictiveCheck",
     "convergence": "kfjax.inference.convergence:Convergence",
     "design": "kfjax.identifiability.information:Design",
     "diagnosis": "kfjax.inference.diagnosis.findings:Diagnosis",
     "finding": "kfjax.inference.diagnosis.findings:Finding",
+    "posterior": "kfjax.inference.sampling.posterior:Posterior",
     "profile": "kfjax.identifiability.profiles:Profile",
     "data": "kfjax.data.dataset:Data",
     "fit": "kfjax.inference.fits:Fit",

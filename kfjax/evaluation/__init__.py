@@ -1,0 +1,1 @@
+"""Judge fitted models: compare them, recover them from simulations, and try to falsify them."""

@@ -1,0 +1,56 @@
+"""The figures of a comparison and of a cross-validation."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.figure import Figure
+from scipy import stats
+
+from kfjax.evaluation.criteria import CRITERIA
+from kfjax.evaluation.plots import parts
+from kfjax.storage import figures
+
+if TYPE_CHECKING:
+    from kfjax.evaluation.comparison import Comparison
+    from kfjax.evaluation.validation import CrossValidation
+
+
+def comparison(result: "Comparison") -> Figure:
+    table = result.ranked
+    rows = np.arange(len(table))
+    figure, (total, share, common) = figures.panels(3, size=(3.1, 1.1 + 0.36 * len(table)), sharey=True)
+    gap, finite = table["difference"].to_numpy(), np.isfinite(table["difference"].to_numpy())
+    error = np.nan_to_num(table["difference_se"].to_numpy())
+    total.errorbar(gap[finite], rows[finite], xerr=error[finite], fmt="o", color=figures.BLUE, ms=5, lw=1.2)
+    for row in rows[~finite]:
+        total.text(
+            1, row, "infinite", transform=total.get_yaxis_transform(), ha="right", va="center", fontsize=8
+        )
+    total.axvline(0, color=figures.GREY, lw=0.8, zorder=0)
+    total.set_yticks(rows, [parts.label(name, 24) for name in table.index], fontsize=9)
+    total.set(
+        ylim=(len(table) - 0.5, -0.5), xlabel=f"Behind the best in\n{CRITERIA[result.criterion].label} (± SE)"
+    )
+    total.locator_params("x", nbins=5)
+
+    alpha = table["alpha"].to_numpy()
+    share.barh(rows, table["frequency"], 0.6, color=figures.SKY)
+    share.hlines(rows, *stats.beta.interval(0.95, alpha, alpha.sum() - alpha), color="black", lw=1.2)
+    share.axvline(1 / len(table), color=figures.GREY, lw=0.8, ls=":")
+    share.set(xlim=(0, 1), xlabel="Share of the population\n(95% interval)")
+
+    bars = common.barh(rows, table["protected_exceedance"], 0.6, color=figures.BLUE)
+    common.bar_label(bars, fmt="%.2f", padding=3, fontsize=8)
+    common.set(xlim=(0, 1.15), xticks=np.linspace(0, 1, 6), xlabel="Protected exceedance\nprobability")
+    return figure
+
+
+def cross_validation(result: "CrossValidation") -> Figure:
+    table = result.table
+    figure, (axes,) = figures.panels(size=(3.8, 3.5))
+    chance = np.exp(table["chance"].sum() / table["n_trials"].sum())
+    axes.axhline(chance, color=figures.GREY, lw=0.8, ls=":", label="guessing")
+    parts.against(axes, table["fitted_per_choice"], table["held_out_per_choice"])
+    axes.set(xlabel="Probability of a fitted choice", ylabel="Probability of a held-out choice")
+    parts.legend(axes, loc="upper left")
+    return figure

@@ -1,0 +1,35 @@
+"""The pieces that several figures share."""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from kfjax.storage import figures
+
+
+def label(text: object, width: int = 30) -> str:
+    """A user's name for something, broken into lines."""
+    return figures.plain(textwrap.fill(str(text), width, break_long_words=False))
+
+
+def against(axes: Axes, x: Any, y: Any, *, held: Any = None, suit: bool = False) -> None:
+    """A dot for each person on equal axes, with the line of equality. `held` marks estimates on a bound."""
+    x, y = np.asarray(x, float), np.asarray(y, float)
+    held, look = np.zeros(len(x), bool) if held is None else np.asarray(held), figures.dots(len(x))
+    axes.scatter(x[~held], y[~held], color=figures.BLUE, zorder=3, **look)
+    if held.any():
+        axes.scatter(x[held], y[held], color=figures.RED, marker="s", label="on a bound", zorder=3, **look)
+    for axis in "xy" * suit:
+        figures.suit_scale(axes, axis, np.append(x, y))
+    axes.autoscale_view()
+    ends = np.array([axes.get_xlim(), axes.get_ylim()])
+    limits = ends[:, 0].min(), ends[:, 1].max()
+    axes.plot(limits, limits, color=figures.GREY, lw=0.8)
+    axes.set(xlim=limits, ylim=limits)
+
+
+def legend(axes: Axes, **options: Any) -> None:
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(frameon=False, fontsize=8, title_fontsize=8, **options)

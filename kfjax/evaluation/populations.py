@@ -1,0 +1,135 @@
+"""The true parameters of simulated people: from given values, a fit, a posterior or the priors."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import stats
+
+from kfjax.errors import unknown
+from kfjax.evaluation.sources import Values, kind, parameter_sets
+from kfjax.inference.fitting import shared_mask
+from kfjax.inference.priors import prior_box, user_priors
+from kfjax.models import names
+from kfjax.models.model import Model
+from kfjax.storage.text import listing
+
+_CANDIDATES = 100  # draws for each one wanted, from a distribution that the bounds may cut
+
+
+def model_of(source: Any) -> Model:
+    if isinstance(source, Model):
+        return source
+    if kind(source) not in ("fit", "posterior"):
+        raise TypeError(f"Simulate from a model, a fit or a posterior, not from a {type(source).__name__}.")
+    return source.model
+
+
+def population(
+    model: Model, source: Any, given: Mapping[str, Any] | None, people: int, rng: np.random.Generator
+) -> Values:
+    """Everyone's parameters for the resolved `model`: those `given`, and the rest from `source`."""
+    given = by_parameter(model, given, "params")
+    fitted = {} if isinstance(source, Model) else _fitted(source, people, int(rng.integers(2**31)))
+    values = {}
+    for name, shared, own in zip(
+        model.parameters, shared_mask(model), rng.spawn(len(model.parameters)), strict=True
+    ):
+        size = 1 if shared else people
+        if name in given:
+            drawn = _given(model, name, given[name], size, own)
+        else:
+            drawn = fitted[name][:size] if name in fitted else _prior(model, name, size, own)
+        values[name] = np.broadcast_to(drawn, people).copy()
+    return values
+
+
+def origin(model: Model, source: Any, given: Mapping[str, Any] | None) -> str:
+    """Where a population's parameters came from, in words."""
+    named = list(by_parameter(model, given, "params"))
+    rest = {"fit": "the fit's estimates", "posterior": "the posterior"}.get(kind(source), "the priors")
+    if not named or len(named) == len(model.parameters):
+        return "the values given" if named else rest
+    return f"{rest}, and the values given for {listing(named)}"
+
+
+def by_parameter(model: Model, settings: Mapping[str, Any] | None, argument: str) -> dict[str, Any]:
+    """A user's settings under each free parameter's full name. A bare name stands for all its levels."""
+    if settings is None:
+        return {}
+    if not hasattr(settings, "keys"):
+        raise TypeError(f"`{argument}` must be a dict by parameter, not a {type(settings).__name__}.")
+    settings = dict(settings)
+    for name in settings:
+        if name in model.fixed:
+            raise ValueError(f"{name} is fixed in the model. Leave it out, or call model.free({name!r}).")
+        if name not in [*model.parameters, *map(names.base, model.parameters)]:
+            raise ValueError(unknown("free parameter", name, model.parameters))
+    found = {name: names.setting(settings, name) for name in model.parameters}
+    return {name: setting for name, setting in found.items() if setting is not None}
+
+
+def require_within_bounds(model: Model, name: str, values: np.ndarray, cause: str) -> None:
+    lower, upper = model.ranges[name][2:4]
+    if len(outside := values[~((values >= lower) & (values <= upper))]):
+        raise ValueError(
+            f"{cause} puts {name} at {outside[0]:.4g}, outside its fitting bounds of {lower:.4g} to {upper:.4g}, "
+            "where it cannot be recovered. Change the values, or the bounds with model.bound(...)."
+        )
+
+
+def _fitted(source: Any, people: int, seed: int) -> Values:
+    """The source's participants in turn, as a replayed design takes them."""
+    sets = parameter_sets(source, -(-people // len(source.data.participants)), seed)
+    return {name: np.concatenate([each[name] for each in sets])[:people] for name in sets[0]}
+
+
+def _given(model: Model, name: str, setting: Any, size: int, rng: np.random.Generator) -> np.ndarray:
+    if hasattr(setting, "log_prob"):
+        return _sampled(model, name, setting, size, rng)
+    try:
+        values = np.asarray(setting, float)
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"Give {name} as numbers, a range or a NumPyro distribution, not {setting!r}."
+        ) from None
+    require_within_bounds(model, name, values.ravel(), "`params`")
+    if isinstance(setting, tuple):
+        if values.shape != (2,) or values[0] >= values[1]:
+            raise ValueError(
+                f"A range for {name} is (low, high), not {setting!r}. Give single values in a list."
+            )
+        return rng.uniform(*values, size)
+    if values.ndim > 1 or (values.size not in (1, size) and (size > 1 or np.ptp(values) > 0)):
+        wanted = (
+            f"one for each of the {size} participants" if size > 1 else "the same for all, since it is shared"
+        )
+        raise ValueError(f"{name} has {values.size} values. Give one, a range as (low, high), or {wanted}.")
+    return values.ravel()[:size]
+
+
+def _prior(model: Model, name: str, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Draws from the prior that MAP uses, within the bounds."""
+    if name in (own := user_priors(model)):
+        return _sampled(model, name, own[name], size, rng)
+    space = model.space
+    lower, upper = (space.to_standard(space.values(side)) for side in prior_box(space, {}))
+    standard = stats.truncnorm.ppf(rng.random((size, len(space))), lower, upper)
+    return space.named(space.from_standard(standard))[name]
+
+
+def _sampled(model: Model, name: str, distribution: Any, size: int, rng: np.random.Generator) -> np.ndarray:
+    if distribution.shape() != ():
+        raise ValueError(
+            f"The distribution of {name} must be of one number, not of shape {distribution.shape()}."
+        )
+    with jax.enable_x64(True):
+        key = jax.random.key(int(rng.integers(2**31)))
+        draws = np.asarray(distribution.sample(key, (_CANDIDATES * max(size, 10),)), float)
+    lower, upper = model.ranges[name][2:4]
+    if len(draws := draws[(draws >= lower) & (draws <= upper)]) < size:
+        raise ValueError(
+            f"Nearly all of the distribution of {name} lies outside its bounds, {lower:.4g} to {upper:.4g}."
+        )
+    return draws[:size]
