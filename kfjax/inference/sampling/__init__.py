@@ -1,0 +1,1 @@
+"""Posteriors of bandit models: the hierarchical model, its sampler and the result."""

@@ -1,0 +1,110 @@
+"""A cheap normal approximation of the posterior, by natural-gradient variational inference.
+
+Each step draws points from the current approximation and regresses the gradients there on the points (Salimans
+& Knowles 2013). The slope is the curvature averaged over the approximation, which describes a skewed or walled
+likelihood better than the curvature at its peak does.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from kfjax.inference.sampling.joint import Joint
+from kfjax.inference.sampling.standins import StandIns, refitted
+from kfjax.inference.sampling.whitening import Guide, Position, Quadratic, Whitened
+
+# For each step: the share of the way to the regression's answer, and whether the group moves too. It waits
+# until people have found their places, since a group that narrows early would hold them in the wrong ones.
+SCHEDULE = [(0.4, False)] * 14 + [(0.3, True)] * 16 + [(1 / (4 + step), True) for step in range(14)]
+_LONGEST_STEP = 1.5  # in SDs of the approximation
+
+
+class Probe(NamedTuple):
+    potential: Any
+    gradient: Any
+    linked: Any
+    slopes: Any  # of each participant's log-likelihood, by their linked values
+    center: Any
+    stretch: Any
+
+
+@eqx.filter_jit
+def probe(target: Whitened, position: Position) -> Probe:
+    (log_prior, linked), pull_back = jax.vjp(
+        lambda at: (target.log_prior(point := target.point(at)), point.linked), position
+    )
+    values, by_linked = jax.vjp(target.log_likelihoods, linked)
+    slopes = by_linked(jnp.ones_like(values))[0]
+    gradient = pull_back((jnp.ones(()), slopes))[0]
+    slopes = jnp.where(jnp.isfinite(values)[None], slopes, jnp.nan)
+    affine = target.joint.affine(target.group(position))
+    return Probe(-log_prior - values.sum(), -gradient, linked, slopes, *affine)
+
+
+def approximate(
+    joint: Joint,
+    probes: Callable[[Guide, np.ndarray], Probe],
+    rng: np.random.Generator,
+    tick: Callable[[], Any],
+) -> Guide:
+    """Fit the guide. `probes` evaluates `probe` at many positions."""
+    guide = _first_guide(joint)
+    size, split = Whitened(joint, guide).size, len(guide.mean)
+    stand_ins = StandIns.flat(joint.likelihood.count, len(joint.names))
+    pairs = len(joint.names) + 3
+    for share, group_moves in SCHEDULE:
+        white = rng.standard_normal((pairs, size))
+        white = np.concatenate([white, -white])
+        # A parameter that everyone shares has no other way to find its place.
+        group_moves = group_moves or not joint.own_sites
+        white[:, :split] *= 1 if group_moves else _shared_coordinates(joint)
+        found = probes(guide, white)
+        moving = np.flatnonzero(white[0, :split])
+        guide = _with_group(guide, moving, white[:, moving], -found.gradient[:, moving], share)
+        if joint.own_sites:
+            affine = found.center.mean(axis=0), found.stretch.mean(axis=0)
+            stand_ins, scaled, linear = refitted(
+                stand_ins, joint.scaling, found.linked, found.slopes, affine, share
+            )
+            guide = guide._replace(scaled=scaled, linear=linear)
+        tick()
+    return guide
+
+
+def _shared_coordinates(joint: Joint) -> np.ndarray:
+    count = sum(int(np.prod(site.shape)) for site in joint.group_sites)
+    return np.arange(count) >= count - len(joint.shared)
+
+
+def _first_guide(joint: Joint) -> Guide:
+    def packed(field: str) -> np.ndarray:
+        arrays = [np.broadcast_to(getattr(site, field), site.shape).ravel() for site in joint.group_sites]
+        return np.concatenate([np.zeros(0), *arrays])
+
+    count, size = joint.likelihood.count, len(joint.names)
+    root = np.diag(packed("spread")) / np.sqrt(count)
+    flat = Quadratic(np.zeros((size, size, count)), np.zeros((size, count)))
+    return Guide(packed("center"), root, flat, flat)
+
+
+def _with_group(
+    guide: Guide, moving: np.ndarray, white: np.ndarray, slopes: np.ndarray, share: float
+) -> Guide:
+    """One step for the group, in whose own coordinates a perfect guide has `slopes == -white`."""
+    usable = np.isfinite(slopes).all(axis=1)
+    if not len(moving) or usable.sum() < 4:
+        return guide
+    white, residual = white[usable], (slopes + white)[usable]
+    bend = -np.linalg.lstsq(white - white.mean(axis=0), residual, rcond=0.2)[0]
+    values, vectors = np.linalg.eigh((bend + bend.T) / 2)
+    precision = 1 + share * np.clip(values, -1, 30)
+    root = vectors / np.sqrt(precision)
+    step = share * root.T @ residual.mean(axis=0)
+    step *= min(1, _LONGEST_STEP * np.sqrt(len(step)) / max(np.linalg.norm(step), 1e-12))
+    mean, whole = guide.mean + guide.root[:, moving] @ root @ step, guide.root.copy()
+    whole[:, moving] = guide.root[:, moving] @ root @ vectors.T
+    return guide._replace(mean=mean, root=whole)
