@@ -18,7 +18,7 @@ from kfjax.models.model import Model
 from kfjax.models.parameters import LIMITS
 
 
-def assemble(model: Model, data: Data, pooling: str, effects: dict[str, Effects]) -> Joint:
+def assemble(model: Model, data: Data, pooling: str, effects: dict[str, Effects], mesh: Any = None) -> Joint:
     families = pooled_families(model, pooling)
     terms = [
         term
@@ -37,7 +37,7 @@ def assemble(model: Model, data: Data, pooling: str, effects: dict[str, Effects]
             (shared if common else separate).append(site)
     personal = [all(site.name != name for site in shared) for name in links]
     scaling = Scaling.of(model, list(links.values()), personal)
-    return Joint(terms, shared, separate, scaling, Likelihood.of(model, data), tuple(links))
+    return Joint(terms, shared, separate, scaling, Likelihood.of(model, data, mesh), tuple(links))
 
 
 def is_shared(model: Model, name: str) -> bool:

@@ -13,7 +13,6 @@ from kfjax.data.dataset import Data
 from kfjax.data.trials import Trials
 from kfjax.models import names
 from kfjax.models.agent import Agent, Values
-from kfjax.models.editing import replace
 from kfjax.models.model import Model
 
 _SPLIT = PartitionSpec("batches")
@@ -34,11 +33,6 @@ class Likelihood(eqx.Module):
         batches = shares * -(-count // (2 * agent.lanes(length) * shares))
         index = np.resize(np.arange(count), (batches, -(-count // batches)))
         return cls(agent, jax.tree.map(lambda array: array[index], trials), count, mesh)
-
-    def placed(self) -> "Likelihood":
-        """With each device of the mesh holding only its own participants' trials."""
-        assert self.mesh is not None
-        return replace(self, trials=jax.device_put(self.trials, NamedSharding(self.mesh, _SPLIT)))
 
     def __call__(self, params: Values) -> Float[Array, " participants"]:
         return _separable(params, self)

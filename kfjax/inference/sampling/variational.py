@@ -1,21 +1,16 @@
 """A cheap normal approximation of the posterior, by natural-gradient variational inference.
 
-Each step draws points from the current approximation and regresses the gradients there on the points (Salimans
-& Knowles 2013). The slope is the curvature averaged over the approximation, which describes a skewed or walled
-likelihood better than the curvature at its peak does.
+Each step draws points from the current approximation and regresses the gradients there on the points. The
+slope is the curvature averaged over the approximation, which describes a skewed or walled likelihood better
+than the curvature at its peak does.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
-
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from kfjax.inference.sampling.joint import Joint
+from kfjax.inference.sampling.kernels import Probes
 from kfjax.inference.sampling.standins import StandIns, refitted
-from kfjax.inference.sampling.whitening import Guide, Position, Quadratic, Whitened
+from kfjax.inference.sampling.whitening import Guide, Quadratic, Whitened
 
 # For each step: the share of the way to the regression's answer, and whether the group moves too. It waits
 # until people have found their places, since a group that narrows early would hold them in the wrong ones.
@@ -23,36 +18,9 @@ SCHEDULE = [(0.4, False)] * 14 + [(0.3, True)] * 16 + [(1 / (4 + step), True) fo
 _LONGEST_STEP = 1.5  # in SDs of the approximation
 
 
-class Probe(NamedTuple):
-    potential: Any
-    gradient: Any
-    linked: Any
-    slopes: Any  # of each participant's log-likelihood, by their linked values
-    center: Any
-    stretch: Any
-
-
-@eqx.filter_jit
-def probe(target: Whitened, position: Position) -> Probe:
-    (log_prior, linked), pull_back = jax.vjp(
-        lambda at: (target.log_prior(point := target.point(at)), point.linked), position
-    )
-    values, by_linked = jax.vjp(target.log_likelihoods, linked)
-    slopes = by_linked(jnp.ones_like(values))[0]
-    gradient = pull_back((jnp.ones(()), slopes))[0]
-    slopes = jnp.where(jnp.isfinite(values)[None], slopes, jnp.nan)
-    affine = target.joint.affine(target.group(position))
-    return Probe(-log_prior - values.sum(), -gradient, linked, slopes, *affine)
-
-
-def approximate(
-    joint: Joint,
-    probes: Callable[[Guide, np.ndarray], Probe],
-    rng: np.random.Generator,
-    tick: Callable[[], Any],
-) -> Guide:
+def approximate(joint: Joint, probes: Probes, rng: np.random.Generator) -> Guide:
     """Fit the guide. `probes` evaluates `probe` at many positions."""
-    guide = _first_guide(joint)
+    guide = first_guide(joint)
     size, split = Whitened(joint, guide).size, len(guide.mean)
     stand_ins = StandIns.flat(joint.likelihood.count, len(joint.names))
     pairs = len(joint.names) + 3
@@ -71,7 +39,6 @@ def approximate(
                 stand_ins, joint.scaling, found.linked, found.slopes, affine, share
             )
             guide = guide._replace(scaled=scaled, linear=linear)
-        tick()
     return guide
 
 
@@ -80,7 +47,7 @@ def _shared_coordinates(joint: Joint) -> np.ndarray:
     return np.arange(count) >= count - len(joint.shared)
 
 
-def _first_guide(joint: Joint) -> Guide:
+def first_guide(joint: Joint) -> Guide:
     def packed(field: str) -> np.ndarray:
         arrays = [np.broadcast_to(getattr(site, field), site.shape).ravel() for site in joint.group_sites]
         return np.concatenate([np.zeros(0), *arrays])

@@ -1,8 +1,8 @@
 """Coordinates in which the hierarchical posterior is close to N(0, I).
 
 Given the group's parameters, a normal prior and a quadratic stand-in for a participant's log-likelihood make
-a normal, and the participant's coordinates are measured from its mean in its SDs. That is the centred form for
-what their data pin down, and the non-centred form for what they do not. The stand-in only shapes the
+a normal, and the participant's coordinates are measured from its mean in its SDs. That is the centred form
+for what their data pin down, and the non-centred form for what they do not. The stand-in only shapes the
 coordinates: the density in them is the exact posterior's, with the Jacobian.
 
 Participants are on the last axis of every array here, where they fill a CPU's vector registers.
@@ -47,6 +47,7 @@ class Guide(NamedTuple):
 class Point(NamedTuple):
     sites: dict[str, Array]  # on their links' scales
     linked: Float[Array, "parameters participants"]
+    standard: Float[Array, "own participants"]
     log_jacobian: Scalar
 
 
@@ -68,28 +69,38 @@ class Whitened(eqx.Module):
         joint, sites = self.joint, self.group(position)
         center, stretch = joint.affine(sites)
         if not joint.own_sites:
-            return Point(sites, center, jnp.zeros(()))
+            return Point(sites, center, center[:0], jnp.zeros(()))
         white = position[len(self.guide.mean) :].reshape(len(stretch), -1)
         standard, log_volume = self._standard(center, stretch, white)
         own = _unpack(joint.own_sites, standard.T)
         sites |= {site.name: site.center + site.spread * own[site.name] for site in joint.own_sites}
-        return Point(sites, center + _times(stretch.T[..., None], standard), log_volume)
+        return Point(sites, center + _times(stretch.T[..., None], standard), standard, log_volume)
 
     def _standard(self, center: Array, stretch: Array, white: Array) -> tuple[Array, Scalar]:
-        """First the coordinates that the factors depend on, from their margin, and then the others given them."""
+        """First the coordinates that the factors depend on, from their margin, and then the others."""
         late, early = np.flatnonzero(self.joint.late), np.flatnonzero(~self.joint.late)
-        order = np.concatenate([late, early])
-        rows = _conditionals(_posterior(self.guide.linear, center, stretch[order, :, None]))
-        standard, log_volume = _draw(rows[len(late) :], white[len(late) :])
+        standard, log_volume = _draw(self._early_rows(center, stretch), white[len(late) :])
         if not len(late):
             return standard, log_volume
-        center = center + _times(stretch[early].T[..., None], standard)
+        rest, log_rest = _draw(self._late_rows(center, stretch, standard), white[: len(late)])
+        return jnp.concatenate([rest, standard])[np.argsort([*late, *early])], log_volume + log_rest
+
+    def white(self, center: np.ndarray, stretch: np.ndarray, standard: np.ndarray) -> np.ndarray:
+        """The participants' part of the position that gives `standard`."""
+        late, early = standard[self.joint.late], standard[~self.joint.late]
+        rest = _undraw(self._late_rows(center, stretch, early), late) if len(late) else []
+        return np.ravel(rest + _undraw(self._early_rows(center, stretch), early))
+
+    def _early_rows(self, center: Any, stretch: Any) -> list[Any]:
+        order = np.argsort(~self.joint.late, kind="stable")
+        rows = _conditionals(_posterior(self.guide.linear, center, stretch[order, :, None]))
+        return rows[self.joint.late.sum() :]
+
+    def _late_rows(self, center: Any, stretch: Any, early: Any) -> list[Any]:
+        center = center + _times(stretch[~self.joint.late].T[..., None], early)
         factors = self.joint.scaling.factors(center)
-        rows = _conditionals(
-            _posterior(self.guide.scaled, center * factors, stretch[late, :, None] * factors[None])
-        )
-        rest, log_rest = _draw(rows, white[: len(late)])
-        return jnp.concatenate([rest, standard])[np.argsort(order)], log_volume + log_rest
+        stretch = stretch[self.joint.late][..., None] * factors[None]
+        return _conditionals(_posterior(self.guide.scaled, center * factors, stretch))
 
     def log_prior(self, point: Point) -> Scalar:
         sites = self.joint.group_sites + self.joint.own_sites
@@ -103,9 +114,9 @@ class Whitened(eqx.Module):
         point = self.point(position)
         return -self.log_prior(point) - self.log_likelihoods(point.linked).sum()
 
-    def values(self, position: Position) -> dict[str, Array]:
+    def values(self, point: Point) -> dict[str, Array]:
         """Every site and every parameter in natural units."""
-        point, joint = self.point(position), self.joint
+        joint = self.joint
         sites = {site.name: site.link(point.sites[site.name]) for site in joint.group_sites + joint.own_sites}
         return joint.unlinked(point.linked) | sites
 
@@ -117,16 +128,16 @@ def _unpack(sites: list[Site], packed: Array) -> dict[str, Array]:
     return {site.name: part.reshape(site.shape) for site, part in zip(sites, parts, strict=False)}
 
 
-def _times(matrix: Any, vector: Any) -> Array:
-    return jnp.sum(matrix * vector[None], axis=1)
+def _times(matrix: Any, vector: Any) -> Any:
+    return (matrix * vector[None]).sum(axis=1)
 
 
-def _posterior(likelihood: Quadratic, center: Array, stretch: Array) -> Array:
-    """[precision | information] of N(0, I) coordinates, given the likelihood of `center + stretch.T @ them`."""
+def _posterior(likelihood: Quadratic, center: Any, stretch: Any) -> Any:
+    """[precision | information] of N(0, I) coordinates, given a likelihood of `center + stretch.T @ them`."""
     pull = _times(stretch, likelihood.information - _times(likelihood.precision, center))
-    bent = jnp.sum(stretch[:, None] * likelihood.precision[None], axis=2)
-    precision = jnp.eye(len(stretch))[..., None] + jnp.sum(bent[:, None] * stretch[None], axis=2)
-    return jnp.concatenate([precision, pull[:, None]], axis=1)
+    bent = (stretch[:, None] * likelihood.precision[None]).sum(axis=2)
+    precision = np.eye(len(stretch))[..., None] + (bent[:, None] * stretch[None]).sum(axis=2)
+    return pull.__array_namespace__().concatenate([precision, pull[:, None]], axis=1)
 
 
 def _conditionals(system: Array) -> list[Array]:
@@ -146,3 +157,7 @@ def _draw(rows: list[Array], white: Array) -> tuple[Array, Scalar]:
         draws = jnp.concatenate([(mean + white[index] / jnp.sqrt(row[0]))[None], draws])
         log_volume -= jnp.log(row[0]).sum() / 2
     return draws, log_volume
+
+
+def _undraw(rows: list[np.ndarray], draws: np.ndarray) -> list[np.ndarray]:
+    return [((row[:-1] * draws[i:]).sum(axis=0) - row[-1]) / np.sqrt(row[0]) for i, row in enumerate(rows)]

@@ -1,0 +1,132 @@
+"""Where the chains run: apart, on a core or a device each, or together, over all devices and processes."""
+
+import dataclasses
+import functools
+import operator
+import queue
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from kfjax.engine import devices
+from kfjax.inference.sampling.joint import Joint
+from kfjax.inference.sampling.whitening import Guide, Whitened
+from kfjax.storage.text import count
+
+# A kernel's results for some rows of inputs, both with the rows on their first axis.
+Call = Callable[[Any], Any]
+
+
+def runs_together(chains: int) -> bool:
+    """Whether chains advance in step. That fills an accelerator, and lets them share the likelihood's devices."""
+    return devices.on_accelerator() or jax.process_count() > 1 or jax.device_count() > chains
+
+
+def mesh_for(chains: int) -> Mesh | None:
+    """The devices that the participants are split among, if there are several."""
+    shared = runs_together(chains) and jax.device_count() > 1
+    return Mesh(np.array(jax.devices()), ("batches",)) if shared else None
+
+
+class Crew:
+    """Runs compiled kernels of one joint density on batches of rows, such as chains. Use it with `with`."""
+
+    def __init__(self, joint: Joint, chains: int) -> None:
+        self.joint, self.chains, self.together = joint, chains, runs_together(chains)
+        self.width = chains if self.together else 1
+        self.workers = [None] if self.together else devices.workers()
+        self._threads, self._compiler = ThreadPoolExecutor(len(self.workers)), ThreadPoolExecutor(1)
+        self._placed = {device: self._place(device) for device in self.workers}
+        self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for device in self.workers:
+            self._idle.put(device)
+        self.stopped = False
+
+    def __enter__(self) -> "Crew":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stopped = True
+        self._threads.shutdown(cancel_futures=True)
+        self._compiler.shutdown(cancel_futures=True)
+
+    def __str__(self) -> str:
+        chains, hardware = count(self.chains, "chain"), devices.describe()
+        if self.together:
+            split = f", with the participants split among {jax.device_count()} devices"
+            return f"{chains} ran in step on {hardware}{split * (jax.device_count() > 1)}."
+        if self.chains < len(self.workers):
+            return f"{chains} could use only {self.chains} of {hardware}. More chains would use the rest."
+        return (
+            f"{chains} ran on {hardware}"
+            + ", one after another" * (len(self.workers) == 1 < self.chains)
+            + "."
+        )
+
+    def map(
+        self, kernel: Callable[..., Any], guide: Guide, job: Callable[[Call, Any], Any], rows: Any
+    ) -> Any:
+        """`job(call, some rows)` for all `rows`, joined. `call` evaluates `kernel` under `guide`."""
+        total = len(jax.tree.leaves(rows)[0])
+        indices = np.resize(np.arange(total), (-(-total // self.width), self.width))
+
+        def work(index: np.ndarray) -> Any:
+            device = self._idle.get()
+            try:
+                with jax.enable_x64(True):
+                    return job(
+                        self._call(kernel, guide, device), jax.tree.map(operator.itemgetter(index), rows)
+                    )
+            finally:
+                self._idle.put(device)
+
+        parts = list(self._threads.map(work, indices))
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:total], *parts)
+
+    def compile_ahead(self, kernel: Callable[..., Any], guide: Guide, row: Any) -> "Future[Any]":
+        """Compile `kernel` for inputs like `row` on another core, while other work goes on."""
+
+        def work() -> None:
+            with jax.enable_x64(True):
+                rows = jax.tree.map(lambda leaf: np.stack([leaf] * self.width), row)
+                arrays, static = self._target(guide, self.workers[0])
+                _run.lower(kernel, self.together, static, arrays, rows).compile()
+
+        return self._compiler.submit(work)
+
+    def _call(self, kernel: Callable[..., Any], guide: Guide, device: Any) -> Call:
+        arrays, static = self._target(guide, device)
+        return lambda rows: jax.device_get(_run(kernel, self.together, static, arrays, rows))
+
+    def _target(self, guide: Guide, device: Any) -> tuple[list[Any], "_Static"]:
+        leaves, structure = jax.tree.flatten(Whitened(self._placed[device], guide))
+        arrays, others = eqx.partition(leaves, eqx.is_array)
+        return arrays, _Static(structure, tuple(others))
+
+    def _place(self, device: Any) -> Joint:
+        arrays, others = eqx.partition(self.joint, eqx.is_array)
+        if (mesh := self.joint.likelihood.mesh) is None:
+            return eqx.combine(jax.device_put(arrays, device), others)
+        trials = jax.device_put(self.joint.likelihood.trials, NamedSharding(mesh, PartitionSpec("batches")))
+        return eqx.tree_at(lambda joint: joint.likelihood.trials, self.joint, trials)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Static:
+    structure: Any
+    others: tuple[Any, ...]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _run(
+    kernel: Callable[..., Any], together: bool, static: _Static, arrays: Sequence[Any], rows: Any
+) -> Any:
+    target = jax.tree.unflatten(static.structure, eqx.combine(arrays, list(static.others)))
+    if together:
+        return jax.vmap(functools.partial(kernel, target))(rows)
+    return jax.tree.map(lambda array: array[None], kernel(target, jax.tree.map(operator.itemgetter(0), rows)))
