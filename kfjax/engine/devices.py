@@ -1,5 +1,6 @@
 """The cores, devices and processes that work can be spread over."""
 
+import functools
 import operator
 import os
 from collections.abc import Callable
@@ -31,22 +32,56 @@ def describe() -> str:
     return local if jax.process_count() == 1 else f"{jax.process_count()} processes, each with {local}"
 
 
-def across_processes(count: int, compute: Callable[[np.ndarray], Any]) -> Any:
-    """`compute(arange(count))`, with each process of `jax.distributed` doing a share and getting the whole."""
+def worker_count() -> int:
+    """The number of `workers` in all processes together, which is the same in each of them."""
+    return int(_gathered(np.asarray(len(workers()))).sum())
+
+
+def checksum(tree: Any) -> np.ndarray:
+    """Two numbers that change with any array in `tree` or with its order, but hardly with rounding error."""
+    total = np.zeros(2)
+    for place, leaf in enumerate(jax.tree.leaves(tree) if jax.process_count() > 1 else ()):
+        if isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            leaf = jax.random.key_data(leaf)
+        if isinstance(leaf, jax.Array | np.ndarray):
+            values = np.nan_to_num(np.arcsinh(np.ravel(leaf), dtype=float), posinf=0, neginf=0)
+            total += values.size, values @ np.cos(place + np.arange(values.size))
+    return total
+
+
+def require_same(numbers: Any, remedy: str) -> None:
+    """Raise a `ValueError` in every process unless all of them have the same `numbers`."""
+    everyone = _gathered(np.asarray(numbers, float))
+    if not np.allclose(everyone, everyone[:1], rtol=1e-10, atol=1e-7):
+        raise ValueError(f"The processes of jax.distributed are not doing the same work. {remedy}")
+
+
+def across_processes(count: int, compute: Callable[[np.ndarray], Any], inputs: Any = ()) -> Any:
+    """`compute(arange(count))`, with each process of `jax.distributed` doing a share and getting the whole.
+
+    Shares of different `inputs` would make a plausible but meaningless whole, so those are compared first.
+    """
     processes = jax.process_count()
-    own = compute(np.arange(jax.process_index(), count, processes))
     if processes == 1:
-        return own
-    from jax.experimental import multihost_utils
+        return compute(np.arange(count))
+    require_same([count, *checksum(inputs)], "Give each of them the same call, whole data set and seed.")
 
     def gather(share: np.ndarray) -> np.ndarray:
-        padded = np.zeros((-(-count // processes), *share.shape[1:]), share.dtype)
+        padded = np.zeros((max(-(-count // processes), 1), *share.shape[1:]), share.dtype)
         padded[: len(share)] = share
-        shares = np.asarray(multihost_utils.process_allgather(padded))
-        return shares.swapaxes(0, 1).reshape(-1, *share.shape[1:])[:count]
+        return _gathered(padded).swapaxes(0, 1).reshape(processes * len(padded), *share.shape[1:])[:count]
+
+    return jax.tree.map(gather, compute(np.arange(jax.process_index(), count, processes)))
+
+
+def _gathered(array: np.ndarray) -> np.ndarray:
+    """Every process's `array`, along a new first axis."""
+    if jax.process_count() == 1:
+        return array[None]
+    from jax.experimental import multihost_utils
 
     with jax.enable_x64(True):
-        return jax.tree.map(gather, own)
+        return np.asarray(multihost_utils.process_allgather(array))
 
 
 def map_rows(function: Callable[..., Any], rows: Any, batch: int) -> Any:
@@ -68,4 +103,5 @@ def map_rows(function: Callable[..., Any], rows: Any, batch: int) -> Any:
                 whole[begin : begin + size] = np.asarray(new)[: len(part)]
         return results and results[0]
 
-    return across_processes(len(jax.tree.leaves(rows)[0]), compute)
+    closed_over = function.args if isinstance(function, functools.partial) else ()
+    return across_processes(len(jax.tree.leaves(rows)[0]), compute, (closed_over, rows))

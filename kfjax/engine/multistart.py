@@ -1,6 +1,7 @@
 """The best of many starts for every row of a pool, in batches whose results are small enough to keep."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -59,22 +60,23 @@ class Multistart:
         size = self.starts.shape[1]
         starts = [np.broadcast_to(self.starts, (self.count, *self.starts.shape))] * cold
         starts += [] if warm is None else [warm.reshape(self.count, -1, size)]
+        each_row = sum(each.shape[1] for each in starts)
+
+        def solve(rows: np.ndarray) -> list[np.ndarray]:
+            start = np.concatenate([each[rows] for each in starts], axis=1)
+            return [
+                *_optima(self.pool.minimize(rows[:, None], start, *self.box, extra, progress=self.progress))
+            ]
+
         # Lanes idle at the end of each batch, so batches are small only when there is a checkpoint to write.
-        problems = self.pool.lanes * len(devices.workers()) * (512 if self.checkpoint.path is None else 16)
-        batch = max(min(problems, 2**21) // sum(each.shape[1] for each in starts), 1)
-        found = []
-        while (begin := sum(len(each[0]) for each in found)) < self.count:
-            rows = np.arange(begin, min(begin + batch, self.count))
-
-            def solve(rows: np.ndarray = rows) -> list[np.ndarray]:
-                start = np.concatenate([each[rows] for each in starts], axis=1)
-                return list(
-                    _optima(
-                        self.pool.minimize(rows[:, None], start, *self.box, extra, progress=self.progress)
-                    )
-                )
-
-            found.append(self.checkpoint.step(solve))
+        problems = self.pool.lanes * devices.worker_count() * (512 if self.checkpoint.path is None else 16)
+        batch, begin, found = max(min(problems, 2**21) // each_row, 1), 0, []
+        while begin < self.count:
+            rows, saved = np.arange(begin, min(begin + batch, self.count)), self.checkpoint.replaying
+            found.append(self.checkpoint.step(functools.partial(solve, rows)))
+            begin += len(found[-1][0])  # a saved batch has the size that suited the machine it ran on
+            if saved and self.progress:
+                self.progress(len(found[-1][0]) * each_row // jax.process_count())
         return Optima(*map(np.concatenate, zip(*found, strict=True)))
 
 

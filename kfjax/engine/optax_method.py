@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Int, Scalar
@@ -50,6 +51,20 @@ class Optax(AbstractMethod):
             stalled=~finite | (since_gain >= self.patience),
         )
         return State(x, value, gradient, status, _bounded(free, box), Memory(free, inner, since_gain))
+
+    def signature(self) -> str:
+        """Where a few steps down a fixed slope lead, which tells one optimiser and its settings from another."""
+
+        def slope(x: Vector) -> Scalar:
+            return jnp.sum(jnp.cosh(x * jnp.array([1, 0.3])))
+
+        def step(_: int, state: State) -> State:
+            return self.step(state, *jax.value_and_grad(slope)(state.candidate), box, slope)
+
+        with jax.enable_x64(True):
+            box = Box(jnp.full(2, -9.0), jnp.full(2, 9.0))
+            end = jax.lax.fori_loop(0, 3, step, self.init(jnp.array([2.0, -3.0]), box)).candidate
+            return " ".join(f"{value:.8g}" for value in end.tolist())
 
 
 def _middle_and_radius(box: Box) -> tuple[Vector, Vector]:

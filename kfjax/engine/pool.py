@@ -92,13 +92,20 @@ class Pool:
                 record[widths == width] = run.solve()
             return record
 
-        record = devices.across_processes(rows.size, solve).reshape(*shape, 3 + 2 * start.shape[-1])
+        record = devices.across_processes(
+            rows.size, solve, (self._checksum, rows, start, lower, upper, extra)
+        )
+        record = record.reshape(*shape, 3 + 2 * start.shape[-1])
         x, gradient = np.split(record[..., 3:], 2, axis=-1)
         return Solutions(x, record[..., 0], gradient, record[..., 1].astype(int), record[..., 2].astype(int))
 
     def evaluate(self, row: Any, x: np.ndarray, extra: Any = None) -> Solutions:
         """The value and the gradient at each `x`, by the program that is already compiled."""
         return self.minimize(row, x, x, x, extra, max_steps=1)
+
+    @functools.cached_property
+    def _checksum(self) -> np.ndarray:
+        return devices.checksum((self.objective, self.rows))
 
     @functools.cached_property
     def _idle(self) -> dict[Any, Any]:

@@ -34,14 +34,14 @@ class Shared:
             return self.descend(warm.reshape(-1, warm.shape[-1])[0, self.columns], warm, box)
         separate = self.search.solve(self.extra, warm=warm)
         common = [np.median(separate.x, axis=0), *self.search.starts[:_OUTER_STARTS]]
-        tried = sorted((self.at(each[self.columns], separate.peaks) for each in common), key=_total)
+        tried = sorted((self.at(each[self.columns], separate.peaks) for each in common), key=total)
         best = min(
             (self.descend(each.x[0, self.columns], each.x, box) for each in tried[:_OUTER_SEARCHES]),
-            key=_total,
+            key=total,
         )
         for _ in range(_ROUNDS):
             again = self.search.pinned(self.columns, best.x[0, self.columns]).solve(self.extra, warm=best.x)
-            if _total(again) > _total(best) - AGREEMENT:
+            if total(again) > total(best) - AGREEMENT:
                 return again._replace(status=np.maximum(again.status, best.status))
             best = self.descend(again.x[0, self.columns], again.x, box)
         return best
@@ -56,26 +56,26 @@ class Shared:
         if not moving.any():
             return best
 
-        def total(common: np.ndarray) -> Any:
+        def outer(common: np.ndarray) -> Any:
             nonlocal best
             found = self.at(common, best.x)
-            best = min(best, found, key=_total)
-            return (_total(found), found.gradient[:, self.columns].sum(axis=0)) if smooth else _total(found)
+            best = min(best, found, key=total)
+            return (total(found), found.gradient[:, self.columns].sum(axis=0)) if smooth else total(found)
 
         start, bounds = best.x[0, self.columns], optimize.Bounds(*box)
         if smooth:
             options = {"ftol": 1e-12, "gtol": _SLOPE / 10, "maxfun": 200}
-            optimize.minimize(total, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+            optimize.minimize(outer, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
         else:
             simplex = start + np.vstack([0 * start, np.diag(np.where(start + 1 < box[1], 1, -1))])
             options = {"initial_simplex": simplex, "xatol": 0.02, "fatol": 0.1, "maxfev": 30 * len(start)}
-            optimize.minimize(total, start, method="Nelder-Mead", bounds=bounds, options=options)
+            optimize.minimize(outer, start, method="Nelder-Mead", bounds=bounds, options=options)
         common = best.x[0, self.columns]
         slope = np.clip(best.gradient[:, self.columns].sum(axis=0), common - box[1], common - box[0])
         settled = np.abs(slope).max() <= _SLOPE * np.sqrt(len(best.x))
         return best._replace(status=np.maximum(best.status, CONVERGED if settled else STALLED))
 
 
-def _total(optima: Optima) -> float:
+def total(optima: Optima) -> float:
     """The sum over rows. One that has no finite value anywhere must not hide the others."""
     return float(np.sum(np.minimum(optima.value, 1e9)))

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from kfjax.data.dataset import Data
-from kfjax.engine import devices
+from kfjax.engine import devices, limits
 from kfjax.identifiability import histories
 from kfjax.identifiability.discovery import Search
 from kfjax.identifiability.structure import Identifiability
@@ -33,6 +33,7 @@ def check_model(model: Model, data: Data | None = None, *, seed: int = 0) -> Ide
         model, data = histories.invented(model, rng)
         design = f"random histories with {data.n_arms} arms"
     model = model.resolve(checks.as_data(data))
+    limits.check_parameters(len(model.parameters))
     if not model.parameters:
         return Identifiability(model.name, design, [], [], np.zeros(0))
     powers = _fixed_powers(model)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from kfjax.engine import devices
+from kfjax.engine import devices, limits
 from kfjax.errors import unknown
 from kfjax.identifiability.discovery import Search
 from kfjax.identifiability.structure import Identifiability
@@ -43,6 +43,7 @@ class Function(eqx.Module):
         bounds = dict(bounds or {})
         if stray := [name for name in bounds if name not in params]:
             raise ValueError(unknown("parameter", stray[0], params))
+        limits.check_parameters(sum(np.size(given) for given in params.values()))
         supports, ranges = {}, {}
         for name, given in params.items():
             for index in np.ndindex(np.shape(given)):

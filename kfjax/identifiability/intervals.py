@@ -1,6 +1,7 @@
 """Likelihood-ratio intervals and their verdicts, from the profiles of any batch of bounded problems."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import pandas as pd
 from scipy import special
 
 from kfjax.engine.multistart import AGREEMENT
+from kfjax.identifiability.holding import held_by
 from kfjax.identifiability.rays import Rays, Solver
 from kfjax.identifiability.structure import Identifiability
 from kfjax.models.parameters import LIMITS
@@ -19,17 +21,23 @@ VERDICTS = IDENTIFIABLE, PRACTICAL, STRUCTURAL = (
     "practically_unidentifiable",
     "structurally_unidentifiable",
 )
-_HELD = 0.1  # the gain in log-likelihood, once other bounds are widened, that shows they closed an interval
+_ATTEMPTS = 4
+_ROWS_AT_ONCE = 4096
 
 
 class Axis(NamedTuple):
-    """A quantity to profile: its coordinate, and how that turns into natural units."""
+    """A quantity to profile: its coordinate, and how that turns into natural units.
+
+    Attributes:
+        made_of: For a function, the coordinates of its parameters. Their bounds count as its own.
+    """
 
     name: str
     column: int
     natural: Callable[[np.ndarray], np.ndarray]  # from whole solutions
     limits: tuple[float, float]  # the ends of its support
     structural: bool
+    made_of: tuple[int, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,12 +68,11 @@ class Landscape:
 
 
 class Intervals(NamedTuple):
-    """Tables whose column `row` numbers the problems, and the optima that the intervals are around."""
+    """Tables whose column `row` numbers the problems, and the peaks, of which the first is what they are around."""
 
     table: pd.DataFrame
     curves: pd.DataFrame
-    optima: np.ndarray
-    gain: np.ndarray  # over the optimum that was given
+    peaks: np.ndarray
 
 
 def parameter_axes(space: Space, names: list[str], structure: Identifiability) -> list[Axis]:
@@ -77,27 +84,39 @@ def parameter_axes(space: Space, names: list[str], structure: Identifiability) -
 
 
 def intervals(
-    landscape: Landscape, level: float, rows: np.ndarray | None = None, tries: int = 3
+    landscapes: list[Callable[[np.ndarray], Landscape]], peaks: np.ndarray, level: float
 ) -> Intervals:
-    """Profile every axis of every row. Rows that turn out to have a better optimum are profiled again from it."""
-    rows = np.arange(len(landscape.peaks)) if rows is None else rows
-    rays, axis = _followed(landscape, rows, special.chdtri(1, 1 - level) / 2)
-    table, curves = _table(landscape, rays, axis), _curves(landscape, rays, axis)
-    optima, gain = landscape.peaks[:, 0].copy(), np.zeros(len(landscape.peaks))
+    """Profile every axis of every row, in the landscapes that these functions make around the `peaks`.
+
+    A row for which any profile finds a better optimum has all its profiles taken again from there.
+    """
+    threshold, peaks = special.chdtri(1, 1 - level) / 2, peaks.copy()
+    stale = np.ones((len(landscapes), len(peaks)), bool)
+    tables: list[list[pd.DataFrame]] = [[] for _ in landscapes]
+    curves: list[list[pd.DataFrame]] = [[] for _ in landscapes]
+    for attempt, index in np.ndindex(_ATTEMPTS, len(landscapes)):
+        if not len(wanted := np.flatnonzero(stale[index])):
+            continue
+        landscape, stale[index] = landscapes[index](peaks), False
+        for parts in tables[index], curves[index]:
+            parts[:] = [part[~part["row"].isin(wanted)] for part in parts]
+        for rows in np.array_split(wanted, -(-len(wanted) // _ROWS_AT_ONCE)):
+            rays, axis = _followed(landscape, rows, threshold)
+            tables[index].append(_table(landscape, rays, axis))
+            curves[index].append(_curves(landscape, rays, axis))
+            if attempt < _ATTEMPTS - 1:
+                beaten, better = _better_optima(landscape, rays, rows)
+                peaks[beaten] = np.hstack([better[:, None, : peaks.shape[2]], peaks[beaten, :-1]])
+                stale[:, beaten] = True
+    return Intervals(pd.concat(itertools.chain(*tables)), pd.concat(itertools.chain(*curves)), peaks)
+
+
+def _better_optima(landscape: Landscape, rays: Rays, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows whose profiles rose above their optimum, and the optimum that the highest point leads to."""
     rise = np.nan_to_num(rays.points.rise, nan=np.inf, posinf=np.inf).reshape(len(rows), -1)
-    if not tries or not (beaten := rise.min(axis=1) < -AGREEMENT).any():
-        return Intervals(table, curves, optima, gain)
+    beaten = rise.min(axis=1) < -AGREEMENT
     start = rays.points.x.reshape(*rise.shape, -1)[beaten, rise[beaten].argmin(axis=1)]
-    better = landscape.solver(rows[beaten], start, *landscape.box)
-    peaks = landscape.peaks.copy()
-    peaks[rows[beaten]] = np.concatenate([better.x[:, None], peaks[rows[beaten], :-1]], axis=1)
-    again = intervals(dataclasses.replace(landscape, peaks=peaks), level, rows[beaten], tries - 1)
-    again.gain[rows[beaten]] += rays.base.reshape(len(rows), -1)[beaten, 0] - better.value
-    table, curves = (
-        pd.concat([old[~old["row"].isin(rows[beaten])], new])
-        for old, new in zip((table, curves), again, strict=False)
-    )
-    return again._replace(table=table, curves=curves)
+    return rows[beaten], landscape.solver(rows[beaten], start, *landscape.box).x
 
 
 def _followed(landscape: Landscape, rows: np.ndarray, threshold: float) -> tuple[Rays, np.ndarray]:
@@ -117,13 +136,16 @@ def _followed(landscape: Landscape, rows: np.ndarray, threshold: float) -> tuple
 
 
 def _table(landscape: Landscape, rays: Rays, axis: np.ndarray) -> pd.DataFrame:
-    closed, ends, held_by, parts = rays.closed, rays.ends(), _held_by(landscape, rays), []
+    closed, ends, parts = rays.closed, rays.ends(), []
+    held = held_by(rays, landscape.space, ~np.array([each.structural for each in landscape.axes])[axis])
+    names = np.array([", ".join(itertools.compress(landscape.space.names, each)) for each in held], object)
     at_wall = np.where(np.arange(ends.shape[1]) == rays.column[:, None], rays.wall[:, None], ends)
     for index, each in enumerate(landscape.axes):
         own = np.flatnonzero(axis == index).reshape(-1, 2)
         wall = each.natural(at_wall[own])
         sides = np.where(closed[own], each.natural(ends[own]), np.where(wall == each.limits, wall, np.nan))
-        sides = np.where(each.structural | np.isnan(rays.reach[own]), np.nan, sides)
+        by_own_bound = held[:, list(each.made_of)].any(axis=1)[own]
+        sides = np.where(each.structural | by_own_bound | np.isnan(rays.reach[own]), np.nan, sides)
         # An interval that only runs from one natural limit to the other says nothing.
         bounded = ~np.isnan(sides).any(axis=1) & closed[own].any(axis=1)
         columns = {
@@ -133,29 +155,9 @@ def _table(landscape: Landscape, rays: Rays, axis: np.ndarray) -> pd.DataFrame:
         }
         columns |= {"lower": sides[:, 0], "upper": sides[:, 1]}
         columns["verdict"] = STRUCTURAL if each.structural else np.where(bounded, IDENTIFIABLE, PRACTICAL)
-        holders = np.where(np.isnan(sides), "", held_by[own])
+        holders = np.where(np.isnan(sides), "", names[own])
         parts.append(pd.DataFrame(columns | {"lower_held_by": holders[:, 0], "upper_held_by": holders[:, 1]}))
     return pd.concat(parts)
-
-
-def _held_by(landscape: Landscape, rays: Rays) -> np.ndarray:
-    """For each ray, the other parameters whose bounds are what brings it to the threshold where it ends."""
-    space, ends, (lower, upper) = landscape.space, rays.ends(), landscape.box
-    size, supports = len(space), np.array(space.supports)
-    wide_lower, wide_upper = lower.copy(), upper.copy()
-    limits = space.to_search(np.outer([0.0, 1.0], np.ones(size)))
-    wide_lower[:size] = np.where(supports == "real", lower[:size] - 5, limits[0])
-    wide_upper[:size] = np.where(supports == "unit", limits[1], upper[:size] + 8)
-    still = (np.arange(len(lower)) == rays.column[:, None]) | (lower == upper)
-    which = np.flatnonzero(rays.closed & np.any(((ends <= lower) | (ends >= upper)) & ~still, axis=1))
-    wide = (np.where(still, ends, side)[which] for side in (wide_lower, wide_upper))
-    found = landscape.solver(rays.row[which], ends[which], *wide)
-    beyond = ((found.x < lower) | (found.x > upper)) & (
-        found.value < rays.base[which] + rays.threshold - _HELD
-    )[:, None]
-    names = np.full(len(ends), "", object)
-    names[which] = [", ".join(np.array(space.names)[each[:size]]) for each in beyond]
-    return names
 
 
 def _curves(landscape: Landscape, rays: Rays, axis: np.ndarray) -> pd.DataFrame:

@@ -25,7 +25,7 @@ class Profile(Result):
 
     Attributes:
         table: A row for each participant and parameter. `lower` or `upper` is NaN on an open side.
-            `lower_held_by` and `upper_held_by` name other parameters whose bounds close that side.
+            `lower_held_by` and `upper_held_by` name other parameters whose bounds alone close that side.
         curves: The solved points: each `value`, and the `fall` in log-likelihood there.
         improved: Participants whose profile found a better optimum than the fit, with the gain and the optimum.
     """
@@ -64,7 +64,8 @@ class Profile(Result):
             else table.set_index("parameter")[["estimate", "lower", "upper", "verdict"]],
             "Practically unidentifiable: the interval is open on a side, so these data do not bound the parameter."
             * bool((table["verdict"] == VERDICTS[1]).any()),
-            f"{count(held, 'interval')} would be wider but for another parameter's bound." * bool(held),
+            f"{count(held, 'interval')} would be open but for another parameter's bound: see `lower_held_by` and "
+            "`upper_held_by`." * bool(held),
             better * bool(len(self.improved)),
             self.note,
         )

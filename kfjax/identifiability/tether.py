@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from kfjax.engine.pool import Pool, Solutions
+from kfjax.engine.pool import Pool, Progress, Solutions
 from kfjax.identifiability.intervals import Axis, Landscape
 from kfjax.identifiability.structure import Identifiability
 from kfjax.models.space import Space
@@ -43,7 +43,12 @@ class Tethered(eqx.Module):
 
 
 def tethered(
-    pool: Pool, landscape: Landscape, name: str, function: Callable[..., Any], structure: Identifiability
+    pool: Pool,
+    landscape: Landscape,
+    name: str,
+    function: Callable[..., Any],
+    structure: Identifiability,
+    progress: Progress = None,
 ) -> Landscape:
     """The landscape whose one axis is `function` of the parameters. Call it with float64 on."""
     space, box, cold = landscape.space, landscape.box, landscape.cold
@@ -52,17 +57,20 @@ def tethered(
     sample = np.vstack([corners, cold, landscape.peaks[:, 0]])
     if not np.all(np.nan_to_num(values := np.asarray(objective.values(sample)), nan=1) > 0):
         objective = Tethered(
-            pool.objective, space, function, np.asarray(np.nanmedian(np.abs(values[1024:])) or 1.0)
+            pool.objective, space, function, np.asarray(np.nanmedian(np.abs(values[len(corners) :])) or 1.0)
         )
     reach = np.asarray(objective.coordinate(sample))
-    if not np.isfinite(reach[1024:]).any():
+    if not np.isfinite(reach[len(corners) :]).any():
         raise ValueError(f"{name} is not finite at typical values of the parameters.")
-    slope = np.asarray(jax.grad(lambda x: objective.coordinate(x).sum())(landscape.peaks[:, 0]))
+    slope = np.asarray(jax.grad(lambda x: objective.coordinate(x).sum())(sample[len(corners) :]))
+    made_of, slope = np.nan_to_num(slope).any(axis=0), slope[len(cold) :]
+    if not np.any(made_of & (box[0] < box[1])):
+        raise ValueError(f"{name} must change smoothly with a free parameter, other than a shared one.")
     scale = np.clip(np.nan_to_num(np.linalg.norm(slope * landscape.scale, axis=1), nan=1), 1e-4, 1)
     stiffness, extended = _STIFFNESS / scale**2, dataclasses.replace(pool, objective=objective)
 
     def solver(row: np.ndarray, *problems: np.ndarray) -> Solutions:
-        return extended.minimize(row, *problems, stiffness[row][..., None])
+        return extended.minimize(row, *problems, stiffness[row][..., None], progress=progress)
 
     def with_coordinate(x: np.ndarray) -> np.ndarray:
         coordinate = np.nan_to_num(np.asarray(objective.coordinate(x.reshape(-1, len(space)))))
@@ -74,7 +82,8 @@ def tethered(
         return np.exp(middle) if objective.unit is None else objective.unit * np.sinh(middle)
 
     ends = np.sort(reach[np.isfinite(reach)])[[0, -1]]
-    axis = Axis(name, len(space), natural, (np.nan, np.nan), _moved_by_symmetry(objective, cold, structure))
+    structural = _moved_by_symmetry(objective, cold, structure)
+    axis = Axis(name, len(space), natural, (np.nan, np.nan), structural, (*np.flatnonzero(made_of),))
     box = np.append(box[0], ends[0]), np.append(box[1], ends[1])
     scales = np.column_stack([landscape.scale, scale])
     return Landscape(

@@ -9,9 +9,10 @@ import jax
 import numpy as np
 
 from kfjax.data.dataset import Data
+from kfjax.engine import devices
 from kfjax.engine.bfgs import Bfgs
 from kfjax.engine.curvature import hessians
-from kfjax.engine.method import AbstractMethod
+from kfjax.engine.limits import MAX_STARTS
 from kfjax.engine.multistart import Multistart, Optima
 from kfjax.engine.pool import Progress
 from kfjax.engine.sharing import Shared
@@ -31,6 +32,7 @@ from kfjax.storage.text import count
 
 METHODS = ("ml", "map", "em")
 PRECISIONS = ("float64", "float32")
+MAX_BELIEFS = 10**7  # trials × arms of one participant, all of which a gradient keeps
 
 
 def fit(
@@ -89,7 +91,8 @@ class Options:
             if value not in known:
                 raise ValueError(unknown(kind, value, known))
         whole_number("seed", self.seed, 0)
-        whole_number("starts", 1 if self.starts is None else self.starts)
+        if self.starts is not None and whole_number("starts", self.starts) > MAX_STARTS:
+            raise ValueError(f"`starts` is for each participant, and its limit is {MAX_STARTS:,}.")
         if self.optimizer is not None and not (
             hasattr(self.optimizer, "init") and hasattr(self.optimizer, "update")
         ):
@@ -102,16 +105,21 @@ class Options:
         return self.starts or (4 + 4 * len(model.parameters) if model.rule.smooth else 8)
 
     def total(self, model: Model, data: Data) -> int | None:
-        """The number of searches, if that is known in advance."""
+        """The number of searches in this process, if that is known in advance."""
         known = self.method == "ml" and not model.shared
-        return len(data.participants) * self.starts_for(model) if known else None
+        return len(data.participants) * self.starts_for(model) // jax.process_count() if known else None
 
 
 def prepared(model: Model, data: Data) -> Model:
     """`model` resolved on `data`, with a warning if its fixed values suit other rewards."""
     if not isinstance(model, Model):
         raise TypeError(f"The first argument must be a model, such as kf.preset('kf-ucb'), not {model!r}.")
-    model = model.resolve(checks.as_data(data))
+    if (longest := checks.as_data(data).study.lengths.max()) * data.n_arms > MAX_BELIEFS:
+        raise DataError(
+            f"One participant has {longest:,} trials of {data.n_arms:,} arms, and the limit for trials × arms is "
+            f"{MAX_BELIEFS:,}. Check `participant`."
+        )
+    model = model.resolve(data)
     if not data.trials().scored.any():
         raise DataError("No choice is scored, so there is nothing to fit. Check `forced` and `scored`.")
     if misfit := checks.off_scale(model, data):
@@ -163,7 +171,7 @@ def search_for(
         )
     if options.method == "em" and len(data.participants) < 3:
         raise ValueError('method="em" estimates a group, so it needs three or more participants. Use "map".')
-    method: AbstractMethod | None = None
+    method = None
     if options.optimizer is not None:
         from kfjax.engine.optax_method import Optax
 
@@ -174,12 +182,18 @@ def search_for(
     starts = space.starts(options.starts_for(model), options.seed)
 
     def identity() -> dict[str, Any]:
-        settings = [options.method, len(starts), options.seed, options.precision, options.optimizer is None]
+        settings = [
+            options.method,
+            len(starts),
+            int(options.seed),
+            options.precision,
+            method and method.signature(),
+        ]
         return run_identity(model, data) | {"options": settings}
 
-    return Multistart(
-        pool, box, starts, Checkpoint(checkpoint, identity, writes=jax.process_index() == 0), progress
-    )
+    saved = Checkpoint(checkpoint, identity, writes=jax.process_index() == 0)
+    devices.require_same([checkpoint is None, len(saved.steps)], "Put the checkpoint where all can read it.")
+    return Multistart(pool, box, starts, saved, progress)
 
 
 def run_identity(model: Model, data: Data) -> dict[str, Any]:
@@ -197,4 +211,5 @@ def _polished(search: Multistart, optima: Optima, shared: np.ndarray, prior: Any
     """The optimum after BFGS in float64. For a rule with steps, that settles what is smooth, such as the lapse."""
     quiet = dataclasses.replace(search, progress=None)
     better = Shared(quiet, np.flatnonzero(shared), prior).solve(optima.x, cold=False)
-    return optima._replace(x=better.x, value=better.value, gradient=better.gradient, status=better.status)
+    peaks = np.concatenate([better.x[:, None], optima.peaks[:, 1:]], axis=1)
+    return better._replace(agreed=optima.agreed, peaks=peaks, equals=optima.equals)

@@ -77,4 +77,7 @@ def pool_for(
             agent = replace(agent, model=guided)
     method = method or (Bfgs(tolerance=1e-4 if x64 else 1e-3) if model.rule.smooth else Evolution())
     objective = Objective(agent, model.space, priors or {})
-    return Pool(objective, trials, method, agent.lanes(trials.choice.shape[1]), data.study.lengths, x64)
+    people, length = trials.choice.shape
+    # An idle lane costs as much as a busy one, so a small study does not get all that a GPU could run.
+    lanes = min(agent.lanes(length), max(256, 32 * 2 ** (people - 1).bit_length()))
+    return Pool(objective, trials, method, lanes, data.study.lengths, x64)

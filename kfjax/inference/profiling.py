@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -12,13 +13,15 @@ import pandas as pd
 
 from kfjax.data import cells
 from kfjax.engine.curvature import covariances, hessians
+from kfjax.engine.method import CONVERGED
 from kfjax.engine.multistart import Multistart
 from kfjax.engine.pool import Pool, Progress, Solutions
-from kfjax.engine.sharing import Shared
+from kfjax.engine.sharing import Shared, total
 from kfjax.errors import unknown
 from kfjax.identifiability.functions import Function, check_function
-from kfjax.identifiability.intervals import Intervals, Landscape, intervals, parameter_axes
+from kfjax.identifiability.intervals import Axis, Intervals, Landscape, intervals, parameter_axes
 from kfjax.identifiability.profiles import Profile
+from kfjax.identifiability.rays import Solver
 from kfjax.identifiability.structure import Identifiability
 from kfjax.identifiability.tether import tethered
 from kfjax.inference.fits import Fit
@@ -27,9 +30,8 @@ from kfjax.inference.objective import pool_for
 from kfjax.models import names
 from kfjax.models.space import Space
 from kfjax.storage.progress import bar
-from kfjax.storage.text import count
+from kfjax.storage.text import count, listing
 
-_ROWS_AT_ONCE = 4096
 Functions = Mapping[str, Callable[[dict[str, Any]], Any]]
 
 
@@ -71,7 +73,7 @@ def profile(
             raise TypeError(f"Profile a result of kf.fit, or a function, not a {type(fit).__name__}.")
         chosen = _chosen(target.space, parameters, functions)
         result = _profile(target, chosen, functions or {}, level, shown.update)
-    if len(result.improved) and isinstance(fit, Fit):
+    if len(result.improved):
         warnings.warn(
             f"The profiles found a better optimum than the fit for {count(len(result.improved), 'participant')}, and "
             "are taken around it. See `.improved`, and fit with more starts.",
@@ -90,6 +92,11 @@ class _Target:
     errors: np.ndarray
     shared: np.ndarray
     lacking: np.ndarray  # estimates that do not exist
+    fitted: bool = True  # whether the peaks are a user's fit, who must hear if they are beaten
+
+    @property
+    def name(self) -> str:
+        return self.structure.name.replace("The function", "the function")
 
 
 def _of_fit(fit: Fit) -> _Target:
@@ -128,10 +135,18 @@ def _of_function(function: Function) -> _Target:
     covariance, flat = covariances(hessians(pool, np.zeros(1, int), optima.x, space.box), nothing)
     errors = np.sqrt(np.where(flat, np.nan, np.diagonal(covariance, axis1=1, axis2=2)))
     errors = errors * space.search_slope(space.values(optima.x))
-    return _Target(pool, space, check_function(function), [1], optima.peaks, errors, nothing[0], nothing)
+    return _Target(
+        pool, space, check_function(function), [1], optima.peaks, errors, nothing[0], nothing, False
+    )
 
 
 def _chosen(space: Space, parameters: Any, functions: Functions | None) -> list[str]:
+    if not isinstance(functions or {}, Mapping) or not all(map(callable, (functions or {}).values())):
+        raise TypeError(
+            '`functions` is a dict of name to function, such as {"ratio": lambda p: p["a"] / p["b"]}.'
+        )
+    if taken := [name for name in functions or () if name in space.names]:
+        raise ValueError(f"{taken[0]} is a parameter's name. Give the function another.")
     if parameters is None:
         return [] if functions else list(space.names)
     chosen = []
@@ -147,76 +162,103 @@ def _chosen(space: Space, parameters: Any, functions: Functions | None) -> list[
 def _profile(
     target: _Target, chosen: list[str], functions: Functions, level: float, progress: Progress
 ) -> Profile:
-    space, people = target.space, np.arange(len(target.labels))
-    axes = parameter_axes(space, chosen, target.structure)
-    solver = functools.partial(target.pool.minimize, progress=progress)
-    whole = Landscape.of(
-        solver, space, target.peaks, target.errors, [a for a in axes if not target.shared[a.column]]
-    )
-    # Everyone's own parameters are profiled with the shared ones held at their estimates.
-    own = dataclasses.replace(
-        whole, box=tuple(np.where(target.shared, target.peaks[0, 0], side) for side in whole.box)
-    )
-    landscapes = [own] * bool(own.axes)
-    landscapes += [
-        tethered(target.pool, own, name, each, target.structure) for name, each in functions.items()
-    ]
-    batches = np.array_split(people, -(-len(people) // _ROWS_AT_ONCE))
-    found = [intervals(landscape, level, rows) for landscape in landscapes for rows in batches]
-    tables, curves = [each.table for each in found], [each.curves for each in found]
+    axes, peaks, found = parameter_axes(target.space, chosen, target.structure), target.peaks, []
     if common := [axis for axis in axes if target.shared[axis.column]]:
-        together = intervals(_together(target, dataclasses.replace(whole, axes=common), progress), level)
-        for parts, frame in (tables, together.table), (curves, together.curves):
-            parts.append(frame.drop(columns="row").merge(pd.DataFrame({"row": people}), how="cross"))
-    table = pd.concat(tables)
-    column = (
-        table["parameter"].map({name: index for index, name in enumerate(space.names)}).fillna(-1).astype(int)
+        found.append(_of_shared(target, common, level, progress))
+        peaks = found[-1].peaks
+    own = [axis for axis in axes if axis not in common]
+    if own or functions:
+        found.append(_of_own(dataclasses.replace(target, peaks=peaks), own, functions, level, progress))
+        peaks = found[-1].peaks
+    table, curves = (
+        _labelled(pd.concat(frames), target, [*chosen, *functions])
+        for frames in ([each.table for each in found], [each.curves for each in found])
     )
-    table.loc[(target.lacking[table["row"], column] & (column >= 0)).to_numpy(), "estimate"] = np.nan
-    order = [*chosen, *functions]
-    labelled = (_labelled(frame, target.labels, order) for frame in (table, pd.concat(curves)))
-    return Profile(
-        target.structure.name, level, *labelled, _improved(target, found), target.structure.scale_note()
-    )
+    note = target.structure.scale_note()
+    if (own or functions) and target.shared.any():
+        held = listing(itertools.compress(target.space.names, target.shared))
+        note = f"Each participant's own intervals take the shared {held} as known. {note}".strip()
+    return Profile(target.name, level, table, curves, _improved(target, peaks[:, 0]), note)
 
 
-def _together(target: _Target, whole: Landscape, progress: Progress) -> Landscape:
+def _of_own(
+    target: _Target, axes: list[Axis], functions: Functions, level: float, progress: Progress
+) -> Intervals:
+    """Everyone's own parameters and functions of them, with the shared ones held at their estimates."""
+    solver = functools.partial(target.pool.minimize, progress=progress)
+
+    def landscape(peaks: np.ndarray) -> Landscape:
+        whole = Landscape.of(solver, target.space, peaks, target.errors, axes)
+        lower, upper = (np.where(target.shared, peaks[0, 0], side) for side in whole.box)
+        return dataclasses.replace(whole, box=(lower, upper))
+
+    def of_function(name: str, peaks: np.ndarray) -> Landscape:
+        return tethered(target.pool, landscape(peaks), name, functions[name], target.structure, progress)
+
+    # Functions come first, so that a faulty one is refused at once.
+    landscapes: list[Any] = [functools.partial(of_function, name) for name in functions]
+    return intervals(landscapes + [landscape] * bool(axes), target.peaks, level)
+
+
+def _of_shared(target: _Target, axes: list[Axis], level: float, progress: Progress) -> Intervals:
     """The whole study as one problem in the shared parameters, with everyone's own at their best."""
-    columns = np.flatnonzero(target.shared)
-    shared = Shared(Multistart(target.pool, whole.box, whole.cold, progress=progress), columns)
+    space, columns = target.space, np.flatnonzero(target.shared)
+    shared = Shared(Multistart(target.pool, space.box, target.peaks[0], progress=progress), columns)
+    solver, first = _outer_solver(shared, target.peaks), target.peaks[:1, [0, 0]]
+    lower, upper = (np.where(target.shared, side, first[0, 0]) for side in space.box)
+
+    def landscape(peaks: np.ndarray) -> Landscape:
+        whole = Landscape.of(solver, space, peaks, target.errors[:1], axes)
+        return dataclasses.replace(whole, box=(lower, upper), cold=peaks[0])
+
+    *frames, best = intervals([landscape], first, level)
+    everyone = pd.DataFrame({"row": np.arange(len(target.labels))})
+    table, curves = (frame.drop(columns="row").merge(everyone, how="cross") for frame in frames)
+    moved = not np.array_equal(best, first)
+    return Intervals(
+        table, curves, shared.at(best[0, 0, columns], target.peaks).peaks if moved else target.peaks
+    )
+
+
+def _outer_solver(shared: Shared, warm: np.ndarray) -> Solver:
+    """Solves problems in the shared coordinates one at a time. It leaves the other coordinates as they start."""
+    columns = shared.columns
 
     @functools.cache
-    def solve(*problem: tuple[float, ...]) -> list[Any]:
+    def solve(*problem: tuple[float, ...]) -> tuple[np.ndarray, float, np.ndarray]:
         start, lower, upper = map(np.array, problem)
-        optima = shared.descend(start, target.peaks, (lower, upper))
-        return [optima.x[0], optima.value.sum(), optima.gradient.sum(axis=0), optima.status.max(), 0]
+        optima = shared.descend(start, warm, (lower, upper))
+        return optima.x[0, columns], total(optima), optima.gradient[:, columns].sum(axis=0)
 
     def solver(row: np.ndarray, start: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> Solutions:
         problems = np.stack(np.broadcast_arrays(np.clip(start, lower, upper), lower, upper), axis=-2)
-        shape, size = problems.shape[:-2], problems.shape[-1]
-        found = Solutions(*(np.zeros((*shape, *tail)) for tail in [(size,), (), (size,), (), ()]))
-        for index in np.ndindex(shape):
-            for field, value in zip(found, solve(*map(tuple, problems[index][:, columns])), strict=True):
-                field[index] = value
-        return found
+        x, value = problems[..., 0, :].copy(), np.zeros(problems.shape[:-2])
+        gradient = np.zeros_like(x)
+        for index in np.ndindex(value.shape):
+            problem = map(tuple, problems[index][:, columns])
+            x[index][columns], value[index], gradient[index][columns] = solve(*problem)
+        return Solutions(x, value, gradient, np.full(value.shape, CONVERGED), np.zeros(value.shape, int))
 
-    box = tuple(np.where(target.shared, side, whole.peaks[0, 0]) for side in whole.box)
-    peaks = whole.peaks[:1, [0, 0]]
-    return dataclasses.replace(
-        whole, solver=solver, box=box, cold=peaks[0], peaks=peaks, scale=whole.scale[:1]
-    )
+    return solver
 
 
-def _labelled(frame: pd.DataFrame, labels: list[Any], order: list[str]) -> pd.DataFrame:
+def _labelled(frame: pd.DataFrame, target: _Target, order: list[str]) -> pd.DataFrame:
     frame = frame.iloc[np.lexsort([frame["parameter"].map(order.index), frame["row"]])].reset_index(drop=True)
-    frame.insert(0, "participant", cells.spread(frame.pop("row").to_numpy(), labels))
+    rows = frame.pop("row").to_numpy()
+    if "estimate" in frame:
+        # The last column is for functions, which have an estimate if any of a participant's own parameters has.
+        lacking = np.column_stack([target.lacking, target.lacking[:, ~target.shared].all(axis=1)])
+        frame.loc[lacking[rows, pd.Index(target.space.names).get_indexer(frame["parameter"])], "estimate"] = (
+            np.nan
+        )
+    frame.insert(0, "participant", cells.spread(rows, target.labels))
     return frame
 
 
-def _improved(target: _Target, found: list[Intervals]) -> pd.DataFrame:
-    gain, optima = np.zeros(len(target.labels)), target.peaks[:, 0].copy()
-    for each in found:
-        better = each.gain > gain
-        gain[better], optima[better] = each.gain[better], each.optima[better, : len(target.space)]
-    index = pd.Index(target.labels, name="participant", tupleize_cols=False)
-    return pd.DataFrame({"gain": gain} | target.space.named(target.space.values(optima)), index)[gain > 0]
+def _improved(target: _Target, optima: np.ndarray) -> pd.DataFrame:
+    rows = np.flatnonzero(np.any(optima != target.peaks[:, 0], axis=1) & target.fitted)
+    before, after = (target.pool.evaluate(rows, x[rows]).value for x in (target.peaks[:, 0], optima))
+    index = pd.Index([target.labels[row] for row in rows], name="participant", tupleize_cols=False)
+    return pd.DataFrame(
+        {"gain": before - after} | target.space.named(target.space.values(optima[rows])), index
+    )

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -45,20 +46,25 @@ class Checkpoint:
     ) -> None:
         self.path, self.writes = None if path is None else Path(path).expanduser(), writes
         self.steps: list[Any] = []
-        self.position, self.due = 0, 0.0
+        self.position, self.due, self.warned = 0, 0.0, False
         if self.path is None:
             return
         self.identity = {name: fingerprint(value) for name, value in identity().items()}
         if self.path.exists():
             self.steps = self._read(self.path)
         else:
-            self.write()  # a folder that cannot be written to fails now, not after an hour
+            self._write()  # a folder that cannot be written to fails now, not after an hour
+
+    @property
+    def replaying(self) -> bool:
+        """Whether the next step is a saved one."""
+        return self.position < len(self.steps)
 
     def step(self, compute: Callable[[], Any]) -> Any:
         """The next step's result: the saved one, or else `compute()`, which must give plain values."""
         if self.path is None:
             return compute()
-        if self.position == len(self.steps):
+        if not self.replaying:
             self.steps.append(compute())
             if time.monotonic() >= self.due:
                 self.write()
@@ -66,13 +72,29 @@ class Checkpoint:
         return self.steps[self.position - 1]
 
     def write(self) -> None:
+        """Bring the file up to date. A full disk leaves it as it was, and does not end the computation."""
+        try:
+            self._write()
+        except OSError as error:
+            if not self.warned:
+                self.warned = True
+                warnings.warn(
+                    f"The checkpoint {self.path} could not be updated ({error}). It keeps what was saved "
+                    "before, and the run goes on.",
+                    stacklevel=2,
+                )
+
+    def _write(self) -> None:
         if self.path is not None and self.writes:
             began = time.monotonic()
             archive.write(self.path, _KIND, {"identity": self.identity, "steps": self.steps})
             self.due = began + (time.monotonic() - began) / _WRITING_SHARE
 
     def _read(self, path: Path) -> list[Any]:
-        kind, record = archive.read(path)
+        try:
+            kind, record = archive.read(path)
+        except ValueError as error:
+            raise ValueError(f"{error} It was left as it is. Give the checkpoint another name.") from error
         if kind != _KIND:
             raise ValueError(f"{path} is a saved {kind}, not a checkpoint. Give the checkpoint another name.")
         if changed := [
