@@ -99,7 +99,6 @@ def _bare(model: Model, data: Data) -> Data:
     """The data without the columns that only a user's statistic could read, which slow each simulation."""
     study = data.study
     needed = {"participant", "block", "trial", "choice", "reward", *map(data.find, names.columns_read(model))}
-    needed |= {data.find(name) for name in getattr(model.learner, "columns", None) or ()}
     table = study.table[[name for name in study.table if name in needed]]
     aliases = {old: new for old, new in study.aliases.items() if new in needed}
     return Data(dataclasses.replace(study, table=table, aliases=aliases))

@@ -1,5 +1,6 @@
 """MAP estimates with their Laplace evidence, and empirical Bayes by EM."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,9 @@ from kfjax.models.space import Space
 
 _FARTHEST = 8.0  # prior SDs from a value of 0 or 1, which a normal prior on its logarithm never reaches
 _NARROWEST = 0.02  # group SD, in SDs of the default prior
-_ITERATIONS, _RESTARTS = 150, 3
+_CYCLES, _RESTARTS = 75, 3
+_LEAP_GROWTH = 4.0
+_SETBACK = 1.0  # in log evidence, which under Laplace's approximation even a plain step can lower a little
 
 
 class Laplace(NamedTuple):
@@ -68,9 +71,8 @@ def maximum_a_posteriori(search: Multistart, shared: np.ndarray) -> Bayes:
     prior = _default_prior(search, shared)
     optima = Shared(search, np.flatnonzero(shared), prior).solve()
     linked, mode = prior._replace(jacobian=np.ones(1)), optima
-    if (
-        search.pool.objective.priors
-    ):  # Laplace's method needs the mode in the coordinates that it integrates over
+    # Laplace's method needs the mode in the coordinates that it integrates over.
+    if search.pool.objective.priors:
         mode = Shared(search, np.flatnonzero(shared), linked).solve(optima.peaks)
     return Bayes(optima, prior, _laplace(search, mode, linked, shared))
 
@@ -81,18 +83,52 @@ def expectation_maximisation(search: Multistart, shared: np.ndarray, *, toleranc
     It has converged when a step is worth less than `tolerance` in the log evidence of the whole group.
     """
     prior, columns = _default_prior(search, shared), np.flatnonzero(shared)
+
+    def step(prior: Prior, warm: np.ndarray) -> Bayes:
+        optima = Shared(search, columns, prior).solve(warm, cold=False)
+        return Bayes(optima, prior, _laplace(search, optima, prior, shared))
+
     optima = Shared(search, columns, prior).solve()
     for _ in range(_RESTARTS):
-        for _ in range(_ITERATIONS):
-            old, prior = prior, _group_prior(_laplace(search, optima, prior, shared), prior, shared)
-            optima = Shared(search, columns, prior).solve(optima.x, cold=False)
-            if converged := search.count * _divergence(prior, old) < tolerance:
-                break
+        start = Bayes(optima, prior, _laplace(search, optima, prior, shared))
+        followed, prior, _, converged = _climb(step, start, shared, tolerance)
         # Warm starts follow one peak, which under the final prior may not be the highest.
-        followed, optima = optima, search.pinned(columns, optima.x[0, columns]).solve(prior, warm=optima.x)
+        optima = search.pinned(columns, followed.x[0, columns]).solve(prior, warm=followed.x)
         if np.mean(optima.value < followed.value - AGREEMENT) < 0.01:
             break
-    return Bayes(optima, prior, _laplace(search, optima, prior, shared), bool(converged))
+    return Bayes(optima, prior, _laplace(search, optima, prior, shared), converged)
+
+
+def _climb(
+    step: Callable[[Prior, np.ndarray], Bayes], state: Bayes, shared: np.ndarray, tolerance: float
+) -> Bayes:
+    """EM steps in pairs, each pair followed by a leap along its path (SQUAREM; Varadhan and Roland 2008)."""
+    longest = _LEAP_GROWTH
+    for _ in range(_CYCLES):
+        first = step(_group_prior(state.laplace, state.prior, shared), state.optima.x)
+        second = _group_prior(first.laplace, first.prior, shared)
+        if len(first.optima.x) * _divergence(second, first.prior) < tolerance:
+            return first
+        prior, length = _leap(state.prior, first.prior, second, longest)
+        state = step(prior, first.optima.x)
+        if _evidence(state) < _evidence(first) - _SETBACK:
+            state, longest = step(second, first.optima.x), max(length / _LEAP_GROWTH, 1)
+        elif length == longest:
+            longest *= _LEAP_GROWTH
+    return state._replace(converged=False)
+
+
+def _leap(start: Prior, first: Prior, second: Prior, longest: float) -> tuple[Prior, float]:
+    """Where two steps that shrink by a constant ratio would end, and how many steps' length away that is."""
+    origin, one, two = (np.stack([each.mean, np.log(each.sd)]) for each in (start, first, second))
+    move, bend = one - origin, two - 2 * one + origin
+    length = float(np.clip(np.linalg.norm(move) / max(np.linalg.norm(bend), 1e-12), 1, longest))
+    mean, log_sd = two + np.clip(origin + 2 * length * move + length**2 * bend - two, -1, 1)
+    return start._replace(mean=mean, sd=np.maximum(np.exp(log_sd), _NARROWEST)), length
+
+
+def _evidence(state: Bayes) -> float:
+    return float(np.sum(state.laplace.log_evidence, where=np.isfinite(state.laplace.log_evidence)))
 
 
 def _divergence(new: Prior, old: Prior) -> float:
