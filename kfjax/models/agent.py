@@ -74,7 +74,8 @@ class Decision(NamedTuple):
 
 def _with_lapse(log_p: Array, lapse: Scalar, guess: Array) -> Array:
     p = (1 - lapse) * jnp.exp(log_p) + lapse * guess
-    usable = p > jnp.finfo(p.dtype).tiny ** 0.25  # below that the lapse is 0, and the logarithm is exact
+    # Without a lapse `log_p` is exact, while a tiny p would underflow or make the derivatives overflow.
+    usable = (lapse * guess > 0) | (p > jnp.finfo(p.dtype).tiny ** 0.25)
     return jnp.where(usable, jnp.log(jnp.where(usable, p, 1)), log_p)
 
 
@@ -150,7 +151,7 @@ class Agent(eqx.Module):
             return (state, trial.choice, _add(*total, score)), record
 
         everyone, axis = (vmap_last, -1) if self.n_arms <= _FEW_ARMS else (jax.vmap, 1)
-        params = jax.tree.map(jnp.asarray, params)
+        params = jax.tree.map(lambda array: jnp.moveaxis(array, 0, min(axis, 0)), params)
         inputs = jax.tree.map(lambda array: jnp.moveaxis(array, 0, axis), (trials, extra))
         start = everyone(begin)(params, jax.tree.map(lambda array: array[0], inputs[0]))
         # Computing a trial again in the backward pass is faster than storing its intermediate values.
