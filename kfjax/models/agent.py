@@ -106,8 +106,10 @@ class Agent(eqx.Module):
         resets, longest = True, first.shape[1]
         if specialise:
             resets, longest = bool(first[:, 1:].any()), _longest_block(data.trials())
-        unused: dict[str, Any] = {"bounds": {}, "priors": {}, "ranges": {}, "column_maxima": {}, "shared": ()}
-        model = replace(model, learner=model.learner.sized(longest), scales=None, **unused)
+        unused: dict[str, Any] = {
+            n: {} for n in ("bounds", "priors", "group_priors", "ranges", "column_maxima")
+        }
+        model = replace(model, learner=model.learner.sized(longest), scales=None, shared=(), **unused)
         agent = cls(model, data.n_arms, resets, 1)
         # Several trials in one step of the loop let a GPU fuse their kernels. On a CPU that only slows compiling.
         return replace(agent, unroll=4) if devices.on_accelerator() and not agent.heavy else agent

@@ -13,7 +13,23 @@ from jax.extend.core import JaxprEqn, Literal, primitives
 
 _ELEMENTWISE = {
     getattr(primitives, f"{name}_p")
-    for name in ("add", "sub", "mul", "div", "pow", "max", "min", "eq", "ne", "lt", "le", "gt", "ge", "and", "or")
+    for name in (
+        "add",
+        "sub",
+        "mul",
+        "div",
+        "pow",
+        "max",
+        "min",
+        "eq",
+        "ne",
+        "lt",
+        "le",
+        "gt",
+        "ge",
+        "and",
+        "or",
+    )
 } | {primitives.select_n_p}
 
 
@@ -33,7 +49,10 @@ def vmap_last(function: Callable[..., Any]) -> Callable[..., Any]:
         results = _run(program, [_Value(leaf, True) for leaf in leaves], size)
         return jax.tree.unflatten(
             jax.tree.structure(shapes),
-            [_spread(each, like.shape, size) for each, like in zip(results, jax.tree.leaves(shapes), strict=True)],
+            [
+                _spread(each, like.shape, size)
+                for each, like in zip(results, jax.tree.leaves(shapes), strict=True)
+            ],
         )
 
     return mapped

@@ -1,5 +1,6 @@
 """Refuse models and settings that make no sense, before anything is traced, and say why."""
 
+import inspect
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -26,11 +27,15 @@ def as_learner(learner: Any) -> AbstractLearner:
     if isinstance(learner, type) and issubclass(learner, AbstractLearner):
         raise TypeError(f"Pass an instance of the learner: {learner.__name__}(), with the brackets.")
     if not isinstance(learner, AbstractLearner):
-        raise TypeError(f"A learner is an AbstractLearner such as kf.learners.KalmanFilter(), not {learner!r}.")
+        raise TypeError(
+            f"A learner is an AbstractLearner such as kf.learners.KalmanFilter(), not {learner!r}."
+        )
     return learner
 
 
 def as_task(task: Any) -> Any:
+    if isinstance(task, type) or inspect.isfunction(task):
+        raise TypeError("Call the task to make one, as in kf.tasks.restless(), with the brackets.")
     if not hasattr(task, "example"):
         raise TypeError(f"Expected data from kf.read or a task from kf.tasks, not a {type(task).__name__}.")
     return task
@@ -42,12 +47,27 @@ def as_data(data: Any) -> Data:
     return data
 
 
+def in_order(name: str, value: Any, data: Data) -> None:
+    """Refuse a column of a table of participants that has been sorted, since values are matched by position."""
+    index = getattr(value, "index", None)
+    if getattr(index, "name", None) != "participant" or data.traced:
+        return
+    labels = list(value.index)
+    if labels != data.participants and set(labels) == set(data.participants):
+        raise ValueError(
+            f"{name} lists the participants in another order than the data. Take it from "
+            "table.loc[data.participants], or pass a plain array."
+        )
+
+
 def parts_fit(model: "Model") -> None:
     """Check that the learner offers what the rule and the options need."""
     learner, rule = model.learner.name, model.rule.name
     every = [*names.declared_in(model.learner), *model.rule.declared, *model.modifiers]
     if twice := [name for name in every if every.count(name) > 1]:
         raise ValueError(f"Two parts of the model declare {twice[0]!r}. Rename one, or leave out the option.")
+    for name, value in model.fixed.items():
+        may_be_fixed(model, name, value)
     if None not in (needs := (model.learner.n_arms, model.rule.n_arms)) and needs[0] != needs[1]:
         raise ValueError(f"The rule {rule} needs {needs[1]} arms, but {learner} has {needs[0]}.")
 
@@ -115,7 +135,10 @@ def off_scale(model: "Model", data: Data) -> str:
         odd += [f"{name} is fixed at {describe(value)}"] * bool(far)
     if model.scales is not None and data.trials().feedback.any():
         own_center, own_scale = float(model.scales.center), float(model.scales.reward)
-        if abs(own_center - center) > _FAR_LOCATION * max(scale, own_scale) or not 0.02 < own_scale / scale < 50:
+        if (
+            abs(own_center - center) > _FAR_LOCATION * max(scale, own_scale)
+            or not 0.02 < own_scale / scale < 50
+        ):
             odd.append(f"its defaults are for a mean of {own_center:.3g} and an SD of {own_scale:.3g}")
     if not odd:
         return ""
@@ -129,8 +152,28 @@ def may_be_fixed(model: "Model", name: str, value: Known) -> None:
     single = not isinstance(value, Columns) and np.ndim(value) == 0
     if name != names.base(name) and not single:
         raise ValueError(f"One level of a parameter, such as {name}, can only be fixed at a number.")
-    if name in _ONE_FOR_ALL_ARMS and not single and not (isinstance(value, Columns) and len(value.names) == 1):
+    if (
+        name in _ONE_FOR_ALL_ARMS
+        and not single
+        and not (isinstance(value, Columns) and len(value.names) == 1)
+    ):
         raise ValueError(f"{name} has one value for all arms.")
+    same_for_all = len(value.names) == 1 if isinstance(value, Columns) else single and _nonzero(value)
+    if name == "bias" and name in model.modifiers and same_for_all:
+        raise ValueError(
+            "The same bias on every arm has no effect. Give one for each, as in kf.per_arm(0, 2)."
+        )
+
+
+def _nonzero(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer) or bool(value)
+
+
+def may_be_freed(model: "Model", name: str) -> None:
+    if name != (whole := names.base(name)) and whole in model.fixed:
+        raise ValueError(
+            f"{whole} is fixed as a whole. Free {whole!r}, and then fix the levels that are known."
+        )
 
 
 def is_free(model: "Model", name: str, wanted: str) -> None:
@@ -172,6 +215,15 @@ def prior_suits(name: str, distribution: Any, declared: Parameter) -> None:
             f"{name} lies from {low:g} to {high:g}, but its prior runs from {lowest:g} to {highest:g}. "
             f"Use one such as {example}, or truncate it."
         )
+
+
+def group_prior_suits(model: "Model", site: str, distribution: Any) -> None:
+    parameters = dict.fromkeys([*model.declared, *names.expanded(model)])
+    parameters |= dict.fromkeys(f"{name}_shift" for name, _ in model.varied)
+    sites = [f"{role}_{name}" for role in ("mu", "sigma", "effect") for name in parameters]
+    if site not in sites:
+        raise ValueError(unknown("group-level prior", site, sites))
+    prior_suits(site, distribution, parameter("positive" if site.startswith("sigma_") else "real"))
 
 
 def prior_limits(distribution: Any) -> tuple[float, float]:

@@ -12,7 +12,7 @@ from kfjax.data.dataset import Data
 from kfjax.errors import DataError, unknown
 from kfjax.models.editing import replace
 from kfjax.models.known import Columns
-from kfjax.models.learners import AbstractLearner, Belief, Chosen
+from kfjax.models.learners import AbstractLearner, Belief, Chosen, safe_sqrt
 from kfjax.models.parameters import STANDARD
 
 # The correlation of two arms that are d length scales apart.
@@ -22,6 +22,15 @@ KERNELS = {
     "matern32": lambda d: (1 + 3**0.5 * d) * jnp.exp(-(3**0.5) * d),
     "matern52": lambda d: (1 + 5**0.5 * d + 5 / 3 * d**2) * jnp.exp(-(5**0.5) * d),
 }
+
+_ROUNDING = 16  # a bound on the error of a variance, in units of the prior variance's last digit
+
+
+class Prior(NamedTuple):
+    """The prior that a block started with, which holds for the whole block even if a condition changes."""
+
+    variance: Float[Array, "*arms"]
+    length_scale: Scalar
 
 
 class State(NamedTuple):
@@ -35,6 +44,7 @@ class State(NamedTuple):
     variance: Float[Array, " arms"]
     explained: Float[Array, "rows arms"]
     count: Int[Array, ""]
+    prior: Prior
 
 
 class GaussianProcess(AbstractLearner):
@@ -67,36 +77,43 @@ class GaussianProcess(AbstractLearner):
 
     def start(self, arms: int) -> State:
         mean, variance = jnp.broadcast_to(self.prior_mean, arms), jnp.broadcast_to(self.prior_variance, arms)
-        return State(mean, variance, jnp.zeros((self.rows or arms, arms)), jnp.zeros((), jnp.int32))
+        explained, count = jnp.zeros((self.rows or arms, arms)), jnp.zeros((), jnp.int32)
+        return State(mean, variance, explained, count, Prior(self.prior_variance, self.length_scale))
 
     def belief(self, state: State) -> Belief:
         return Belief(state.mean, state.variance)
 
     def learn(self, state: State, chosen: Chosen, reward: Scalar) -> State:
         arm = jnp.argmax(chosen)
-        noise = jnp.broadcast_to(self.noise_variance, chosen.shape)[arm]
         column = state.explained[:, arm]
         explained = jnp.sum(column[:, None] * state.explained, axis=0) if self.rows else column
-        covariance = self._prior_covariance(arm) - explained
+        covariance = jnp.where(chosen, state.variance, self._covariance(state.prior, arm) - explained)
+        noise = _at(self.noise_variance, arm)
         total = state.variance[arm] + noise
         # An arm that is already certain, to rounding error, teaches nothing.
-        informative = total > 1e3 * jnp.finfo(total.dtype).eps * jnp.max(self.prior_variance)
+        informative = total > _ROUNDING * jnp.finfo(total.dtype).eps * _at(state.prior.variance, arm)
         weight = jnp.where(informative, 1 / jnp.sqrt(jnp.where(informative, total, 1)), 0)
         vector = covariance * weight
         if self.rows:
-            more = jnp.where((jnp.arange(self.rows) == state.count)[:, None], vector[None, :], state.explained)
+            more = jnp.where(
+                (jnp.arange(self.rows) == state.count)[:, None], vector[None, :], state.explained
+            )
         else:
             more = state.explained + vector[:, None] * vector[None, :]
         mean = state.mean + vector * weight * (reward - state.mean[arm])
-        return State(mean, jnp.maximum(state.variance - vector**2, 0), more, state.count + 1)
+        # The chosen arm's variance is kr, which does not cancel in float32.
+        variance = jnp.where(chosen, vector * weight * noise, jnp.maximum(state.variance - vector**2, 0))
+        return State(mean, variance, more, state.count + 1, state.prior)
 
-    def _prior_covariance(self, arm: Array) -> Float[Array, " arms"]:
+    def _covariance(self, prior: Prior, arm: Array) -> Float[Array, " arms"]:
         positions = jnp.asarray(self.positions)
         distance = jnp.linalg.norm(positions - positions[arm][None, :], axis=1)
-        scale = self.prior_variance
-        if jnp.ndim(scale):
-            scale = jnp.sqrt(scale * scale[arm])
-        return scale * KERNELS[self.kernel](distance / self.length_scale)
+        scale = (
+            safe_sqrt(prior.variance * prior.variance[arm]) if jnp.ndim(prior.variance) else prior.variance
+        )
+        # A length scale of 0 makes the arms independent.
+        length_scale = jnp.maximum(prior.length_scale, jnp.finfo(distance.dtype).tiny ** 0.25)
+        return scale * KERNELS[self.kernel](distance / length_scale)
 
     @property
     def n_arms(self) -> int | None:
@@ -104,6 +121,8 @@ class GaussianProcess(AbstractLearner):
 
     @property
     def spacing(self) -> float:
+        if isinstance(self.positions, Columns):
+            raise ValueError("The arms' positions come from the data: give them to model.resolve(data).")
         distance = np.linalg.norm(self.positions[:, None] - self.positions[None], axis=-1)
         return float(np.median(np.where(distance > 0, distance, np.inf).min(axis=1)))
 
@@ -117,6 +136,11 @@ class GaussianProcess(AbstractLearner):
 
     def sized(self, block_length: int) -> Self:
         return replace(self, rows=block_length if block_length < len(self.positions) else None)
+
+
+def _at(value: Array, arm: Array) -> Scalar:
+    """One arm's share of a parameter that may be known for each arm."""
+    return value[arm] if jnp.ndim(value) else value
 
 
 def _as_positions(positions: Any) -> np.ndarray | Columns:

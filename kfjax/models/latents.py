@@ -27,7 +27,9 @@ def latents(model: Any, params: Params | None = None, data: Data | None = None) 
     if params is None and data is None and hasattr(model, "params"):
         model, params, data, note = model.model, model.params, model.data, model.scale_note(regressors=True)
     if params is None or data is None:
-        raise TypeError("Call kf.latents(model, params, data), or kf.latents(result) with a fit or a posterior.")
+        raise TypeError(
+            "Call kf.latents(model, params, data), or kf.latents(result) with a fit or a posterior."
+        )
     arrays = trial_arrays(model, params, data)
     rows = {name: array[data.positions()] for name, array in arrays.items()}
     frame, study = data.to_frame(), data.study
@@ -57,7 +59,9 @@ def _arrays(agent: Agent, rows: tuple[Values, Trials]) -> dict[str, Array]:
             return jnp.sum(jnp.where(chosen, learner.belief(state).mean, 0))
 
         # The gain of any learner is how far the chosen arm's mean moves for each unit of reward.
-        gain = jax.grad(lambda reward: chosen_mean(learner.learn(decision.state, chosen, reward)))(trial.reward)
+        gain = jax.grad(lambda reward: chosen_mean(learner.learn(decision.state, chosen, reward)))(
+            trial.reward
+        )
         record = {"mean": decision.belief.mean, "log_probability": decision.log_probabilities()}
         record["exploited"] = decision.exploits(chosen)
         record |= {} if decision.belief.variance is None else {"variance": decision.belief.variance}

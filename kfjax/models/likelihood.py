@@ -73,6 +73,8 @@ def prepare(
     params = dict(params)
     model = model.placed(checks.as_data(data), params)
     names.check_given(model.parameters, params, model.fixed)
+    for name, value in params.items():
+        checks.in_order(name, value, data)
     trials = data.trials(names.columns_read(model))
     values = {name: _per_participant(model, name, params[name], len(trials.choice)) for name in params}
     return jax.tree.map(_in_precision, (Agent.of(model, data, specialise=specialise), values, trials))

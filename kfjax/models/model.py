@@ -45,6 +45,7 @@ class Model(eqx.Module):
     fixed: dict[str, Known]
     bounds: dict[str, np.ndarray]
     priors: dict[str, Any]
+    group_priors: dict[str, Any]
     varied: tuple[tuple[str, str], ...] = eqx.field(static=True)  # parameter, column
     levels: tuple[tuple[str, tuple[str, ...]], ...] = eqx.field(static=True)  # parameter, its levels
     shared: tuple[str, ...] = eqx.field(static=True)
@@ -65,13 +66,15 @@ class Model(eqx.Module):
     ) -> None:
         if belief not in BELIEFS:
             raise ValueError(unknown("belief", belief, BELIEFS))
+        if drift_first not in (True, False):
+            raise ValueError(f"`drift_first` is True or False, not {drift_first!r}.")
         options = {"perseveration": perseveration, "bias": bias, "lapse": lapse}
         options = {name: value for name, value in options.items() if value is not False}
         self.learner, self.rule = checks.as_learner(learner), as_rule(rule)
         self.belief, self.drift_first, self.modifiers = belief, bool(drift_first), tuple(options)
         self.fixed = {n: as_known(n, v, STANDARD[n]) for n, v in options.items() if v is not True}
         self.bounds, self.priors, self.varied, self.levels, self.shared = {}, {}, (), (), ()
-        self.scales, self.column_maxima, self.ranges = None, {}, {}
+        self.scales, self.column_maxima, self.ranges, self.group_priors = None, {}, {}, {}
         checks.parts_fit(self)
 
     @property
@@ -97,18 +100,22 @@ class Model(eqx.Module):
         kept = {name: value for name, value in self.fixed.items() if names.base(name) not in fixed}
         varied = tuple(pair for pair in self.varied if pair[0] not in fixed)
         levels = tuple(pair for pair in self.levels if pair[0] not in fixed)
-        return self._changed(fixed=kept | fixed, varied=varied, levels=levels)
+        maxima = {name: value for name, value in self.column_maxima.items() if name not in fixed}
+        return self._changed(fixed=kept | fixed, varied=varied, levels=levels, column_maxima=maxima)
 
     def free(self, *parameters: str) -> "Model":
         """Make fixed parameters free again."""
         for name in parameters:
             self._declaration(name)
+            checks.may_be_freed(self, name)
         fixed = {n: v for n, v in self.fixed.items() if not {n, names.base(n)} & set(parameters)}
         return self._changed(fixed=fixed)
 
     def bound(self, **limits: tuple[float | None, float | None]) -> "Model":
         """Set limits for fitting, as `name=(low, high)`. `None` keeps the default on that side."""
-        bounds = {name: checks.as_bounds(name, pair, self._declaration(name)) for name, pair in limits.items()}
+        bounds = {
+            name: checks.as_bounds(name, pair, self._declaration(name)) for name, pair in limits.items()
+        }
         return self._changed(bounds=self.bounds | bounds)
 
     def prior(self, **distributions: Any) -> "Model":
@@ -116,6 +123,16 @@ class Model(eqx.Module):
         for name, distribution in distributions.items():
             checks.prior_suits(name, distribution, self._declaration(name))
         return self._changed(priors=self.priors | distributions)
+
+    def group_prior(self, **distributions: Any) -> "Model":
+        """Replace priors of partial pooling: `mu_<name>`, `sigma_<name>` or `effect_<name>`.
+
+        They are on the scale of the parameter's link, such as its logarithm. Printing `kf.numpyro_model` shows
+        the links and the defaults.
+        """
+        for site, distribution in distributions.items():
+            checks.group_prior_suits(self, site, distribution)
+        return self._changed(group_priors=self.group_priors | distributions)
 
     def vary(self, **conditions: str) -> "Model":
         """Give a parameter one value for each level of a column, as `name="column"`."""
@@ -159,8 +176,9 @@ class Model(eqx.Module):
         if not (np.isfinite(center) and 0 < scale < np.inf):
             raise ValueError(f"`center` must be finite and `scale` positive, not {center} and {scale}.")
         maxima = {} if data is None else _column_maxima(model, data)
-        if self.scales and (center, scale) == found and set(model.parameters) == set(self.ranges):
-            return replace(model, column_maxima=maxima | self.column_maxima)
+        settled = set(model.parameters) == set(self.ranges) and maxima.keys() <= self.column_maxima.keys()
+        if self.scales and (center, scale) == found and settled:
+            return model
         scales = Scales(center, scale, scale**2, 1.0)
         return model._changed(scales=scales, column_maxima=maxima | self.column_maxima)
 
@@ -234,7 +252,8 @@ def _column_maxima(model: Model, data: Data) -> dict[str, np.ndarray]:
 
 def _stack(space: Space, params: dict[str, Any]) -> jax.Array:
     names.check_given(list(space.names), params)
-    return jnp.stack(jnp.broadcast_arrays(*(jnp.asarray(params[name], float) for name in space.names)), -1)
+    values = jnp.broadcast_arrays(*(jnp.asarray(params[name], float) for name in space.names))
+    return jnp.stack(values, -1) if values else jnp.zeros(0)
 
 
 def _logit(space: Space, values: Any) -> Any:

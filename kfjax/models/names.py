@@ -117,4 +117,6 @@ def check_given(free: list[str], params: Mapping[str, Any], fixed: Iterable[str]
         if name not in free:
             raise ValueError(unknown("free parameter", name, free))
     if lacking := [name for name in free if name not in params]:
-        raise ValueError(f"No value is given for {', '.join(lacking)}. Give each one, or fix it in the model.")
+        raise ValueError(
+            f"No value is given for {', '.join(lacking)}. Give each one, or fix it in the model."
+        )

@@ -95,6 +95,7 @@ def to_record(model: Model) -> dict[str, Any]:
         "rule": _rule_record(model.rule),
         "fixed": {name: _known_record(value) for name, value in model.fixed.items()},
         "priors": {name: _prior_record(prior) for name, prior in model.priors.items()},
+        "group_priors": {name: _prior_record(prior) for name, prior in model.group_priors.items()},
         "scales": model.scales and model.scales._asdict(),
         "ranges": {name: each._asdict() for name, each in model.ranges.items()},
     }
@@ -109,7 +110,7 @@ def from_record(record: dict[str, Any], supplied: list[Model]) -> Model:
         needs = " and ".join(f"{name}({', '.join(declared)})" for name, declared in wanted)
         raise ValueError(f"The saved result needs a model with {needs}, not {supplied[0].name}.")
     own = matching[0] if matching else None
-    priors = own.priors if own else {}
+    priors = own.priors | own.group_priors if own else {}
     return assemble(
         Model,
         **{name: record[name] for name in _PLAIN},
@@ -117,13 +118,17 @@ def from_record(record: dict[str, Any], supplied: list[Model]) -> Model:
         rule=own.rule if own and "declared" in rule else _rule(rule),
         fixed={name: _known(value) for name, value in record["fixed"].items()},
         priors={name: _prior(prior, priors.get(name)) for name, prior in record["priors"].items()},
+        group_priors={name: _prior(each, priors.get(name)) for name, each in record["group_priors"].items()},
         scales=record["scales"] and Scales(**record["scales"]),
         ranges={name: Range(**each) for name, each in record["ranges"].items()},
     )
 
 
 def _parts(model: Model) -> list[tuple[str, list[str]]]:
-    return [(model.learner.name, [*names.declared_in(model.learner)]), (model.rule.name, [*model.rule.declared])]
+    return [
+        (model.learner.name, [*names.declared_in(model.learner)]),
+        (model.rule.name, [*model.rule.declared]),
+    ]
 
 
 def _declarations(declared: dict[str, Parameter]) -> dict[str, Any]:
@@ -143,7 +148,9 @@ def _learner_record(learner: AbstractLearner) -> dict[str, Any]:
 
 def _learner(record: dict[str, Any]) -> AbstractLearner:
     if "declared" in record:
-        declared = collections.OrderedDict((name, Parameter(**each)) for name, each in record["declared"].items())
+        declared = collections.OrderedDict(
+            (name, Parameter(**each)) for name, each in record["declared"].items()
+        )
         return _AbsentLearner(declared, record["name"])
     return _LEARNERS[record["name"]](**record["options"])
 

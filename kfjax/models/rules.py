@@ -6,10 +6,10 @@ are; a rule without it has its probabilities renormalised over those arms.
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import log_ndtr
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Scalar
 
 from kfjax.models.learners import Belief, Chosen, safe_sqrt
+from kfjax.models.normal import log_cdf
 from kfjax.models.quadrature import log_probability_largest
 
 LogProbabilities = Float[Array, " arms"]
@@ -65,7 +65,7 @@ def hybrid(
     total = safe_sqrt(jnp.sum(belief.variance))
     scaled = jnp.where(total > 0, value / jnp.where(total > 0, total, 1), 0)
     preference = value_weight * value + directed_weight * relative + random_weight * scaled
-    return log_ndtr(jnp.stack([preference, -preference]))
+    return log_cdf(jnp.stack([preference, -preference]))
 
 
 def random(belief: Belief) -> LogProbabilities:

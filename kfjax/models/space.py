@@ -138,7 +138,9 @@ class Space(eqx.Module):
 
     def standard_slope(self, values: Any) -> Any:
         """The derivative of each value by its standard coordinate."""
-        by_link = self._each(values, real=lambda v, _: 1 + 0 * v, positive=lambda v, _: v, unit=lambda v, _: v * (1 - v))
+        by_link = self._each(
+            values, real=lambda v, _: 1 + 0 * v, positive=lambda v, _: v, unit=lambda v, _: v * (1 - v)
+        )
         return by_link * _namespace(values).broadcast_to(self.prior_moments[1], values.shape)
 
     def to_standard(self, values: Any) -> Any:

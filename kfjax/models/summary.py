@@ -20,6 +20,7 @@ def describe(model: "Model") -> str:
     rows = {name: _status(model, name) for name in names.expanded(model)}
     width = max(map(len, rows), default=0)
     lines = [f"  {name:<{width}}  {status}" for name, status in rows.items()]
+    lines += [f"  {site} ~ {describe_distribution(prior)}" for site, prior in model.group_priors.items()]
     if model.scales is not None and model.parameters:
         center, scale = model.scales.center, model.scales.reward
         lines.append(f"  Defaults are for rewards of centre {center:.4g} and scale {scale:.4g}.")

@@ -72,7 +72,9 @@ class Rule:
             return self.chosen(belief, chosen, **values, available=available)
         return jnp.sum(jnp.where(chosen, self.log_probabilities(belief, values, available), 0))
 
-    def choose(self, belief: Belief, values: dict[str, Any], available: Available, key: PRNGKeyArray) -> Array:
+    def choose(
+        self, belief: Belief, values: dict[str, Any], available: Available, key: PRNGKeyArray
+    ) -> Array:
         if self.draw:
             return self.draw(belief, key, **values, available=available)
         return jax.random.categorical(key, self.log_probabilities(belief, values, available))
@@ -115,7 +117,7 @@ def _examine(rule: Rule) -> Rule:
     def works(arms: int, with_variance: bool) -> bool:
         try:
             result = jax.eval_shape(apply, np.ones(arms), np.ones(arms) if with_variance else None)
-        except (TypeError, ValueError):
+        except Exception:  # a user's rule may refuse in any way, or just trip over the missing variance
             return False
         return result.shape == (arms,)
 

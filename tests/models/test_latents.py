@@ -1,0 +1,71 @@
+"""Each column of `kf.latents`, against the plain loop and its definition."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import kfjax as kf
+from tests import plain, studies
+from tests.studies import SOFTMAX, UCB
+
+MODEL = kf.preset("kf-ucb", belief="posterior", decay=True, perseveration=True, lapse=True)
+PARAMS = UCB | {"decay": 0.8, "decay_center": 3.0, "perseveration": 2.0, "lapse": 0.1}
+
+
+def test_every_column_follows_its_definition():
+    frame = studies.table()
+    latents = kf.latents(MODEL, PARAMS, studies.read(frame))
+    people = plain.everyone(frame, 3, plain.Kalman, plain.ucb, PARAMS, belief="posterior")
+    for (_, row), step in zip(
+        latents.iterrows(), (step for person in people for step in person), strict=True
+    ):
+        offered, sd = row[["on_1", "on_2", "on_3"]].to_numpy(bool), np.sqrt(step.variance)
+        per_arm = {
+            "mean": step.mean,
+            "variance": step.variance,
+            "probability": np.exp(step.log_probabilities),
+        }
+        expected = {f"{name}_{arm + 1}": values[arm] for name, values in per_arm.items() for arm in range(3)}
+        expected |= {"gain": step.gain, "prediction_error": step.prediction_error}
+        expected["total_uncertainty"] = np.sqrt(step.variance[offered].sum())
+        if pd.isna(row["choice"]):
+            assert row.filter(regex="^chosen_|exploited").isna().all()
+        else:
+            arm = int(row["choice"]) - 1
+            others = sd[offered & (np.arange(3) != arm)]
+            expected |= {f"chosen_{name}": values[arm] for name, values in per_arm.items()}
+            expected["chosen_log_probability"] = step.log_probabilities[arm]
+            expected["chosen_relative_uncertainty"] = sd[arm] - others.mean() if len(others) else np.nan
+            expected["exploited"] = step.mean[arm] == step.mean[offered].max()
+        assert_allclose(row[list(expected)].to_numpy(float), list(expected.values()), atol=1e-12)
+
+
+def test_rows_keep_the_order_and_the_columns_of_the_file():
+    frame = studies.table().assign(gain=7)
+    order = np.random.default_rng(0).permutation(len(frame))
+    expected, found = (kf.latents(MODEL, PARAMS, studies.read(each)) for each in (frame, frame.iloc[order]))
+    pd.testing.assert_frame_equal(found, expected.iloc[order].reset_index(drop=True))
+    assert (found["gain_original"] == 7).all()
+
+
+def test_two_arms_add_the_differences_in_the_order_of_their_labels():
+    frame = pd.DataFrame({"participant": 1, "choice": ["left", "right"], "reward": [4.0, 0.0]})
+    params = SOFTMAX | {"prior_mean": 0, "prior_variance": 9, "innovation_variance": 0, "noise_variance": 3}
+    latents = kf.latents(kf.preset("kf-softmax"), params, kf.read(frame, arms=["right", "left"]))
+    assert_allclose(latents["mean_left"], [0, 3])
+    assert_allclose(latents["value_difference"], [0, -3])
+    assert_allclose(latents["relative_uncertainty"], [0, 1.5])
+    assert_array_equal(latents["exploited"], [True, False])
+
+
+def test_a_learner_without_a_variance_has_no_such_columns():
+    params = {"prior_mean": 0, "learning_rate": 0.3, "inverse_temperature": 1}
+    latents = kf.latents(kf.preset("delta-softmax"), params, studies.read(studies.table()))
+    assert latents.filter(regex="variance|uncertainty").columns.empty
+    assert_allclose(latents["gain"], np.where(latents["reward"].notna(), 0.3, np.nan))
+
+
+def test_a_model_alone_is_refused():
+    with pytest.raises(TypeError, match=r"kf\.latents\(model, params, data\)"):
+        kf.latents(MODEL)
