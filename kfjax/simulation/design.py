@@ -55,13 +55,25 @@ class AbstractGeneratedTask(AbstractTask):
             value = getattr(self, field.name)
             if field.type is int:
                 whole_number(field.name, value, 2 if field.name == "arms" else 1)
-            elif field.name.endswith("variance") and value is not None:
-                if not np.all(np.isfinite(value) & (np.asarray(value) >= 0)):
-                    raise ValueError(f"`{field.name}` must be finite and at least 0, not {value!r}.")
-                if np.ndim(value) and np.shape(value) != (self.arms,):  # type: ignore[attr-defined]
-                    raise ValueError(f"`{field.name}` must be one number or one for each arm, not {value!r}.")
-            elif field.type is float and not np.isfinite(value):
+            elif field.name.endswith("variance") and (value is not None or field.default is not None):
+                check_variance(
+                    field.name, value, None if field.type is float else getattr(self, "arms", None)
+                )
+            elif field.type is float and not finite(value, ()):
                 raise ValueError(f"`{field.name}` must be a finite number, not {value!r}.")
+
+
+def finite(value: Any, *shapes: tuple[int | None, ...]) -> bool:
+    """Whether `value` holds finite numbers, in one of these shapes."""
+    array = np.asarray(value)
+    return array.dtype.kind in "iuf" and array.shape in shapes and bool(np.isfinite(array).all())
+
+
+def check_variance(name: str, value: Any, arms: int | None = None) -> None:
+    """Refuse all but one variance, or one for each of so many `arms`."""
+    if not finite(value, (), (arms,)) or np.min(value) < 0:
+        each = f", or one for each of the {arms} arms" if arms else ""
+        raise ValueError(f"`{name}` must be a finite number of at least 0{each}, not {value!r}.")
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
@@ -80,7 +92,9 @@ def _study(layout: Layout, rng: np.random.Generator) -> Study:
     participant = rows(np.arange(participants, dtype=np.int32)[:, None])
     first = trial == 0 if layout.first is None else layout.first
     payoffs, forced = layout.payoffs.reshape(-1, arms), rows(layout.forced, np.int32(-1))
-    choice = np.where(forced >= 0, forced, rng.integers(arms, size=len(forced), dtype=np.int32)).astype(np.int32)
+    choice = np.where(forced >= 0, forced, rng.integers(arms, size=len(forced), dtype=np.int32)).astype(
+        np.int32
+    )
     columns = {"participant": participant + 1}
     if layout.first is not None:
         columns["block"] = rows(np.cumsum(first, axis=-1, dtype=np.int32))

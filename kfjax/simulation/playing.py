@@ -9,6 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jaxtyping import Array
 
 from kfjax.data import cells
@@ -23,7 +24,7 @@ from kfjax.models.model import Model
 from kfjax.simulation.design import AbstractTask, whole_number
 from kfjax.simulation.replay import Replay
 
-_STANDARD_COLUMNS = ("participant", "block", "trial", "choice", "reward")
+_STANDARD_COLUMNS = ("participant", "block", "trial", "choice", "reward", "forced", "scored")
 
 
 def simulate(
@@ -59,9 +60,11 @@ def play(model: Model, params: Params, template: Data, seed: int) -> tuple[Data,
         people, length = trials.choice.shape
         rows = values, trials, study.grid.pad(study.forced, False), _schedule(study), np.arange(people)
         batch = min(4 * agent.lanes(length), 16_384)
-        choice, exploited = devices.map_rows(functools.partial(_play, agent, jax.random.key(seed)), rows, batch)
-    kept = [*names.columns_read(agent.model), *study.table.columns.intersection(["forced", "scored"])]
-    return Data(_with_choices(study, choice[study.participant, study.trial], map(template.find, kept))), exploited
+        choice, exploited = devices.map_rows(
+            functools.partial(_play, agent, jax.random.key(seed)), rows, batch
+        )
+    read = map(template.find, names.columns_read(agent.model))
+    return Data(_with_choices(study, choice[study.participant, study.trial], read)), exploited
 
 
 def _schedule(study: Study) -> np.ndarray:
@@ -77,7 +80,9 @@ def _refuse_gaps(agent: Agent, values: dict[str, np.ndarray], template: Data) ->
     for name, value in values.items():
         if (lacking := np.isnan(value) & names.met(agent.model, template, name)).any():
             label = template.participants[lacking.argmax()]
-            raise ValueError(f"{name} is NaN for participant {label!r}, so their choices cannot be simulated.")
+            raise ValueError(
+                f"{name} is NaN for participant {label!r}, so their choices cannot be simulated."
+            )
 
 
 @eqx.filter_jit
@@ -95,20 +100,39 @@ def _play(agent: Agent, key: Array, rows: Any) -> tuple[Array, Array]:
         choice = jnp.where(forced | (trial.choice < 0), trial.choice, free)
         chosen = agent.one_hot(choice)
         reward = jnp.sum(jnp.where(chosen & trial.feedback, payoffs, 0))
-        return trial._replace(choice=choice, reward=reward), jnp.zeros(()), (choice, decision.exploits(chosen))
+        return (
+            trial._replace(choice=choice, reward=reward),
+            jnp.zeros(()),
+            (choice, decision.exploits(chosen)),
+        )
 
     return agent.play(values, trials, respond, (forced, payoffs, jax.vmap(keys)(person)))[1]
+
+
+def _is_design(column: pd.Series, study: Study) -> bool:
+    """Whether a column says which trials are forced or scored, or what an arm offers or pays."""
+    if column.dtype.kind not in "biuf":
+        return False
+    values = column.to_numpy(float, na_value=np.nan)
+    per_arm = [arm for each in (study.available, study.payoffs) if each is not None for arm in each.T]
+    return any(
+        values[0] == each[0] and (values == each).all() for each in [study.forced, study.scored, *per_arm]
+    )
 
 
 def _with_choices(study: Study, choice: np.ndarray, read: Iterable[str]) -> Study:
     """The study with new choices. Columns that may describe the old ones, such as reaction times, are dropped."""
     assert study.payoffs is not None
     table, read = study.table, {*_STANDARD_COLUMNS, *read}
-    if others := [name for name in table if name not in read]:
-        block = np.cumsum(study.trials.first).reshape(study.trials.first.shape)[study.participant, study.trial]
+    if others := [name for name in table if name not in read and not _is_design(table[name], study)]:
+        block = np.cumsum(study.trials.first).reshape(study.trials.first.shape)[
+            study.participant, study.trial
+        ]
         varies = table[others].groupby(block).nunique().max() > 1
         table = table.drop(columns=varies.index[varies])
-    reward = np.where(table["reward"].notna() & (choice >= 0), study.payoffs[np.arange(len(choice)), choice], np.nan)
+    reward = np.where(
+        table["reward"].notna() & (choice >= 0), study.payoffs[np.arange(len(choice)), choice], np.nan
+    )
     table = table.assign(choice=cells.spread(choice, study.arms).array, reward=reward)
     aliases = {old: new for old, new in study.aliases.items() if new in table}
     return dataclasses.replace(study, table=table, file=None, aliases=aliases, choice=choice)

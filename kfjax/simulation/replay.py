@@ -10,7 +10,7 @@ from kfjax.data.dataset import Data
 from kfjax.data.study import Study
 from kfjax.errors import DataError
 from kfjax.models import checks
-from kfjax.simulation.design import AbstractTask, whole_number
+from kfjax.simulation.design import AbstractTask, check_variance, whole_number
 from kfjax.simulation.tasks import with_noise
 
 
@@ -33,8 +33,7 @@ class Replay(AbstractTask):
                 "The data do not say what the unchosen arms would have paid. Read them with `schedule=[...]`, "
                 "one column for each arm, or give a task such as kf.tasks.restless(...)."
             )
-        if not 0 <= self.noise_variance < np.inf:
-            raise ValueError(f"`noise_variance` must be finite and at least 0, not {self.noise_variance}.")
+        check_variance("noise_variance", self.noise_variance)
         object.__setattr__(self, "participants", len(self.data.participants))
 
     def draw(self, participants: int, seed: int) -> Data:
@@ -105,7 +104,9 @@ class Matched(AbstractTask):
         if participants != len(study.participants):
             study = repeated(study, np.arange(participants) % len(study.participants))
         kept = np.where(study.trials.first, 0, self.decay)[..., None]
-        walk = rng.standard_normal((*kept.shape[:2], len(study.arms))) * np.sqrt(self.variance * (1 - kept**2))
+        walk = rng.standard_normal((*kept.shape[:2], len(study.arms))) * np.sqrt(
+            self.variance * (1 - kept**2)
+        )
         for trial in range(1, walk.shape[1]):
             walk[:, trial] += kept[:, trial] * walk[:, trial - 1]
         payoffs = with_noise(self.mean + walk[study.participant, study.trial], self.noise_variance, rng)
@@ -116,18 +117,39 @@ class Matched(AbstractTask):
 
 
 def _moments(data: Data) -> dict[str, Any]:
-    """Fit the rewards' variogram: half the squared change in an arm's reward is r + v(1 − λ^lag)."""
+    """The mean, variance, decay and noise of a random walk that would give rewards like these."""
     trials = data.trials()
     block = np.cumsum(trials.first).reshape(trials.first.shape)
-    columns = {"block": block, "arm": trials.choice, "reward": trials.reward, "trial": np.indices(block.shape)[1]}
+    columns = {
+        "block": block,
+        "arm": trials.choice,
+        "reward": trials.reward,
+        "trial": np.indices(block.shape)[1],
+    }
     seen = pd.DataFrame({name: values[trials.feedback] for name, values in columns.items()})
     if seen.empty:
         raise DataError("The data have no rewards to match a task to.")
-    total, change = seen["reward"].var(ddof=0), seen.groupby(["block", "arm"])[["reward", "trial"]].diff().dropna()
-    half_square, lag = change["reward"].to_numpy() ** 2 / 2, change["trial"].to_numpy()
-    noise = min(half_square[lag == lag.min()].mean(), total) if len(lag) else total / 2
-    decays = 1 - np.geomspace(1e-5, 0.5, 60)
-    predicted = [noise + (total - noise) * np.mean(1 - decay ** (lag - 1)) for decay in decays] if len(lag) else 0
-    decay = decays[np.argmin(np.abs(predicted - half_square.mean()))] if len(lag) else 1.0
-    moments = {"mean": seen["reward"].mean(), "variance": total - noise, "decay": decay, "noise_variance": noise}
-    return {name: float(f"{value:.6g}") for name, value in moments.items()}
+    total = seen["reward"].var(ddof=0)
+    change = seen.groupby(["block", "arm"])[["reward", "trial"]].diff().dropna()
+    variance, decay = total / 2, 1.0
+    if len(change):
+        variance, decay = _walk(change["reward"].to_numpy() ** 2 / 2, change["trial"].to_numpy(), total)
+    moments = {"mean": seen["reward"].mean(), "variance": variance, "decay": decay}
+    return {
+        name: float(f"{value:.6g}")
+        for name, value in (moments | {"noise_variance": total - variance}).items()
+    }
+
+
+def _walk(half_square: np.ndarray, lag: np.ndarray, total: float) -> tuple[float, float]:
+    """Fit v and λ to the variogram: half the squared change in an arm's reward is `total` − vλ^lag.
+
+    The shortest lag gives v for each λ, and the mean over all lags chooses among them.
+    """
+    lags, counts = np.unique(lag, return_counts=True)
+    decays = 1 - np.geomspace(1e-5, 0.5, 120)
+    covariance = total - half_square[lag == lags[0]].mean()
+    variances = np.clip(covariance / np.maximum(decays ** lags[0], 1e-12), 0, total)
+    predicted = total - variances * np.average(decays[:, None] ** lags[None, :], axis=1, weights=counts)
+    best = np.argmin(np.abs(predicted - half_square.mean())) if len(lags) > 1 else 0
+    return variances[best], decays[best]

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from kfjax.simulation.design import AbstractGeneratedTask, Layout
+from kfjax.simulation.design import AbstractGeneratedTask, Layout, finite, whole_number
 
 _task = dataclasses.dataclass(frozen=True, kw_only=True)
 Variance = float | Sequence[float]  # one for all arms, or one for each
@@ -25,6 +25,10 @@ def _in_blocks(per_block: np.ndarray, trials: int) -> np.ndarray:
 
 def _block_starts(blocks: int, trials: int) -> np.ndarray:
     return np.arange(blocks * trials) % trials == 0
+
+
+def _blocks_for(trials: int, block_length: float) -> int:
+    return max(round(whole_number("trials", trials) / block_length), 1)
 
 
 def _balanced(kinds: int, participants: int, blocks: int, rng: np.random.Generator) -> np.ndarray:
@@ -55,6 +59,8 @@ class Restless(AbstractGeneratedTask):
         super().__post_init__()
         if not 0 <= self.decay <= 1:
             raise ValueError(f"`decay` must be from 0 to 1, not {self.decay}.")
+        if self.limits is not None and not (finite(self.limits, (2,)) and self.limits[0] < self.limits[1]):
+            raise ValueError(f"`limits` must be a rising pair, as in (1, 100), not {self.limits!r}.")
 
     def lay_out(self, participants: int, rng: np.random.Generator) -> Layout:
         walk_rng, noise_rng = rng.spawn(2)
@@ -64,7 +70,9 @@ class Restless(AbstractGeneratedTask):
         means = walk_rng.standard_normal((participants, self.trials, self.arms))
         means[:, 0] *= np.sqrt(initial)
         for trial in range(1, self.trials):
-            means[:, trial] = self.decay * means[:, trial - 1] + np.sqrt(self.innovation_variance) * means[:, trial]
+            means[:, trial] = (
+                self.decay * means[:, trial - 1] + np.sqrt(self.innovation_variance) * means[:, trial]
+            )
         means += self.decay_center
         payoffs = with_noise(means, self.noise_variance, noise_rng)
         return Layout(payoffs if self.limits is None else np.clip(np.round(payoffs), *self.limits))
@@ -95,7 +103,7 @@ class Stationary(AbstractGeneratedTask):
         return Layout(payoffs, _block_starts(self.blocks, self.trials))
 
     def with_trials(self, trials: int) -> Self:
-        return dataclasses.replace(self, blocks=max(round(trials / self.trials), 1))
+        return dataclasses.replace(self, blocks=_blocks_for(trials, self.trials))
 
 
 @_task
@@ -122,7 +130,7 @@ class SafeRisky(AbstractGeneratedTask):
         return Layout(payoffs, _block_starts(self.blocks, self.trials), columns=columns)
 
     def with_trials(self, trials: int) -> Self:
-        return dataclasses.replace(self, blocks=max(round(trials / self.trials), 1))
+        return dataclasses.replace(self, blocks=_blocks_for(trials, self.trials))
 
 
 @_task
@@ -146,7 +154,9 @@ class Horizon(AbstractGeneratedTask):
         horizon, unequal = np.where(kind % 2, 6, 1), kind // 2
         gap = rng.choice([4, 8, 12, 20, 30], shape) * rng.choice([-1, 1], shape)
         means = rng.choice([40.0, 60.0], (*shape, 1)) + rng.permuted(np.stack([0 * gap, gap], -1), axis=-1)
-        shown = rng.permuted((np.arange(4) < 2 + unequal[..., None]) ^ rng.integers(2, size=(*shape, 1)), axis=-1)
+        shown = rng.permuted(
+            (np.arange(4) < 2 + unequal[..., None]) ^ rng.integers(2, size=(*shape, 1)), axis=-1
+        )
         _, game, trial = (
             each.reshape(participants, -1) for each in np.nonzero(np.arange(10) < 4 + horizon[..., None])
         )
@@ -160,7 +170,7 @@ class Horizon(AbstractGeneratedTask):
         )
 
     def with_trials(self, trials: int) -> Self:
-        return dataclasses.replace(self, games=max(round(trials / 7.5), 1))
+        return dataclasses.replace(self, games=_blocks_for(trials, 7.5))
 
 
 @_task
@@ -192,14 +202,17 @@ class Grid(AbstractGeneratedTask):
 
     def lay_out(self, participants: int, rng: np.random.Generator) -> Layout:
         squared = np.sum((self.positions[:, None] - self.positions[None]) ** 2, axis=-1)
-        covariance = self.variance * (np.exp(-squared / (2 * self.length_scale**2)) + 1e-10 * np.eye(len(squared)))
-        mean, first = np.full(len(squared), self.mean), _block_starts(self.blocks, self.trials)
-        means = rng.multivariate_normal(mean, covariance, (participants, self.blocks), method="eigh")
+        correlation = np.exp(-squared / (2 * self.length_scale**2)) + 1e-8 * np.eye(len(squared))
+        # Unlike a grid's eigenvectors, the Cholesky factor is unique, so a seed means the same on any machine.
+        draws = (
+            rng.standard_normal((participants, self.blocks, len(squared))) @ np.linalg.cholesky(correlation).T
+        )
+        means, first = self.mean + np.sqrt(self.variance) * draws, _block_starts(self.blocks, self.trials)
         forced = np.where(first, rng.integers(len(squared), size=(participants, len(first))), -1)
         return Layout(with_noise(_in_blocks(means, self.trials), self.noise_variance, rng), first, forced)
 
     def with_trials(self, trials: int) -> Self:
-        return dataclasses.replace(self, blocks=max(round(trials / self.trials), 1))
+        return dataclasses.replace(self, blocks=_blocks_for(trials, self.trials))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -216,7 +229,9 @@ class FromMeans(AbstractGeneratedTask):
     def __post_init__(self) -> None:
         means = np.array(self.means, dtype=float)
         if means.ndim not in (2, 3) or means.shape[-1] < 2 or not means.size or not np.isfinite(means).all():
-            raise ValueError("`means` must be finite, as trials × arms or blocks × trials × arms, with 2+ arms.")
+            raise ValueError(
+                "`means` must be finite, as trials × arms or blocks × trials × arms, with 2+ arms."
+            )
         object.__setattr__(self, "means", means)
         super().__post_init__()
 

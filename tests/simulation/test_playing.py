@@ -1,0 +1,117 @@
+"""Simulated choices must be draws from the very probabilities that the likelihood gives."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import kfjax as kf
+from tests import plain, studies
+from tests.studies import KALMAN, SOFTMAX, UCB
+
+MODIFIERS = {"lapse": 0.2, "perseveration": 1.0}
+CASES = {
+    "softmax": (kf.preset("kf-softmax"), SOFTMAX, plain.softmax, 3),
+    "ucb": (kf.preset("kf-ucb", lapse=True, perseveration=True), UCB | MODIFIERS, plain.ucb, 3),
+    "thompson": (
+        kf.preset("kf-thompson", perseveration=True),
+        KALMAN | {"perseveration": 1},
+        plain.thompson,
+        3,
+    ),
+    "epsilon-greedy": (
+        kf.preset("kf-ucb-greedy", lapse=True),
+        KALMAN | {"exploration_bonus": 0.7, "lapse": 0.2},
+        plain.greedy_ucb,
+        3,
+    ),
+    "hybrid": (
+        kf.preset("kf-hybrid"),
+        KALMAN | {"value_weight": 0.2, "directed_weight": 0.5, "random_weight": 0.4},
+        plain.hybrid,
+        2,
+    ),
+}
+TASK = kf.tasks.restless(trials=12, decay_center=0, innovation_variance=0.1, noise_variance=1)
+
+
+def short_design(arms):
+    """Four trials with given payoffs, so that every sequence of choices can be listed. One is forced."""
+    payoffs = np.array([[2.0, 0, 1], [1, 3, -1], [0, 1, 2], [1, 1, 1]])[:, :arms]
+    frame = pd.DataFrame(
+        [studies.row(kind, 1, 0.0, [True] * arms) for kind in ("free", "forced", "free", "free")]
+    )
+    frame.loc[2, "on_1"] = arms == 2
+    schedule = [f"pay_{arm}" for arm in range(arms)]
+    frame[schedule] = payoffs
+    return frame.assign(participant=1, block=1), schedule
+
+
+@pytest.mark.parametrize(("model", "params", "rule", "arms"), CASES.values(), ids=CASES)
+def test_whole_sequences_are_as_frequent_as_they_are_likely(model, params, rule, arms):
+    people, (frame, schedule) = 40_000, short_design(arms)
+    choices = (
+        kf.simulate(model, params, studies.read(frame, schedule=schedule), participants=people)
+        .trials()
+        .choice
+    )
+    sequences, counts = np.unique(choices, axis=0, return_counts=True)
+    rewards = frame[schedule].to_numpy()[np.arange(4), sequences]
+    played = pd.concat(
+        frame.assign(participant=index, choice=sequence + 1, reward=rewards[index])
+        for index, sequence in enumerate(sequences)
+    )
+    probability = np.exp(plain.log_likelihood(played, arms, plain.Kalman, rule, params))
+    assert_allclose(probability.sum(), 1, atol=1e-6)
+    assert stats.chisquare(counts, people * probability / probability.sum()).pvalue > 0.01
+
+
+def test_the_reward_is_the_chosen_arms_payoff():
+    data = kf.simulate(kf.preset("kf-softmax"), SOFTMAX, TASK, participants=5)
+    trials = data.trials()
+    assert data.participants == [1, 2, 3, 4, 5]
+    assert_array_equal(trials.reward, np.take_along_axis(data.schedule, trials.choice[..., None], -1)[..., 0])
+    assert_array_equal(kf.read(data.to_frame(), arms=data.arms).trials().choice, trials.choice)
+
+
+def test_the_seed_decides_the_result_and_the_group_size_does_not():
+    def choices(participants, seed):
+        return (
+            kf.simulate(kf.preset("kf-softmax"), SOFTMAX, TASK, participants=participants, seed=seed)
+            .trials()
+            .choice
+        )
+
+    many = choices(600, 1)
+    assert_array_equal(choices(5, 1), many[:5])
+    assert (choices(5, 2) != many[:5]).any()
+    assert len(np.unique(many, axis=0)) > 590
+
+
+def test_each_participant_plays_with_their_own_parameters():
+    model, params = kf.preset("kf-softmax"), KALMAN | {"inverse_temperature": np.tile([0, 1e6], 50)}
+    data = kf.simulate(model, params, TASK)
+    exploited = kf.latents(model, params, data).groupby("participant")["exploited"].mean().to_numpy(float)
+    assert (exploited[1::2] == 1).all()
+    assert exploited[::2].mean() < 0.45
+
+
+@pytest.mark.parametrize(
+    ("params", "options", "message"),
+    [
+        (SOFTMAX | {"prior_mean": [0, np.nan]}, {}, "NaN for participant 2"),
+        (SOFTMAX | {"prior_mean": [0, 1]}, {"participants": 3}, "one for each of the 3 participants"),
+        (SOFTMAX, {"participants": 0}, "`participants` must be a whole number"),
+        (SOFTMAX, {"seed": -1}, "`seed` must be a whole number"),
+    ],
+)
+def test_wrong_requests_are_refused(params, options, message):
+    with pytest.raises(ValueError, match=message):
+        kf.simulate(kf.preset("kf-softmax"), params, TASK, **options)
+
+
+@pytest.mark.parametrize("task", ["restless", kf.tasks.restless])
+def test_only_a_task_can_be_played(task):
+    with pytest.raises(TypeError, match=r"kf\.tasks"):
+        kf.simulate(kf.preset("kf-softmax"), SOFTMAX, task)
