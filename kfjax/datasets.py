@@ -67,7 +67,7 @@ def gershman2018(experiment: int = 1) -> Data:
     """
     if experiment not in (1, 2):
         raise ValueError(f"Gershman (2018) has the experiments 1 and 2, not {experiment!r}.")
-    return read(_fetch(f"gershman2018_exp{experiment}.csv"), participant="subject", block="block")
+    return read(_fetch(f"gershman2018_exp{int(experiment)}.csv"), participant="subject", block="block")
 
 
 def _fetch(name: str) -> str:
@@ -81,6 +81,10 @@ def _fetch(name: str) -> str:
         raise OSError(
             f"Could not download {url} into {cache}. If this machine is offline, fetch that file elsewhere and "
             f"save it as {cache / name}. The cause: {error}"
+        ) from None
+    except ValueError as error:
+        raise OSError(
+            f"{url} did not give the authors' file, so nothing was kept. The cause: {error}"
         ) from None
     if first_use:
         print(f"Please cite: {CITATIONS[file.study]}", file=sys.stderr)
