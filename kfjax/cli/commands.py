@@ -71,14 +71,14 @@ def simulate(arguments: Namespace) -> None:
 def report(arguments: Namespace) -> None:
     data = _read(arguments)
     models = inputs.models(arguments, arguments.model or _PAPERS_MODELS, data)
-    print(kf.report(models, data, arguments.out, **_take(arguments, "starts")))
+    print(kf.report(models, data, arguments.out, **_take(arguments, "starts", "subset")))
 
 
 def demo(arguments: Namespace) -> None:
     from kfjax.reporting.demo import run
 
     inputs.check_outputs(arguments)
-    run(arguments.out, **_take(arguments))
+    print(run(arguments.out, **_take(arguments)))
 
 
 def _read(arguments: Namespace) -> kf.Data:

@@ -159,6 +159,13 @@ def _simulate(command: Any) -> None:
 def _report(command: Any) -> None:
     _search(command)
     command.add_argument(
+        "--subset",
+        type=int,
+        default=100,
+        metavar="N",
+        help="the most participants in profiles and recovery (default: 100)",
+    )
+    command.add_argument(
         "--out", metavar="FILE", default="report.html", help="tables go beside it (default: report.html)"
     )
 

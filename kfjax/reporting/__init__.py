@@ -1,0 +1,1 @@
+"""The HTML report: run every analysis, and say what they found."""

@@ -1,0 +1,46 @@
+"""`kfjax demo`: simulate a study, report on it, and set the estimates beside the truth."""
+
+import os
+
+import numpy as np
+import pandas as pd
+
+from kfjax.models.presets import preset
+from kfjax.reporting.writing import report
+from kfjax.simulation.playing import simulate
+from kfjax.simulation.tasks import Restless
+from kfjax.storage.export import write_csv
+from kfjax.storage.text import summary
+
+_PEOPLE, _TASK = 40, Restless(arms=4, trials=200)
+_KNOWN = {"prior_mean": 50, "prior_variance": 100, "noise_variance": 16}
+_SHOWN = 5
+
+
+def run(out: str | os.PathLike[str], *, seed: int = 0, progress: bool | None = None) -> str:
+    """Write the report of a simulated study, and its choices and true values. Gives the text to show."""
+    models = {name: preset(name).fix(**_KNOWN) for name in ("kf-softmax", "kf-ucb")}
+    truth = _population(np.random.default_rng(seed))
+    data = simulate(models["kf-ucb"], truth, _TASK, seed=seed)
+    result = report(models, data, out, starts=8, seed=seed, progress=progress)
+    estimates = result.fits["kf-ucb"].table[list(truth)]
+    true = pd.DataFrame(truth, estimates.index)
+    for name, table in ("choices", data.to_frame()), ("truth", true.reset_index()):
+        write_csv(table, result.path.with_name(f"{result.path.stem}-simulated-{name}.csv"), index=False)
+    beside = pd.concat({"true": true, "recovered": estimates}, axis=1).swaplevel(axis=1)[list(truth)]
+    recovery = summary(
+        f"Simulated {_PEOPLE} people who play a restless bandit as kf-ucb says. The first {_SHOWN}, as fitted:",
+        beside.head(_SHOWN),
+        "Rank correlation of true and recovered values: "
+        + ", ".join(f"{name} {true[name].rank().corr(estimates[name].rank()):.2f}" for name in truth)
+        + ".",
+    )
+    return f"{recovery}\n\n{result}"
+
+
+def _population(rng: np.random.Generator) -> dict[str, np.ndarray]:
+    return {
+        "innovation_variance": rng.lognormal(np.log(8), 1.0, _PEOPLE),
+        "inverse_temperature": rng.lognormal(np.log(0.2), 0.5, _PEOPLE),
+        "exploration_bonus": rng.normal(1.0, 0.7, _PEOPLE),
+    }

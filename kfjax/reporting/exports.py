@@ -1,0 +1,91 @@
+"""The CSV tables that go beside the page."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from kfjax.reporting import overview
+from kfjax.reporting.analyses import Analysis, Examined
+from kfjax.reporting.journal import Journal
+from kfjax.storage.export import write_csv
+
+_CONTENTS = {
+    "participants": "Each participant's number of trials of each kind",
+    "comparison": "Each model's summed criteria and share of the population",
+    "bic": "Each participant's BIC under each model",
+    "confusion": "Model recovery: how often each model is best, given the one that simulated",
+    "estimates": "Each participant's estimates, standard errors, criteria and flags",
+    "regressors": "Each trial's beliefs, probabilities, prediction error and uncertainty",
+    "profiles": "95% intervals and their verdicts",
+    "recovery": "True and recovered values of the simulated people",
+    "predictions": "Each participant's one-step accuracy and switch rates",
+    "behaviour": "The predictive check's statistics",
+}
+
+
+class Table(NamedTuple):
+    path: Path
+    contents: str
+
+
+def could_write(page: Path, file: Path) -> bool:
+    """Whether a table of the report at `page` might take the name of `file`."""
+    name = rf"{re.escape(page.stem)}-(.+-)?({'|'.join(_CONTENTS)})\.csv"
+    return file.resolve().parent == page.resolve().parent and bool(
+        re.fullmatch(name, file.name, re.IGNORECASE)
+    )
+
+
+def write(analysis: Analysis, page: Path, journal: Journal) -> list[Table]:
+    """Write every table that there is, and list those that were written."""
+    tables = [("", "", kind, frame) for kind, frame in _of_study(analysis).items()]
+    for slug, model in zip(slugs(each.name for each in analysis.models), analysis.models, strict=True):
+        tables += [(f"{slug}-", f" ({model.name})", kind, frame) for kind, frame in _of_model(model).items()]
+    written = []
+    for prefix, owner, kind, frame in tables:
+        if frame is not None:
+            path = page.with_name(f"{page.stem}-{prefix}{kind}.csv")
+            if journal.attempt(f"Writing {path.name}", _write, frame, path):
+                written.append(
+                    Table(path, f"{_CONTENTS[kind]}{owner}. {frame.attrs.get('note', '')}".strip())
+                )
+    return written
+
+
+def slugs(names: Iterable[str]) -> list[str]:
+    """A different word for each name, which is safe in a file's name on any system."""
+    found: list[str] = []
+    for name in names:
+        slug = re.sub("[^a-z0-9]+", "-", name.lower())[:40].strip("-") or "model"
+        while slug in found:
+            slug += f"-{len(found) + 1}"
+        found.append(slug)
+    return found
+
+
+def _write(frame: pd.DataFrame, path: Path) -> Path:
+    write_csv(frame, path, index=frame.index.name is not None)
+    return path
+
+
+def _of_study(analysis: Analysis) -> dict[str, pd.DataFrame | None]:
+    return {
+        "participants": overview.participants(analysis.data),
+        "comparison": analysis.comparison and analysis.comparison.table,
+        "bic": analysis.comparison and analysis.comparison.scores,
+        "confusion": analysis.confusion and analysis.confusion.table,
+    }
+
+
+def _of_model(model: Examined) -> dict[str, pd.DataFrame | None]:
+    return {
+        "estimates": model.fit.table,
+        "regressors": model.regressors,
+        "profiles": model.profile and model.profile.table,
+        "recovery": model.recovery and model.recovery.estimates,
+        "predictions": model.one_step and model.one_step.table,
+        "behaviour": model.predictive and model.predictive.table,
+    }

@@ -1,0 +1,71 @@
+"""Fill in the page. The template escapes every value, and figures are images inside it."""
+
+import base64
+import functools
+import io
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from kfjax.reporting import conclusions, exports, methods, overview
+from kfjax.reporting.analyses import Analysis
+from kfjax.reporting.journal import Journal
+from kfjax.storage.text import count, listing, number
+
+_DPI, _SCREEN_DPI = 150, 96
+
+
+def render(analysis: Analysis, tables: list[exports.Table], journal: Journal) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("kfjax.reporting"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"cell": _cell, "counted": count, "listing": listing}
+    environment.globals |= {"conclusions": conclusions, "methods": methods, "overview": overview}
+    environment.globals["spaced"] = lambda name: name.replace("_", " ")
+    files = analysis.data.study.table.index
+    return environment.get_template("page.html").render(
+        analysis=analysis,
+        source=Path(analysis.data.study.file or "").name if files.nlevels == 1 else "",
+        anchors=exports.slugs(each.name for each in analysis.models),
+        tables=tables,
+        journal=journal,
+        draw=functools.partial(_draw, journal),
+    )
+
+
+def _draw(journal: Journal, what: str, plot: Callable[[], Figure]) -> dict[str, Any] | None:
+    return journal.attempt(f"Figure of {what}", _image, plot)
+
+
+def _image(plot: Callable[[], Figure]) -> dict[str, Any]:
+    before, png = set(plt.get_fignums()), io.BytesIO()
+    try:
+        figure = plot()
+        figure.savefig(png, format="png", dpi=_DPI, facecolor="white")
+    finally:
+        for opened in set(plt.get_fignums()) - before:
+            plt.close(opened)
+    return {
+        "png": base64.b64encode(png.getvalue()).decode(),
+        "width": round(figure.get_figwidth() * _SCREEN_DPI),
+    }
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, int | np.integer):
+        return f"{value:,}"
+    if isinstance(value, float | np.floating):
+        return "–" if pd.isna(value) else number(float(value))
+    return str(value)

@@ -1,0 +1,119 @@
+"""`kf.report`: check the request, analyse, and write the page and its tables."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from kfjax.data.dataset import Data
+from kfjax.inference.fits import Fit
+from kfjax.inference.fitting import Options
+from kfjax.models import checks
+from kfjax.models.model import Model
+from kfjax.models.presets import preset
+from kfjax.reporting import conclusions, exports, page
+from kfjax.reporting.analyses import Settings, analyse
+from kfjax.reporting.journal import Journal
+from kfjax.simulation.design import whole_number
+from kfjax.storage.atomic import replacing
+from kfjax.storage.progress import bar
+from kfjax.storage.text import count, summary
+
+_SMALLEST_SUBSET = 6
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    """What `kf.report` wrote.
+
+    Attributes:
+        path: The page.
+        tables: The CSV files beside it.
+        conclusions: The page's opening questions, with their answers.
+        cautions: Every warning, and every analysis that failed.
+        fits: By model, with the best first.
+    """
+
+    path: Path
+    tables: list[Path]
+    conclusions: dict[str, str]
+    cautions: list[str]
+    fits: dict[str, Fit]
+
+    def __repr__(self) -> str:
+        parts = [summary(question, answer) for question, answer in self.conclusions.items()]
+        cautions = f" It lists {count(len(self.cautions), 'caution')}." * bool(self.cautions)
+        return "\n".join(
+            [*parts, f"Wrote {self.path}, with {count(len(self.tables), 'table')} beside it.{cautions}"]
+        )
+
+
+def report(
+    models: Mapping[str, Model] | Sequence[str] | Model | str,
+    data: Data,
+    out: str | os.PathLike[str] = "report.html",
+    *,
+    starts: int | None = None,
+    subset: int = 100,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Report:
+    """Fit, check and compare models, and write one HTML page that opens offline, with CSV tables beside it.
+
+    A model that is not identifiable has the fewest parameters fixed that make it so, and the page says which.
+
+    Args:
+        models: Models by name, presets' names, or one of either.
+        out: The page. Its folder is made if need be, and its tables' names start with its own.
+        starts: As for `kf.fit`.
+        subset: Profiles and recovery use at most so many participants, drawn at random. All else uses everyone.
+
+    Warns:
+        UserWarning: Of each caution on the page. An analysis that fails is one, and the rest is still written.
+    """
+    Options(starts=starts, seed=seed)
+    settings = Settings(starts, whole_number("subset", subset, _SMALLEST_SUBSET), seed, progress)
+    named = _named(models, checks.as_data(data))
+    path = _destination(out, data)
+    with bar("Report", None, progress, "step") as shown:
+        journal = Journal(shown)
+        analysis = analyse(named, data, settings, journal)
+        tables = exports.write(analysis, path, journal)
+        html = page.render(analysis, tables, journal)
+    with replacing(path) as file:
+        file.write(html.encode())
+    for caution in journal.cautions:
+        warnings.warn(caution, stacklevel=2)
+    fits = {each.name: each.fit for each in analysis.models}
+    return Report(
+        path, [each.path for each in tables], conclusions.headlines(analysis), journal.cautions, fits
+    )
+
+
+def _named(models: Mapping[str, Model] | Sequence[str] | Model | str, data: Data) -> dict[str, Model]:
+    """The models by name. One that does not suit the data is refused now, and not after the others' fits."""
+    if isinstance(models, Model):
+        models = {models.name: models}
+    listed = [models] if isinstance(models, str) else models
+    if isinstance(listed, Sequence) and all(isinstance(name, str) for name in listed):
+        models = {name: preset(name) for name in listed}
+    if not isinstance(models, Mapping) or not all(isinstance(each, Model) for each in models.values()):
+        raise TypeError(
+            'Give the models by name, as {"UCB": kf.preset("kf-ucb")}, or list presets, as ["kf-ucb"].'
+        )
+    if not models:
+        raise ValueError("Give at least one model.")
+    return {str(name): model.resolve(data) for name, model in models.items()}
+
+
+def _destination(out: str | os.PathLike[str], data: Data) -> Path:
+    path = Path(out).expanduser()
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise ValueError(f"`out` must name an HTML file, such as results/report.html, not {path}.")
+    if data.study.file and exports.could_write(path, Path(data.study.file)):
+        raise ValueError(
+            f"A table of {path} could replace the data in {data.study.file}. Choose another `out`."
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
