@@ -4,6 +4,7 @@ from . import rules as rules
 from . import tasks as tasks
 from .data.dataset import Data as Data
 from .data.reader import read as read
+from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import DataError as DataError
 from .errors import IdentifiabilityWarning as IdentifiabilityWarning
 from .evaluation.comparing import compare as compare

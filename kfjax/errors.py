@@ -12,6 +12,10 @@ class IdentifiabilityWarning(UserWarning):
     """Different values of a model's parameters give the same probabilities, so no data can tell them apart."""
 
 
+class ConvergenceWarning(UserWarning):
+    """A sampler's chains failed a check, so their estimates cannot be trusted yet."""
+
+
 def unknown(kind: str, name: object, known: Iterable[object]) -> str:
     """Say that there is no `kind` called `name`, with the likeliest one meant and all that exist."""
     names = [str(each) for each in known]

@@ -21,6 +21,7 @@ KINDS = {
     "convergence": "kfjax.inference.convergence:Convergence",
     "design": "kfjax.identifiability.information:Design",
     "diagnosis": "kfjax.inference.diagnosis.findings:Diagnosis",
+    "effects": "kfjax.inference.sampling.effects:Effects",
     "finding": "kfjax.inference.diagnosis.findings:Finding",
     "posterior": "kfjax.inference.sampling.posterior:Posterior",
     "profile": "kfjax.identifiability.profiles:Profile",

@@ -111,7 +111,7 @@ class Agent(eqx.Module):
         }
         model = replace(model, learner=model.learner.sized(longest), scales=None, shared=(), **unused)
         agent = cls(model, data.n_arms, resets, 1)
-        # Several trials in one step of the loop let a GPU fuse their kernels. On a CPU that only slows compiling.
+        # Several trials in one step let a GPU fuse their kernels. On a CPU that only slows compiling.
         return replace(agent, unroll=4) if devices.on_accelerator() and not agent.heavy else agent
 
     @property
@@ -145,12 +145,12 @@ class Agent(eqx.Module):
             return state, jnp.int32(-1), (jnp.zeros(()), jnp.zeros(()))
 
         def step(params: dict[str, Scalar], carry: Any, inputs: Any) -> tuple[Any, Any]:
-            (state, previous, total), (trial, extra) = carry, inputs
+            (state, previous, (total, lost)), (trial, extra) = carry, inputs
             decision = self._decide(self._values(params, trial.columns), state, previous, trial)
             trial, score, record = respond(decision, trial, extra)
             learned = decision.learner.learn(decision.state, self.one_hot(trial.choice), trial.reward)
             state = select(trial.feedback, learned, decision.state)
-            return (state, trial.choice, _add(*total, score)), record
+            return (state, trial.choice, _add(total, lost, score)), record
 
         everyone, axis = (vmap_last, -1) if self.n_arms <= _FEW_ARMS else (jax.vmap, 1)
         params = jax.tree.map(lambda array: jnp.moveaxis(array, 0, min(axis, 0)), params)
@@ -190,10 +190,11 @@ class Agent(eqx.Module):
     def _values(self, params: dict[str, Scalar], columns: dict[str, Scalar]) -> dict[str, Array]:
         """Every declared parameter's value on the trial that has these `columns`."""
         model, values = self.model, {}
-        given, levels, varied = model.fixed | params, dict(model.levels), dict(model.varied)
+        given: dict[str, Any] = model.fixed | params
+        levels, varied = dict(model.levels), dict(model.varied)
         for name in model.declared:
             if name in varied:
-                value = jnp.nan  # a level that the model has no value for
+                value: Any = jnp.nan  # a level that the model has no value for
                 for level in levels[name]:
                     present = columns[varied[name]] == level_code(level)
                     value = jnp.where(present, given[f"{name}[{level}]"], value)

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from kfjax.data.dataset import Data
-from kfjax.errors import DataError
+from kfjax.errors import DataError, unknown
 from kfjax.models import names
 from kfjax.models.known import Columns, Known, check_support, describe
 from kfjax.models.learners import AbstractLearner, Belief
-from kfjax.models.parameters import LIMITS, Parameter
+from kfjax.models.parameters import LIMITS, Parameter, parameter
 from kfjax.models.ranges import reward_scale
 from kfjax.storage.text import listing
 
@@ -48,7 +48,7 @@ def as_data(data: Any) -> Data:
 
 
 def in_order(name: str, value: Any, data: Data) -> None:
-    """Refuse a column of a table of participants that has been sorted, since values are matched by position."""
+    """Refuse a column of a sorted table of participants, since values are matched by position."""
     index = getattr(value, "index", None)
     if getattr(index, "name", None) != "participant" or data.traced:
         return
@@ -119,7 +119,7 @@ def suits_data(model: "Model", data: Data) -> None:
 
 
 def off_scale(model: "Model", data: Data) -> str:
-    """A warning if fixed values, or defaults settled on other data, suit quite different rewards. Else empty."""
+    """A warning if the fixed values or the settled defaults suit quite different rewards. Else empty."""
     center, scale = reward_scale(data.trials().reward[data.trials().feedback])
     odd = []
     for name, value in model.fixed.items():
@@ -143,8 +143,9 @@ def off_scale(model: "Model", data: Data) -> str:
     if not odd:
         return ""
     return (
-        f"The model seems meant for other rewards: {listing(odd)}, but these have a mean of {center:.3g} and an SD of "
-        f"{scale:.3g}. Rescale the rewards, or change those values with model.fix(...) or model.free(...)."
+        f"The model seems meant for other rewards: {listing(odd)}, but these have a mean of {center:.3g} "
+        f"and an SD of {scale:.3g}. Rescale the rewards, or change those values with model.fix(...) or "
+        "model.free(...)."
     )
 
 

@@ -119,7 +119,7 @@ class Model(eqx.Module):
         return self._changed(bounds=self.bounds | bounds)
 
     def prior(self, **distributions: Any) -> "Model":
-        """Give each participant's parameter a NumPyro distribution, for MAP and for sampling without pooling."""
+        """Give each participant's parameter a NumPyro distribution, for MAP and for unpooled sampling."""
         for name, distribution in distributions.items():
             checks.prior_suits(name, distribution, self._declaration(name))
         return self._changed(priors=self.priors | distributions)
@@ -127,8 +127,8 @@ class Model(eqx.Module):
     def group_prior(self, **distributions: Any) -> "Model":
         """Replace priors of partial pooling: `mu_<name>`, `sigma_<name>` or `effect_<name>`.
 
-        They are on the scale of the parameter's link, such as its logarithm. Printing `kf.numpyro_model` shows
-        the links and the defaults.
+        They are on the scale of the parameter's link, such as its logarithm. Printing `kf.numpyro_model`
+        shows the links and the defaults.
         """
         for site, distribution in distributions.items():
             checks.group_prior_suits(self, site, distribution)
@@ -160,8 +160,8 @@ class Model(eqx.Module):
     ) -> "Model":
         """Settle the default bounds, starts and priors, and the levels of conditions.
 
-        The defaults follow the mean and SD of the rewards in `data`, or of a task, unless `center` and `scale`
-        are given. A model that is already resolved keeps its own, so a second group gets the same defaults.
+        The defaults follow the mean and SD of the rewards in `data`, or of a task, unless `center` and
+        `scale` are given. A resolved model keeps its own, so a second group gets the same defaults.
         """
         if data is not None and not isinstance(data, Data):
             data = checks.as_task(data).example()

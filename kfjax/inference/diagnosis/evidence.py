@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from kfjax.inference.diagnosis.findings import Finding
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Evidence:
@@ -16,6 +18,7 @@ class Evidence:
         sites: The latent sites to report on. The rest are taken for random effects, and integrated out. By
             default all are reported on, and random effects are recognised by their priors.
         ridge_length: How many times longer than wide a ridge that only the prior holds must be to count.
+        known: Faults that are proven already, each with the sites whose ridges it accounts for.
     """
 
     model: Callable[..., Any]
@@ -26,3 +29,4 @@ class Evidence:
     max_tree_depth: int = 10
     sites: Sequence[str] | None = None
     ridge_length: float = 20.0
+    known: Sequence[tuple[Finding, Sequence[str]]] = ()

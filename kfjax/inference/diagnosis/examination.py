@@ -8,7 +8,7 @@ import numpy as np
 from kfjax.inference.convergence import check_convergence
 from kfjax.inference.diagnosis import edges, influence, modes, ridges, silence
 from kfjax.inference.diagnosis.evidence import Evidence
-from kfjax.inference.diagnosis.findings import Diagnosis
+from kfjax.inference.diagnosis.findings import Diagnosis, Finding
 from kfjax.inference.diagnosis.sampling import run_nuts
 from kfjax.inference.diagnosis.survey import Survey
 
@@ -63,7 +63,18 @@ def examine(evidence: Evidence, *, seed: int = 0) -> Diagnosis:
             *edges.find(survey),
         ]
         findings += silence.find(survey, {name for finding in findings for name in finding.parameters})
+        findings = _with_known(findings, evidence)
         table = influence.table(survey, r_hat)
     return Diagnosis(
         findings, table, convergence, survey.values[..., survey.parameters(survey.reported)], notes
     )
+
+
+def _with_known(findings: list[Finding], evidence: Evidence) -> list[Finding]:
+    sites = {site for _, explained in evidence.known for site in explained}
+
+    def repeats(finding: Finding) -> bool:
+        explained = all(name in sites or name.rpartition("[")[0] in sites for name in finding.parameters)
+        return explained and finding.kind in ("weak_ridge", "prior_only")
+
+    return [finding for finding, _ in evidence.known] + [each for each in findings if not repeats(each)]

@@ -80,17 +80,16 @@ def _terms(model: Model, data: Data, family: str, members: list[str], effects: E
     def term(suffix: str, loadings: np.ndarray, mean: Any, variation: Any) -> Term:
         name, shape = family + suffix, (len(loadings),) * (len(loadings) > 1)
 
-        def own(site: Site, role: str) -> Site:
-            keys = f"{role} {name}", f"{role} {names.base(family)}{suffix}"
-            return site.under(model.priors.get(keys[0], model.priors.get(keys[1])))
+        def own(site: Site) -> Site:
+            return site.under(names.setting(model.group_priors, site.name))
 
         effect = None
         if effects is not None:
             scale = (spread / effects.steps).reshape(-1, *[1] * len(shape))
-            effect = own(Site.normal(f"effect_{name}", (len(effects.terms), *shape), 0, scale), "effect")
+            effect = own(Site.normal(f"effect_{name}", (len(effects.terms), *shape), 0, scale))
         return Term(
-            own(Site.normal(f"mu_{name}", shape, mean, spread), "mu"),
-            own(Site.half_normal(f"sigma_{name}", variation), "sigma"),
+            own(Site.normal(f"mu_{name}", shape, mean, spread)),
+            own(Site.half_normal(f"sigma_{name}", variation)),
             effect,
             Site.normal(f"offset_{name}", (count, *shape), 0, 1),
             None if effects is None else effects.matrix,

@@ -1,0 +1,48 @@
+"""A posterior as `kf.diagnose` examines it, with the faults that its model's symmetries prove."""
+
+from typing import TYPE_CHECKING
+
+from kfjax.identifiability.symmetries import Symmetry
+from kfjax.inference.diagnosis.evidence import Evidence
+from kfjax.inference.diagnosis.findings import Finding
+from kfjax.inference.sampling.joint import Joint
+from kfjax.inference.sampling.kernels import MAX_TREE_DEPTH
+
+if TYPE_CHECKING:
+    from kfjax.inference.sampling.posterior import Posterior
+
+
+def evidence(posterior: "Posterior") -> Evidence:
+    if posterior.method != "nuts":
+        raise ValueError(
+            'A variational fit is normal by design, and would hide the faults. Use method="nuts".'
+        )
+    hierarchy = posterior.numpyro_model
+    joint = hierarchy.joint
+    draws = posterior.values | {site.name: posterior.values[f"group_{site.name}"] for site in joint.shared}
+    return Evidence(
+        hierarchy,
+        draws,
+        statistics=posterior.statistics,
+        max_tree_depth=MAX_TREE_DEPTH,
+        sites=[site.name for site in joint.group_sites] if joint.terms else None,
+        known=[(_finding(each), _sites(joint, each)) for each in posterior.identifiability.symmetries],
+    )
+
+
+def _finding(symmetry: Symmetry) -> Finding:
+    remedy = f"Fix {symmetry.pivot}={symmetry.value:g}, as model.identified() does."
+    if symmetry.kind == "no_effect":
+        return Finding("prior_only", [symmetry.pivot], f"{symmetry} So its posterior is its prior.", remedy)
+    weights, direction = symmetry.exponents or symmetry.shifts, ""
+    for name, weight in weights.items():
+        size = "" if abs(weight) == 1 else f"{abs(weight):g} "
+        direction += f" {'+−'[weight < 0]} {size}{f'log({name})' if symmetry.exponents else name}"
+    evidence = f"{symmetry} The likelihood is level along that ridge, so only the priors hold it."
+    direction = direction.removeprefix(" + ").strip()
+    return Finding("weak_ridge", list(symmetry.parameters), evidence, remedy, direction or None)
+
+
+def _sites(joint: Joint, symmetry: Symmetry) -> list[str]:
+    terms = [term for term in joint.terms if {joint.names[i] for i in term.columns} & {*symmetry.parameters}]
+    return [*symmetry.parameters, *(site.name for term in terms for site in term.group_sites)]

@@ -1,0 +1,140 @@
+"""`kf.numpyro_model`: the model that `kf.sample` samples, to print, to draw from and to extend."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import jax
+import numpy as np
+import numpyro
+from jaxtyping import Array
+from numpyro.infer import Predictive
+
+from kfjax.data.dataset import Data
+from kfjax.errors import unknown
+from kfjax.inference.fitting import prepared
+from kfjax.inference.sampling import groups
+from kfjax.inference.sampling.assembly import assemble, pooled_families
+from kfjax.inference.sampling.effects import Effects, evaluate
+from kfjax.inference.sampling.joint import Joint
+from kfjax.inference.sampling.sites import Site
+from kfjax.models import names
+from kfjax.models.model import Model
+from kfjax.models.summary import describe_distribution
+from kfjax.simulation.design import whole_number
+from kfjax.simulation.playing import simulate
+from kfjax.storage.text import count, listing
+
+Pooling = Literal["partial", "none", "complete"]
+POOLINGS = ("partial", "none", "complete")
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Hierarchy:
+    """A NumPyro model with no arguments. Calling it returns each participant's parameters.
+
+    So your own model can call it, and go on to predict another measure from them.
+    """
+
+    model: Model
+    data: Data
+    pooling: str
+    effects: dict[str, Effects]
+
+    @functools.cached_property
+    def joint(self) -> Joint:
+        with jax.enable_x64(True):
+            return assemble(self.model, self.data, self.pooling, self.effects)
+
+    def __call__(self) -> dict[str, Array]:
+        joint = jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, self.joint)
+        params = joint.sample_parameters()
+        numpyro.factor("choices", joint.likelihood(params).sum())
+        return params
+
+    def prior_draws(self, draws: int = 1000, *, seed: int = 0) -> dict[str, np.ndarray]:
+        """Every site and every participant's parameters under the prior, with the draws on the first axis."""
+        with jax.enable_x64(True):
+            predictive = Predictive(self.joint.sample_parameters, num_samples=whole_number("draws", draws))
+            sites = jax.device_get(predictive(jax.random.key(whole_number("seed", seed, 0))))
+        return groups.completed(self.joint, sites)
+
+    def simulate(self, task: Any = None, *, seed: int = 0) -> Data:
+        """One study from the prior predictive distribution, on `task` or else on the data's own design."""
+        drawn = self.prior_draws(1, seed=seed)
+        params = {name: drawn[name][0] for name in self.model.parameters}
+        people = len(self.data.participants)
+        return simulate(self.model, params, task or self.data, participants=people, seed=seed)
+
+    def __repr__(self) -> str:
+        joint, people = self.joint, count(len(self.data.participants), "participant")
+        pooling = "no" if self.pooling == "none" else self.pooling
+        lines = [f"Priors of {self.model.name} for {people}, with {pooling} pooling"]
+        for term in joint.terms:
+            effect = "" if term.effect is None else f" + terms · {term.effect.name}"
+            lines.append(
+                f"  {groups.subject(joint, term)} ~ Normal({term.mu.name}{effect}, {term.sigma.name})"
+            )
+            lines += [f"    {_statement(site)}" for site in term.group_sites]
+            if term.effect is not None:
+                lines.append(
+                    f"    terms, centred: {listing(groups.effects_of(self.effects, joint, term).terms)}"
+                )
+        lines += [f"  {_statement(site)}, one value for everyone" for site in joint.shared]
+        return "\n".join(lines + [f"  {_statement(site)}, for each participant" for site in joint.separate])
+
+
+def numpyro_model(
+    model: Model, data: Data, *, pooling: Pooling = "partial", effects: Mapping[str, str] | None = None
+) -> Hierarchy:
+    """The NumPyro model that `kf.sample` samples, given the same arguments. Print it to see its priors."""
+    if pooling not in POOLINGS:
+        raise ValueError(unknown("pooling", pooling, POOLINGS))
+    model = prepared(model, data)
+    if not model.parameters:
+        raise ValueError("Every parameter is fixed, so there is nothing to sample. Use model.free(...).")
+    families = pooled_families(model, pooling)
+    if families and len(data.participants) < 2:
+        raise ValueError('Partial pooling estimates a group. For one participant, use pooling="none".')
+    hierarchy = Hierarchy(model, data, pooling, _effects(model, data, families, effects or {}))
+    _warn_of_unused_priors(model, hierarchy.joint)
+    return hierarchy
+
+
+def _effects(model: Model, data: Data, families: Mapping[str, Any], formulas: Any) -> dict[str, Effects]:
+    if not isinstance(formulas, Mapping):
+        raise TypeError('Give `effects` as a dict, such as {"inverse_temperature": "~ group"}.')
+    for name in formulas:
+        base = names.checked_base(model, name)
+        if name != base and base in families:
+            raise ValueError(f"Give the effects for {base}. They then apply to its average and its shifts.")
+        if not any(name in (family, names.base(family)) for family in families):
+            raise ValueError(
+                f'Effects compare people, so they need pooling="partial", and {name} must be neither fixed nor '
+                "shared."
+            )
+    evaluated = {name: evaluate(formula, data) for name, formula in formulas.items()}
+    return {name: each for name, each in evaluated.items() if each.terms}
+
+
+def _warn_of_unused_priors(model: Model, joint: Joint) -> None:
+    pooled = [joint.names[column] for term in joint.terms for column in term.columns]
+    if ignored := [name for name in dict.fromkeys(pooled) if names.setting(model.priors, name) is not None]:
+        warnings.warn(
+            f"With partial pooling the group is each participant's prior, so the prior given for "
+            f"{listing(ignored)} is not used. Set the group's priors with model.group_prior(...).",
+            stacklevel=3,
+        )
+    sites = {key for site in joint.group_sites for key in (site.name, names.base(site.name))}
+    if unused := [name for name in model.group_priors if name not in sites]:
+        warnings.warn(f"This model has no {listing(unused, 'or')}, so that prior is not used.", stacklevel=3)
+
+
+def _statement(site: Site) -> str:
+    subject = site.link.formula(site.name) if site.on_link else site.name
+    prior = describe_distribution(site.prior)
+    if np.ndim(site.spread):
+        prior = f"Normal(0, [{', '.join(f'{sd:.4g}' for sd in site.spread.ravel())}])"
+    return f"{subject} ~ {prior}" + f" within {site.link.low:g} to {site.link.high:g}" * site.truncated

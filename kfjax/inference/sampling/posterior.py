@@ -1,0 +1,207 @@
+"""`Posterior`: the draws of `kf.sample`, and what can be read from them."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import numpy as np
+import pandas as pd
+
+from kfjax.data.dataset import Data
+from kfjax.identifiability.structure import Identifiability
+from kfjax.inference.convergence import MAX_R_HAT, Convergence
+from kfjax.inference.sampling import contrasts, groups, plots, pointwise
+from kfjax.inference.sampling.effects import Effects
+from kfjax.inference.sampling.estimates import estimates
+from kfjax.inference.sampling.hierarchy import Hierarchy
+from kfjax.models.model import Model
+from kfjax.simulation.design import whole_number
+from kfjax.storage.result import Result
+from kfjax.storage.text import count, summary
+
+if TYPE_CHECKING:
+    import xarray
+    from matplotlib.figure import Figure
+
+    from kfjax.inference.diagnosis.evidence import Evidence
+
+_CHECKS = ["r_hat", "ess_bulk", "ess_tail"]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Posterior(Result):
+    """What `kf.sample` drew.
+
+    Attributes:
+        values: Arrays of chain × draw × their own axes. `tree` has them with labels.
+        group: For each of the group's arrays, its meaning and the labels of its own axes.
+        statistics: The sampler's, as chain × draw. A variational fit has none.
+        convergence: The checks of the sampler and of the group's parameters, or without pooling of everyone's.
+        participant_convergence: R-hat and ESS of each participant's parameters.
+        hardware: Where the chains ran, in words.
+    """
+
+    saved_as: ClassVar[str] = "posterior"
+
+    model: Model
+    data: Data
+    pooling: str
+    effects: dict[str, Effects]
+    identifiability: Identifiability
+    method: str
+    warmup: int
+    seed: int
+    values: dict[str, np.ndarray]
+    group: dict[str, Any]
+    statistics: dict[str, np.ndarray]
+    convergence: Convergence | None
+    participant_convergence: pd.DataFrame | None
+    hardware: str
+
+    @functools.cached_property
+    def tree(self) -> "xarray.DataTree":
+        """The draws for ArviZ: each parameter over chain, draw and participant, and the group's arrays."""
+        import xarray
+
+        run, (chains, draws) = ["chain", "draw"], self._shape
+        coords: dict[str, Any] = {"chain": np.arange(chains), "draw": np.arange(draws)}
+        arrays = {name: ([*run, "participant"], self.values[name]) for name in self.model.parameters}
+        arrays |= {name: ([*run, *axes], self.values[name]) for name, (_, axes) in self.group.items()}
+        labels = {axis: each for _, axes in self.group.values() for axis, each in axes.items()}
+        labels["participant"] = self.data.study.index.to_numpy()
+        nodes = {"posterior": xarray.Dataset(arrays, coords | labels)}
+        if self.statistics:
+            nodes["sample_stats"] = xarray.Dataset(
+                {n: (run, each) for n, each in self.statistics.items()}, coords
+            )
+        return xarray.DataTree.from_dict(nodes)
+
+    @property
+    def params(self) -> dict[str, np.ndarray]:
+        """Each participant's posterior medians, as `kf.latents` and `kf.simulate` take them."""
+        return {name: np.median(self.values[name], axis=(0, 1)) for name in self.model.parameters}
+
+    @functools.cached_property
+    def numpyro_model(self) -> Hierarchy:
+        """The model that was sampled. Print it to see the priors."""
+        return Hierarchy(self.model, self.data, self.pooling, self.effects)
+
+    def draws(self, count: int, *, seed: int = 0) -> dict[str, np.ndarray]:
+        """So many joint draws of everyone's parameters, picked at random, as draws × participants."""
+        order = np.random.default_rng(seed).permutation(np.prod(self._shape))
+        picked = np.unravel_index(np.resize(order, whole_number("count", count)), self._shape)
+        return {name: self.values[name][picked] for name in self.model.parameters}
+
+    def summary(self, *, participants: bool = False, level: float = 0.95) -> pd.DataFrame:
+        """Posterior means, SDs, medians and central intervals of the group's parameters, with R-hat and ESS.
+
+        With `participants`, or without pooling, each participant's rows follow.
+        """
+        found = groups.scalars(self.values, self.group)
+        table = estimates({name: draws for name, (_, draws) in found.items()}, level).rename_axis("parameter")
+        if self.convergence is not None:
+            table[_CHECKS] = self.convergence.table.reindex(table.index)
+        table["meaning"] = [meaning for meaning, _ in found.values()]
+        if not participants and self.pooling != "none":
+            return table
+        labels = self.data.participants
+        own = {(n, i): self.values[n][..., i] for n in self.model.parameters for i in range(len(labels))}
+        rows = estimates(own, level).set_axis(pd.Index([name for name, _ in own], name="parameter"))
+        if self.participant_convergence is not None:
+            rows[_CHECKS] = self.participant_convergence.to_numpy()
+        rows["meaning"] = "participant's value"
+        people = pd.Index(
+            [""] * len(table) + [labels[i] for _, i in own], object, name="participant", tupleize_cols=False
+        )
+        return pd.concat([table, rows] if len(table) else [rows]).set_index(people, append=True)
+
+    def contrast(self, parameter: str, column: str | None = None, *, level: float = 0.95) -> pd.DataFrame:
+        """The difference in `parameter` between each pair of values of `column`, in natural units.
+
+        `column` is one that `effects` or `model.vary` names for it, and can be left out if there is only one.
+        A covariate with many values is contrasted from its mean to one SD above.
+        """
+        return contrasts.contrast(self, parameter, column, level)
+
+    def log_likelihood(
+        self, unit: Literal["trial", "block", "participant"] = "trial", *, progress: bool | None = None
+    ) -> "xarray.DataArray":
+        """Of each scored trial, block or participant, as chain × draw × observation."""
+        return pointwise.log_likelihood(self.model, self.data, self.values, unit, progress)
+
+    def scale_note(self, *, regressors: bool = False) -> str:
+        return self.identifiability.scale_note(regressors=regressors)
+
+    def __str__(self) -> str:
+        pooling, structure = "no" if self.pooling == "none" else self.pooling, self.identifiability
+        table = self.summary()
+        if self.pooling == "none":
+            medians = pd.DataFrame(self.params).quantile([0.5, 0.25, 0.75]).T
+            table = medians.set_axis(["median of participants", "25%", "75%"], axis=1)
+        else:
+            shown = ~table.index.str.startswith("mu_")
+            table = table.loc[shown].drop(columns=["median", "ess_tail"], errors="ignore").rename_axis(None)
+            table["meaning"] = table["meaning"].str.replace(
+                r"(group|everyone's) (.*)|(SD|effect) .*", r"\2\3", regex=True
+            )
+            table = table.assign(
+                **{
+                    n: table[n].map(f.format)
+                    for n, f in (("r_hat", "{:.3f}"), ("ess_bulk", "{:,.0f}"))
+                    if n in table
+                }
+            )
+        return summary(
+            f"Posterior of {self.model.name} for {count(len(self.data.participants), 'participant')}, with "
+            f"{pooling} pooling",
+            table,
+            "SDs and effects are on the scale of each parameter's link; summary() names it."
+            * (self.pooling == "partial"),
+            *self._checks(),
+            "" if structure.identifiable else f"Not identifiable. {structure.explanation()}",
+            self.scale_note(),
+        )
+
+    def plot(self) -> "Figure":
+        """The forest plot of every parameter."""
+        return self.plot_forest()
+
+    def plot_forest(self, parameters: Sequence[str] | None = None) -> "Figure":
+        """Each participant's median with 50% and 95% intervals, over the group's value."""
+        return plots.forest(self, parameters)
+
+    def plot_trace(self, names: Sequence[str] | None = None) -> "Figure":
+        """Each chain's path, for rows of `summary()` or for a participant's `name[label]`."""
+        return plots.trace(self, names)
+
+    def plot_pair(self, names: Sequence[str] | None = None) -> "Figure":
+        """The draws of each pair, with divergent transitions marked."""
+        return plots.pair(self, names)
+
+    def plot_prior(self, names: Sequence[str] | None = None) -> "Figure":
+        """Each posterior against its prior."""
+        return plots.against_prior(self, names)
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return self.values[self.model.parameters[0]].shape[:2]
+
+    def _checks(self) -> list[str]:
+        if self.convergence is None or self.participant_convergence is None:
+            return [
+                "This is a variational approximation, whose intervals are often too narrow. Publish NUTS's."
+            ]
+        checks, r_hat = self.convergence, self.participant_convergence["r_hat"]
+        high = int((r_hat > MAX_R_HAT).sum()) * (self.pooling == "partial")
+        return [
+            self.hardware,
+            *(checks.problems or [f"{checks} No transition diverged, and tree depth and E-BFMI are fine."]),
+            f"R-hat is above {MAX_R_HAT} for {high:,} of the participants' {len(r_hat):,} values, and reaches "
+            f"{r_hat.max():.3f}. Check summary(participants=True) before you report those." * bool(high),
+        ]
+
+    def _evidence(self) -> "Evidence":
+        from kfjax.inference.sampling.evidence import evidence
+
+        return evidence(self)

@@ -1,0 +1,123 @@
+"""`kf.sample`: check the request, draw, and check the draws."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import jax
+import pandas as pd
+
+from kfjax.data.dataset import Data
+from kfjax.engine import devices
+from kfjax.errors import ConvergenceWarning, unknown
+from kfjax.identifiability.bandits import check_model
+from kfjax.inference.convergence import Convergence, check_convergence
+from kfjax.inference.fitting import run_identity, warn_of_symmetry
+from kfjax.inference.sampling import groups
+from kfjax.inference.sampling.assembly import assemble
+from kfjax.inference.sampling.chains import Draws, Sampler
+from kfjax.inference.sampling.crew import Crew, mesh_for, runs_together
+from kfjax.inference.sampling.hierarchy import Hierarchy, Pooling, numpyro_model
+from kfjax.inference.sampling.kernels import MAX_TREE_DEPTH
+from kfjax.inference.sampling.posterior import Posterior
+from kfjax.models.model import Model
+from kfjax.simulation.design import whole_number
+from kfjax.storage.checkpoint import Checkpoint
+from kfjax.storage.progress import bar
+
+METHODS = ("nuts", "variational")
+MAX_NUMBERS = 4 * 10**9  # chains × draws × participants × parameters, all of which are kept in memory
+
+
+def sample(
+    model: Model,
+    data: Data,
+    *,
+    pooling: Pooling = "partial",
+    effects: Mapping[str, str] | None = None,
+    chains: int = 4,
+    warmup: int = 300,
+    draws: int = 1000,
+    seed: int = 0,
+    progress: bool | None = None,
+    method: Literal["nuts", "variational"] = "nuts",
+    target_acceptance: float = 0.85,
+    checkpoint: str | os.PathLike[str] | None = None,
+) -> Posterior:
+    """Draw from the posterior with NUTS, on all cores or devices, and check the chains.
+
+    Args:
+        pooling: `"partial"` draws people from a group that is estimated too, `"none"` treats each alone, and
+            `"complete"` gives everyone the same values.
+        effects: A formula of between-person terms for any parameter, as `{"exploration_bonus": "~ group + age"}`.
+        warmup, draws: Iterations of each chain.
+        progress: Show a bar. By default it shows in a terminal or a notebook.
+        method: `"variational"` stops at the approximate fit that the chains would start from, for a quick look.
+        target_acceptance: A higher rate takes smaller steps, which is slower and diverges less.
+        checkpoint: A file that keeps the finished iterations, so that the same call resumes after a kill.
+
+    Warns:
+        IdentifiabilityWarning: Before sampling, if the model has a symmetry.
+        ConvergenceWarning: If R-hat, ESS, divergences, tree depth or E-BFMI show a problem.
+    """
+    chains, draws = whole_number("chains", chains), whole_number("draws", draws)
+    warmup, seed = whole_number("warmup", warmup, 0), whole_number("seed", seed, 0)
+    hierarchy = numpyro_model(model, data, pooling=pooling, effects=effects)
+    model = hierarchy.model
+    _check(hierarchy, method, target_acceptance, chains * draws)
+    structure = check_model(model, data)
+    warn_of_symmetry(structure, "Otherwise only the priors hold the posterior up along it.")
+
+    def identity() -> dict[str, Any]:
+        options = [pooling, chains, warmup, draws, seed, method, target_acceptance, runs_together(chains)]
+        return run_identity(model, data) | {"options": options, "effects": hierarchy.effects}
+
+    saved = Checkpoint(checkpoint, identity, writes=jax.process_index() == 0)
+    devices.require_same([checkpoint is None, len(saved.steps)], "Put the checkpoint where all can read it.")
+    devices.require_same(
+        [seed, chains, warmup, draws, *devices.checksum(hierarchy.joint)],
+        "Give each of them the same call, whole data set and seed.",
+    )
+    total = chains * (warmup + draws) if method == "nuts" else None
+    with jax.enable_x64(True), bar("Sampling", total, progress, "iteration") as shown:
+        with Crew(assemble(model, data, pooling, hierarchy.effects, mesh_for(chains)), chains) as crew:
+            sampler = Sampler(crew, seed, saved, shown.update)
+            run = sampler.nuts(warmup, draws, target_acceptance) if total else sampler.approximate(draws)
+    values = groups.completed(hierarchy.joint, run.values)
+    group = groups.quantities(hierarchy.joint, hierarchy.effects)
+    checks = _convergence(hierarchy, Draws(values, run.statistics), group) if total else (None, None)
+    setting = model, data, pooling, hierarchy.effects, structure, method, warmup, seed
+    return Posterior(*setting, values, group, run.statistics, *checks, str(crew))
+
+
+def _check(hierarchy: Hierarchy, method: str, acceptance: float, draws: int) -> None:
+    if method not in METHODS:
+        raise ValueError(unknown("method", method, METHODS))
+    if not 0 < acceptance < 1:
+        raise ValueError(f"`target_acceptance` must lie between 0 and 1, not {acceptance!r}.")
+    if not (rule := hierarchy.model.rule).smooth:
+        raise ValueError(
+            f"The rule {rule.name} moves in steps, so it has no gradient for NUTS to follow. Fit it with kf.fit, "
+            "or sample a smooth rule such as kf.rules.ucb."
+        )
+    if (numbers := draws * len(hierarchy.data.participants) * len(hierarchy.model.parameters)) > MAX_NUMBERS:
+        raise ValueError(
+            f"These draws would be {numbers:,} numbers, and the limit is {MAX_NUMBERS:,}. Ask for fewer draws, "
+            'or use kf.fit(method="em").'
+        )
+
+
+def _convergence(hierarchy: Hierarchy, run: Draws, group: dict[str, Any]) -> tuple[Convergence, pd.DataFrame]:
+    labels = hierarchy.data.participants
+    own = {
+        f"{name}[{label}]": run.values[name][..., index]
+        for name in hierarchy.model.parameters
+        for index, label in enumerate(labels)
+    }
+    main = {name: draws for name, (_, draws) in groups.scalars(run.values, group).items()}
+    alone = hierarchy.pooling == "none"
+    checks = check_convergence(main | own if alone else main, run.statistics, max_tree_depth=MAX_TREE_DEPTH)
+    if not checks.ok:
+        warnings.warn(str(checks), ConvergenceWarning, stacklevel=3)
+    return checks, checks.table.loc[list(own)] if alone else check_convergence(own).table
