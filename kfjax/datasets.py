@@ -79,8 +79,8 @@ def _fetch(name: str) -> str:
         path = pooch.retrieve(url, f"sha256:{file.sha256}", name, cache)
     except OSError as error:
         raise OSError(
-            f"Could not download {url} into {cache}. If this machine is offline, fetch that file elsewhere and "
-            f"save it as {cache / name}. The cause: {error}"
+            f"Could not download {url} into {cache}. If this machine is offline, fetch that file "
+            f"elsewhere and save it as {cache / name}. The cause: {error}"
         ) from None
     except ValueError as error:
         raise OSError(

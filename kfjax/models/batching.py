@@ -87,7 +87,8 @@ def _apply(equation: JaxprEqn, operands: list[_Value], size: int) -> list[_Value
         shape, axes = equation.params["shape"], equation.params["broadcast_dimensions"]
         results = [jax.lax.broadcast_in_dim(arrays[0], (*shape, size), (*axes, len(shape)))]
     elif primitive in _ELEMENTWISE:
-        results = bind(*(_spread(operand, equation.outvars[0].aval.shape, size) for operand in operands))
+        shape = equation.outvars[0].aval.shape  # type: ignore[attr-defined]
+        results = bind(*(_spread(operand, shape, size) for operand in operands))
     else:
         results = jax.vmap(bind, [-1 if operand.batched else None for operand in operands], -1)(*arrays)
     return [_Value(result, True) for result in results]

@@ -43,7 +43,7 @@ class State(NamedTuple):
     mean: Float[Array, " arms"]
     variance: Float[Array, " arms"]
     explained: Float[Array, "rows arms"]
-    count: Int[Array, ""]
+    seen: Int[Array, ""]
     prior: Prior
 
 
@@ -77,8 +77,8 @@ class GaussianProcess(AbstractLearner):
 
     def start(self, arms: int) -> State:
         mean, variance = jnp.broadcast_to(self.prior_mean, arms), jnp.broadcast_to(self.prior_variance, arms)
-        explained, count = jnp.zeros((self.rows or arms, arms)), jnp.zeros((), jnp.int32)
-        return State(mean, variance, explained, count, Prior(self.prior_variance, self.length_scale))
+        explained, seen = jnp.zeros((self.rows or arms, arms)), jnp.zeros((), jnp.int32)
+        return State(mean, variance, explained, seen, Prior(self.prior_variance, self.length_scale))
 
     def belief(self, state: State) -> Belief:
         return Belief(state.mean, state.variance)
@@ -95,15 +95,13 @@ class GaussianProcess(AbstractLearner):
         weight = jnp.where(informative, 1 / jnp.sqrt(jnp.where(informative, total, 1)), 0)
         vector = covariance * weight
         if self.rows:
-            more = jnp.where(
-                (jnp.arange(self.rows) == state.count)[:, None], vector[None, :], state.explained
-            )
+            more = jnp.where((jnp.arange(self.rows) == state.seen)[:, None], vector[None, :], state.explained)
         else:
             more = state.explained + vector[:, None] * vector[None, :]
         mean = state.mean + vector * weight * (reward - state.mean[arm])
         # The chosen arm's variance is kr, which does not cancel in float32.
         variance = jnp.where(chosen, vector * weight * noise, jnp.maximum(state.variance - vector**2, 0))
-        return State(mean, variance, more, state.count + 1, state.prior)
+        return State(mean, variance, more, state.seen + 1, state.prior)
 
     def _covariance(self, prior: Prior, arm: Array) -> Float[Array, " arms"]:
         positions = jnp.asarray(self.positions)

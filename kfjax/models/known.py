@@ -27,7 +27,7 @@ Known = np.ndarray | Columns
 
 
 def per_arm(*values: float) -> PerArm:
-    """A known value for each arm, in the order of `data.arms`: `model.fix(prior_variance=kf.per_arm(10, 0))`."""
+    """A known value for each of `data.arms`, as in `model.fix(prior_variance=kf.per_arm(10, 0))`."""
     if len(values) < 2:
         raise ValueError("`per_arm` takes one number for each arm, as in per_arm(10, 0).")
     return PerArm(tuple(map(float, values)))
@@ -66,7 +66,7 @@ def check_support(name: str, values: np.ndarray, declared: Parameter) -> None:
 
 
 def describe(value: Known) -> str:
-    if isinstance(value, Columns) or isinstance(value, jax.core.Tracer):
+    if isinstance(value, Columns | jax.core.Tracer):
         return str(value)
     numbers = ", ".join(f"{number:.6g}" for number in np.ravel(value))
     return f"per_arm({numbers})" if np.ndim(value) else numbers

@@ -20,8 +20,8 @@ from kfjax.models.likelihood import Params, prepare
 def latents(model: Any, params: Params | None = None, data: Data | None = None) -> pd.DataFrame:
     """The data's table, in its own order, with the beliefs and probabilities before each choice.
 
-    Call it as `latents(model, params, data)`, or as `latents(result)` with a fit or a posterior. docs/models.md
-    defines the columns. Those that need a variance are left out for a learner without one.
+    Call it as `latents(model, params, data)`, or as `latents(result)` with a fit or a posterior.
+    docs/models.md defines the columns. Those that need a variance are left out if the learner has none.
     """
     note = ""
     if params is None and data is None and hasattr(model, "params"):
@@ -76,7 +76,7 @@ def _columns(
     def chosen(values: np.ndarray) -> np.ndarray:
         return np.where(choice >= 0, values[np.arange(len(choice)), choice], np.nan)
 
-    per_arm = {name: rows[name] for name in ("mean", "variance") if name in rows}
+    per_arm: dict[str, np.ndarray] = {name: rows[name] for name in ("mean", "variance") if name in rows}
     per_arm["probability"] = np.exp(rows["log_probability"])
     columns = {f"{name}_{arm}": each[:, i] for name, each in per_arm.items() for i, arm in enumerate(arms)}
     columns |= {f"chosen_{name}": chosen(each) for name, each in per_arm.items()}

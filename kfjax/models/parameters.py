@@ -46,8 +46,8 @@ def parameter(
     """Declare a parameter, as the default of a learner's field or of a rule's keyword argument.
 
     Its unit is (the rewards' SD) ** `reward` × (a typical belief variance) ** `variance` × (the spacing of
-    the arms) ** `distance`, so its defaults suit rewards of any scale. An inverse temperature has `reward=-1`,
-    and a bonus that turns an SD into a reward has `reward=1, variance=-0.5`.
+    the arms) ** `distance`, so its defaults suit rewards of any scale. An inverse temperature has
+    `reward=-1`, and a bonus that turns an SD into a reward has `reward=1, variance=-0.5`.
 
     Args:
         support: `"real"`, `"positive"`, or `"unit"` for a value from 0 to 1.

@@ -43,7 +43,10 @@ PRESETS = {
     "random": Preset(NoLearning, rules.random),
 }
 _MODEL_OPTIONS = ("belief", "drift_first", "lapse", "perseveration", "bias")
-_LEARNER_OPTIONS = {KalmanFilter: ("decay",), GaussianProcess: ("positions", "kernel")}
+_LEARNER_OPTIONS: dict[type, tuple[str, ...]] = {
+    KalmanFilter: ("decay",),
+    GaussianProcess: ("positions", "kernel"),
+}
 
 
 def preset(name: str, **options: Any) -> Model:

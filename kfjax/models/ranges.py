@@ -37,7 +37,7 @@ def reward_scale(rewards: np.ndarray) -> tuple[float, float]:
 
 
 def variance_unit(
-    declared: dict[str, Parameter], fixed: dict[str, Known], column_levels: dict[str, Any]
+    declared: dict[str, Parameter], fixed: dict[str, Known], column_maxima: dict[str, Any]
 ) -> float | None:
     """The unit in which a fixed variance is typical, with the noise variance preferred; None if none is.
 
@@ -46,7 +46,7 @@ def variance_unit(
     for name in sorted(declared, key=lambda name: name != "noise_variance"):
         each = declared[name]
         if name in fixed and each.support == "positive" and (each.variance, each.reward) == (1, 0):
-            value = column_levels.get(name, 0) if isinstance(fixed[name], Columns) else fixed[name]
+            value: Any = column_maxima.get(name, 0) if isinstance(fixed[name], Columns) else fixed[name]
             if np.max(value) > 0:
                 return float(np.max(value) / np.sqrt(np.prod(each.typical)))
     return None

@@ -104,7 +104,7 @@ class Space(eqx.Module):
         return np.where(x >= upper, self.ranges.upper, values)
 
     def starts(self, count: int, seed: int) -> np.ndarray:
-        """Search coordinates spread evenly over the typical ranges. A larger count adds to the same points."""
+        """Search coordinates spread evenly over the typical ranges. A larger count adds to these points."""
         lower, upper = self.box
         low, high = self.to_search(self.ranges.typical_lower), self.to_search(self.ranges.typical_upper)
         # A typical range that passes a bound slides inside, keeping its width as far as it can.

@@ -121,7 +121,7 @@ def _is_design(column: pd.Series, study: Study) -> bool:
 
 
 def _with_choices(study: Study, choice: np.ndarray, read: Iterable[str]) -> Study:
-    """The study with new choices. Columns that may describe the old ones, such as reaction times, are dropped."""
+    """The study with new choices, and without columns that may describe the old, such as reaction times."""
     assert study.payoffs is not None
     table, read = study.table, {*_STANDARD_COLUMNS, *read}
     if others := [name for name in table if name not in read and not _is_design(table[name], study)]:

@@ -30,8 +30,8 @@ class Replay(AbstractTask):
     def __post_init__(self) -> None:
         if checks.as_data(self.data).study.payoffs is None and self.payoffs is None:
             raise DataError(
-                "The data do not say what the unchosen arms would have paid. Read them with `schedule=[...]`, "
-                "one column for each arm, or give a task such as kf.tasks.restless(...)."
+                "The data do not say what the unchosen arms would have paid. Read them with "
+                "`schedule=[...]`, one column for each arm, or give a task such as kf.tasks.restless(...)."
             )
         check_variance("noise_variance", self.noise_variance)
         object.__setattr__(self, "participants", len(self.data.participants))
@@ -72,8 +72,8 @@ def _borrowed(task: AbstractTask, study: Study, seed: int) -> np.ndarray:
     length, schedule = study.lengths.max(), drawn.schedule
     if drawn.n_arms != len(study.arms) or schedule.shape[1] < length:
         raise DataError(
-            f"The data have {len(study.arms)} arms and up to {length} trials, but the task has {drawn.n_arms} "
-            f"arms and {schedule.shape[1]} trials."
+            f"The data have {len(study.arms)} arms and up to {length} trials, but the task has "
+            f"{drawn.n_arms} arms and {schedule.shape[1]} trials."
         )
     if (drawn.trials().first[study.participant, study.trial] != study.first).any():
         raise DataError("The task's blocks do not start on the same trials as the data's.")

@@ -8,7 +8,6 @@ import numpy as np
 
 from kfjax.simulation.design import AbstractGeneratedTask, Layout, finite, whole_number
 
-_task = dataclasses.dataclass(frozen=True, kw_only=True)
 Variance = float | Sequence[float]  # one for all arms, or one for each
 
 
@@ -36,9 +35,11 @@ def _balanced(kinds: int, participants: int, blocks: int, rng: np.random.Generat
     return rng.permuted(np.tile(np.arange(blocks) % kinds, (participants, 1)), axis=1)
 
 
-@_task
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Restless(AbstractGeneratedTask):
-    """Each arm's mean walks, μ ← λμ + (1 − λ)θ + N(0, q), and pays μ + N(0, r). Defaults are Daw et al.'s (2006).
+    """Each arm's mean walks, μ ← λμ + (1 − λ)θ + N(0, q), and pays μ + N(0, r).
+
+    The defaults are those of Daw et al. (2006).
 
     Args:
         initial_variance: Of the first means around θ. By default it is the walk's long-run variance, or 0 if
@@ -86,7 +87,7 @@ def daw2006(*, trials: int = 300) -> Restless:
     return Restless(trials=trials, limits=(1, 100))
 
 
-@_task
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Stationary(AbstractGeneratedTask):
     """Blocks of `trials` trials, each with new arm means from N(`mean`, `variance`) (Gershman 2018)."""
 
@@ -106,9 +107,9 @@ class Stationary(AbstractGeneratedTask):
         return dataclasses.replace(self, blocks=_blocks_for(trials, self.trials))
 
 
-@_task
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class SafeRisky(AbstractGeneratedTask):
-    """Stationary blocks of two arms, each either risky or safe, which always pays its mean (Tomov et al. 2020).
+    """Stationary blocks of two arms, each risky or safe, which always pays its mean (Tomov et al. 2020).
 
     The column `condition` is RS, SR, RR or SS. `noise_1` and `noise_2` hold the arms' noise variances, for
     `model.fix(noise_variance=kf.columns("noise_1", "noise_2"))`.
@@ -133,7 +134,7 @@ class SafeRisky(AbstractGeneratedTask):
         return dataclasses.replace(self, blocks=_blocks_for(trials, self.trials))
 
 
-@_task
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Horizon(AbstractGeneratedTask):
     """Games of two arms that open with four forced trials, and then leave 1 or 6 free (Wilson et al. 2014).
 
@@ -173,7 +174,7 @@ class Horizon(AbstractGeneratedTask):
         return dataclasses.replace(self, games=_blocks_for(trials, 7.5))
 
 
-@_task
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Grid(AbstractGeneratedTask):
     """Arms on a grid, whose means in each block are a draw of a Gaussian process (Wu et al. 2018).
 
@@ -203,7 +204,7 @@ class Grid(AbstractGeneratedTask):
     def lay_out(self, participants: int, rng: np.random.Generator) -> Layout:
         squared = np.sum((self.positions[:, None] - self.positions[None]) ** 2, axis=-1)
         correlation = np.exp(-squared / (2 * self.length_scale**2)) + 1e-8 * np.eye(len(squared))
-        # Unlike a grid's eigenvectors, the Cholesky factor is unique, so a seed means the same on any machine.
+        # Unlike a grid's eigenvectors, the Cholesky factor is unique, so a seed means the same anywhere.
         draws = (
             rng.standard_normal((participants, self.blocks, len(squared))) @ np.linalg.cholesky(correlation).T
         )

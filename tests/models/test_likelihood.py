@@ -140,7 +140,7 @@ def test_the_scan_agrees_with_a_plain_loop(case, draws):
 
 
 def derivatives(model, params, data):
-    """A function from a vector of the parameters to the summed log-likelihood, its gradient and its Hessian."""
+    """A function from a vector of parameters to the summed log-likelihood's Hessian, value and gradient."""
 
     def total(x):
         return kf.log_likelihood(model, dict(zip(params, x, strict=True)), data).sum()
