@@ -22,7 +22,7 @@ class Memory(NamedTuple):
 class Optax(AbstractMethod):
     """Runs an optimiser that knows nothing of bounds on u, where x = middle + radius·sin(u/radius).
 
-    Unlike a sigmoid, the sine (as in Minuit) reaches a bound at a finite u, where it makes an ordinary minimum.
+    Unlike a sigmoid, the sine (as in Minuit) reaches a bound at a finite u, as an ordinary minimum.
     Convergence is judged by the projected gradient in x.
     """
 
@@ -53,7 +53,7 @@ class Optax(AbstractMethod):
         return State(x, value, gradient, status, _bounded(free, box), Memory(free, inner, since_gain))
 
     def signature(self) -> str:
-        """Where a few steps down a fixed slope lead, which tells one optimiser and its settings from another."""
+        """Where a few steps down a fixed slope lead, which tells optimisers and their settings apart."""
 
         def slope(x: Vector) -> Scalar:
             return jnp.sum(jnp.cosh(x * jnp.array([1, 0.3])))

@@ -76,8 +76,8 @@ class Pool:
     ) -> Solutions:
         """Solve a problem for each start. Equal bounds hold a coordinate still.
 
-        `row` broadcasts against the leading axes of `start`, `lower` and `upper`, and of the arrays in `extra`,
-        whose last axis is their own. `progress` is told how many more problems have ended.
+        `row` broadcasts against the leading axes of `start`, `lower` and `upper`, and of the arrays in
+        `extra`, whose last axis is their own. `progress` is told how many more problems have ended.
         """
         problems = np.asarray(row)[..., None], start, Box(lower, upper), extra
         shape = np.broadcast_shapes(*(array.shape[:-1] for array in jax.tree.leaves(problems)))

@@ -96,7 +96,7 @@ def _subject(model: Model, data: Data, powers: dict[str, float], rng: np.random.
         parts=len(asked),
         points=np.column_stack([points, np.ones(_POINTS)]),
         widths=np.append(space.prior_moments[1], 1),
-        preference=(len(space), *sorted(reversed(range(len(space))), key=reluctance)),
+        preference=(len(space), *sorted(range(len(space))[::-1], key=reluctance)),
     )
 
 

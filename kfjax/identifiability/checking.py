@@ -17,7 +17,8 @@ def check_identifiability(
     """Find every way of changing the free parameters that changes no probability.
 
     It takes the rank of the Jacobian of all trials' log-probabilities at several random points, turns each
-    null direction into a scaling, a shift or an idle parameter where it can, and confirms those at finite size.
+    null direction into a scaling, a shift or an idle parameter where it can, and confirms those at finite
+    size.
 
     Args:
         model: A model, or any JAX function from a dict of parameters to pointwise log-probabilities.

@@ -1,8 +1,8 @@
 """Find a function's symmetries from the null spaces of its Jacobians.
 
 A shift θ + δb is a null vector b that all points have in common. A scaling θ·α^a is one that they have in
-common once each column is multiplied by its parameter. Each candidate is then applied at finite size, and kept
-only if no output moves. Whatever null space a single point has beyond these is a curved ridge.
+common once each column is multiplied by its parameter. Each candidate is then applied at finite size, and
+kept only if no output moves. Whatever null space a single point has beyond these is a curved ridge.
 """
 
 import dataclasses

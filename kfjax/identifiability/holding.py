@@ -1,7 +1,7 @@
 """Find the sides of intervals that are closed only by another parameter's bound.
 
-Such a side would be open if the other parameters could go further. So its ray is followed on, with their bounds
-moved far out, until it crosses the threshold after all or reaches its own bound.
+Such a side would be open if the other parameters could go further. So its ray is followed on, with their
+bounds moved far out, until it crosses the threshold after all or reaches its own bound.
 """
 
 import numpy as np

@@ -37,7 +37,7 @@ class Design(Result):
     Attributes:
         values: The parameters that it is for.
         sizes: What errors are relative to: a positive parameter's value, or a quarter of its typical range.
-        cumulative: The information after each trial, in units of `sizes`, as trials × parameters × parameters.
+        cumulative: The information so far, in units of `sizes`, as trials × parameters × parameters.
     """
 
     saved_as: ClassVar[str] = "design"
@@ -107,8 +107,8 @@ class Design(Result):
             table,
             f"The worst-determined direction, in relative changes, is {' '.join(worst)}.",
             f"This task cannot determine {listing(lost)}: see kf.check_identifiability." * bool(len(lost)),
-            f"From {count(self.simulations, 'simulated participant')}. These are large-sample errors: where the "
-            "relative one passes 0.5, check it with kf.recover_parameters.",
+            f"From {count(self.simulations, 'simulated participant')}. These are large-sample errors: "
+            "where the relative one passes 0.5, check it with kf.recover_parameters.",
         )
 
     def plot(self) -> "Figure":
@@ -135,8 +135,8 @@ def design(
 ) -> Design:
     """The expected Fisher information of one participant with these `params` on `task`.
 
-    The choices shape what is learned next, so it is averaged over simulated participants: the sum over trials of
-    the outer product of each choice's score.
+    The choices shape what is learned next, so it is averaged over simulated participants: the sum over
+    trials of the outer product of each choice's score.
     """
     task = as_task(task)
     model = model.resolve(task)

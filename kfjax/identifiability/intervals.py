@@ -68,7 +68,7 @@ class Landscape:
 
 
 class Intervals(NamedTuple):
-    """Tables whose column `row` numbers the problems, and the peaks, of which the first is what they are around."""
+    """Tables whose column `row` numbers the problems, and the peaks, with the optimum first."""
 
     table: pd.DataFrame
     curves: pd.DataFrame

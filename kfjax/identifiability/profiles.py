@@ -27,7 +27,7 @@ class Profile(Result):
         table: A row for each participant and parameter. `lower` or `upper` is NaN on an open side.
             `lower_held_by` and `upper_held_by` name other parameters whose bounds alone close that side.
         curves: The solved points: each `value`, and the `fall` in log-likelihood there.
-        improved: Participants whose profile found a better optimum than the fit, with the gain and the optimum.
+        improved: Participants whose profile found a better optimum than the fit: the gain, and the optimum.
     """
 
     saved_as: ClassVar[str] = "profile"
@@ -53,8 +53,9 @@ class Profile(Result):
         table, people = self.table, self.table["participant"].nunique()
         held = int(((table["lower_held_by"] != "") | (table["upper_held_by"] != "")).sum())
         better = (
-            f"The profiles found a better optimum than the fit for {count(len(self.improved), 'participant')} "
-            f"({listing(self.improved.index)}), and are taken around it. See `.improved`, and fit with more starts."
+            "The profiles found a better optimum than the fit for "
+            f"{count(len(self.improved), 'participant')} ({listing(self.improved.index)}), and are taken "
+            "around it. See `.improved`, and fit with more starts."
         )
         return summary(
             f"{self.level:.0%} profile intervals of {self.name}"
@@ -62,10 +63,10 @@ class Profile(Result):
             self.counts()
             if people > 1
             else table.set_index("parameter")[["estimate", "lower", "upper", "verdict"]],
-            "Practically unidentifiable: the interval is open on a side, so these data do not bound the parameter."
+            "Practically unidentifiable: these data leave the interval open on a side."
             * bool((table["verdict"] == VERDICTS[1]).any()),
-            f"{count(held, 'interval')} would be open but for another parameter's bound: see `lower_held_by` and "
-            "`upper_held_by`." * bool(held),
+            f"{count(held, 'interval')} would be open but for another parameter's bound: see "
+            "`lower_held_by` and `upper_held_by`." * bool(held),
             better * bool(len(self.improved)),
             self.note,
         )
@@ -102,7 +103,7 @@ class Profile(Result):
         for line, verdict in lines:
             if line is None:
                 continue
-            # Between solved points, the signed root of the fall is interpolated, which is exact for a quadratic.
+            # The root of the fall is interpolated, which is exact for a quadratic.
             place, fall = scale.transform(line["value"].to_numpy()), np.maximum(line["fall"].to_numpy(), 0)
             fine = np.interp(
                 np.linspace(0, len(place) - 1, 12 * len(place) - 11), np.arange(len(place)), place

@@ -58,7 +58,7 @@ class Rays:
         self.turn = 0
 
     def sweep(self, scale: np.ndarray, peaks: np.ndarray) -> None:
-        """Solve at the other `peaks`, and at growing distances from about one standard error out to the bound."""
+        """Solve at the other `peaks`, and at growing distances from a standard error out to the bound."""
         for peak in peaks[:, 1:].swapaxes(0, 1):
             distance = self.sign * (peak[self.every, self.column] - self.start)
             which = np.flatnonzero(distance > 1e-3)
@@ -117,7 +117,7 @@ class Rays:
         inner, outer, near = (
             Points(*(field[which] for field in each)) for each in (*bracket, self._nearest())
         )
-        # A quadratic profile's square root is a straight line, so Newton's method and the secant work on that.
+        # A quadratic profile's square root is a straight line, so Newton's method and the secant use that.
         with np.errstate(all="ignore"):
             root, low, high = (np.sqrt(np.maximum(each.rise, 0)) for each in (near, inner, outer))
             width = outer.distance - inner.distance

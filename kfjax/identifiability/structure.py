@@ -85,19 +85,20 @@ class Identifiability(Result):
         verdict = "identifiable" if self.identifiable else "not identifiable"
         title = f"{self.name} is {verdict}: rank {self.rank} of {count(len(self.parameters), 'parameter')}."
         choices = [
-            f"Any one of {listing(each.fixable, 'or')} can be fixed{', at any value but 0' * (each.kind == 'scaling')}."
+            f"Any one of {listing(each.fixable, 'or')} can be fixed"
+            + (", at any value but 0." if each.kind == "scaling" else ".")
             for each in self.symmetries
             if len(each.fixable) > 1
         ]
         if self.singular_values is None:
             method = (
-                f"Checked on {self.design}. A Jacobian's rank would mislead here, so the rank counts the parameters "
-                "less the scalings, shifts and idle parameters found. A curved ridge could go unseen."
+                f"Checked on {self.design}. A Jacobian's rank would mislead here, so the rank counts the "
+                "parameters less the scalings, shifts and idle ones found. A curved ridge could go unseen."
             )
         else:
             method = (
-                f"Checked on {self.design}. A rank is a local, numerical result: it cannot see separate solutions, "
-                "such as swapped labels, and does not say that a given data set is enough."
+                f"Checked on {self.design}. A rank is a local, numerical result: it cannot see separate "
+                "solutions, such as swapped labels, and does not say that a given data set is enough."
             )
         return summary(
             title, "" if self.identifiable else self.explanation(), *choices, self.scale_note(), method

@@ -16,8 +16,8 @@ class Subject:
     """A function from parameters to several parts, such as histories, each of many outputs.
 
     Attributes:
-        evaluate: Takes rows of parameters, of tangents and of part numbers. Gives each row's outputs and their
-            derivatives along its tangent.
+        evaluate: Takes rows of parameters, of tangents and of part numbers. Gives each row's outputs and
+            their derivatives along its tangent.
         points: Random, typical parameters, as points × parameters.
         widths: For a parameter of either sign, the size of a typical change.
         preference: The parameters' indices, with those that are best to fix first.

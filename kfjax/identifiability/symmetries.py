@@ -63,7 +63,7 @@ class Symmetry(Record):
 
 
 def combinations(symmetries: Iterable[Symmetry]) -> dict[str, str]:
-    """For each parameter that a shift or scaling moves, the formula for its value once the pivots are fixed."""
+    """For each parameter that a shift or scaling moves, its formula once the pivots are fixed."""
     formulas: dict[str, str] = {}
     lost = set()
     for symmetry in symmetries:
@@ -72,9 +72,8 @@ def combinations(symmetries: Iterable[Symmetry]) -> dict[str, str]:
         for name, size in symmetry.shifts.items():
             formulas[name] = f"{formulas.get(name, name)} {_multiple(-size, pivot, signed=True, gap=' ')}"
         for name, power in symmetry.exponents.items():
-            formulas[name] = (
-                f"{_bracketed(formulas.get(name, name))} {'/' if power > 0 else '*'} {_power(pivot, abs(power))}"
-            )
+            factor = f"{'/' if power > 0 else '*'} {_power(pivot, abs(power))}"
+            formulas[name] = f"{_bracketed(formulas.get(name, name))} {factor}"
     return {name: formula for name, formula in formulas.items() if name not in lost}
 
 

@@ -77,7 +77,7 @@ def tethered(
         return np.concatenate([x, coordinate.reshape(*x.shape[:-1], 1)], axis=-1)
 
     def natural(x: np.ndarray) -> np.ndarray:
-        # The spring's own energy is counted in the profile, which is as if the function were halfway along it.
+        # The profile counts the spring's own energy, which is as if the function were halfway along it.
         middle = (x[..., -1] + with_coordinate(x[..., :-1])[..., -1]) / 2
         return np.exp(middle) if objective.unit is None else objective.unit * np.sinh(middle)
 
@@ -92,7 +92,7 @@ def tethered(
 
 
 def _moved_by_symmetry(objective: Tethered, x: np.ndarray, structure: Identifiability) -> bool:
-    """Whether the function changes along a symmetry. On a curved one, whether it uses an entangled parameter."""
+    """Whether the function changes along a symmetry, or uses a parameter of a curved one."""
     space, params = objective.space, objective.space.named(objective.space.from_search(x[:8]))
     evaluate = jax.vmap(objective.function)
     for symmetry in structure.symmetries:

@@ -50,7 +50,7 @@ class Fit(Result):
 
     @property
     def params(self) -> dict[str, np.ndarray]:
-        """Each free parameter's estimates, as `kf.log_likelihood`, `kf.latents` and `kf.simulate` take them."""
+        """Each free parameter's estimates, as `kf.log_likelihood` and `kf.simulate` take them."""
         return {name: self.table[name].to_numpy(copy=True) for name in self.model.parameters}
 
     def scale_note(self, *, regressors: bool = False) -> str:
@@ -124,7 +124,8 @@ class Fit(Result):
             f"Fit of {self.model.name} to {count(len(table), 'participant')} by {METHOD_NAMES[self.method]}"
             + f", from {count(self.starts, 'start')} each" * bool(self.starts),
             quartiles,
-            f"Log-likelihood {table['log_likelihood'].sum():,.2f} on {count(table['n_trials'].sum(), 'choice')}; "
+            f"Log-likelihood {table['log_likelihood'].sum():,.2f} on "
+            f"{count(table['n_trials'].sum(), 'choice')}; "
             f"AIC {table['aic'].sum():,.1f}; BIC {table['bic'].sum():,.1f}.",
             f"{table['converged'].sum():,} of {len(table):,} converged."
             + f" Flagged: {', '.join(f'{flag} ({number:,})' for flag, number in flags.items())}."
@@ -144,7 +145,7 @@ class Fit(Result):
         return estimates(self)
 
     def plot_surface(self, x: str, y: str, *, participant: Any = None, points: int = 41) -> "Figure":
-        """One participant's log-likelihood over two parameters, with the others at their best for each pair."""
+        """One participant's log-likelihood over two parameters, with the others at their best."""
         from kfjax.inference.fit_plots import surface
 
         return surface(self, x, y, participant, points)

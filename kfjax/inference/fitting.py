@@ -50,8 +50,8 @@ def fit(
     """Fit `model` to every participant, from many starts, on all cores or devices.
 
     Args:
-        method: `"ml"` for maximum likelihood, `"map"` for the posterior mode under the model's priors, or `"em"`
-            for that under a normal group distribution that is estimated too.
+        method: `"ml"` for maximum likelihood, `"map"` for the posterior mode under the model's priors, or
+            `"em"` for that under a normal group distribution that is estimated too.
         starts: For each participant. The default is 4, and 4 more for each free parameter.
         optimizer: Any Optax optimiser, in place of the built-in bounded BFGS.
         progress: Show a bar. By default it shows in a terminal or a notebook.
@@ -69,8 +69,8 @@ def fit(
         result = run(model, data, structure, options, shown.update, checkpoint)
     if (failed := np.sum(~np.isfinite(result.table["log_likelihood"]))) and "lapse" not in model.parameters:
         warnings.warn(
-            f"The likelihood is zero for {count(failed, 'participant')}: whatever the parameters, the rule never "
-            "makes one of their choices. Allow for such choices with `lapse=True`.",
+            f"The likelihood is zero for {count(failed, 'participant')}: whatever the parameters, the "
+            "rule never makes one of their choices. Allow for such choices with `lapse=True`.",
             stacklevel=2,
         )
     return result
@@ -116,8 +116,8 @@ def prepared(model: Model, data: Data) -> Model:
         raise TypeError(f"The first argument must be a model, such as kf.preset('kf-ucb'), not {model!r}.")
     if (longest := checks.as_data(data).study.lengths.max()) * data.n_arms > MAX_BELIEFS:
         raise DataError(
-            f"One participant has {longest:,} trials of {data.n_arms:,} arms, and the limit for trials × arms is "
-            f"{MAX_BELIEFS:,}. Check `participant`."
+            f"One participant has {longest:,} trials of {data.n_arms:,} arms, and the limit for "
+            f"trials × arms is {MAX_BELIEFS:,}. Check `participant`."
         )
     model = model.resolve(data)
     if not data.trials().scored.any():
@@ -129,7 +129,8 @@ def prepared(model: Model, data: Data) -> Model:
 
 def warn_of_symmetry(structure: Identifiability, consequence: str = "") -> None:
     if not structure.identifiable:
-        message = f"{structure.name} is not identifiable. {structure.explanation()[:-1]}, as model.identified() does."
+        advice = f"{structure.explanation()[:-1]}, as model.identified() does."
+        message = f"{structure.name} is not identifiable. {advice}"
         warnings.warn(f"{message} {consequence}".strip(), IdentifiabilityWarning, stacklevel=3)
 
 
@@ -166,8 +167,8 @@ def search_for(
 ) -> Multistart:
     if not model.rule.smooth and (options.method != "ml" or options.optimizer is not None):
         raise ValueError(
-            f"The rule {model.rule.name} moves in steps, so it has no gradient for an optimiser and no curvature "
-            'for Laplace\'s method. Fit it with method="ml" and the default optimiser.'
+            f"The rule {model.rule.name} moves in steps, so it has no gradient for an optimiser and no "
+            'curvature for Laplace\'s method. Fit it with method="ml" and the default optimiser.'
         )
     if options.method == "em" and len(data.participants) < 3:
         raise ValueError('method="em" estimates a group, so it needs three or more participants. Use "map".')
@@ -197,7 +198,7 @@ def search_for(
 
 
 def run_identity(model: Model, data: Data) -> dict[str, Any]:
-    """What a checkpoint must share with a run. A user's own parts are known by one log-likelihood that they give."""
+    """What a checkpoint must share with a run. A user's own parts are known by one log-likelihood."""
     typical = model.space.named(model.space.from_standard(np.full(len(model.parameters), 0.3)))
     sample = f"{log_likelihoods(model, typical, data.select(data.participants[:1]))[0]:.8g}"
     return {"data": [*data.trials(names.columns_read(model))], "model": [model, sample]}
@@ -208,7 +209,7 @@ def shared_mask(model: Model) -> np.ndarray:
 
 
 def _polished(search: Multistart, optima: Optima, shared: np.ndarray, prior: Any) -> Optima:
-    """The optimum after BFGS in float64. For a rule with steps, that settles what is smooth, such as the lapse."""
+    """The optimum after BFGS in float64. For a rule with steps, that settles the lapse."""
     quiet = dataclasses.replace(search, progress=None)
     better = Shared(quiet, np.flatnonzero(shared), prior).solve(optima.x, cold=False)
     peaks = np.concatenate([better.x[:, None], optima.peaks[:, 1:]], axis=1)

@@ -53,10 +53,10 @@ def profile(
     Args:
         fit: A maximum-likelihood fit, or any JAX function from a dict of parameters to a log-likelihood or to
             pointwise log-probabilities.
-        params, bounds: Only for a function: each parameter's typical value or `kf.parameter(...)`, and limits.
+        params, bounds: For a function: each parameter's typical value or `kf.parameter(...)`, and limits.
         parameters: Those to profile. The default is all, or none if `functions` are given.
-        functions: Functions of the parameters to profile, by name, such as
-            `{"ratio": lambda p: p["innovation_variance"] / p["prior_variance"]}`.
+        functions: Functions to profile, by name, of a dict of the free and the fixed parameters, such as
+            `{"ratio": lambda p: p["innovation_variance"] / p["noise_variance"]}`.
     """
     if not 0 < level < 1:
         raise ValueError(f"`level` must be between 0 and 1, such as 0.95, not {level}.")
@@ -72,14 +72,31 @@ def profile(
         else:
             raise TypeError(f"Profile a result of kf.fit, or a function, not a {type(fit).__name__}.")
         chosen = _chosen(target.space, parameters, functions)
-        result = _profile(target, chosen, functions or {}, level, shown.update)
+        known = {name: _Informed(each, target.known) for name, each in (functions or {}).items()}
+        result = _profile(target, chosen, known, level, shown.update)
     if len(result.improved):
         warnings.warn(
-            f"The profiles found a better optimum than the fit for {count(len(result.improved), 'participant')}, and "
-            "are taken around it. See `.improved`, and fit with more starts.",
+            "The profiles found a better optimum than the fit for "
+            f"{count(len(result.improved), 'participant')}, and are taken around it. See `.improved`, and "
+            "fit with more starts.",
             stacklevel=2,
         )
     return result
+
+
+@dataclasses.dataclass(frozen=True)
+class _Informed:
+    """A user's function of the free parameters, which is also given the fixed ones."""
+
+    function: Callable[[dict[str, Any]], Any]
+    known: tuple[tuple[str, float], ...]
+
+    def __call__(self, params: dict[str, Any]) -> Any:
+        given = params | dict(self.known)
+        try:
+            return self.function(given)
+        except KeyError as error:
+            raise ValueError(unknown("parameter", error.args[0], given)) from error
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,6 +109,7 @@ class _Target:
     errors: np.ndarray
     shared: np.ndarray
     lacking: np.ndarray  # estimates that do not exist
+    known: tuple[tuple[str, float], ...]  # the fixed values
     fitted: bool = True  # whether the peaks are a user's fit, who must hear if they are beaten
 
     @property
@@ -104,8 +122,8 @@ def _of_fit(fit: Fit) -> _Target:
         raise ValueError(f'Profiles are of the likelihood alone. Fit with method="ml", not "{fit.method}".')
     if not fit.model.rule.smooth:
         raise ValueError(
-            f"The rule {fit.model.rule.name} moves in steps, so the χ² threshold of a profile does not hold for it. "
-            "Judge its precision with kf.recover_parameters."
+            f"The rule {fit.model.rule.name} moves in steps, so the χ² threshold of a profile does not "
+            "hold for it. Judge its precision with kf.recover_parameters."
         )
     if not fit.model.parameters:
         raise ValueError("The model has no free parameter to profile.")
@@ -121,6 +139,7 @@ def _of_fit(fit: Fit) -> _Target:
         errors,
         shared_mask(fit.model),
         lacking,
+        tuple((name, float(v)) for name, v in fit.model.fixed.items() if getattr(v, "shape", None) == ()),
     )
 
 
@@ -136,7 +155,7 @@ def _of_function(function: Function) -> _Target:
     errors = np.sqrt(np.where(flat, np.nan, np.diagonal(covariance, axis1=1, axis2=2)))
     errors = errors * space.search_slope(space.values(optima.x))
     return _Target(
-        pool, space, check_function(function), [1], optima.peaks, errors, nothing[0], nothing, False
+        pool, space, check_function(function), [1], optima.peaks, errors, nothing[0], nothing, (), False
     )
 
 
@@ -221,7 +240,7 @@ def _of_shared(target: _Target, axes: list[Axis], level: float, progress: Progre
 
 
 def _outer_solver(shared: Shared, warm: np.ndarray) -> Solver:
-    """Solves problems in the shared coordinates one at a time. It leaves the other coordinates as they start."""
+    """Solves problems in the shared coordinates one at a time. The others stay as they start."""
     columns = shared.columns
 
     @functools.cache
@@ -246,7 +265,7 @@ def _labelled(frame: pd.DataFrame, target: _Target, order: list[str]) -> pd.Data
     frame = frame.iloc[np.lexsort([frame["parameter"].map(order.index), frame["row"]])].reset_index(drop=True)
     rows = frame.pop("row").to_numpy()
     if "estimate" in frame:
-        # The last column is for functions, which have an estimate if any of a participant's own parameters has.
+        # The last column is for functions, which have an estimate if any own parameter has.
         lacking = np.column_stack([target.lacking, target.lacking[:, ~target.shared].all(axis=1)])
         frame.loc[lacking[rows, pd.Index(target.space.names).get_indexer(frame["parameter"])], "estimate"] = (
             np.nan

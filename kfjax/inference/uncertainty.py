@@ -23,7 +23,7 @@ def uncertainty(
     held = held | _pivots(held, shared, structure)
     covariance, flat = covariances(hessian, held | shared)
     if shared.any():
-        # The shared parameters' curvature is what is left once everyone's own have adjusted (a Schur complement).
+        # The shared parameters' curvature once everyone's own have adjusted (a Schur complement).
         finite = np.nan_to_num(hessian)
         response = np.eye(len(shared))[:, shared] - covariance @ finite[:, :, shared]
         common, common_flat = covariances(
