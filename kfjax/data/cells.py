@@ -16,6 +16,7 @@ import pandas as pd
 _BLANKS = frozenset({"", "na", "nan", "n/a", "#n/a", "<na>", "null"})
 _FLAGS = dict.fromkeys(["true", "t", "yes", "y"], 1.0) | dict.fromkeys(["false", "f", "no", "n"], 0.0)
 _WHOLE = re.compile(r"(0|-?[1-9]\d{0,17})([.,]0+)?")
+_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+0[0-5]")  # larger ones may be IDs that a spreadsheet rounded
 _DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _LEADING_ZERO = re.compile(r"0\d+")
@@ -73,7 +74,8 @@ def spread(codes: np.ndarray, labels: list[Any]) -> pd.Series:
 
 def whole_numbers(labels: list[Any]) -> list[Any]:
     """Text labels as ints if all are plain whole numbers, and otherwise, as with 007, unchanged."""
-    matches = [_WHOLE.fullmatch(str(label)) for label in labels]
+    texts = [str(float(text)) if _EXPONENT.fullmatch(text) else text for text in map(str, labels)]
+    matches = [_WHOLE.fullmatch(text) for text in texts]
     return [int(match[1]) for match in matches if match] if all(matches) else labels
 
 
@@ -85,7 +87,16 @@ def parse(labels: list[Any], *, decimal_comma: bool = False) -> np.ndarray:
     texts = [str(label).replace("−", "-") for label in labels]
     if decimal_comma or any("," in text for text in texts):
         texts = _with_points(texts, decimal_comma)
+    elif _points_may_group(texts):
+        texts = ["" if "." in text else text for text in texts]
     return np.fromiter(map(_number, texts), float, len(texts))
+
+
+def _points_may_group(texts: list[str]) -> bool:
+    """Whether the numbers look like 652 and 1.655, where the point may well mark thousands."""
+    if not all(_MAYBE_THOUSANDS.fullmatch(text) for text in texts if "." in text):
+        return False
+    return max((len(text.lstrip("-")) for text in texts if text.lstrip("-").isdecimal()), default=0) == 3
 
 
 def _with_points(texts: list[str], decimal_comma: bool) -> list[str]:

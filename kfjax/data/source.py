@@ -10,6 +10,8 @@ import pandas as pd
 from kfjax.data import cells
 from kfjax.errors import DataError, unknown
 
+_SPREADSHEET_ERROR = re.compile(r"#(DIV/0|VALUE|REF|NUM|NULL|ERROR)!|#NAME\?")
+
 
 @dataclasses.dataclass(frozen=True)
 class Source:
@@ -63,9 +65,7 @@ class Source:
         finite = np.isfinite(values)
         wrong = needed & ~finite & ~(blank & blanks)
         if wrong.any() and re.search(r"\d[.,'\s]\d{3}\b", str(self.table[name].iloc[wrong.argmax()])):
-            remedy = (
-                "Its separator could mark thousands or decimals. Write 1234 or 1.234 throughout the file."
-            )
+            remedy = "Its separator could mark thousands or decimals. Write 1234 for thousands, or 1.2340 for a decimal."
         self.refuse(name, wrong, remedy)
         return np.where(finite, values, np.nan)
 
@@ -79,6 +79,8 @@ class Source:
         """Codes and labels of a column that says which participant or block each row belongs to."""
         codes, labels = cells.distinct(self.table[name])
         self.refuse(name, codes < 0, f"Every row needs its {role}. Fill it in, or remove the row.")
+        errors = [code for code, label in enumerate(labels) if _SPREADSHEET_ERROR.fullmatch(str(label))]
+        self.refuse(name, np.isin(codes, errors), f"That is a spreadsheet's error. Write the {role} there.")
         if self.text:
             codes, labels = cells.merged(codes, cells.whole_numbers(labels))
         if twins := cells.twins(labels):

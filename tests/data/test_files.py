@@ -89,6 +89,8 @@ def test_variants_read_as_the_clean_file(tmp_path, text):
         (CLEAN.replace(",,,", ",2,1,1").replace(",3,404", ""), "Line 5 .* has 3 cells"),
         (CLEAN.replace("310", '"310'), "Line 2 .*quotation mark"),
         (CLEAN.replace("1.5", '"1,500"'), "'1,500' on line 2.*thousands or decimals"),
+        (CLEAN.replace("1.5", "1.500").replace("-20.25", "652"), "'1.500' on line 2.*thousands or decimals"),
+        (CLEAN.replace("\n7,", "\n#REF!,"), "'#REF!' on line 5.*spreadsheet's error"),
         (CLEAN.replace("\n7,", "\nNA,"), "holds 'NA' on line 5"),
         (CLEAN.replace("participant", "id"), "no participant column.*id, trial.*give it in a list"),
         (CLEAN.removeprefix(HEADER) + HEADER + "8,1,1,1,1\n", "Row 1 .* looks like a trial"),
@@ -122,6 +124,20 @@ def test_other_columns_get_the_type_that_suits_them(tmp_path):
     frame = read(save(tmp_path / "study.csv", text)).to_frame()
     assert frame.iloc[0].tolist() == [1, 1, 1, 1.0, 5, "01", True, 9007199254740993, "Zo\u00eb"]
     assert frame["name"].nunique() == 1
+
+
+def test_whole_numbers_in_exponent_notation_are_plain_labels(tmp_path):
+    rows = [",".join(f"{value:.18e}" for value in row) for row in ([1, 1, 2, 0.5, 9], [12, 1, 1, 3, 9])]
+    data = read(save(tmp_path / "savetxt.csv", HEADER + "\n".join(rows)))
+    assert (data.participants, data.arms) == ([1, 12], [1, 2])
+
+
+@pytest.mark.parametrize(
+    "rewards", [("1.500", "2.250"), ("1.500", "3"), ("1.2340", "652"), ("1.500", "1200")]
+)
+def test_three_decimals_are_read_where_nothing_suggests_thousands(tmp_path, rewards):
+    data = read(save(tmp_path / "study.csv", HEADER + "1,1,1,{},9\n1,2,2,{},9".format(*rewards)))
+    assert data.to_frame()["reward"].tolist() == list(map(float, rewards))
 
 
 def test_a_workbook_with_notes_and_a_title(tmp_path):
