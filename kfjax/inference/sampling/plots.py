@@ -1,6 +1,7 @@
 """Forest, trace, pair and prior-against-posterior plots."""
 
 import itertools
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -74,8 +75,8 @@ def pair(posterior: "Posterior", names: Names) -> "Figure":
         x, y = arrays[column], arrays[row + 1]
         axes.scatter(x, y, color=figures.BLUE, rasterized=True, **figures.dots(x.size))
         axes.scatter(x[diverging], y[diverging], 14, figures.RED, marker="x", label="divergent")
-        axes.set_xlabel(figures.plain(labels[column]) * (row == side - 1), fontsize=8)
-        axes.set_ylabel(figures.plain(labels[row + 1]) * (column == 0), fontsize=8)
+        axes.set_xlabel(_wrapped(labels[column]) * (row == side - 1), fontsize=8)
+        axes.set_ylabel(_wrapped(labels[row + 1]) * (column == 0), fontsize=8)
         figures.suit_scale(axes, "x", x)
         figures.suit_scale(axes, "y", y)
     if diverging.any():
@@ -117,6 +118,10 @@ def _chosen(posterior: "Posterior", values: Mapping[str, np.ndarray], names: Nam
     everything = group | own
     wanted = [f"group_{name}" if f"group_{name}" in group else name for name in _listed(names)]
     return {name: everything[name] for name in _known(wanted, [*everything])}
+
+
+def _wrapped(label: str) -> str:
+    return figures.plain("\n".join(textwrap.wrap(label.replace("[", " [", 1), 30)))
 
 
 def _listed(names: Any) -> list[str]:

@@ -1,0 +1,91 @@
+"""What `kf.sample` refuses or warns of before it draws."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpyro import distributions as dist
+
+import kfjax as kf
+
+MODEL = kf.preset("kf-ucb").fix(noise_variance=16)
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng, person = np.random.default_rng(0), np.repeat(np.arange(6), 10)
+    frame = {
+        "participant": person,
+        "choice": rng.integers(2, size=60),
+        "reward": rng.normal(50, 10, 60),
+        "group": np.where(person < 3, "a", "b"),
+        "site": np.where(person < 3, "north", "south"),
+        "age": np.where(person == 2, np.nan, 20 + person),
+        "half": np.arange(60) % 2,
+        "lab": "same",
+    }
+    return kf.read(pd.DataFrame(frame))
+
+
+@pytest.mark.parametrize(
+    ("formula", "error", "message"),
+    [
+        ("~ group + site", kf.DataError, r"confounded.*group\[T.b\] and site\[T.south\]"),
+        ("~ lab", kf.DataError, "confounded"),
+        ("~ half", kf.DataError, "changes within participant 0.*model.vary"),
+        ("~ age", kf.DataError, "Participant 2 has no value"),
+        ("~ gruop", kf.DataError, "Did you mean 'group'"),
+        ("y ~ group", ValueError, "no left side"),
+        ("~ 0 + group", ValueError, "always in the model"),
+    ],
+)
+def test_a_faulty_design_is_refused(data, formula, error, message):
+    with pytest.raises(error, match=message):
+        kf.sample(MODEL, data, effects={"exploration_bonus": formula})
+
+
+def test_a_condition_that_only_one_group_met_is_confounded_with_it(data):
+    with pytest.raises(kf.DataError, match="confounded"):
+        kf.sample(MODEL.vary(exploration_bonus="site"), data, effects={"exploration_bonus": "~ group"})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"pooling": "partail"}, "Did you mean 'partial'"),
+        ({"effects": {"exploration_bonsu": "~ group"}}, "Did you mean 'exploration_bonus'"),
+        ({"effects": {"noise_variance": "~ group"}}, "neither fixed nor shared"),
+        ({"effects": {"prior_mean": "~ group"}, "pooling": "none"}, 'pooling="partial"'),
+        ({"chains": 0}, "chains"),
+        ({"target_acceptance": 95}, "between 0 and 1"),
+        ({"method": "gibbs"}, "no method 'gibbs'"),
+        ({"draws": 10**9}, "the limit"),
+    ],
+)
+def test_faulty_options_are_refused(data, options, message):
+    with pytest.raises(ValueError, match=message):
+        kf.sample(MODEL, data, **options)
+
+
+def test_a_rule_without_a_gradient_is_refused(data):
+    with pytest.raises(ValueError, match="no gradient"):
+        kf.sample(kf.preset("kf-ucb-greedy", lapse=True), data)
+
+
+def test_a_symmetry_is_named_before_any_sampling(data):
+    # Warnings are errors here, so the call ends at this one.
+    with pytest.raises(kf.IdentifiabilityWarning, match=r"noise_variance.*only the priors"):
+        kf.sample(kf.preset("kf-softmax"), data)
+
+
+def test_priors_that_play_no_part_are_pointed_out(data):
+    with pytest.warns(UserWarning, match="group_prior"):
+        kf.numpyro_model(MODEL.prior(prior_mean=dist.Normal(50.0, 5.0)), data)
+    with pytest.warns(UserWarning, match="no effect_prior_mean"):
+        kf.numpyro_model(MODEL.group_prior(effect_prior_mean=dist.Normal(0.0, 5.0)), data)
+
+
+def test_a_faulty_group_prior_is_refused():
+    with pytest.raises(ValueError, match="Did you mean 'mu_prior_mean'"):
+        MODEL.group_prior(mu_prior_meen=dist.Normal(0.0, 1.0))
+    with pytest.raises(ValueError, match="HalfNormal"):
+        MODEL.group_prior(sigma_prior_mean=dist.Normal(0.0, 1.0))
