@@ -71,7 +71,15 @@ def simulate(arguments: Namespace) -> None:
 def report(arguments: Namespace) -> None:
     data = _read(arguments)
     models = inputs.models(arguments, arguments.model or _PAPERS_MODELS, data)
-    print(kf.report(models, data, arguments.out, **_take(arguments, "starts", "subset")))
+    short = {spec.rpartition(":")[2]: model for spec, model in models.items()}
+    print(
+        kf.report(
+            short if len(short) == len(models) else models,
+            data,
+            arguments.out,
+            **_take(arguments, "starts", "subset"),
+        )
+    )
 
 
 def demo(arguments: Namespace) -> None:

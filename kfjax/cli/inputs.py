@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import runpy
+import traceback
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -80,6 +81,11 @@ def model(arguments: Namespace, data: kf.Data | None = None, **options: Any) -> 
 
 def models(arguments: Namespace, specs: list[str], data: kf.Data | None, **extra: Any) -> dict[str, kf.Model]:
     """Each setting applies to the models that it can apply to, and must apply to one."""
+    built = _set(arguments, _built(arguments, specs, extra))
+    return {spec: each.identified(data) if arguments.identified else each for spec, each in built.items()}
+
+
+def _built(arguments: Namespace, specs: list[str], extra: dict[str, Any]) -> dict[str, kf.Model]:
     options = {name: getattr(arguments, name) for name in _OPTIONS} | {
         "positions": items(arguments.positions)
     }
@@ -87,13 +93,16 @@ def models(arguments: Namespace, specs: list[str], data: kf.Data | None, **extra
     accepted = {spec: presets.options_of(spec) if ":" not in spec else () for spec in specs}
     if unused := [name for name in options if not any(name in each for each in accepted.values())]:
         raise ValueError(f"--{unused[0].replace('_', '-')} is not an option of {' or '.join(specs)}.")
-    built = {
+    return {
         spec: _own(spec)
         if ":" in spec
         else kf.preset(spec, **{n: v for n, v in options.items() if n in accepted[spec]})
         for spec in specs
     }
-    settings = {
+
+
+def _set(arguments: Namespace, built: dict[str, kf.Model]) -> dict[str, kf.Model]:
+    settings: dict[str, dict[str, Any]] = {
         "free": dict.fromkeys(items(arguments.free) or ()),
         "vary": pairs("vary", arguments.vary),
         "fix": {name: _known(name, text) for name, text in pairs("fix", arguments.fix).items()},
@@ -109,14 +118,21 @@ def models(arguments: Namespace, specs: list[str], data: kf.Data | None, **extra
             built[spec] = (
                 getattr(each, method)(*own) if method in ("free", "share") else getattr(each, method)(**own)
             )
-    return {spec: each.identified(data) if arguments.identified else each for spec, each in built.items()}
+    return built
 
 
 def _own(spec: str) -> kf.Model:
     path, _, name = spec.rpartition(":")
     if not Path(path).is_file():
         raise ValueError(f"There is no file {path!r}, which --model {spec} names.")
-    found = {key: value for key, value in runpy.run_path(path).items() if isinstance(value, kf.Model)}
+    try:
+        found = {key: value for key, value in runpy.run_path(path).items() if isinstance(value, kf.Model)}
+    except Exception as error:  # the user's code may fail in any way
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path
+        ]
+        place = f" on line {lines[-1]}" if lines else ""
+        raise ValueError(f"{path} failed{place}. {type(error).__name__}: {error}") from error
     if name not in found:
         raise ValueError(f"In {path}: {unknown('model', name, found)}")
     return found[name]
@@ -158,4 +174,8 @@ def check_outputs(arguments: Namespace) -> None:
             raise ValueError(f"{path} is already an input or an output of this command. Choose another name.")
         if path.is_dir():
             raise ValueError(f"{path} is a folder. Name a file to write.")
+        if path.suffix.lower() in (".xlsx", ".xls", ".parquet"):
+            raise ValueError(
+                f"Tables are written as CSV, so {path.name} would not open. End its name in .csv."
+            )
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,108 @@
+"""What the options mean, and how bad ones are refused. Nothing here is fitted."""
+
+import inspect
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import kfjax as kf
+from kfjax.cli import inputs
+from kfjax.cli.main import main
+from kfjax.cli.parser import parser
+from kfjax.models.presets import PRESETS
+
+STUDY = "participant,trial,choice,reward\n1,1,1,5\n1,2,2,7\n1,3,3,1\n2,1,2,4\n2,2,1,3\n2,3,1,2\n"
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("study.csv").write_text(STUDY)
+    Path("timeouts.csv").write_text(STUDY + "2,4,0,0\n")
+    Path("mine.py").write_text("import kfjax as kf\nmodel = kf.preset('kf-ucb')\n")
+    Path("broken.py").write_text("x = 1\nmodel = kf.preset('kf-ucb')\n")
+
+
+def parsed(line):
+    return parser().parse_args(shlex.split(line))
+
+
+def test_settings_reach_the_models_that_have_them():
+    arguments = parsed(
+        "report study.csv --decay --fix 'prior_variance=per_arm(10,0),noise_variance=columns(a,b)' "
+        "--bound exploration_bonus=-5,5,learning_rate=0.1, --vary inverse_temperature=cond --share prior_mean"
+    )
+    ucb, delta = inputs.models(arguments, ["kf-ucb", "delta-softmax"], None).values()
+    assert ucb.fixed["prior_variance"].tolist() == [10, 0]
+    assert ucb.fixed["noise_variance"].names == ("a", "b")
+    assert ucb.bounds["exploration_bonus"].tolist() == [-5, 5]
+    np.testing.assert_array_equal(delta.bounds["learning_rate"], [0.1, np.nan])
+    assert ("decay" in ucb.parameters, "decay" in delta.parameters) == (True, False)
+    assert ucb.varied == delta.varied == (("inverse_temperature", "cond"),)
+    assert ucb.shared == delta.shared == ("prior_mean",)
+
+
+def test_a_missed_trials_code_and_the_arms_order():
+    data = inputs.data(parsed("report timeouts.csv --missing 0 --arms 3,2,1"))
+    assert data.trials().choice[1].tolist() == [1, 2, 2, -1]
+
+
+@pytest.mark.parametrize("verb", ["fit", "sample", "report"])
+def test_defaults_are_the_librarys(verb):
+    options = vars(parsed(f"{verb} study.csv --model random"))
+    defaults = {name: each.default for name, each in inspect.signature(getattr(kf, verb)).parameters.items()}
+    common = (options.keys() & defaults.keys()) - {"model"}
+    assert "seed" in common
+    assert {name: options[name] for name in common} == {name: defaults[name] for name in common}
+
+
+def test_help_lists_every_preset(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "400")
+    with pytest.raises(SystemExit, match="0"):
+        main(["fit", "--help"])
+    assert f"one of {', '.join(PRESETS)};" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit absent.csv --model kf-ucb", "Cannot read absent.csv"),
+        ("fit study.csv --model kf-ucb --choice deck", "Name one of them as `--choice`"),
+        ("fit timeouts.csv --model kf-ucb", "pass `--missing 0`"),
+        ("fit study.csv --model kf-ubc", "Did you mean 'kf-ucb'?"),
+        ("fit study.csv --model kf-ucb --model random", "use `kfjax report`"),
+        ("fit study.csv --model kf-ucb --fix noise=16", "no parameter 'noise'"),
+        ("fit study.csv --model kf-ucb --fix noise_variance", "NAME=VALUE"),
+        ("fit study.csv --model kf-ucb --fix noise_variance=big", "needs a number"),
+        ("fit study.csv --model kf-ucb --fix noise_variance=-1", "at least 0"),
+        ("fit study.csv --model kf-ucb --bound prior_mean=3", "LOW,HIGH"),
+        ("fit study.csv --model kf-ucb --vary prior_mean=cond", "no column 'cond'"),
+        ("fit study.csv --model kf-ucb --kernel rbf", "--kernel is not an option of kf-ucb"),
+        ("fit study.csv --model kf-ucb --scored trial=9", "no trial value '9'"),
+        ("fit study.csv --model kf-ucb --starts 0", "`--starts`"),
+        ("fit study.csv --model kf-ucb --seed -1", "`--seed`"),
+        ("fit study.csv --model kf-ucb --out study.csv", "already an input"),
+        ("fit study.csv --model kf-ucb --out .", "is a folder"),
+        ("fit study.csv --model kf-ucb --out fit.xlsx", "written as CSV"),
+        ("fit study.csv --model gp-ucb", "needs `--positions`"),
+        ("fit study.csv --model absent.py:model", "no file 'absent.py'"),
+        ("fit study.csv --model mine.py:modle", "Did you mean 'model'?"),
+        ("fit study.csv --model broken.py:model", "broken.py failed on line 2. NameError"),
+        ("check --model kf-ucb --out intervals.csv", "needs a FILE"),
+        ("simulate --model delta-softmax", "No value is given for prior_mean"),
+        ("simulate --model random --blocks 3", "no restless setting 'blocks'"),
+        ("simulate --model random --trials 0", "`--trials`"),
+        ("report study.csv --model kf-hybrid", "2 arms"),
+        ("report study.csv --out results", "`--out` must name an HTML file"),
+        ("report study.csv --subset 1", "`--subset`"),
+    ],
+)
+def test_bad_input_gets_a_message_and_status_2(line, message, capsys):
+    assert main([*shlex.split(line), "--quiet"]) == 2
+    out, err = capsys.readouterr()
+    assert out == ""
+    assert err.startswith("kfjax: error: ")
+    assert message in err
+    assert Path("study.csv").read_text() == STUDY
