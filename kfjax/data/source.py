@@ -65,8 +65,10 @@ class Source:
         finite = np.isfinite(values)
         wrong = needed & ~finite & ~(blank & blanks)
         if wrong.any() and re.search(r"\d[.,'\s]\d{3}\b", str(self.table[name].iloc[wrong.argmax()])):
-            remedy = "Its separator could mark thousands or decimals. "
- "Write 1234 for thousands, or 1.2340 for a decimal."
+            remedy = (
+                "Its separator could mark thousands or decimals. "
+                "Write 1234 for thousands, or 1.2340 for a decimal."
+            )
         self.refuse(name, wrong, remedy)
         return np.where(finite, values, np.nan)
 
