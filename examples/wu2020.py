@@ -29,6 +29,4 @@ for name, rounds in pd.read_csv(SHARED / "reference/wu2020_rounds.csv").groupby(
     with jax.enable_x64(True):
         found = jax.device_get(kf.log_likelihood(model, rounds[model.parameters], data))
     difference = (found - rounds["log_likelihood"]).abs().max()
-    print(
-        f"{name}: {len(rounds)} rounds sum to {found.sum():,.2f}, each within {difference:.1e} of the reference"
-    )
+    print(f"{name}: {len(rounds)} rounds sum to {found.sum():,.2f}; largest error {difference:.1e}")
