@@ -81,12 +81,13 @@ def _subject(model: Model, data: Data, powers: dict[str, float], rng: np.random.
         with jax.enable_x64(True):
             return devices.map_rows(compute, rows, min(agent.lanes(asked.shape[1]), 256))
 
-    def reluctance(index: int) -> tuple[bool, ...]:
+    def reluctance(index: int) -> tuple[int, ...]:
         name = names.base(space.names[index])
         return (
             name != "noise_variance",
             model.declared[name].variance != 1,
             space.supports[index] != "positive",
+            -index,
         )
 
     return Subject(
@@ -96,7 +97,7 @@ def _subject(model: Model, data: Data, powers: dict[str, float], rng: np.random.
         parts=len(asked),
         points=np.column_stack([points, np.ones(_POINTS)]),
         widths=np.append(space.prior_moments[1], 1),
-        preference=(len(space), *sorted(range(len(space))[::-1], key=reluctance)),
+        preference=(len(space), *sorted(range(len(space)), key=reluctance)),
     )
 
 

@@ -35,10 +35,10 @@ class Search:
 
     def __post_init__(self) -> None:
         subject = self.subject
-        self.local = jacobians(subject)
+        self.baseline = subject.outputs(subject.points[:, None], np.arange(subject.parts))
+        self.local = jacobians(subject, self.baseline)
         self.points = np.repeat(subject.points, len(subject.names), axis=0)
         self.rows = _normalised(self.local, subject.sizes(subject.points)[:, None]).reshape(self.points.shape)
-        self.baseline = subject.outputs(subject.points[:, None], np.arange(subject.parts))
         self.has_steps = False
 
     def discover(self, columns: list[int]) -> Discovery:

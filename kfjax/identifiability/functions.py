@@ -94,7 +94,7 @@ def check_function(function: Function, *, seed: int = 0) -> Identifiability:
             return devices.map_rows(functools.partial(_outputs, function), (theta, tangent), 32)
 
     points = space.from_standard(rng.uniform(-1.9, 1.9, (4 + 2 * len(space), len(space))))
-    order = sorted(range(len(space))[::-1], key=lambda index: space.supports[index] != "positive")
+    order = sorted(range(len(space)), key=lambda index: (space.supports[index] != "positive", -index))
     widths = 2 * space.prior_moments[1]
     search = Search(
         Subject(space.names, space.supports, evaluate, 1, points, widths, (*order,), pointwise), rng

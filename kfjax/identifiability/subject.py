@@ -8,6 +8,7 @@ import numpy as np
 from kfjax.models.parameters import LIMITS, Support
 
 _LINES_PER_PARAMETER = 10
+_ROUNDING = 1e-13
 _OFFSET, _BRACKET = 1e-5, 1e-2  # in units of each parameter's size
 
 
@@ -53,12 +54,16 @@ class Subject:
         return np.all((theta > low) & (theta < high), axis=-1)
 
 
-def jacobians(subject: Subject) -> np.ndarray:
+def jacobians(subject: Subject, outputs: np.ndarray) -> np.ndarray:
     """At each point, a square matrix with the same singular values and null space as the Jacobian."""
     size, part = len(subject.names), np.arange(subject.parts)
     slopes = subject.outputs(subject.points[:, None, None], part, np.eye(size)[:, None])
     jacobian = slopes.reshape(len(subject.points), size, -1).swapaxes(1, 2)
     jacobian = np.where(np.isfinite(jacobian).all(axis=2, keepdims=True), jacobian, 0)
+    # Where no parameter has an effect, rounding error would be the largest one, and so would count.
+    effect = np.abs(jacobian) * subject.sizes(subject.points)[:, None]
+    noise = _ROUNDING * np.abs(np.nan_to_num(outputs)).reshape(len(jacobian), -1, 1)
+    jacobian = jacobian * np.any(effect > noise, axis=1, keepdims=True)
     return np.linalg.qr(np.pad(jacobian, ((0, 0), (0, size), (0, 0))), mode="r")
 
 

@@ -32,9 +32,7 @@ def fitted(shared, rule, *, factor=1, shift=0, noise_variance=16, precision="flo
 
 def agreeing(one, other):
     gaps = np.abs(one["log_likelihood"] - other["log_likelihood"])
-    print(
-        f"{np.sum(gaps <= 0.01)} of {len(gaps)} agree; median gap {gaps.median():.1e}, largest {gaps.max():.1e}"
-    )
+    print(f"{np.sum(gaps <= 0.01)} of {len(gaps)} agree; median {gaps.median():.1e}, max {gaps.max():.1e}")
     return np.mean(gaps <= 0.01)
 
 

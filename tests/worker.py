@@ -1,0 +1,93 @@
+"""The other processes of tests/test_devices.py: `python -m tests.worker role folder [port rank]`."""
+
+import functools
+import os
+import signal
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+from jaxlib import _jax
+
+import kfjax as kf
+
+
+def results():
+    """A simulation, its fit and its profiles, each large enough to occupy four devices."""
+    from tests import fitted
+
+    fit = fitted.fit()
+    return {
+        "choices": fitted.study(1100).to_frame()["choice"].to_numpy(int),
+        "log_likelihood": fit.table["log_likelihood"].to_numpy(),
+        "estimates": fit.table[[name + end for name in fitted.TRUTH for end in ("", "_se")]].to_numpy(),
+        "intervals": kf.profile(fit, parameters="exploration_bonus").table[["lower", "upper"]].to_numpy(),
+    }
+
+
+def long_fit(checkpoint=None):
+    """Three batches on one core, and at least two on any number."""
+    from kfjax.engine import devices
+    from tests import fitted
+
+    return kf.fit(fitted.MODEL, fitted.study(), starts=160 * devices.worker_count(), checkpoint=checkpoint)
+
+
+def die(*_):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def several_devices(folder):
+    from kfjax.engine import pool
+
+    used, advance = set(), pool._advance
+
+    def watched(*arguments):
+        lanes, finished = advance(*arguments)
+        used.update(finished.number.devices())
+        return lanes, finished
+
+    pool._advance = watched
+    np.savez(folder / "results.npz", **results(), devices=len(used))
+
+
+def one_of_two(folder, port, rank):
+    # Left alone, the collectives would listen on the address of the machine's name.
+    _jax.make_gloo_tcp_collectives = functools.partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
+    address = f"127.0.0.1:{port}"
+    jax.distributed.initialize(
+        address, 2, int(rank), cluster_detection_method="deactivate", coordinator_bind_address=address
+    )
+    from kfjax.engine import pool
+    from tests import fitted
+
+    np.savez(folder / f"results{rank}.npz", **results())
+    try:
+        kf.fit(fitted.MODEL, fitted.study(), seed=int(rank))
+    except ValueError as error:
+        (folder / f"refusal{rank}.txt").write_text(str(error))
+    if rank == "1":
+        pool._advance = die
+    kf.fit(fitted.MODEL, fitted.study())
+    (folder / "survived.txt").touch()
+
+
+def killed_while_writing(folder):
+    from kfjax.storage import checkpoint
+
+    writes = iter([os.fsync, os.fsync, die])  # the empty checkpoint, the first batch, and half of the next
+    checkpoint._WRITING_SHARE = 1e9
+
+    def sync(file):
+        if (write := next(writes)) is die:
+            os.ftruncate(file, os.fstat(file).st_size // 2)
+        write(file)
+
+    os.fsync = sync
+    long_fit(folder / "run.kf")
+
+
+if __name__ == "__main__":
+    roles = {role.__name__: role for role in (several_devices, one_of_two, killed_while_writing)}
+    roles[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])
