@@ -128,8 +128,9 @@ class Profile(Result):
         parameter, names = pd.factorize(self.table["parameter"])
         grid = np.zeros((len(names), len(labels)))
         grid[parameter, people] = self.table["verdict"].map(VERDICTS.index)
-        figure, (axes,) = figures.panels(size=(8, 1.5 + 0.35 * len(names)))
-        named = len(labels) <= 30
+        longest = max(map(len, labels))
+        named = len(labels) <= 30 and longest <= 40
+        figure, (axes,) = figures.panels(size=(8, 1.5 + 0.35 * len(names) + 0.08 * longest * named))
         grid = grid if named else grid[:, np.lexsort(grid[np.argsort(-grid.sum(axis=1))])]
         edges = {"edgecolors": "white", "linewidth": 0.5} if len(labels) <= 150 else {}
         axes.pcolormesh(grid, cmap=ListedColormap(_COLOURS), vmin=0, vmax=2, **edges)
