@@ -15,20 +15,27 @@ from kfjax.simulation.replay import Matched, Replay
 
 
 def own_design(data: Data) -> Replay:
-    """The data's design and schedule. A schedule of true means gets as much noise as the rewards show."""
+    """The data's design and schedule. A schedule of true means gets as much noise as the rewards show.
+
+    An arm that has often been chosen, and has always paid exactly its mean, gets none.
+    """
     replay, study = Replay(data), data.study
     assert study.payoffs is not None
     reward = study.table["reward"].to_numpy()
     rows = np.flatnonzero((study.choice >= 0) & ~np.isnan(reward))
     if not len(rows) or np.allclose(reward[rows], scheduled := study.payoffs[rows, study.choice[rows]]):
         return replay
-    noise = float(np.mean((reward[rows] - scheduled) ** 2))
+    arm, errors = study.choice[rows], (reward[rows] - scheduled) ** 2
+    safe = [np.sum(arm == each) >= 30 and not errors[arm == each].any() for each in range(data.n_arms)]
+    noise = float(errors[~np.take(safe, arm)].mean())
     if noise > 2 * reward[rows].var():
         raise DataError(
             "The data's `schedule` is far from the rewards that the chosen arms paid. Check that its columns "
             "follow the order of the arms, and are in the rewards' units."
         )
-    return dataclasses.replace(replay, noise_variance=noise)
+    return dataclasses.replace(
+        replay, noise_variance=[0.0 if each else noise for each in safe] if any(safe) else noise
+    )
 
 
 def recovery_task(task: Any, source: Any) -> AbstractTask:
@@ -51,7 +58,7 @@ def described(task: AbstractTask) -> str:
         return f"a {type(task).__name__} task"
     if task.payoffs is not None and not isinstance(task.payoffs, Replay):
         return f"the data's own design, with new payoffs from {described(task.payoffs)}"
-    noise = task.noise_variance or getattr(task.payoffs, "noise_variance", 0)
+    noise = np.max(task.noise_variance or getattr(task.payoffs, "noise_variance", 0))
     return "the data's own design and schedule" + f", with noise of variance {noise:.3g} added" * bool(noise)
 
 

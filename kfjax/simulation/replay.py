@@ -11,7 +11,7 @@ from kfjax.data.study import Study
 from kfjax.errors import DataError
 from kfjax.models import checks
 from kfjax.simulation.design import AbstractTask, check_variance, whole_number
-from kfjax.simulation.tasks import with_noise
+from kfjax.simulation.tasks import Variance, with_noise
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -20,12 +20,12 @@ class Replay(AbstractTask):
 
     Args:
         payoffs: A task to take the payoffs from, trial by trial. By default they are the data's `schedule`.
-        noise_variance: Noise to add, for a schedule of true means.
+        noise_variance: Noise to add, for a schedule of true means: one value, or one for each arm.
     """
 
     data: Data = dataclasses.field(repr=False)
     payoffs: AbstractTask | None = dataclasses.field(default=None, kw_only=True)
-    noise_variance: float = dataclasses.field(default=0.0, kw_only=True)
+    noise_variance: Variance = dataclasses.field(default=0.0, kw_only=True)
 
     def __post_init__(self) -> None:
         if checks.as_data(self.data).study.payoffs is None and self.payoffs is None:
@@ -33,7 +33,7 @@ class Replay(AbstractTask):
                 "The data do not say what the unchosen arms would have paid. Read them with "
                 "`schedule=[...]`, one column for each arm, or give a task such as kf.tasks.restless(...)."
             )
-        check_variance("noise_variance", self.noise_variance)
+        check_variance("noise_variance", self.noise_variance, self.data.n_arms)
         object.__setattr__(self, "participants", len(self.data.participants))
 
     def draw(self, participants: int, seed: int) -> Data:
@@ -41,7 +41,7 @@ class Replay(AbstractTask):
         if participants != len(study.participants):
             study = repeated(study, np.arange(participants) % len(study.participants))
         payoffs = study.payoffs if self.payoffs is None else _borrowed(self.payoffs, study, seed)
-        if self.noise_variance:
+        if np.any(self.noise_variance):
             payoffs = with_noise(np.asarray(payoffs), self.noise_variance, np.random.default_rng([seed, 1]))
         return Data(dataclasses.replace(study, payoffs=payoffs))
 
