@@ -161,9 +161,8 @@ def _report(command: Any) -> None:
     command.add_argument(
         "--subset",
         type=int,
-        default=100,
         metavar="N",
-        help="the most participants in profiles and recovery (default: 100)",
+        help="the most participants in profiles and recovery (default: 100, or fewer for costly models)",
     )
     command.add_argument(
         "--out", metavar="FILE", default="report.html", help="tables go beside it (default: report.html)"

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,7 @@ from kfjax.identifiability.structure import Identifiability
 from kfjax.inference.fits import Fit
 from kfjax.inference.fitting import fit
 from kfjax.inference.profiling import profile
+from kfjax.models.agent import Agent
 from kfjax.models.latents import latents
 from kfjax.models.model import Model
 from kfjax.reporting.journal import Journal
@@ -28,12 +30,26 @@ from kfjax.reporting.journal import Journal
 _FEWEST_SIMULATED = 40
 
 
+class Sizes(NamedTuple):
+    """The most participants in each costly analysis."""
+
+    profiles: int
+    parameter_recovery: int
+    model_recovery: int  # for each model
+
+
 @dataclasses.dataclass(frozen=True)
 class Settings:
     starts: int | None
-    subset: int
+    subset: int | None
     seed: int
     progress: bool | None
+
+    def sizes(self, whole: Fit) -> Sizes:
+        """The defaults are smaller where a trial is much work, as with quadrature or many arms."""
+        if self.subset:
+            return Sizes(self.subset, self.subset, self.subset // 2)
+        return Sizes(20, 40, 20) if Agent.of(whole.model, whole.data).heavy else Sizes(100, 100, 50)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,7 +104,9 @@ def _examine(
 ) -> Examined:
     model, seed, progress = whole.model, settings.seed, settings.progress
     # A shared parameter's profile is of the whole study.
-    profiled = whole if model.shared else _part(whole, _drawn(whole.data, settings.subset, seed))
+    profiled = (
+        whole if model.shared else _part(whole, _drawn(whole.data, settings.sizes(whole).profiles, seed))
+    )
     intervals = recovery = predictive = None
     if model.parameters and model.rule.smooth:
         intervals = journal.attempt(f"Profiles of {name}", profile, profiled, progress=progress)
@@ -103,15 +121,14 @@ def _examine(
 
 
 def _recover_parameters(whole: Fit, settings: Settings) -> ParameterRecovery:
-    people = _simulated(whole.data, settings.subset)
+    people = _simulated(whole.data, settings.sizes(whole).parameter_recovery)
     source = _part(whole, _drawn(whole.data, people, settings.seed))
     return recover_parameters(source, participants=people, seed=settings.seed, progress=settings.progress)
 
 
 def _recover_models(fits: dict[str, Fit], settings: Settings) -> ModelRecovery:
-    """Every model is fitted to every model's people, so each simulates only half the subset."""
     data = next(iter(fits.values())).data
-    people = _simulated(data, settings.subset // 2)
+    people = _simulated(data, min(settings.sizes(each).model_recovery for each in fits.values()))
     rows = _drawn(data, people, settings.seed)
     sources = {name: _part(each, rows) for name, each in fits.items()}
     return recover_models(sources, participants=people, seed=settings.seed, progress=settings.progress)

@@ -7,7 +7,7 @@ from kfjax.reporting import overview
 from kfjax.reporting.analyses import Analysis, Examined
 from kfjax.storage.text import count, listing
 
-MOSTLY_BOUNDED = 0.75
+_MOSTLY_BOUNDED = 0.75
 
 
 def headlines(analysis: Analysis) -> dict[str, str]:
@@ -51,13 +51,14 @@ def trust(model: Examined) -> str:
         return "It has no free parameter."
     if not (model.profile and model.recovery):
         recovery = model.recovery.conclusion() if model.recovery else ""
-        return f"Not every check could be made, so treat the estimates with care. {recovery} {_unfinished(model)}".strip()
+        caveat = "Not every check could be made, so treat the estimates with care."
+        return " ".join(filter(None, [caveat, recovery, _unfinished(model)]))
     table, verdicts = parameters(model), model.recovery.table["verdict"]
-    bounded = table["interval closed"] >= MOSTLY_BOUNDED
+    bounded = table["interval closed"] >= _MOSTLY_BOUNDED
     verdicts = verdicts.reindex(table.index)
     sound, weak = verdicts.isin(["good", "one true value"]), verdicts == "poor"
     groups = {
-        "The data determine {} well": bounded & sound,
+        "The data are enough for {}": bounded & sound,
         "Use {} with care": ~(bounded & sound) & ~weak & (bounded | sound),
         "Do not interpret one person's {}": weak | ~(bounded | sound),
     }
@@ -108,10 +109,8 @@ def _fixed(models: list[Examined]) -> str:
     ]
     if not sentences:
         return f"No. As given, {listing(by_remedy[''])} {'is' if len(models) == 1 else 'are'} identifiable."
-    return " ".join(
-        [
-            "Yes.",
-            *sentences,
-            "That costs no fit, but some estimates are then only relative to the fixed value.",
-        ]
+    entangled = dict.fromkeys(
+        name for each in models for name in each.structure.entangled if name not in each.structure.remedy
     )
+    caveat = f"That choice is arbitrary, and the estimates of {listing(entangled)} depend on it."
+    return " ".join(["Yes.", *sentences, *[caveat] * bool(entangled)])

@@ -29,7 +29,7 @@ def run(out: str | os.PathLike[str], *, seed: int = 0, progress: bool | None = N
         write_csv(table, result.path.with_name(f"{result.path.stem}-simulated-{name}.csv"), index=False)
     beside = pd.concat({"true": true, "recovered": estimates}, axis=1).swaplevel(axis=1)[list(truth)]
     recovery = summary(
-        f"Simulated {_PEOPLE} people who play a restless bandit as kf-ucb says. The first {_SHOWN}, as fitted:",
+        f"Simulated {_PEOPLE} people who play a restless bandit by kf-ucb. The first {_SHOWN}:",
         beside.head(_SHOWN),
         "Rank correlation of true and recovered values: "
         + ", ".join(f"{name} {true[name].rank().corr(estimates[name].rank()):.2f}" for name in truth)

@@ -37,9 +37,12 @@ _RULES: dict[Any, str] = {
     rules.softmax: "Softmax: P(i) ∝ exp(γmᵢ).",
     rules.ucb: "Upper confidence bound: P(i) ∝ exp(γ(mᵢ + β√vᵢ)).",
     rules.greedy_ucb: "The arm with the largest mᵢ + β√vᵢ is chosen, and ties are shared equally.",
-    rules.thompson: "Thompson sampling: P(i) is the probability that arm i has the largest of independent draws "
-    "from N(mⱼ, vⱼ), ∫ φ(z) ∏ Φ((mᵢ − mⱼ + z√vᵢ)/√vⱼ) dz with the product over j ≠ i, computed by quadrature.",
-    rules.hybrid: "P(first arm) = Φ(w₁V + w₂RU + w₃V/TU), with V = m₁ − m₂, RU = √v₁ − √v₂ and TU = √(v₁ + v₂).",
+    rules.thompson: "Thompson sampling: P(i) is the probability that arm i has the largest of "
+    "independent draws "
+    "from N(mⱼ, vⱼ), ∫ φ(z) ∏ Φ((mᵢ − mⱼ + z√vᵢ)/√vⱼ) dz with the product over j ≠ i, computed "
+    "by quadrature.",
+    rules.hybrid: "P(first arm) = Φ(w₁V + w₂RU + w₃V/TU), with V = m₁ − m₂, RU = √v₁ − √v₂ and "
+    "TU = √(v₁ + v₂).",
     rules.random: "Every arm on offer is equally likely.",
 }
 _ADDITIONS = {
@@ -68,13 +71,14 @@ def bounds(model: Model) -> pd.DataFrame:
 
 def paragraph(analysis: Analysis) -> str:
     """What was done, in words that can go into a paper. It names only the analyses that gave a result."""
-    starts = [f"{each.fit.starts} for {each.name}" for each in analysis.models if each.fit.starts]
+    starts = {each.name: each.fit.starts for each in analysis.models if each.fit.starts}
     sentences = [
-        "Each model was fitted to each participant's scored choices by maximum likelihood within the bounds below"
-        + f", from several starting points ({listing(starts)})" * bool(starts)
-        + ".",
-        "Forced and unscored choices updated beliefs but did not enter the likelihood, and missed trials did neither.",
-        "Structural identifiability was checked numerically on the study's design, by searching for changes of the "
+        "Each model was fitted to each participant's scored choices by maximum likelihood "
+        "within the bounds below" + f", from {_by_model(starts, 'starting point')}" * bool(starts) + ".",
+        "Forced and unscored choices updated beliefs but did not enter the likelihood, and "
+        "missed trials did neither.",
+        "Structural identifiability was checked numerically on the study's design, by searching "
+        "for changes of the "
         "parameters that change no choice probability, and one parameter was fixed for each that was found.",
         *_checks(analysis),
         f"The seed was {analysis.settings.seed}. The software was {_versions()}.",
@@ -83,48 +87,51 @@ def paragraph(analysis: Analysis) -> str:
 
 
 def _checks(analysis: Analysis) -> list[str]:
-    models, everyone, sentences = analysis.models, len(analysis.data.participants), []
-    if profiled := {
-        each.name: each.profile.table["participant"].nunique() for each in models if each.profile
-    }:
-        sizes = [
-            f"{'all ' if size == everyone else 'a random '}{count(size, 'participant')} "
-            f"({listing(name for name in profiled if profiled[name] == size)})"
-            for size in dict.fromkeys(profiled.values())
-        ]
-        sentences.append(f"95% profile-likelihood intervals were computed for {listing(sizes)}.")
-    if analysis.comparison:
-        sentences.append(
-            "Models were compared by summed BIC, and by random-effects Bayesian model selection on −BIC/2."
-        )
-    if recovery := next((each.recovery for each in models if each.recovery), None):
-        people = count(recovery.estimates["participant"].nunique(), "participant")
-        sentences.append(
-            f"For parameter recovery, {people} were simulated from the estimates and fitted again."
-        )
-    if confusion := analysis.confusion:
-        people = count(len(confusion.scores) // len(confusion.table), "participant")
-        sentences.append(
-            f"For model recovery, each model simulated {people}, to whom every model was fitted."
-        )
-    if check := next((each.predictive for each in models if each.predictive), None):
-        sentences.append(
-            f"Each predictive check simulated the study {len(check.simulations)} times from the estimates."
-        )
-    return sentences
+    models, comparison, confusion = analysis.models, analysis.comparison, analysis.confusion
+    profiled = {each.name: each.profile.table["participant"].nunique() for each in models if each.profile}
+    recovered = {
+        each.name: each.recovery.estimates["participant"].nunique() for each in models if each.recovery
+    }
+    repeats = {each.name: len(each.predictive.simulations) for each in models if each.predictive}
+    drawn = any(size < len(analysis.data.participants) for size in profiled.values())
+    simulated = len(confusion.scores) // len(confusion.table) if confusion else 0
+    sentences = {
+        f"95% profile-likelihood intervals were computed for {_by_model(profiled, 'participant')}"
+        + ", drawn at random where that is not everyone" * drawn
+        + ".": profiled,
+        "Models were compared by summed BIC, and by random-effects selection on −BIC/2.": comparison,
+        f"For parameter recovery, {_by_model(recovered, 'participant')} were simulated from the estimates "
+        "and fitted again.": recovered,
+        f"For model recovery, each model simulated {simulated} participants, and every model was fitted "
+        "to them.": confusion,
+        f"Predictive checks simulated the study {_by_model(repeats, 'time')} from the estimates.": repeats,
+    }
+    return [sentence for sentence, done in sentences.items() if done]
+
+
+def _by_model(numbers: dict[str, int], noun: str) -> str:
+    """`20 starts`, or `20 starts (a and b) and 24 starts (c)` where the models differ."""
+    groups = {size: [name for name in numbers if numbers[name] == size] for size in numbers.values()}
+    return listing(
+        count(size, noun) + f" ({listing(own)})" * (len(groups) > 1) for size, own in groups.items()
+    )
 
 
 def _learning(model: Model) -> str:
     learner: Any = model.learner
     drift = "m ← λm + (1 − λ)θ and v ← λ²v + q" if "decay" in model.declared else "v ← v + q"
     descriptions = {
-        KalmanFilter: "Kalman filter. Each block starts every arm at the mean m = m₀ and the variance v = v₀. "
-        f"Before each choice{'' if model.drift_first else ' but the first of a block'}, all arms drift: {drift}. "
+        KalmanFilter: "Kalman filter. Each block starts every arm at the mean m = m₀ and the "
+        "variance v = v₀. "
+        f"Before each choice{'' if model.drift_first else ' but the first of a block'}, all "
+        f"arms drift: {drift}. "
         f"After a reward, the chosen arm learns: {_UPDATE}.",
         GaussianProcess: "Gaussian process. In each block the arms' means have the prior mean m₀ and the "
-        f"covariance v₀·K(‖x − x′‖/ℓ), where K is the {getattr(learner, 'kernel', '')} kernel, and are conditioned on "
+        f"covariance v₀·K(‖x − x′‖/ℓ), where K is the {getattr(learner, 'kernel', '')} kernel, "
+        "and are conditioned on "
         "each reward with the noise variance r. The rule sees each arm's marginal mean m and variance v.",
-        DeltaRule: "Delta rule. Each block starts every arm at m = m₀, and the chosen arm learns: m ← m + η(reward − m).",
+        DeltaRule: "Delta rule. Each block starts every arm at m = m₀, and the chosen arm "
+        "learns: m ← m + η(reward − m).",
         NoLearning: "None.",
     }
     return descriptions.get(type(learner)) or _own(learner.name, type(learner))

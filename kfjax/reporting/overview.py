@@ -84,7 +84,7 @@ def _of_design(data: Data) -> list[str]:
     unused = [name for name in study.table if name.casefold() == "block" and study.table[name].nunique() > 1]
     if unused and study.first.sum() == len(data.participants):
         found.append(
-            f"Beliefs never reset, although there is a column called {unused[0]}. If each block has new arms, "
-            "name that column as the block."
+            f"Beliefs never reset. That is right if the column called {unused[0]} only groups trials; "
+            "if each block has new arms, name it as the block."
         )
     return found

@@ -55,25 +55,27 @@ def report(
     out: str | os.PathLike[str] = "report.html",
     *,
     starts: int | None = None,
-    subset: int = 100,
+    subset: int | None = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> Report:
-    """Fit, check and compare models, and write one HTML page that opens offline, with CSV tables beside it.
+    """Fit, check and compare models in one HTML page that opens offline, with CSV tables beside it.
 
-    A model that is not identifiable has the fewest parameters fixed that make it so, and the page says which.
+    In a model that is not identifiable, the fewest parameters are fixed, and the page says which.
 
     Args:
         models: Models by name, presets' names, or one of either.
         out: The page. Its folder is made if need be, and its tables' names start with its own.
         starts: As for `kf.fit`.
-        subset: Profiles and recovery use at most so many participants, drawn at random. All else uses everyone.
+        subset: The most participants, drawn at random, in profiles and recovery. All else uses everyone.
+            The default is 100, or 20 to 40 for Thompson sampling on over two arms and for over 16 arms.
 
     Warns:
-        UserWarning: Of each caution on the page. An analysis that fails is one, and the rest is still written.
+        UserWarning: Of each caution on the page. A failed analysis is one; the rest is still written.
     """
     Options(starts=starts, seed=seed)
-    settings = Settings(starts, whole_number("subset", subset, _SMALLEST_SUBSET), seed, progress)
+    subset = None if subset is None else whole_number("subset", subset, _SMALLEST_SUBSET)
+    settings = Settings(starts, subset, seed, progress)
     named = _named(models, checks.as_data(data))
     path = _destination(out, data)
     with bar("Report", None, progress, "step") as shown:

@@ -1,0 +1,85 @@
+"""What the page says of the data, the estimates and the equations."""
+
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+
+import kfjax as kf
+from kfjax.models.presets import PRESETS
+from kfjax.reporting import conclusions, methods, overview
+
+
+@pytest.fixture
+def odd():
+    frame = pd.DataFrame(
+        {
+            "participant": ["a"] * 5 + ["b"] * 5 + ["c"],
+            "trial": [1, 2, 3, 5, 6, 1, 2, 3, 4, 5, 1],
+            "block": [1, 1, 1, 2, 2, 1, 1, 1, 2, 2, 1],
+            "choice": [1, 2, None, 1, 2, 2, 2, 2, 2, 2, 1],
+            "reward": [1, None, 100, 2, 3, 1, 1, 1, 1, 1, 5],
+        }
+    )
+    with pytest.warns(UserWarning, match="Gaps"):
+        return kf.read(frame, forced=1, arms=[1, 2, 3])
+
+
+def test_each_kind_of_trial_is_counted(odd):
+    counts = {
+        "trials": 6,
+        "blocks": 1,
+        "scored": 3,
+        "forced": 1,
+        "unscored": 0,
+        "missed": 2,
+        "without_feedback": 1,
+    }
+    assert overview.participants(odd).loc["a"].to_dict() == counts | {"arms_chosen": 2, "mean_reward": 2}
+
+
+def test_anything_odd_is_pointed_out(odd):
+    *found, blocks = overview.oddities(odd)
+    assert found == [
+        "1 participant had no scored choice: c.",
+        "2 participants chose one arm throughout: b and c.",
+        "1 participant missed more than 20% of their trials: a.",
+        "1 participant had fewer than half the usual number of trials: c.",
+        "Gaps in the trial numbers count as 1 missed trial.",
+        "Nobody chose arm 3.",
+    ]
+    assert blocks.startswith("Beliefs never reset")
+
+
+@pytest.mark.parametrize(
+    ("verdict", "held_by", "recovery", "advice"),
+    [
+        ("identifiable", "", "good", "The data are enough for"),
+        ("identifiable", "", "fair", "Use"),
+        ("identifiable", "", "poor", "Do not interpret one person's"),
+        ("identifiable", "prior_mean", "good", "Use"),
+        ("practically_unidentifiable", "", "good", "Use"),
+        ("practically_unidentifiable", "", "fair", "Do not interpret one person's"),
+    ],
+)
+def test_trust_needs_both_closed_intervals_and_recovery(odd, verdict, held_by, recovery, advice):
+    name = "learning_rate"
+    model = kf.preset("delta-softmax").fix(prior_mean=0, inverse_temperature=1).resolve(odd)
+    profile = {"parameter": [name], "verdict": verdict, "lower_held_by": "", "upper_held_by": held_by}
+    examined = SimpleNamespace(
+        fit=SimpleNamespace(model=model, table=pd.DataFrame({name: [0.5], "converged": True, "n_trials": 9})),
+        profile=SimpleNamespace(table=pd.DataFrame(profile)),
+        recovery=SimpleNamespace(table=pd.DataFrame({"rank_correlation": 0.7, "verdict": recovery}, [name])),
+    )
+    assert conclusions.trust(examined).startswith(f"{advice} {name} (")
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_every_parameter_of_a_preset_is_in_its_equations(name):
+    options = {"positions": [[0.0], [1.0]]} if name.startswith("gp") else {}
+    model = kf.preset(name, lapse=name != "random", perseveration=name != "random", **options).resolve(
+        center=0, scale=1
+    )
+    text = " ".join(methods.equations(model).values())
+    assert "user's own" not in text
+    assert all(symbol and symbol in text for symbol in methods.bounds(model)["symbol"])
