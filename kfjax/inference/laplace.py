@@ -13,6 +13,7 @@ from kfjax.models import checks
 from kfjax.models.space import Space
 
 _LEAST_CURVATURE = 0.25  # of the prior's, so that a shoulder counts as at most twice as wide as the prior
+_TRUSTED_MOVE = 0.5  # SDs from a mode to its mean
 _STEP = 1e-4
 _DRAWS = 100_000
 
@@ -21,14 +22,19 @@ class Laplace(NamedTuple):
     """A normal for each participant, in standard coordinates.
 
     Attributes:
+        covariance: Of a person's own parameters given the shared ones, of which it has only the variances.
         slope: Of the negative log posterior at the mode, which is 0 except on a bound.
         log_evidence: The integral. Everyone has an equal part of that over the shared parameters.
     """
 
     mode: np.ndarray
-    variance: np.ndarray
+    covariance: np.ndarray
     slope: np.ndarray
     log_evidence: np.ndarray
+
+    @property
+    def variance(self) -> np.ndarray:
+        return np.diagonal(self.covariance, axis1=1, axis2=2)
 
 
 def approximate(search: Multistart, optima: Optima, prior: Prior, shared: np.ndarray) -> Laplace:
@@ -44,9 +50,30 @@ def approximate(search: Multistart, optima: Optima, prior: Prior, shared: np.nda
     # The shared parameters' curvature is what is left once everyone's own have adjusted.
     left = hessian - hessian @ covariance @ hessian
     common, common_volume = _inverse(left.sum(axis=0)[np.ix_(shared, shared)], prior.sd[shared])
-    variance = np.diagonal(covariance, axis1=1, axis2=2).copy()
-    variance[:, shared], slope[:, shared] = np.diagonal(common), slope[:, shared].sum(axis=0)
-    return Laplace(mode, variance, slope, log_volume + common_volume / search.count - optima.value)
+    covariance[:, shared, shared], slope[:, shared] = np.diagonal(common), slope[:, shared].sum(axis=0)
+    return Laplace(mode, covariance, slope, log_volume + common_volume / search.count - optima.value)
+
+
+def means(search: Multistart, laplace: Laplace, prior: Prior, shared: np.ndarray) -> np.ndarray:
+    """The posterior means: each mode, moved toward its longer tail.
+
+    A posterior's mean gradient is 0, so the move is the Newton step that undoes the gradients' imbalance one
+    SD to either side along each axis. Without it, EM's group would be biased when trials are few.
+    """
+    space, covariance = search.pool.objective.space, laplace.covariance * np.outer(~shared, ~shared)
+    variances, axes = np.linalg.eigh(covariance)
+    steps = (axes * np.sqrt(np.maximum(variances, 0))[:, None]).mT
+    values = space.from_standard(laplace.mode[:, None] + np.concatenate([steps, -steps], axis=1))
+    rows = np.arange(search.count)[:, None]
+    gradient = search.checkpoint.step(
+        lambda: search.pool.evaluate(rows, space.to_search(values), prior).gradient
+    )
+    slopes = gradient * space.standard_slope(values) / space.search_slope(values) - laplace.slope[:, None]
+    slopes = np.where(np.isfinite(slopes).all(axis=(1, 2), keepdims=True), slopes, 0)
+    in_sds = -np.einsum("pai,pi->pa", steps, slopes.sum(axis=1) / 2)
+    # A long move shows a posterior far from normal, such as a plateau, along which the group would run away.
+    in_sds /= 1 + (np.linalg.norm(in_sds, axis=1, keepdims=True) / _TRUSTED_MOVE) ** 4
+    return laplace.mode + np.einsum("pa,pai->pi", in_sds, steps)
 
 
 def within_bounds(search: Multistart, laplace: Laplace, prior: Prior) -> Laplace:
@@ -54,7 +81,7 @@ def within_bounds(search: Multistart, laplace: Laplace, prior: Prior) -> Laplace
 
     Each parameter's bounds are taken on their own, which is exact for a normal that meets only one pair.
     """
-    space, (mode, variance, slope, log_evidence) = search.pool.objective.space, laplace
+    space, variance, (mode, _, slope, log_evidence) = search.pool.objective.space, laplace.variance, laplace
     limits = space.from_search(np.stack(search.box))
     lower, upper = space.to_standard(limits)
     peak, sd = mode - variance * slope, np.sqrt(variance)

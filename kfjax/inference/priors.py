@@ -1,5 +1,6 @@
 """MAP estimates, and empirical Bayes by EM."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import pandas as pd
 
 from kfjax.engine.multistart import AGREEMENT, Multistart, Optima
 from kfjax.engine.sharing import Shared
-from kfjax.inference.laplace import Laplace, approximate, within_bounds
+from kfjax.inference.laplace import Laplace, approximate, means, within_bounds
 from kfjax.inference.objective import Prior
 from kfjax.models import checks, names
 from kfjax.models.model import Model
@@ -79,7 +80,9 @@ def expectation_maximisation(search: Multistart, shared: np.ndarray, *, toleranc
     optima = Shared(search, columns, prior).solve()
     for _ in range(_RESTARTS):
         start = Bayes(optima, prior, approximate(search, optima, prior, shared))
-        followed, prior, _, converged = _climb(step, start, shared, tolerance)
+        followed, prior, _, converged = _climb(
+            step, functools.partial(_group_prior, search, shared), start, tolerance
+        )
         # Warm starts follow one peak, which under the final prior may not be the highest.
         optima = search.pinned(columns, followed.x[0, columns]).solve(prior, warm=followed.x)
         if np.mean(optima.value < followed.value - AGREEMENT) < 0.01:
@@ -89,13 +92,16 @@ def expectation_maximisation(search: Multistart, shared: np.ndarray, *, toleranc
 
 
 def _climb(
-    step: Callable[[Prior, np.ndarray], Bayes], state: Bayes, shared: np.ndarray, tolerance: float
+    step: Callable[[Prior, np.ndarray], Bayes],
+    regroup: Callable[[Bayes], Prior],
+    state: Bayes,
+    tolerance: float,
 ) -> Bayes:
     """EM steps in pairs, each pair followed by a leap along its path (SQUAREM; Varadhan and Roland 2008)."""
     longest = _LEAP_GROWTH
     for _ in range(_CYCLES):
-        first = step(_group_prior(state.laplace, state.prior, shared), state.optima.x)
-        second = _group_prior(first.laplace, first.prior, shared)
+        first = step(regroup(state), state.optima.x)
+        second = regroup(first)
         if len(first.optima.x) * _divergence(second, first.prior) < tolerance:
             return first
         prior, length = _leap(state.prior, first.prior, second, longest)
@@ -131,13 +137,14 @@ def _default_prior(search: Multistart, shared: np.ndarray) -> Prior:
     )
 
 
-def _group_prior(laplace: Laplace, prior: Prior, shared: np.ndarray) -> Prior:
+def _group_prior(search: Multistart, shared: np.ndarray, state: Bayes) -> Prior:
+    prior, laplace = state.prior, state.laplace
     usable = np.isfinite(laplace.log_evidence)
     if not usable.any():
         raise ValueError(
             "No participant has a finite likelihood under this model, so there is no group to fit."
         )
-    points, variances = laplace.mode[usable], laplace.variance[usable]
+    points, variances = means(search, laplace, prior, shared)[usable], laplace.variance[usable]
     sd = np.maximum(np.sqrt(points.var(axis=0) + variances.mean(axis=0)), _NARROWEST)
     return prior._replace(mean=np.where(shared, 0, points.mean(axis=0)), sd=np.where(shared, 1, sd))
 
