@@ -35,8 +35,8 @@ def compare(
 
     Args:
         results: Two or more fits, cross-validations or posteriors, by name.
-        criterion: For fits, `"bic"` (the default), `"aic"`, `"log_evidence"` after MAP or EM, or `"ibic"` after
-            EM. Cross-validations are compared by `"held_out"`, and posteriors by `"loo"`.
+        criterion: For fits, `"bic"` (the default), `"aic"`, `"log_evidence"` after MAP or EM, or `"ibic"`
+            after EM. Cross-validations are compared by `"held_out"`, and posteriors by `"loo"`.
         unit: What PSIS-LOO leaves out.
 
     Warns:
@@ -70,17 +70,17 @@ def _checked(results: Mapping[str, Any], criterion: str | None, unit: str) -> st
     for name, result in results.items():
         if kind(result) not in criteria.DEFAULTS:
             raise TypeError(
-                f"{name!r} is a {type(result).__name__}. Compare what kf.fit, kf.cross_validate or kf.sample returns."
+                f"{name!r} is a {type(result).__name__}, not a fit, a cross-validation or a posterior."
             )
         if kind(result) != kind(first):
             raise TypeError(
-                f"{first_name!r} is a {type(first).__name__} and {name!r} a {type(result).__name__}, which share "
-                "no criterion."
+                f"{first_name!r} is a {type(first).__name__} and {name!r} a {type(result).__name__}, "
+                "which share no criterion."
             )
         if part := _difference(first.data, result.data):
             raise DataError(
-                f"{first_name!r} and {name!r} are of different data: their {part} differ. Fit every model to the "
-                "same data."
+                f"{first_name!r} and {name!r} are of different data: their {part} differ. Fit every "
+                "model to the same data."
             )
         if kind(result) == "cross_validation" and not np.array_equal(first.fold, result.fold):
             raise ValueError(
@@ -130,13 +130,13 @@ def _fitted(
         scores[name] = own.assign(n_failed=impossible | unfinished)
         if impossible.any():
             problems.append(
-                f"{name!r} gives no probability to the choices of participant {listing(own.index[impossible])}, "
-                "so its total is infinitely bad."
+                f"{name!r} gives no probability to the choices of participant "
+                f"{listing(own.index[impossible])}, so its total is infinitely bad."
             )
         if unfinished.any():
             problems.append(
-                f"{name!r} did not converge for participant {listing(own.index[unfinished])}. The best values "
-                "found are used, which may understate it."
+                f"{name!r} did not converge for participant {listing(own.index[unfinished])}. The best "
+                "values found are used, which may understate it."
             )
     methods = {name: result.method for name, result in results.items() if result.model.parameters}
     if criterion in ("aic", "bic") and (shrunk := [name for name in methods if methods[name] != "ml"]):
@@ -187,11 +187,11 @@ def _verdicts(values: pd.DataFrame, to_log: float) -> tuple[pd.DataFrame, float]
         raise ValueError(f"No model can make the choices of participant {listing(hopeless)}. Add a lapse.")
     with np.errstate(invalid="ignore"):
         gaps = pd.DataFrame((log_score[:, [log_score.sum(axis=0).argmax()]] - log_score) / abs(to_log))
-        error = np.sqrt(len(gaps)) * gaps.std(skipna=False).to_numpy()
+        total, error = gaps.sum(skipna=False), np.sqrt(len(gaps)) * gaps.std(skipna=False)
     selection, best = random_effects(log_score), wins(log_score).sum(axis=0)
     columns = {
-        "difference": gaps.sum(skipna=False).to_numpy(),
-        "difference_se": error,
+        "difference": total.to_numpy(),
+        "difference_se": error.to_numpy(),
         "n_best": best if (best % 1).any() else best.astype(int),
         "alpha": selection.alpha,
         "frequency": selection.alpha / selection.alpha.sum(),

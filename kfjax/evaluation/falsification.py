@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+from scipy import special
 
 from kfjax.storage.result import Result
 from kfjax.storage.text import count, listing, number, summary
@@ -51,30 +52,20 @@ class PredictiveCheck(Result):
         by_participant: pd.DataFrame,
     ) -> Self:
         """Judge the statistics of each simulation against those of the data under the same parameters."""
-        rows, curves, singles, strays = {}, {}, {}, {}
+        curves, singles, bands, surprises = {}, {}, {}, {}
         for statistic, example in observed[0].items():
             real, made = (
                 _aligned([run[statistic] for run in runs], example) for runs in (observed, simulated)
             )
             if not (np.isfinite(real) & np.isfinite(made)).any():
-                raise ValueError(
-                    f"The statistic {statistic!r} is never finite in both the data and a simulation."
-                )
-            strays[statistic], band = _strays(real, made), _band(real, made)
+                raise ValueError(f"The statistic {statistic!r} is never finite in the data and a simulation.")
+            surprises[statistic], band = _surprises(real, made), _band(real, made)
             if isinstance(example, pd.Series):
-                rows[statistic], curves[statistic] = (
-                    np.full(len(_COLUMNS), np.nan),
-                    band.set_axis(example.index),
-                )
+                curves[statistic] = band.set_axis(example.index)
             else:
-                rows[statistic], singles[statistic] = band.iloc[0].to_numpy(), made[:, 0]
-        table = pd.DataFrame.from_dict(rows, orient="index", columns=_COLUMNS).rename_axis("statistic")
-        worst = np.fmax.reduce([made for _, made in strays.values()])
-        table["p_value"] = [_p_value(real, made) for real, made in strays.values()]
-        table["adjusted_p_value"] = np.fmax(
-            [_p_value(real, worst) for real, _ in strays.values()], table["p_value"]
-        )
-        table["rejected"] = table["adjusted_p_value"] <= _SIGNIFICANCE
+                singles[statistic], bands[statistic] = made[:, 0], band.iloc[0]
+        tests = _tests(surprises)
+        table = pd.DataFrame(bands, _COLUMNS, dtype=float).T.reindex(tests.index).join(tests)
         return cls(name, setting, table, curves, pd.DataFrame(singles), by_participant)
 
     @property
@@ -129,20 +120,27 @@ def _band(real: Runs, made: Runs) -> pd.DataFrame:
     return pd.concat(columns, axis=1, keys=_COLUMNS)
 
 
-def _strays(real: Runs, made: Runs) -> tuple[np.ndarray, np.ndarray]:
-    """How many SDs the data and each simulation lie from the centre, at their worst point.
+def _surprises(real: Runs, made: Runs) -> np.ndarray:
+    """How far the data (first row) and each simulation (second) lie from the centre, at their worst point.
 
-    The data count toward the centre and the SD as one more run, so under a true model all runs are exchangeable.
+    Distances become −log of a normal tail times the number of points, which puts curves and single numbers
+    on one scale. The data count as one more run, so under a true model all runs are exchangeable.
     """
     pooled = pd.DataFrame(np.vstack([made, pd.DataFrame(real).mean()]))
     center, sd = pooled.mean().to_numpy(), pooled.std().to_numpy()
-    sd = np.where(sd > 1e-12 * np.abs(center), sd, np.inf)
-    compared = np.isfinite(real) & np.isfinite(made)
-    found = [
-        np.fmax.reduce(np.where(compared, np.abs(runs - center) / sd, np.nan), axis=1)
-        for runs in (real, made)
-    ]
-    return found[0], found[1]
+    varies = sd > 1e-12 * np.abs(center)
+    distance = np.abs(np.stack([real, made]) - center) / np.where(varies, sd, np.inf)
+    worst = np.fmax.reduce(np.where(np.isfinite(real + made), distance, np.nan), axis=2)
+    return -special.log_ndtr(-worst) - np.log(max(varies.sum(), 1))
+
+
+def _tests(surprises: dict[str, np.ndarray]) -> pd.DataFrame:
+    """Monte Carlo p-values, and those against each simulation's greatest surprise over all the statistics."""
+    greatest = np.fmax.reduce([made for _, made in surprises.values()])
+    alone = [_p_value(real, made) for real, made in surprises.values()]
+    adjusted = np.fmax([_p_value(real, greatest) for real, _ in surprises.values()], alone)
+    columns = {"p_value": alone, "adjusted_p_value": adjusted, "rejected": adjusted <= _SIGNIFICANCE}
+    return pd.DataFrame(columns, pd.Index(list(surprises), name="statistic"))
 
 
 def _p_value(real: np.ndarray, made: np.ndarray) -> float:

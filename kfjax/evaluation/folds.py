@@ -42,8 +42,8 @@ def plan(data: Data, scheme: str | None, folds: int | None) -> Folds:
     if scheme == "blocks":
         if len(single):
             raise DataError(
-                f"Participant {listing(single)} has only one block, so none can be left out. Read the data with "
-                '`block=`, or use scheme="forward".'
+                f"Participant {listing(single)} has only one block, so none can be left out. Read the "
+                'data with `block=`, or use scheme="forward".'
             )
         fold = block if folds is None else block % whole_number("folds", folds, 2)
     else:

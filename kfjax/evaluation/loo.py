@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
-from scipy.special import logsumexp
+from scipy import special
 
 UNITS = ("trial", "block", "participant")
-_SHORTEST_TAIL = 100  # draws in all, below which a Pareto tail cannot be fitted
-_CONSTANT = 1e-9
+_FEWEST_DRAWS = 100  # below which a Pareto tail cannot be fitted
+_BATCH = 256  # units
+_LEVEL = 1e-9  # log weights that are this close count as equal
 
 
 class Loo(NamedTuple):
@@ -20,37 +21,64 @@ class Loo(NamedTuple):
     pareto_k: Float[np.ndarray, " units"]
 
 
-def leave_one_out(log_likelihood: Float[np.ndarray, "chains draws units"]) -> Loo:
-    """PSIS-LOO (Vehtari et al. 2017). A unit whose likelihood is the same in every draw needs no weights."""
-    from arviz_stats.base import array_stats
-
-    chains, draws, units = log_likelihood.shape
-    if chains * draws < _SHORTEST_TAIL:
-        raise ValueError(f"PSIS-LOO needs at least {_SHORTEST_TAIL} draws in all, not {chains * draws}.")
-    left_out, kept_in, pareto_k = np.empty(units), np.empty(units), np.zeros(units)
-    for unit in range(units):
-        by_chain = np.asarray(log_likelihood[..., unit], float)
-        values = by_chain.ravel()
-        left_out[unit] = kept_in[unit] = logsumexp(values) - np.log(len(values))
-        if np.ptp(values) < _CONSTANT:
-            continue
-        efficiency = array_stats.ess(np.exp(by_chain - values.max()), method="mean", relative=True)
-        try:
-            with np.errstate(all="ignore"):
-                weights, pareto_k[unit] = array_stats.psislw(values, r_eff=float(efficiency))
-        except ValueError:  # the largest weights are all equal, so they are bounded and need no smoothing
-            weights = -values
-        left_out[unit] = logsumexp(weights + values) - logsumexp(weights)
-    return Loo(left_out, kept_in, pareto_k)
-
-
 def loo_scores(posterior: Any, unit: str) -> tuple[pd.DataFrame, int]:
     """Each participant's LOO score, effective parameters and unreliable units; and the number of units."""
     pointwise = posterior.log_likelihood(unit=unit).transpose("chain", "draw", "observation")
-    loo, labels = leave_one_out(pointwise.to_numpy()), posterior.data.participants
-    limit = min(1 - 1 / np.log10(pointwise.sizes["chain"] * pointwise.sizes["draw"]), 0.7)
+    draws, labels = pointwise.sizes["chain"] * pointwise.sizes["draw"], posterior.data.participants
+    loo = leave_one_out(pointwise.to_numpy().reshape(draws, -1))
+    reliable = loo.pareto_k <= min(1 - 1 / np.log10(draws), 0.7)
     places = {str(label): place for place, label in enumerate(labels)}
     person = np.array([places[str(label)] for label in pointwise["participant"].to_numpy()])
-    columns = {"loo": loo.left_out, "p_loo": loo.kept_in - loo.left_out, "n_high_k": ~(loo.pareto_k <= limit)}
+    columns = {"loo": loo.left_out, "p_loo": loo.kept_in - loo.left_out, "n_high_k": ~reliable}
     sums = {name: np.bincount(person, values, len(labels)) for name, values in columns.items()}
     return pd.DataFrame(sums, index=posterior.data.study.index).astype({"n_high_k": int}), len(person)
+
+
+def leave_one_out(log_likelihood: Float[np.ndarray, "draws units"]) -> Loo:
+    """PSIS-LOO (Vehtari et al. 2017), for many units at once. The tail's length ignores autocorrelation."""
+    draws, units = log_likelihood.shape
+    if draws < _FEWEST_DRAWS:
+        raise ValueError(f"PSIS-LOO needs at least {_FEWEST_DRAWS} draws in all, not {draws}.")
+    batches = [_batch(log_likelihood[:, begin : begin + _BATCH].T) for begin in range(0, units, _BATCH)]
+    return Loo(*map(np.concatenate, zip(*batches, strict=True)))
+
+
+def _batch(log_likelihood: Float[np.ndarray, "units draws"]) -> Loo:
+    draws = log_likelihood.shape[1]
+    tail = int(np.ceil(min(draws / 5, 3 * np.sqrt(draws))))
+    falling = np.sort(np.ascontiguousarray(log_likelihood, float), axis=1)[:, ::-1]
+    log_weight = falling[:, -1:] - falling
+    log_weight[:, -tail:], pareto_k = _smoothed(log_weight[:, -tail:], log_weight[:, -tail - 1, None])
+    left_out = _log_mean_exp(log_weight + falling) - _log_mean_exp(log_weight)
+    return Loo(left_out, _log_mean_exp(falling), pareto_k)
+
+
+def _smoothed(
+    tail: Float[np.ndarray, "units tail"], cutoff: Float[np.ndarray, "units 1"]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rising log weights that end at 0, replaced by the quantiles of a Pareto fit; and that fit's shape."""
+    quantile = (np.arange(tail.shape[1]) + 0.5) / tail.shape[1]
+    with np.errstate(all="ignore"):
+        shape, scale = _pareto_fit(np.exp(tail) - np.exp(cutoff))
+        excess = scale[:, None] * np.expm1(-shape[:, None] * np.log1p(-quantile)) / shape[:, None]
+        smooth = np.minimum(np.log(np.exp(cutoff) + excess), 0)
+    level = cutoff[:, 0] > -_LEVEL  # equal weights have no tail, and need none
+    fitted = np.isfinite(smooth).all(axis=1) & ~level
+    return np.where(fitted[:, None], smooth, tail), np.select([fitted, level], [shape, 0], np.inf)
+
+
+def _pareto_fit(excess: Float[np.ndarray, "units tail"]) -> tuple[np.ndarray, np.ndarray]:
+    """A generalised Pareto's shape and scale (Zhang and Stephens 2009), with the shape drawn toward 0.5."""
+    size = excess.shape[1]
+    points, quartile = 30 + int(np.sqrt(size)), excess[:, int(size / 4 + 0.5) - 1, None]
+    grid = 1 / excess[:, -1:] + (1 - np.sqrt(points / (np.arange(points) + 0.5))) / (3 * quartile)
+    shapes = np.log1p(-grid[:, :, None] * excess[:, None]).mean(axis=2)
+    weights = special.softmax(size * (np.log(-grid / shapes) - shapes - 1), axis=1)
+    theta = np.sum(weights * grid, axis=1)
+    shape = np.log1p(-theta[:, None] * excess).mean(axis=1)
+    return (size * shape + 10 * 0.5) / (size + 10), -shape / theta
+
+
+def _log_mean_exp(values: Float[np.ndarray, "units draws"]) -> Float[np.ndarray, " units"]:
+    top = values.max(axis=1)
+    return top + np.log(np.exp(values - top[:, None]).mean(axis=1))

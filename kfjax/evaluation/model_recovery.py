@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,13 +13,13 @@ from kfjax.evaluation import criteria, designs, populations
 from kfjax.evaluation.folds import plan
 from kfjax.evaluation.recovering import head_count, refitting
 from kfjax.evaluation.selection import wins
-from kfjax.evaluation.sources import require_named
+from kfjax.evaluation.sources import Values, require_named
 from kfjax.evaluation.validation import validated
 from kfjax.identifiability.bandits import check_model
 from kfjax.identifiability.structure import Identifiability
 from kfjax.inference.fitting import Options, prepared, run, warn_of_symmetry
 from kfjax.models.model import Model
-from kfjax.simulation.design import whole_number
+from kfjax.simulation.design import AbstractTask, whole_number
 from kfjax.simulation.playing import play
 from kfjax.storage.progress import bar
 from kfjax.storage.result import Result
@@ -53,14 +53,18 @@ class ModelRecovery(Result):
 
     @property
     def inverse(self) -> pd.DataFrame:
-        """Of the people for whom each model is best (rows), the share that each model simulated (columns)."""
+        """Of the people for whom each model is best (rows), the share that each model simulated (columns).
+
+        It takes the models to be equally common, and has NaN for one that is never best.
+        """
         return (self.table / self.table.sum()).T
 
     def conclusion(self) -> str:
         """The result in two sentences."""
         shares, names = self.table.to_numpy(), self.table.index
         right = np.diagonal(shares)
-        overall = f"The {criteria.CRITERIA[self.criterion].label} picks the true model for {right.mean():.0%} of simulated people."
+        label = criteria.CRITERIA[self.criterion].label
+        overall = f"The {label} picks the true model for {right.mean():.0%} of simulated people."
         if right.min() >= _RELIABLE:
             return f"{overall} Every model is recovered for at least {right.min():.0%} of its own."
         worst = right.argmin()
@@ -73,7 +77,8 @@ class ModelRecovery(Result):
     def __str__(self) -> str:
         people = count(len(self.scores) // len(self.table), "simulated participant")
         return summary(
-            f"Recovery of {len(self.table)} models from {people} each, by {criteria.CRITERIA[self.criterion].label}",
+            f"Recovery of {len(self.table)} models from {people} each, by "
+            + criteria.CRITERIA[self.criterion].label,
             self.setting,
             "Which model is best, given the one that simulated:",
             self.table.round(2),
@@ -110,51 +115,68 @@ def recover_models(
             `kf.recover_parameters`, and `task` is as there.
         params: For any of the names, true values in place of its source's.
         participants: How many each model simulates. By default as many as the data have, or 100.
-        criterion: As for `kf.compare`, except `"loo"`. `"held_out"` uses the default folds of `kf.cross_validate`.
+        criterion: As for `kf.compare`, except `"loo"`. `"held_out"` uses the default folds.
     """
     require_named(sources, "models")
-    params, to_log = params or {}, criteria.criterion_named(criterion).to_log
+    params = params or {}
     for name in set(params) - set(sources):
         raise ValueError(f"`params` is a dict of dicts, by model. {unknown('model', name, sources)}")
     options = {name: _options(source, criterion, method, starts, seed) for name, source in sources.items()}
-    first = next(
-        (each for each in sources.values() if not isinstance(each, Model)), next(iter(sources.values()))
-    )
+    first = min(sources.values(), key=lambda source: isinstance(source, Model))  # one with data, if any has
     task = designs.recovery_task(task, first)
     people = whole_number("participants", head_count(first, task) if participants is None else participants)
     example, rng = task.example(), np.random.default_rng([seed, 2])
-    models, structures, simulated = {}, {}, {}
+    candidates, simulated = {}, {}
     for name, source in sources.items():
-        model = models[name] = prepared(populations.model_of(source), example)
-        truth, own = (
-            populations.population(model, source, params.get(name), people, rng),
-            int(rng.integers(2**31)),
-        )
-        template = task.draw(people, own)
-        played = play(model, truth, template, own)[0].study
-        # Another model may read a column that this one's simulation would drop.
-        table = template.study.table.assign(choice=played.table["choice"], reward=played.table["reward"])
-        simulated[name] = Data(dataclasses.replace(template.study, table=table, choice=played.choice))
-        structures[name] = check_model(model, template)
+        model = prepared(populations.model_of(source), example)
+        truth = populations.population(model, source, params.get(name), people, rng)
+        simulated[name] = _simulated(model, truth, task, people, int(rng.integers(2**31)))
+        candidates[name] = _Candidate(model, check_model(model, simulated[name]), options[name])
         if isinstance(source, Model):
-            warn_of_symmetry(structures[name])
+            warn_of_symmetry(candidates[name].structure)
+    scores, failed = _scores(candidates, simulated, criterion, progress)
+    setting = f"They played {designs.described(task)}."
+    return ModelRecovery(_confusion(scores, criterion), scores, criterion, setting, failed)
 
-    scores, failed = {name: pd.DataFrame() for name in sources}, 0
-    with bar("Recovering", len(sources) ** 2, progress, "pair") as shown:
-        for truth_name, data in simulated.items():
-            for name, model in models.items():
-                result = _refitted(model, data, structures[name], options[name], criterion)
-                scores[truth_name][name] = criteria.scores(result)[criterion]
+
+class _Candidate(NamedTuple):
+    model: Model
+    structure: Identifiability
+    options: Options
+
+    def fitted(self, data: Data, criterion: str) -> Any:
+        if criterion == "held_out":
+            return validated(self.model, data, self.structure, self.options, plan(data, None, None))
+        return run(self.model, data, self.structure, self.options)
+
+
+def _simulated(model: Model, truth: Values, task: AbstractTask, people: int, seed: int) -> Data:
+    """Simulated data with all of the design's columns, since another model may read more of them."""
+    template = task.draw(people, seed)
+    played = play(model, truth, template, seed)[0].study
+    table = template.study.table.assign(choice=played.table["choice"], reward=played.table["reward"])
+    return Data(dataclasses.replace(template.study, table=table, choice=played.choice))
+
+
+def _scores(
+    candidates: dict[str, _Candidate], simulated: dict[str, Data], criterion: str, progress: bool | None
+) -> tuple[pd.DataFrame, int]:
+    """Every candidate's criterion for every simulated person, and the number of fits that failed."""
+    scores, failed = {name: pd.DataFrame() for name in simulated}, 0
+    with bar("Recovering", len(simulated) * len(candidates), progress, "pair") as shown:
+        for origin, data in simulated.items():
+            for name, candidate in candidates.items():
+                result = candidate.fitted(data, criterion)
+                scores[origin][name] = criteria.scores(result)[criterion]
                 failed += int((~result.table["converged"] & (result.table["n_trials"] > 0)).sum())
                 shown.update()
-    shares = [
-        wins(np.nan_to_num(each.to_numpy() * to_log, nan=-np.inf)).mean(axis=0) for each in scores.values()
-    ]
-    table = pd.DataFrame(
-        shares, pd.Index(list(sources), name="simulated"), pd.Index(list(sources), name="best")
-    )
-    setting = f"They played {designs.described(task)}."
-    return ModelRecovery(table, pd.concat(scores, names=["simulated"]), criterion, setting, failed)
+    return pd.concat(scores, names=["simulated"]), failed
+
+
+def _confusion(scores: pd.DataFrame, criterion: str) -> pd.DataFrame:
+    log_score = (scores * criteria.CRITERIA[criterion].to_log).fillna(-np.inf)
+    best = pd.DataFrame(wins(log_score.to_numpy()), scores.index, scores.columns.rename("best"))
+    return best.groupby("simulated", sort=False).mean()
 
 
 def _options(source: Any, criterion: str, method: str | None, starts: int | None, seed: int) -> Options:
@@ -162,16 +184,10 @@ def _options(source: Any, criterion: str, method: str | None, starts: int | None
         raise ValueError(
             'PSIS-LOO would need a posterior for every pair of models. Use criterion="held_out".'
         )
-    options, able = refitting(source, method, starts, seed), _METHODS.get(criterion)
+    wanted, able = criteria.criterion_named(criterion), _METHODS.get(criterion)
+    options = refitting(source, method, starts, seed)
     if able is None or options.method in able:
         return options
     if method is not None:
-        wanted = criteria.CRITERIA[criterion]
         raise ValueError(f'method="{method}" gives no {wanted.label}, which comes from {wanted.source}.')
     return dataclasses.replace(options, method=able[0])
-
-
-def _refitted(model: Model, data: Data, structure: Identifiability, options: Options, criterion: str) -> Any:
-    if criterion == "held_out":
-        return validated(model, data, structure, options, plan(data, None, None))
-    return run(model, data, structure, options)

@@ -47,9 +47,9 @@ class OneStepAhead(Result):
         """The result in two sentences."""
         mean = self.table.mean()
         return (
-            f"Given each person's real history, the model's likeliest arm is the one chosen on {mean['accuracy']:.0%} "
-            f"of trials, against {mean['chance']:.0%} for guessing. These choices were also fitted, and a model can "
-            "follow them one step at a time yet behave unlike people on its own."
+            "Given each person's real history, the model's likeliest arm is the one chosen on "
+            f"{mean['accuracy']:.0%} of trials, against {mean['chance']:.0%} for guessing. These choices were "
+            "also fitted, and a model can follow them one step at a time yet behave unlike people on its own."
         )
 
     def __str__(self) -> str:

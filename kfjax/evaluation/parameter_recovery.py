@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 ENOUGH_POWER = 0.8
 _GOOD, _FAIR = 0.8, 0.5  # rank correlations
 _TRADE_OFF = 0.5
+_MOST = 0.9
 _WALD = 1.959964
 
 
@@ -75,9 +76,9 @@ class ParameterRecovery(Result):
         table = self.table
         words = {"good": "good", "fair": "only fair", "poor": "poor"}
         parts = [
-            f"{word} for {listing(f'{name} ({value:.2f})' for name, value in rows['rank_correlation'].items())}"
+            f"{word} for {listing(f'{name} ({value:.2f})' for name, value in ranks.items())}"
             for verdict, word in words.items()
-            if len(rows := table[table["verdict"] == verdict])
+            if len(ranks := table.loc[table["verdict"] == verdict, "rank_correlation"])
         ]
         sentences = [
             f"With {count(self.trials[-1], 'trial')}, the rank correlation of true and recovered values is "
@@ -97,6 +98,11 @@ class ParameterRecovery(Result):
         )
         words = [f"{a} with {b} ({pairs[a, b]:.2f})" for a, b in strong]
         return f"Some errors go together: {listing(words, limit=3)}." * bool(words)
+
+    def _without_intervals(self) -> str:
+        shares = self.table["with_interval"].drop(self.identifiability.entangled)
+        few = listing(f"{share:.0%} for {name}" for name, share in shares[shares < _MOST].items())
+        return f"Coverage counts only the estimates that have a standard error: {few}." if few else ""
 
     def planted(self) -> pd.DataFrame:
         """The rows of `power` for parameters that truly differ between the groups, and can be recovered."""
@@ -121,6 +127,7 @@ class ParameterRecovery(Result):
         structure, estimates = self.identifiability, self.estimates
         shown = ["correlation", "rank_correlation", "bias", "rmse", "coverage", "verdict"]
         failed = len(estimates[~estimates["converged"]].drop_duplicates(["trials", "participant"]))
+        people = count(estimates["participant"].max(), "simulated participant")
         parts: list[Any] = [self.setting, self.table[shown].rename_axis(None)]
         if len(self.trials) > 1:
             by_length = self.sweep["rank_correlation"].unstack("trials").loc[self.table.index]
@@ -128,11 +135,11 @@ class ParameterRecovery(Result):
         if self.power is not None:
             parts += ["Power of a t test:", self.planted()["power"].unstack("group_size")]
         return summary(
-            f"Recovery of {self.model.name} from {count(estimates['participant'].max(), 'simulated participant')}, "
-            f"by {METHOD_NAMES[self.method]}",
+            f"Recovery of {self.model.name} from {people}, by {METHOD_NAMES[self.method]}",
             *parts,
             self.conclusion(),
             "" if self.power is None else self._trading(),
+            self._without_intervals(),
             "" if structure.identifiable else structure.explanation(),
             f"{count(failed, 'fit')} did not converge; their best values are included." * bool(failed),
         )
@@ -153,7 +160,8 @@ class ParameterRecovery(Result):
 def _measures(rows: pd.DataFrame, entangled: bool) -> dict[str, Any]:
     pair, error = rows[["true", "estimate"]].dropna(), rows["estimate"] - rows["true"]
     rank, has_interval = pair.corr("spearman").iloc[0, 1], rows["se"].notna()
-    verdict = "good" if rank >= _GOOD else "fair" if rank >= _FAIR else "poor"
+    printed = round(rank, 2)
+    verdict = "good" if printed >= _GOOD else "fair" if printed >= _FAIR else "poor"
     return {
         "correlation": pair.corr().iloc[0, 1],
         "rank_correlation": rank,
@@ -168,14 +176,10 @@ def _measures(rows: pd.DataFrame, entangled: bool) -> dict[str, Any]:
 
 
 def _trade_offs(model: Model, estimates: pd.DataFrame) -> pd.DataFrame:
-    """Errors are taken on the search's scales, where a variance that is twice too large always counts the same."""
+    """Errors are on the search's scales, where a variance twice too large always counts the same."""
     longest, space = estimates[estimates["trials"] == estimates["trials"].max()], model.space
+    wide = longest.pivot(index="participant", columns="parameter", values=["true", "estimate"])
     true, estimate = (
-        space.to_search(
-            longest.pivot(index="participant", columns="parameter", values=column)[
-                model.parameters
-            ].to_numpy()
-        )
-        for column in ("true", "estimate")
+        space.to_search(wide[side][model.parameters].to_numpy()) for side in ("true", "estimate")
     )
     return pd.DataFrame(estimate - true, columns=model.parameters).corr("spearman")

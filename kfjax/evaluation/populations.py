@@ -74,8 +74,8 @@ def require_within_bounds(model: Model, name: str, values: np.ndarray, cause: st
     lower, upper = model.ranges[name][2:4]
     if len(outside := values[~((values >= lower) & (values <= upper))]):
         raise ValueError(
-            f"{cause} puts {name} at {outside[0]:.4g}, outside its fitting bounds of {lower:.4g} to {upper:.4g}, "
-            "where it cannot be recovered. Change the values, or the bounds with model.bound(...)."
+            f"{cause} puts {name} at {outside[0]:.4g}, outside its fitting bounds of {lower:.4g} to "
+            f"{upper:.4g}, where it cannot be recovered. Change the values, or use model.bound(...)."
         )
 
 

@@ -18,8 +18,8 @@ def power_table(
 ) -> pd.DataFrame:
     """For each parameter, length and group size, the share of studies that find a difference.
 
-    A study draws its two groups independently from the simulated people, whose fits are separate and so can be
-    used again. Where there is a true difference, only a finding in its direction counts.
+    A study draws its two groups independently from the simulated people, whose separate fits can be used
+    again. Where there is a true difference, only a finding in its direction counts.
     """
     rows = {}
     for (name, trials), without in control.groupby(["parameter", "trials"], sort=False):
@@ -62,7 +62,10 @@ def _found(p_value: np.ndarray, direction: np.ndarray, effect: float) -> float:
 
 
 def _error(power: float, estimate: Twins, size: int) -> float:
-    """The Monte Carlo error, by the delta method. Most comes from the simulated groups' own difference."""
-    spread = estimate.var(axis=1).sum() / size
-    shift = np.var(estimate[1] - estimate[0]) / estimate.shape[1] / spread if spread else 0
-    return float(np.sqrt(stats.norm.pdf(stats.norm.ppf(power)) ** 2 * shift + power * (1 - power) / _STUDIES))
+    """The Monte Carlo error: from the studies, and by the delta method from the people's t value."""
+    difference = estimate[1] - estimate[0]
+    squares = np.sum((estimate - estimate.mean(axis=1, keepdims=True)) ** 2, axis=0)
+    spread = squares.mean() or np.inf
+    influence = (difference - difference.mean() * squares / (2 * spread)) * np.sqrt(size / spread)
+    from_people = stats.norm.pdf(stats.norm.ppf(power)) ** 2 * influence.var() / len(influence)
+    return float(np.sqrt(from_people + power * (1 - power) / _STUDIES))

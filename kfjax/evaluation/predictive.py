@@ -1,8 +1,8 @@
-"""`kf.predictive_check`: let the fitted model play on its own, and see whether it behaves as the people did."""
+"""`kf.predictive_check`: let a fitted model play on its own, and see if it behaves as the people did."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,9 +20,15 @@ from kfjax.simulation.replay import Matched, Replay
 from kfjax.storage.progress import bar
 
 Statistic = Callable[[pd.DataFrame], Any]
-Measured = tuple[dict[str, Any], dict[str, np.ndarray]]  # the group's statistics, and each person's rates
 
 _FEWEST = 40  # simulations that can give a p-value clearly below 0.05
+
+
+class Measured(NamedTuple):
+    """One study's statistics for the whole group, and each person's rates."""
+
+    group: dict[str, Any]
+    rates: dict[str, np.ndarray]
 
 
 def predictive_check(
@@ -50,31 +56,31 @@ def predictive_check(
     whole_number("simulations", simulations, _FEWEST)
     own, model = _as_statistics(statistics), result.model
     design = _design(result.data if own else _bare(model, result.data), task)
-    rng = np.random.default_rng(whole_number("seed", seed, 0))
-    sets, observed, simulated = parameter_sets(result, simulations, seed), [], []
+    keys = np.random.default_rng(whole_number("seed", seed, 0)).integers(2**31, size=simulations).tolist()
+    sets, people = parameter_sets(result, simulations, seed), result.data.study.index
+    observed: list[Measured] = []
+    simulated: list[Measured] = []
     with bar("Simulating", simulations, progress, "simulation") as shown:
-        for index, (params, key) in enumerate(
-            zip(sets, rng.integers(2**31, size=simulations).tolist(), strict=True)
-        ):
+        for params, key in zip(sets, keys, strict=True):
             # Which real choices explored depends on the parameters, so each draw judges them anew.
-            if index == 0 or params is not sets[0]:
+            if not observed or params is not sets[0]:
                 real = _measured(design.data, _exploited(model, params, design.data), own)
             observed.append(real)
-            simulated.append(
-                _measured(*play(model, params, design.draw(len(result.data.participants), key), key), own)
-            )
+            simulated.append(_measured(*play(model, params, design.draw(len(people), key), key), own))
             shown.update()
-    by_person = {
-        (name, side): pd.DataFrame([rates[name] for _, rates in runs]).mean().to_numpy()
-        for name in observed[0][1]
-        for side, runs in (("observed", observed), ("simulated", simulated))
-    }
-    return PredictiveCheck.of(
-        model.name,
-        _setting(design, task),
-        [group for group, _ in observed],
-        [group for group, _ in simulated],
-        pd.DataFrame(by_person, result.data.study.index),
+    seen, made = ([each.group for each in runs] for runs in (observed, simulated))
+    by_person = _by_person({"observed": observed, "simulated": simulated}).set_axis(people)
+    return PredictiveCheck.of(model.name, _setting(design, task), seen, made, by_person)
+
+
+def _by_person(sides: dict[str, list[Measured]]) -> pd.DataFrame:
+    """Each person's rates, averaged over the runs."""
+    return pd.DataFrame(
+        {
+            (name, side): pd.DataFrame([each.rates[name] for each in runs]).mean()
+            for name in sides["observed"][0].rates
+            for side, runs in sides.items()
+        }
     )
 
 
@@ -83,8 +89,8 @@ def _design(data: Data, task: Any) -> Replay:
         return designs.own_design(data)
     if isinstance(task, Matched):
         raise DataError(
-            "kf.tasks.matched only invents payoffs, so a mismatch could be its fault and not the model's. Give the "
-            "task that the people played, or read the data with `schedule=[...]`."
+            "kf.tasks.matched only invents payoffs, so a mismatch could be its fault and not the model's. "
+            "Give the task that the people played, or read the data with `schedule=[...]`."
         )
     return Replay(data, payoffs=designs.own_design(task) if isinstance(task, Data) else checks.as_task(task))
 
@@ -105,7 +111,7 @@ def _bare(model: Model, data: Data) -> Data:
 
 
 def _exploited(model: Model, params: Values, data: Data) -> np.ndarray:
-    """Whether each real choice exploited, by forcing the simulator through them, which is already compiled."""
+    """Whether each real choice exploited, by forcing the already compiled simulator through them."""
     study = data.study
     paid = np.repeat(np.nan_to_num(study.table["reward"].to_numpy())[:, None], data.n_arms, axis=1)
     return play(model, params, Data(dataclasses.replace(study, forced=study.choice >= 0, payoffs=paid)), 0)[1]
@@ -137,7 +143,7 @@ def _measured(data: Data, exploited: np.ndarray, own: dict[str, Statistic]) -> M
             raise ValueError(f"{name!r} is one of the standard statistics. Give yours another name.")
         flags = pd.arrays.BooleanArray(exploited[data.positions()], data.study.choice < 0)
         group[name] = _applied(name, statistic, data.to_frame().assign(exploited=flags))
-    return group, rates
+    return Measured(group, rates)
 
 
 def _applied(name: str, statistic: Statistic, table: pd.DataFrame) -> float | pd.Series:
@@ -145,8 +151,8 @@ def _applied(name: str, statistic: Statistic, table: pd.DataFrame) -> float | pd
         value = statistic(table)
     except (KeyError, AttributeError) as error:
         error.add_note(
-            f"The statistic {name!r} was given the columns {', '.join(table)}. Simulations have no column that "
-            "may depend on the real choices, such as a reaction time."
+            f"The statistic {name!r} was given the columns {', '.join(table)}. Simulations have no "
+            "column that may depend on the real choices, such as a reaction time."
         )
         raise
     try:

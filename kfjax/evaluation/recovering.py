@@ -6,11 +6,13 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from kfjax.data.dataset import Data
 from kfjax.evaluation import designs, populations
 from kfjax.evaluation.parameter_recovery import ParameterRecovery
 from kfjax.evaluation.power import power_table
 from kfjax.evaluation.sources import Values
 from kfjax.identifiability.bandits import check_model
+from kfjax.identifiability.structure import Identifiability
 from kfjax.identifiability.symmetries import combined
 from kfjax.inference.fits import Fit
 from kfjax.inference.fitting import Options, prepared, run, warn_of_symmetry
@@ -46,57 +48,65 @@ def recover_parameters(
             uniformly, a list or array with one for each participant, or a NumPyro distribution.
         participants: How many to simulate. By default as many as the data have, or 100, or 500 for power.
         trials: One length or several. A shorter study is the first trials of the longest.
-        effect: A difference to plant between two groups, as `{"exploration_bonus": 0.5}`. The result's `power`
-            is then the chance of finding it, with each of `group_sizes` people in each group.
+        effect: A difference to plant between two groups, as `{"exploration_bonus": 0.5}`. The result's
+            `power` is then the chance of finding it, with each of `group_sizes` people in each group.
         method, starts: As for `kf.fit`. By default they are the source's.
     """
-    options, task = (
-        refitting(source, method, starts, seed, separately=effect is not None),
-        designs.recovery_task(task, source),
-    )
-    lengths, group_sizes = (
-        [] if trials is None else designs.sizes("trials", trials),
-        designs.sizes("group_sizes", group_sizes, 2),
-    )
+    options = refitting(source, method, starts, seed, separately=effect is not None)
+    lengths = [] if trials is None else designs.sizes("trials", trials)
+    group_sizes, task = designs.sizes("group_sizes", group_sizes, 2), designs.recovery_task(task, source)
     task = designs.lasting(task, lengths[-1]) if lengths else task
     model = prepared(populations.model_of(source), task.example())
-    if participants is None:
-        participants = _listed(params) or (_PEOPLE_FOR_POWER if effect else head_count(source, task))
-    rng, template = (
-        np.random.default_rng([seed, 2]),
-        task.draw(whole_number("participants", participants, 3), seed),
-    )
-    truths = [populations.population(model, source, params, participants, rng)]
-    truths += [] if effect is None else [_planted(model, truths[0], effect, options)]
     if not model.parameters:
         raise ValueError(f"{model.name} has no free parameter to recover.")
-
+    if participants is None:
+        participants = _listed(params) or (_PEOPLE_FOR_POWER if effect else head_count(source, task))
+    template = task.draw(whole_number("participants", participants, 3), seed)
+    rng = np.random.default_rng([seed, 2])
+    truths = [populations.population(model, source, params, participants, rng)]
+    truths += [] if effect is None else [_planted(model, truths[0], effect, options)]
     structure = check_model(model, template)
     if isinstance(source, Model):
         warn_of_symmetry(structure)
-    lengths, each, groups = lengths or [int(template.study.lengths.max())], options.total(model, template), []
-    with bar("Recovering", each and each * len(lengths) * len(truths), progress) as shown:
-        for truth in truths:
-            data = play(model, truth, template, seed)[0]
-            fits = {
-                n: run(model, designs.first_trials(data, n), structure, options, shown.update)
-                for n in lengths
-            }
-            groups.append(pd.concat([_beside(truth, fit, n) for n, fit in fits.items()], ignore_index=True))
-    setting = f"They played {designs.described(task)}. True values came from {populations.origin(model, source, params)}."
+    groups = _recovered(model, structure, options, template, truths, lengths, progress)
+    origin = populations.origin(model, source, params)
+    setting = f"They played {designs.described(task)}. True values came from {origin}."
     power = None if effect is None else power_table(groups[0], groups[1], group_sizes, rng)
     return ParameterRecovery.of(model, structure, options.method, setting, groups[0], power)
+
+
+def _recovered(
+    model: Model,
+    structure: Identifiability,
+    options: Options,
+    template: Data,
+    truths: list[Values],
+    lengths: list[int],
+    progress: bool | None,
+) -> list[pd.DataFrame]:
+    """Each population's true values and estimates. They all meet the same payoffs and random numbers."""
+    lengths, groups = lengths or [int(template.study.lengths.max())], []
+    searches = options.total(model, template)
+    with bar("Recovering", searches and searches * len(lengths) * len(truths), progress) as shown:
+        for truth in truths:
+            data = play(model, truth, template, options.seed)[0]
+            fits = (
+                run(model, designs.first_trials(data, n), structure, options, shown.update) for n in lengths
+            )
+            rows = [_beside(truth, fit, n) for fit, n in zip(fits, lengths, strict=True)]
+            groups.append(pd.concat(rows, ignore_index=True))
+    return groups
 
 
 def refitting(
     source: Any, method: str | None, starts: int | None, seed: int, *, separately: bool = False
 ) -> Options:
-    """How to fit simulated people: as asked, or as the source was. A posterior's nearest quick kin is EM or MAP."""
+    """How to fit simulated people: as asked, or as the source was, with EM or MAP in place of sampling."""
     populations.model_of(source)
     if isinstance(source, Model):
         return Options(method or "ml", starts, seed)
     if isinstance(source, Fit):
-        own, starts = source.method, source.starts or None if starts is None else starts
+        own, starts = source.method, (source.starts or None) if starts is None else starts
     else:
         own = "em" if source.pooling == "partial" else "map"
     return Options(method or ("map" if separately and own == "em" else own), starts, seed)
@@ -119,8 +129,8 @@ def _planted(model: Model, truth: Values, effect: Mapping[str, float], options: 
     """The same people with the effect added."""
     if options.method == "em" or model.shared:
         raise ValueError(
-            'Power is found by reusing separate fits in many studies, so it needs method="ml" or "map", and no '
-            "shared parameter."
+            'Power is found by reusing separate fits in many studies, so it needs method="ml" or "map", '
+            "and no shared parameter."
         )
     shifts = populations.by_parameter(model, effect, "effect")
     if not shifts or not all(isinstance(size, int | float | np.number) and size for size in shifts.values()):

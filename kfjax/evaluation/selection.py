@@ -43,7 +43,7 @@ def random_effects(log_evidence: Float[np.ndarray, "participants models"]) -> Se
 
 
 def exceedance(alpha: Float[np.ndarray, " models"]) -> Float[np.ndarray, " models"]:
-    """The probability that each part of a Dirichlet is the largest, as that of independent gamma variables."""
+    """The probability that each part of a Dirichlet is the largest, from independent gamma variables."""
 
     def given(quantile: float) -> np.ndarray:
         below = special.gammainc(alpha[None], special.gammaincinv(alpha, quantile)[:, None])

@@ -40,8 +40,8 @@ def _estimates(fit: Fit) -> Values:
     """The estimates, with the group's median for any that none of a participant's choices bear on."""
     if len(failed := fit.table.index[~np.isfinite(fit.table["log_likelihood"])]):
         raise ValueError(
-            f"The fit has no estimates for participant {listing(failed)}, whose likelihood is zero. Allow for "
-            "their choices with `lapse=True`, or leave them out with data.select(...)."
+            f"The fit has no estimates for participant {listing(failed)}, whose likelihood is zero. "
+            "Allow for their choices with `lapse=True`, or leave them out with data.select(...)."
         )
     estimates = fit.table[fit.model.parameters]
     return {name: values.to_numpy() for name, values in estimates.fillna(estimates.median()).items()}

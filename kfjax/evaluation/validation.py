@@ -27,6 +27,11 @@ if TYPE_CHECKING:
 
     from kfjax.engine.pool import Progress
 
+_OVERFITTED = (
+    "Some people are predicted far worse than by guessing, and weigh heavily in the total. A lapse or "
+    'method="map" tempers such overconfident estimates.'
+)
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class CrossValidation(Result):
@@ -54,13 +59,12 @@ class CrossValidation(Result):
         """The result in two or three sentences."""
         table = self.table[self.table["n_trials"] > 0]
         held_out, chance = np.exp(table[["held_out", "chance"]].sum() / table["n_trials"].sum())
-        failed = (~table["converged"]).sum()
+        better, failed = (table["held_out"] > table["chance"] + 1e-6).sum(), (~table["converged"]).sum()
+        caution = f" Some fold did not converge for {count(failed, 'participant')}." if failed else ""
         return (
             f"The model gives a held-out choice a probability of {held_out:.3f} (geometric mean), against "
-            f"{chance:.3f} for guessing. It beats guessing for {(table['held_out'] > table['chance'] + 1e-6).sum():,} "
-            f"of {count(len(table), 'participant')}."
-            + f" Some fold did not converge for {count(failed, 'participant')}."
-            * bool(failed)
+            f"{chance:.3f} for guessing. It beats guessing for {better:,} of "
+            f"{count(len(table), 'participant')}.{caution}"
         )
 
     def __str__(self) -> str:
@@ -77,8 +81,7 @@ class CrossValidation(Result):
             f"{scheme[self.scheme]} Held-out log-likelihood {table['held_out'].sum():,.2f} on "
             f"{count(table['n_trials'].sum(), 'choice')}.",
             self.conclusion(),
-            'Some people are predicted far worse than by guessing, and weigh heavily in the total. method="map" '
-            "or a lapse tempers such overconfident estimates." * bool(overfitted),
+            _OVERFITTED if overfitted else "",
         )
 
     def plot(self) -> "Figure":
@@ -132,10 +135,8 @@ def validated(
         _require_levels(model, data, folds)
     rows, log_probability, tables = data.positions(), np.zeros(folds.fold.shape), []
     for number in folds.numbers:
-        fit, held = (
-            run(model, data.scoring(folds.fitted(number)[rows]), structure, options),
-            folds.fold == number,
-        )
+        fit = run(model, data.scoring(folds.fitted(number)[rows]), structure, options)
+        held = folds.fold == number
         log_probability[held] = trial_log_probabilities(model, fit.params, data)[held]
         log_probability[held & np.isneginf(fit.table[["log_likelihood"]].to_numpy())] = -np.inf
         tables.append(fit.table[["log_likelihood", "n_trials", "converged"]])
@@ -159,9 +160,8 @@ def _require_levels(model: Model, data: Data, folds: Folds) -> None:
             continue
         under = data.trials([column]).columns[column] == level_code(names.level(name))
         for number in folds.numbers:
-            unseen = (under & (folds.fold == number)).any(axis=1) & ~(under & folds.fitted(number)).any(
-                axis=1
-            )
+            tested, fitted = (under & each for each in (folds.fold == number, folds.fitted(number)))
+            unseen = tested.any(axis=1) & ~fitted.any(axis=1)
             if unseen.any():
                 raise DataError(
                     f"One fold leaves no choice to estimate {name} from, for participant "

@@ -15,7 +15,10 @@ def label(text: object, width: int = 30) -> str:
 
 
 def against(axes: Axes, x: Any, y: Any, *, held: Any = None, suit: bool = False) -> None:
-    """A dot for each person on equal axes, with the line of equality. `held` marks estimates on a bound."""
+    """A dot for each person, with the line of equality. `held` marks estimates on a bound.
+
+    The axes are equal, unless they should `suit` estimates that may stray far beyond the true values.
+    """
     x, y = np.asarray(x, float), np.asarray(y, float)
     held, look = np.zeros(len(x), bool) if held is None else np.asarray(held), figures.dots(len(x))
     axes.scatter(x[~held], y[~held], color=figures.BLUE, zorder=3, **look)
@@ -27,7 +30,7 @@ def against(axes: Axes, x: Any, y: Any, *, held: Any = None, suit: bool = False)
     ends = np.array([axes.get_xlim(), axes.get_ylim()])
     limits = ends[:, 0].min(), ends[:, 1].max()
     axes.plot(limits, limits, color=figures.GREY, lw=0.8)
-    axes.set(xlim=limits, ylim=limits)
+    axes.set(xlim=ends[0] if suit and np.ptp(x) > 0 else limits, ylim=limits)
 
 
 def legend(axes: Axes, **options: Any) -> None:
