@@ -79,7 +79,11 @@ def test_the_potential_is_the_posterior_with_the_jacobian_of_the_coordinates(hie
         values = target.values(target.point(position))
         return jax.numpy.concatenate([values[name].ravel() for name in latent]), values
 
-    jacobian, potential, gaps = jax.jit(jax.jacfwd(flat, has_aux=True)), jax.jit(target.potential), []
+    jacobian, potential, gaps = (
+        jax.jit(jax.jacfwd(flat, has_aux=True)),
+        jax.jit(lambda at: target.potential(at)),
+        [],
+    )
     for position in rng.normal(size=(3, target.size)):
         matrix, values = jax.device_get(jacobian(position))
         expected, params = by_hand(hierarchy, {name: values[name] for name in latent})

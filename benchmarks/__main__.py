@@ -1,0 +1,30 @@
+"""`python -m benchmarks [name ...]`: run benchmarks on an idle machine, and print a table of each."""
+
+import argparse
+import importlib
+import importlib.metadata
+import platform
+
+NAMES = ("fitting", "process", "likelihood", "profiles", "gp", "recovery", "scaling", "report", "stan", "gpu")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "names", nargs="*", help=f"any of {', '.join(NAMES)}; by default all but the last two"
+    )
+    names = parser.parse_args().names or NAMES[:-2]
+    if unknown := set(names) - set(NAMES):
+        parser.error(f"there is no benchmark {unknown.pop()!r}")
+    from kfjax.engine import devices
+
+    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("jax", "numba", "scipy"))
+    print(f"On {devices.describe()}; Python {platform.python_version()}, {versions}")
+    for name in names:
+        print(f"\n| {name} | |\n|---|---|")
+        for label, figure in importlib.import_module(f"benchmarks.{name}").run():
+            print(f"| {label} | {figure} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+"""The UCB fit of 965 people against SciPy with Numba and with NumPy, from the same starts and bounds."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+import kfjax as kf
+from benchmarks.common import UCB, Rows, bahrami, people, quality, search_of, timed
+from benchmarks.peers import search, ucb
+
+STARTS = 8
+
+
+def peer_fit(loss: search.Loss, fit: kf.Fit, everyone: list[Any]) -> tuple[float, np.ndarray]:
+    """The peer's seconds and log-likelihoods on all cores, once its processes have started and compiled."""
+    problem = search_of(fit)
+    with search.workers() as pool:
+        pool.starmap(loss, [(problem.starts[0], *problem[:3], *everyone[0])] * 400, chunksize=1)
+        one = functools.partial(search.fit, loss, problem)
+        return timed(lambda: np.array(pool.map(one, everyone, chunksize=1)))
+
+
+def run() -> Rows:
+    data = bahrami()
+    first, _ = timed(lambda: kf.fit(UCB, data, starts=STARTS))
+    seconds, fit = timed(lambda: kf.fit(UCB, data, starts=STARTS), repeats=3)
+    everyone, ours = people(data), fit.table["log_likelihood"]
+    yield (
+        f"kfjax, {len(everyone)} people × {STARTS} starts",
+        f"{seconds:.2f} s ({first:.1f} s with compilation)",
+    )
+    numba, theirs = peer_fit(ucb.in_numba, fit, everyone)
+    yield "Numba and SciPy", f"{numba:.1f} s: kfjax is {numba / seconds:.1f}× as fast"
+    yield "kfjax's fits against those", quality(ours, theirs)
+    sample = everyone[::40]
+    numpy = peer_fit(ucb.in_numpy, fit, sample)[0] * len(everyone) / len(sample)
+    yield f"NumPy and SciPy, scaled from {len(sample)} people", f"{numpy:,.0f} s: {numpy / seconds:,.0f}×"

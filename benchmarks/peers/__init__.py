@@ -1,0 +1,1 @@
+"""What kfjax is measured against. Nothing here imports JAX or kfjax."""

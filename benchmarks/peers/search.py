@@ -1,0 +1,73 @@
+"""SciPy's L-BFGS-B from several starts, with a process on each core."""
+
+import contextlib
+import multiprocessing
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+from unittest import mock
+
+import numpy as np
+from scipy import optimize
+
+Loss = Callable[..., float]  # of the coordinates, their origin, unit and kind, and one participant's data
+
+
+class Search(NamedTuple):
+    """A value is origin + unit · expm1(x) if it is positive, and origin + unit · sinh(x) if not."""
+
+    origin: np.ndarray
+    unit: np.ndarray
+    positive: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    starts: np.ndarray
+
+
+def natural(x: np.ndarray, origin: np.ndarray, unit: np.ndarray, positive: np.ndarray) -> np.ndarray:
+    return origin + unit * np.where(positive, np.expm1(x), np.sinh(x))
+
+
+def fit(loss: Loss, search: Search, person: tuple[np.ndarray, ...]) -> float:
+    """The best log-likelihood of all starts."""
+    bounds, arguments = optimize.Bounds(search.lower, search.upper), (*search[:3], *person)
+    return -min(optimize.minimize(loss, x, arguments, "L-BFGS-B", bounds=bounds).fun for x in search.starts)
+
+
+def profile(
+    loss: Loss,
+    search: Search,
+    person: tuple[np.ndarray, ...],
+    optimum: np.ndarray,
+    index: int,
+    points: np.ndarray,
+) -> np.ndarray:
+    """The best log-likelihood with one coordinate at each of `points`, each search starting from the last."""
+    free = np.arange(len(optimum)) != index
+    bounds, found = optimize.Bounds(search.lower[free], search.upper[free]), np.empty(len(points))
+    outward = np.argsort(np.abs(points - optimum[index]))
+
+    def held(rest: np.ndarray, x: np.ndarray) -> float:
+        x[free] = rest
+        return loss(x, *search[:3], *person)
+
+    for side in points < optimum[index], points >= optimum[index]:
+        x, rest = optimum.copy(), optimum[free]
+        for place in outward[side[outward]]:
+            x[index] = points[place]
+            result = optimize.minimize(held, rest, (x,), "L-BFGS-B", bounds=bounds)
+            rest, found[place] = result.x, -result.fun
+    return found
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextlib.contextmanager
+def workers() -> Iterator[Any]:
+    """A pool whose processes each keep to one thread, since SciPy's tiny matrices are far slower on several."""
+    with mock.patch.dict(os.environ, OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1"):
+        pool = multiprocessing.get_context("spawn").Pool(cores())
+    with pool:
+        yield pool
