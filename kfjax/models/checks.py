@@ -70,20 +70,47 @@ def parts_fit(model: "Model") -> None:
         may_be_fixed(model, name, value)
     if None not in (needs := (model.learner.n_arms, model.rule.n_arms)) and needs[0] != needs[1]:
         raise ValueError(f"The rule {rule} needs {needs[1]} arms, but {learner} has {needs[0]}.")
-
-    def first_belief() -> Any:
-        bound = names.bound(model.learner, dict.fromkeys(every, jnp.ones(())))
-        return bound.belief(bound.start(arms_needed(model) or 4))
-
-    belief = jax.eval_shape(first_belief)
-    if not isinstance(belief, Belief):
-        raise TypeError(f"{learner} must have a kf.Belief as its state, or a method `belief` that gives one.")
+    belief = _first_belief(model)
     if belief.variance is None and model.rule.needs_variance:
         raise ValueError(f"The rule {rule} needs a variance, and {learner} has none. Use softmax with it.")
     if model.belief == "outcome" and (belief.variance is None or "noise_variance" not in every):
         raise ValueError(f'belief="outcome" adds noise_variance to the variance, but {learner} lacks them.')
     if rule == "random" and (idle := [name for name in model.modifiers if name != "lapse"]):
         raise ValueError(f"The rule random ignores the arms' means, so {idle[0]} would have no effect.")
+
+
+def _first_belief(model: "Model") -> Belief:
+    """The shapes of the learner's belief, once it is known to keep to the interface."""
+    name, arms = model.learner.name, arms_needed(model) or 4
+
+    def one_trial() -> Any:
+        learner = names.bound(model.learner, dict.fromkeys(model.declared, jnp.ones((), float)))
+        state = learner.start(arms)
+        if not isinstance(getattr(learner, "positions", None), Columns):
+            _same_layout(f"{name}.drift", state, learner.drift(state))
+            _same_layout(
+                f"{name}.learn", state, learner.learn(state, jnp.arange(arms) == 0, jnp.ones((), float))
+            )
+        return learner.belief(state)
+
+    belief = jax.eval_shape(one_trial)
+    if not isinstance(belief, Belief):
+        raise TypeError(f"{name} must have a kf.Belief as its state, or a method `belief` that gives one.")
+    if any(each.shape != (arms,) for each in jax.tree.leaves(belief)):
+        raise TypeError(f"The belief of {name} must have one mean, and one variance if any, for each arm.")
+    return belief
+
+
+def _same_layout(method: str, before: Any, after: Any) -> None:
+    def kept(old: Any, new: Any) -> bool:
+        old, new = jax.typeof(old), jax.typeof(new)
+        return old.shape == new.shape and (old.weak_type or jnp.result_type(old, new) == old.dtype)
+
+    if jax.tree.structure(before) != jax.tree.structure(after) or not jax.tree.all(
+        jax.tree.map(kept, before, after)
+    ):
+        old, new = (jax.tree.map(lambda leaf: jax.typeof(leaf).str_short(), each) for each in (before, after))
+        raise TypeError(f"{method} must return a state like the one from `start`, {old}, not {new}.")
 
 
 def arm_counts(model: "Model") -> dict[str, int]:

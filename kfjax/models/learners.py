@@ -1,6 +1,7 @@
 """Learners: how beliefs about the arms start, drift and change with a reward, one trial at a time."""
 
 import abc
+import dataclasses
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import equinox as eqx
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Scalar
 
-from kfjax.models.parameters import STANDARD
+from kfjax.models.parameters import STANDARD, Parameter
 
 if TYPE_CHECKING:
     from kfjax.data.dataset import Data
@@ -37,6 +38,18 @@ class AbstractLearner(eqx.Module):
 
     Its state is any pytree of arrays. Only `start` and `learn` must be written.
     """
+
+    def __check_init__(self) -> None:
+        fields = {field.name for field in dataclasses.fields(self)}
+        for name in dir(type(self)):
+            if not isinstance(declared := getattr(type(self), name), Parameter):
+                continue
+            if name not in fields:
+                raise TypeError(
+                    f"Annotate {self.name}'s parameter, as in `{name}: jax.Array = kf.parameter()`."
+                )
+            if name not in vars(self):  # an inherited `__init__` knows nothing of a subclass's parameters
+                object.__setattr__(self, name, declared)
 
     @abc.abstractmethod
     def start(self, arms: int) -> Any:

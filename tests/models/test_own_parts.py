@@ -3,8 +3,10 @@
 import jax
 import jax.numpy as jnp
 import pytest
+from numpy.testing import assert_allclose
 
 import kfjax as kf
+from tests import plain, studies
 
 KALMAN = kf.learners.KalmanFilter()
 
@@ -49,6 +51,24 @@ class Bare(kf.learners.AbstractLearner):
         return state
 
 
+class Whole(Bare):
+    def start(self, arms):
+        return jnp.zeros(arms, int)
+
+    def learn(self, state, chosen, reward):
+        return state + chosen * reward
+
+
+class Forgetful(kf.learners.DeltaRule):
+    def drift(self, state):
+        return state.mean
+
+
+class OneVariance(Bare):
+    def belief(self, state):
+        return kf.Belief(state, 1.0)
+
+
 @pytest.mark.parametrize(
     ("learner", "rule", "message"),
     [
@@ -58,12 +78,38 @@ class Bare(kf.learners.AbstractLearner):
         (KALMAN, "softmax", "A rule is a function"),
         (kf.learners.KalmanFilter, kf.rules.softmax, "with the brackets"),
         ("kalman", kf.rules.softmax, "A learner is an AbstractLearner"),
+        (Whole(), kf.rules.softmax, r"Whole.learn must return a state like .* int32\[4\], not float32\[4\]"),
+        (Forgetful(), kf.rules.softmax, "Forgetful.drift must return a state like"),
+        (OneVariance(), kf.rules.ucb, "one variance if any, for each arm"),
         (Bare(), kf.rules.softmax, "must have a kf.Belief as its state"),
     ],
 )
 def test_faulty_parts_are_refused(learner, rule, message):
     with pytest.raises((ValueError, TypeError), match=message):
         kf.Model(learner, rule)
+
+
+def test_a_parameter_without_an_annotation_is_refused():
+    class Plain(kf.learners.DeltaRule):
+        caution = kf.parameter("unit")
+
+    with pytest.raises(TypeError, match=r"`caution: jax.Array = kf.parameter\(\)`"):
+        Plain()
+
+
+def test_a_subclass_of_a_built_in_learner_can_add_a_parameter():
+    class Sensitive(kf.learners.KalmanFilter):
+        sensitivity: jax.Array = kf.parameter("positive")
+
+        def learn(self, state, chosen, reward):
+            return super().learn(state, chosen, self.sensitivity * reward)
+
+    frame, model = studies.table(), kf.Model(Sensitive(), kf.rules.softmax)
+    found = kf.log_likelihood(model, studies.SOFTMAX | {"sensitivity": 2}, studies.read(frame))
+    doubled = frame.assign(reward=2 * frame["reward"])
+    assert_allclose(
+        found, plain.log_likelihood(doubled, 3, plain.Kalman, plain.softmax, studies.SOFTMAX), rtol=1e-5
+    )
 
 
 @pytest.mark.parametrize(
