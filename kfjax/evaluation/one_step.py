@@ -48,8 +48,8 @@ class OneStepAhead(Result):
         mean = self.table.mean()
         return (
             "Given each person's real history, the model's likeliest arm is the one chosen on "
-            f"{mean['accuracy']:.0%} of trials, against {mean['chance']:.0%} for guessing. These choices were "
-            "also fitted, and a model can follow them one step at a time yet behave unlike people on its own."
+            f"{mean['accuracy']:.0%} of trials, against {mean['chance']:.0%} for guessing. These choices "
+            "were also fitted, and a model can follow them step by step yet behave unlike people on its own."
         )
 
     def __str__(self) -> str:

@@ -39,9 +39,8 @@ def test_guessing_is_rejected_and_its_simulations_are_binomial(data, fits):
     assert list(check.table.index[check.table["rejected"]]) == ["switch_rate", "run_lengths"]
     assert "fails to reproduce the switch rate" in check.conclusion()
     runs = np.array([len(list(run)) for row in data.trials().choice for _, run in itertools.groupby(row)])
-    assert (
-        check.curves["run_lengths"].loc["3–4", "observed"] == runs[np.isin(runs, [3, 4])].sum() / runs.sum()
-    )
+    share = runs[np.isin(runs, [3, 4])].sum() / runs.sum()
+    assert check.curves["run_lengths"].loc["3–4", "observed"] == pytest.approx(share)
 
 
 def test_the_true_model_passes_with_the_users_statistics_too(data, fits):
