@@ -35,7 +35,7 @@ def panels(
         axes.set_visible(index < count)
         axes.spines[["top", "right"]].set_visible(False)
         axes.set_prop_cycle(color=COLOURS)
-        axes.tick_params(labelsize=8)
+        axes.tick_params(which="both", labelsize=8)
     return figure, list(grid.flat[:count])
 
 
@@ -62,6 +62,6 @@ def suit_scale(axes: "Axes", axis: str, values: Any) -> None:
         return
     usual = np.median(np.abs(values[values != 0]))
     if values.min() > 0 and values.max() > 30 * values.min():
-        set_scale("log")
+        set_scale("log", subs=[3])  # in a narrow view, more minor ticks get labels that collide
     elif np.abs(values).max() > 20 * usual:
         set_scale("symlog", linthresh=10 ** np.ceil(np.log10(usual)))
