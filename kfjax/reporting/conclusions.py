@@ -70,6 +70,14 @@ def trust(model: Examined) -> str:
     return " ".join([*sentences, _unfinished(model)]).strip()
 
 
+def flags(model: Examined) -> str:
+    """How many participants have each of the fit's flags."""
+    counts = model.fit.table["flags"].str.replace(r":[^;]*", "", regex=True).str.get_dummies("; ").sum()
+    return f"Flagged: {listing(f'{flag} ({number:,})' for flag, number in counts.items())}." * bool(
+        len(counts)
+    )
+
+
 def behaviour(model: Examined) -> str:
     if model.predictive:
         return model.predictive.conclusion()

@@ -74,6 +74,16 @@ def test_trust_needs_both_closed_intervals_and_recovery(odd, verdict, held_by, r
     assert conclusions.trust(examined).startswith(f"{advice} {name} (")
 
 
+@pytest.mark.parametrize(
+    ("flags", "text"),
+    [(["", ""], ""), (["on a bound: a, b; flat: c", "", "flat: a"], "Flagged: flat (2) and on a bound (1).")],
+)
+def test_flags_are_counted_by_kind(flags, text):
+    assert (
+        conclusions.flags(SimpleNamespace(fit=SimpleNamespace(table=pd.DataFrame({"flags": flags})))) == text
+    )
+
+
 @pytest.mark.parametrize("name", PRESETS)
 def test_every_parameter_of_a_preset_is_in_its_equations(name):
     options = {"positions": [[0.0], [1.0]]} if name.startswith("gp") else {}
