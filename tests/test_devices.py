@@ -21,7 +21,8 @@ from tests import worker
 @contextlib.contextmanager
 def running(role, folder, *arguments, **environment):
     command = [sys.executable, "-m", "tests.worker", role, str(folder), *map(str, arguments)]
-    environment = os.environ | {"JAX_PLATFORMS": "cpu"} | environment
+    # Each device compiles its own programs, which takes longer than running them unoptimised.
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"} | environment
     with subprocess.Popen(command, cwd=Path(__file__).parents[1], env=environment) as process:
         try:
             yield process

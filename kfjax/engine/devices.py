@@ -80,8 +80,11 @@ def _gathered(array: np.ndarray) -> np.ndarray:
         return array[None]
     from jax.experimental import multihost_utils
 
+    # Every shape is compiled anew, so only a few are used.
+    padded = np.pad(array.ravel(), (0, 2 ** max(array.size.bit_length(), 10) - array.size))
     with jax.enable_x64(True):
-        return np.asarray(multihost_utils.process_allgather(array))
+        everyone = np.asarray(multihost_utils.process_allgather(padded))
+    return everyone[:, : array.size].reshape(len(everyone), *array.shape)
 
 
 def map_rows(function: Callable[..., Any], rows: Any, batch: int) -> Any:

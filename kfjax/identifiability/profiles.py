@@ -15,8 +15,8 @@ from kfjax.storage.text import count, listing, summary
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_COLOURS = figures.BLUE, figures.ORANGE, "#222222"
-_WORDS = "Identifiable", "Open: too few data", "Structurally unidentifiable"
+_COLOURS = figures.BLUE, figures.ORANGE, "#222222", figures.SKY
+_WORDS = "Identifiable", "Open: too few data", "Structurally unidentifiable", "Closed by another's bound"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -51,7 +51,7 @@ class Profile(Result):
 
     def __str__(self) -> str:
         table, people = self.table, self.table["participant"].nunique()
-        held = int(((table["lower_held_by"] != "") | (table["upper_held_by"] != "")).sum())
+        held = int(_held(table).sum())
         better = (
             "The profiles found a better optimum than the fit for "
             f"{count(len(self.improved), 'participant')} ({listing(self.improved.index)}), and are taken "
@@ -62,7 +62,7 @@ class Profile(Result):
             + f" for {count(people, 'participant')}" * (people > 1),
             self.counts()
             if people > 1
-            else table.set_index("parameter")[["estimate", "lower", "upper", "verdict"]],
+            else table.set_index("parameter").loc[:, "estimate" : None if held else "verdict"],
             "Practically unidentifiable: these data leave the interval open on a side."
             * bool((table["verdict"] == VERDICTS[1]).any()),
             f"{count(held, 'interval')} would be open but for another parameter's bound: see "
@@ -87,20 +87,20 @@ class Profile(Result):
             lines = dict(list(own.groupby(own["participant"].map(str))))
             self._draw(
                 axes,
-                [(lines.get(str(p)), v) for p, v in zip(rows["participant"], rows["verdict"], strict=True)],
+                [(lines.get(str(p)), v) for p, v in zip(rows["participant"], _kinds(rows), strict=True)],
             )
             axes.axhline(-self.threshold, color=figures.GREY, ls="--", lw=1)
             axes.set(
                 xlabel=figures.plain(name), ylabel="Log-likelihood − maximum", ylim=(-3 * self.threshold, 0.3)
             )
-        _legend(figure, table["verdict"])
+        _legend(figure, table)
         return figure
 
-    def _draw(self, axes: Any, lines: list[tuple[Any, str]]) -> None:
+    def _draw(self, axes: Any, lines: list[tuple[Any, int]]) -> None:
         near = [line["value"][line["fall"] < 3 * self.threshold] for line, _ in lines if line is not None]
         figures.suit_scale(axes, "x", values := np.concatenate([[], *near]))
         scale = axes.xaxis.get_transform()
-        for line, verdict in lines:
+        for line, kind in lines:
             if line is None:
                 continue
             # The root of the fall is interpolated, which is exact for a quadratic.
@@ -109,7 +109,7 @@ class Profile(Result):
                 np.linspace(0, len(place) - 1, 12 * len(place) - 11), np.arange(len(place)), place
             )
             look = {
-                "color": _COLOURS[VERDICTS.index(verdict)],
+                "color": _COLOURS[kind],
                 "alpha": max(len(lines) ** -0.3, 0.2),
                 "lw": 1.1,
             }
@@ -127,24 +127,39 @@ class Profile(Result):
         people, labels = pd.factorize(self.table["participant"].map(str))
         parameter, names = pd.factorize(self.table["parameter"])
         grid = np.zeros((len(names), len(labels)))
-        grid[parameter, people] = self.table["verdict"].map(VERDICTS.index)
+        grid[parameter, people] = _kinds(self.table)
         longest = max(map(len, labels))
         named = len(labels) <= 30 and longest <= 40
         figure, (axes,) = figures.panels(size=(8, 1.5 + 0.35 * len(names) + 0.08 * longest * named))
-        grid = grid if named else grid[:, np.lexsort(grid[np.argsort(-grid.sum(axis=1))])]
+        grid = grid if named else grid[:, np.lexsort(grid[np.argsort(-np.sum(grid > 0, axis=1))])]
         edges = {"edgecolors": "white", "linewidth": 0.5} if len(labels) <= 150 else {}
-        axes.pcolormesh(grid, cmap=ListedColormap(_COLOURS), vmin=0, vmax=2, **edges)
+        axes.pcolormesh(grid, cmap=ListedColormap(_COLOURS), vmin=0, vmax=3, **edges)
         axes.set_yticks(np.arange(len(names)) + 0.5, map(figures.plain, names))
         axes.set(ylim=(len(names), 0), xlabel="Participant" if named else "Participants, sorted by verdict")
         if named:
             axes.set_xticks(np.arange(len(labels)) + 0.5, map(figures.plain, labels), rotation=90)
-        _legend(figure, self.table["verdict"])
+        _legend(figure, self.table)
         return figure
 
 
-def _legend(figure: "Figure", verdicts: pd.Series) -> None:
+def _held(table: pd.DataFrame) -> pd.Series:
+    return (table["lower_held_by"] != "") | (table["upper_held_by"] != "")
+
+
+def _kinds(table: pd.DataFrame) -> np.ndarray:
+    """Each row's place in `_WORDS`. An interval that rests on a bound must not look like a sound one."""
+    verdicts = table["verdict"].map(VERDICTS.index).to_numpy(int)
+    return np.where((verdicts == 0) & _held(table), len(VERDICTS), verdicts)
+
+
+def _legend(figure: "Figure", table: pd.DataFrame) -> None:
     from matplotlib.patches import Patch
 
-    shown = [index for index, verdict in enumerate(VERDICTS) if (verdicts == verdict).any()]
-    handles = [Patch(color=_COLOURS[index], label=_WORDS[index]) for index in shown]
-    figure.legend(handles=handles, loc="outside upper center", ncols=3, frameon=False, fontsize=9)
+    handles = [Patch(color=_COLOURS[index], label=_WORDS[index]) for index in np.unique(_kinds(table))]
+    figure.legend(
+        handles=handles,
+        loc="outside upper center",
+        ncols=2 if figure.get_figwidth() < 7 else 4,
+        frameon=False,
+        fontsize=9,
+    )

@@ -1,5 +1,6 @@
 """The figures of a fit."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -7,13 +8,19 @@ from matplotlib.colors import BoundaryNorm
 from matplotlib.figure import Figure
 
 from kfjax.errors import unknown
+from kfjax.inference.fitting import shared_mask
 from kfjax.inference.objective import pool_for
+from kfjax.simulation.design import whole_number
 from kfjax.storage import figures
 
 if TYPE_CHECKING:
     from kfjax.inference.fits import Fit
 
+Fall = Callable[[list[int], np.ndarray], np.ndarray]
+
 _DROPS = (0, 0.1, 0.5, 1, 2, 3, 5, 10, 20, 50)
+_LADDER = np.geomspace(1e-3, 3, 30)  # distances from the optimum, in search coordinates
+_SHOWN = 4.0  # a fall in log-likelihood
 
 
 def estimates(fit: "Fit") -> Figure:
@@ -56,16 +63,15 @@ def surface(fit: "Fit", x: str, y: str, participant: Any, points: int) -> Figure
         raise ValueError("A surface needs two different parameters.")
     label = fit.data.participants[0] if participant is None else fit.data.select(participant).participants[0]
     person, pair = fit.data.participants.index(label), [space.names.index(x), space.names.index(y)]
-    best, (lower, upper) = fit.peaks[person, 0], space.box
-    sides = np.linspace(np.maximum(best - 3, lower), np.minimum(best + 3, upper), points)
-    lower, upper = (np.tile(side, (points, points, 1, 1)) for side in (lower, upper))
-    lower[..., pair] = upper[..., pair] = np.stack(np.meshgrid(*sides[:, pair].T), axis=-1)[:, :, None]
-    starts = np.vstack([fit.peaks[person, :2], space.starts(2, 0)])
-    value = pool_for(fit.model, fit.data).minimize(person, starts, lower, upper).best().value
+    best, fall = fit.peaks[person, 0], _fall(fit, person)
+    sides = np.tile(best, (whole_number("points", points, 2), 1))
+    for column in pair:
+        sides[:, column] = np.linspace(*_extent(fall, best, column, space.box), points)
+    drop = fall(pair, np.stack(np.meshgrid(*sides[:, pair].T), axis=-1))
+    drop -= min(drop.min(), 0)
 
     figure, (axes,) = figures.panels(size=(5.2, 4))
     across, up = space.values(sides)[:, pair].T
-    drop = value - min(value.min(), -fit.table["log_likelihood"].iloc[person])
     norm = BoundaryNorm(_DROPS, 256, extend="max")
     filled = axes.contourf(across, up, drop, _DROPS, cmap="viridis_r", norm=norm, extend="max")
     figure.colorbar(filled, label="Fall in log-likelihood", format="%g", ticks=_DROPS)
@@ -74,3 +80,28 @@ def surface(fit: "Fit", x: str, y: str, participant: Any, points: int) -> Figure
     figures.suit_scale(axes, "x", across)
     figures.suit_scale(axes, "y", up)
     return figure
+
+
+def _fall(fit: "Fit", person: int) -> Fall:
+    """How far one person's log-likelihood falls when some coordinates are held at each of many places."""
+    pool, space = pool_for(fit.model, fit.data), fit.model.space
+    starts = np.vstack([fit.peaks[person, :2], space.starts(2, 0)])
+    box = [np.where(shared_mask(fit.model), starts[0], side) for side in space.box]
+
+    def fall(columns: list[int], places: np.ndarray) -> np.ndarray:
+        lower, upper = (np.tile(side, (*places.shape[:-1], 1, 1)) for side in box)
+        lower[..., columns] = upper[..., columns] = places[..., None, :]
+        return (
+            pool.minimize(person, starts, lower, upper).best().value
+            + fit.table["log_likelihood"].iloc[person]
+        )
+
+    return fall
+
+
+def _extent(fall: Fall, best: np.ndarray, column: int, box: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    """The ends of an axis: just beyond where its profile is worth showing."""
+    places = np.clip(best[column] + np.outer([-1, 1], _LADDER), box[0][column], box[1][column])
+    shown = fall([column], places[..., None]) <= _SHOWN
+    beyond = np.max(shown * np.arange(1, len(_LADDER) + 1), axis=1)
+    return places[[0, 1], np.minimum(beyond, len(_LADDER) - 1)]

@@ -145,7 +145,10 @@ class Fit(Result):
         return estimates(self)
 
     def plot_surface(self, x: str, y: str, *, participant: Any = None, points: int = 41) -> "Figure":
-        """One participant's log-likelihood over two parameters, with the others at their best."""
+        """One participant's log-likelihood over two parameters, with the others at their best.
+
+        Other parameters that are shared stay at their estimates.
+        """
         from kfjax.inference.fit_plots import surface
 
         return surface(self, x, y, participant, points)

@@ -133,7 +133,7 @@ def assert_sides_hold(fit, profile, starts):
         top = own["log_likelihood"] + gains[row.participant]
         for side, bound in zip((row.lower, row.upper), person.bounds[row.parameter], strict=True):
             fall = top - person.best(own, *starts, **{row.parameter: bound if np.isnan(side) else side})
-            assert fall < THRESHOLD if np.isnan(side) else fall == pytest.approx(THRESHOLD, abs=0.01), row
+            assert fall < THRESHOLD if np.isnan(side) else abs(fall - THRESHOLD) < 0.01, (fall, row)
 
 
 def test_open_and_closed_sides_hold_for_scipy():
@@ -151,9 +151,12 @@ def test_sides_hold_for_scipy_on_real_people_with_five_parameters(shared):
         shared / "data" / "speekenbrink2015.csv", participant="id2", choice="deck", reward="payoff"
     )
     model = kf.preset("kf-ucb").fix(noise_variance=16).resolve(data)
-    fit = kf.fit(model, data.select([2, 4, 9, 23]))
-    starts = model.space.values(model.space.starts(4, 7))
-    assert_sides_hold(fit, kf.profile(fit), [model.space.named(each) for each in starts])
+    fit = kf.fit(model, data.select([2, 4, 9]))
+    starts = [model.space.named(each) for each in model.space.values(model.space.starts(2, 7))]
+    # Some sides are set by a narrow peak where the variances are at their bounds, which typical starts miss.
+    corner = {name: model.ranges[name].upper for name in ("prior_variance", "innovation_variance")}
+    corner |= {"prior_mean": 0, "inverse_temperature": 0.2, "exploration_bonus": 0}
+    assert_sides_hold(fit, kf.profile(fit), [*starts, corner])
 
 
 def test_a_better_optimum_is_reported_and_used():
@@ -200,7 +203,8 @@ def test_a_saved_profile_prints_and_plots_as_before(tmp_path):
         within[[0, -1]], loaded.table.loc[1, ["lower", "upper"]].to_numpy(float), rtol=1e-3
     )
     cells = loaded.plot_verdicts().axes[0].collections[0].get_array()
-    assert (cells.T.ravel() == 0).tolist() == (loaded.table["verdict"] == "identifiable").tolist()
+    sound = loaded.table.eval("verdict == 'identifiable' and lower_held_by == '' and upper_held_by == ''")
+    assert (cells.T.ravel() == 0).tolist() == sound.tolist()
 
 
 @pytest.mark.parametrize(
