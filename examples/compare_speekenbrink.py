@@ -1,4 +1,7 @@
-"""Compare the three Kalman models and two baselines on Speekenbrink and Konstantinidis's (2015) data."""
+"""Compare the three Kalman models and two baselines on Speekenbrink and Konstantinidis's (2015) data.
+
+UCB has the best total by both criteria, but BIC cannot separate it from the delta rule.
+"""
 
 import os
 import sys

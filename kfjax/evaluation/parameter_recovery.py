@@ -141,6 +141,7 @@ class ParameterRecovery(Result):
             "" if self.power is None else self._trading(),
             self._without_intervals(),
             "" if structure.identifiable else structure.explanation(),
+            structure.scale_note(),
             f"{count(failed, 'fit')} did not converge; their best values are included." * bool(failed),
         )
 

@@ -23,7 +23,7 @@ def against(axes: Axes, x: Any, y: Any, *, held: Any = None, suit: bool = False)
     held, look = np.zeros(len(x), bool) if held is None else np.asarray(held), figures.dots(len(x))
     axes.scatter(x[~held], y[~held], color=figures.BLUE, zorder=3, **look)
     if held.any():
-        axes.scatter(x[held], y[held], color=figures.RED, marker="s", label="on a bound", zorder=3, **look)
+        axes.scatter(x[held], y[held], color=figures.RED, marker="s", zorder=3, **look)
     for axis in "xy" * suit:
         figures.suit_scale(axes, axis, np.append(x, y))
     axes.autoscale_view()

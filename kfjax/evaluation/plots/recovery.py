@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from kfjax.evaluation.parameter_recovery import ENOUGH_POWER, ParameterRecovery
 from kfjax.evaluation.plots import parts
@@ -31,7 +32,9 @@ def parameters(result: ParameterRecovery) -> Figure:
         )
         axes.set_title(f"{parts.label(name, 40)}\n{note}", fontsize=9)
         axes.set(xlabel="True", ylabel="Recovered")
-        parts.legend(axes, markerscale=1.5, handletextpad=0)
+    if longest["at_bound"].any():  # inside a panel, the key would look like one more point
+        key = Line2D([], [], color=figures.RED, marker="s", ms=4, ls="", label="recovered on a bound")
+        figure.legend(handles=[key], loc="outside upper center", frameon=False, fontsize=9, handletextpad=0)
     if swept:
         _sweep(panels[len(table)], result)
     for axes, (name, rows) in zip(panels[len(table) + swept :], planted, strict=True):
