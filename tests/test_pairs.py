@@ -194,3 +194,24 @@ def test_the_hybrid_refuses_more_than_two_arms():
 def test_an_option_that_makes_no_sense_is_refused(preset, option, reason):
     with pytest.raises(ValueError, match=reason):
         kf.preset(preset, **option)
+
+
+@pytest.mark.slow
+def test_own_parts_work_with_the_further_verbs():
+    pair = Pair("own learner", "own rule")
+    model, truth = pair.model, pair.truth
+    task = kf.tasks.stationary(arms=3, blocks=20, variance=4, noise_variance=1)
+    data = kf.simulate(model, truth, task, participants=6)
+    fit = kf.fit(model, data)
+
+    intervals = kf.profile(fit, parameters=["inverse_temperature"]).table
+    assert ((intervals["lower"] < 1) & ~(intervals["upper"] < 1)).sum() >= 5
+    assert kf.compare({"own": fit, "random": kf.fit(kf.preset("random"), data)}).table["n_best"]["own"] == 6
+    assert (kf.cross_validate(fit).table.eval("held_out > chance")).all()
+    assert_allclose(kf.fit(model, data, method="em").table[[*truth]].median(), [*truth.values()], atol=0.25)
+    posterior = kf.sample(model, data, pooling="complete", chains=2, warmup=200, draws=500).tree.posterior
+    for name, value in truth.items():
+        assert abs(posterior[name].mean() - value) < 4 * posterior[name].std()
+    assert "FadingAverage + variance_bonus" in str(kf.predictive_check(fit, simulations=20))
+    assert "variance_weight" in str(kf.recover_parameters(fit, participants=6))
+    assert "variance_weight" in str(kf.design(model, truth, task))

@@ -48,7 +48,13 @@ def short_design(arms):
     return frame.assign(participant=1, block=1), schedule
 
 
-@pytest.mark.parametrize(("model", "params", "rule", "arms"), CASES.values(), ids=CASES)
+@pytest.mark.parametrize(
+    ("model", "params", "rule", "arms"),
+    [
+        pytest.param(*case, id=name, marks=[pytest.mark.slow] * (name not in ("ucb", "thompson")))
+        for name, case in CASES.items()
+    ],
+)
 def test_whole_sequences_are_as_frequent_as_they_are_likely(model, params, rule, arms):
     people, (frame, schedule) = 40_000, short_design(arms)
     choices = (
