@@ -43,11 +43,11 @@ def number(name: str, text: str) -> float:
 
 
 def data(arguments: Namespace) -> kf.Data:
-    lists = {
+    lists: dict[str, Any] = {
         name: items(getattr(arguments, name))
         for name in ("participant", "reward", "block", "available", "schedule")
     }
-    labels = {name: _labels(items(getattr(arguments, name))) for name in ("arms", "missing")}
+    labels: dict[str, Any] = {name: _labels(items(getattr(arguments, name))) for name in ("arms", "missing")}
     forced = int(arguments.forced) if (arguments.forced or "").isdecimal() else arguments.forced
     column, test, values = (arguments.scored or "").partition("=")
     read = kf.read(

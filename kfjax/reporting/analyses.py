@@ -1,6 +1,7 @@
 """Every analysis of a report. One that failed, or does not apply, is None."""
 
 import dataclasses
+import warnings
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ from kfjax.models.agent import Agent
 from kfjax.models.latents import latents
 from kfjax.models.model import Model
 from kfjax.reporting.journal import Journal
+from kfjax.storage.text import listing
 
 _FEWEST_SIMULATED = 40
 
@@ -109,7 +111,7 @@ def _examine(
     )
     intervals = recovery = predictive = None
     if model.parameters and model.rule.smooth:
-        intervals = journal.attempt(f"Profiles of {name}", profile, profiled, progress=progress)
+        intervals = journal.attempt(f"Profiles of {name}", _profile, profiled, progress)
     if model.parameters:
         recovery = journal.attempt(f"Parameter recovery of {name}", _recover_parameters, whole, settings)
     if whole.data.schedule is not None:
@@ -118,6 +120,20 @@ def _examine(
     one_step = journal.attempt(f"One-step prediction of {name}", one_step_ahead, whole, progress=False)
     regressors = journal.attempt(f"Regressors of {name}", latents, whole)
     return Examined(name, structure, whole, regressors, intervals, recovery, one_step, predictive)
+
+
+def _profile(profiled: Fit, progress: bool | None) -> Profile:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The profiles found a better")
+        result = profile(profiled, progress=progress)
+    if len(better := result.improved):
+        warnings.warn(
+            f"They found a better optimum than the fit for participant {listing(better.index)}, by up to "
+            f"{better['gain'].max():.2g} in log-likelihood. Only the intervals use it. "
+            "Run again with more starts.",
+            stacklevel=1,
+        )
+    return result
 
 
 def _recover_parameters(whole: Fit, settings: Settings) -> ParameterRecovery:

@@ -62,8 +62,9 @@ def trust(model: Examined) -> str:
         "Use {} with care": ~(bounded & sound) & ~weak & (bounded | sound),
         "Do not interpret one person's {}": weak | ~(bounded | sound),
     }
+    people = model.profile.table["participant"].nunique()
     sentences = [
-        sentence.format(listing(_evidence(name, row) for name, row in table[rows].iterrows())) + "."
+        sentence.format(listing(_evidence(name, row, people) for name, row in table[rows].iterrows())) + "."
         for sentence, rows in groups.items()
         if rows.any()
     ]
@@ -72,7 +73,13 @@ def trust(model: Examined) -> str:
 
 def flags(model: Examined) -> str:
     """How many participants have each of the fit's flags."""
-    counts = model.fit.table["flags"].str.replace(r":[^;]*", "", regex=True).str.get_dummies("; ").sum()
+    counts = (
+        model.fit.table["flags"]
+        .str.replace(r":[^;]*", "", regex=True)
+        .str.get_dummies("; ")
+        .sum()
+        .drop("", errors="ignore")
+    )
     return f"Flagged: {listing(f'{flag} ({number:,})' for flag, number in counts.items())}." * bool(
         len(counts)
     )
@@ -93,9 +100,9 @@ def _closed(profiles: pd.DataFrame) -> pd.Series:
     return (profiles["verdict"] == "identifiable") & unheld
 
 
-def _evidence(name: str, row: pd.Series) -> str:
+def _evidence(name: str, row: pd.Series, people: int) -> str:
     recovered = f", recovery {row['recovery']:.2f}" * bool(np.isfinite(row["recovery"]))
-    return f"{name} (bounded for {row['interval closed']:.0%} of people{recovered})"
+    return f"{name} (bounded for {row['interval closed'] * people:,.0f} of {people:,} profiled{recovered})"
 
 
 def _unfinished(model: Examined) -> str:

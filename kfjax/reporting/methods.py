@@ -120,7 +120,7 @@ def _by_model(numbers: dict[str, int], noun: str) -> str:
 def _learning(model: Model) -> str:
     learner: Any = model.learner
     drift = "m ← λm + (1 − λ)θ and v ← λ²v + q" if "decay" in model.declared else "v ← v + q"
-    descriptions = {
+    descriptions: dict[type, str] = {
         KalmanFilter: "Kalman filter. Each block starts every arm at the mean m = m₀ and the "
         "variance v = v₀. "
         f"Before each choice{'' if model.drift_first else ' but the first of a block'}, all "

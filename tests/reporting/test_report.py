@@ -15,7 +15,7 @@ import kfjax as kf
 from kfjax.evaluation.one_step import OneStepAhead
 from kfjax.reporting import analyses, exports
 
-PEOPLE = ["<script>alert(1)</script>", "=1+1", r"$\oops$", "007", '"><img src=x>']
+PEOPLE = ["<script>alert(1)</script>", "=1+1", r"$\oops$", "007", '"><img src=x>被']
 BEST = "../<i>softmax</i> $\\oops$"
 MODEL = kf.preset("kf-softmax").fix(
     prior_mean=50, prior_variance=100, innovation_variance=8, noise_variance=16
@@ -140,6 +140,14 @@ def test_a_subset_keeps_each_person_with_their_own_results(written):
     assert part.data.participants == list(part.table.index) == [PEOPLE[1], PEOPLE[4]]
     expected = kf.profile(whole).table.iloc[[1, 4]].reset_index(drop=True)
     pd.testing.assert_frame_equal(kf.profile(part).table, expected)
+
+
+def test_an_optimum_that_the_fit_missed_is_named(written):
+    whole = written.fits[BEST]
+    peaks = whole.peaks.copy()
+    peaks[1] += 1
+    with pytest.warns(UserWarning, match=r"better optimum than the fit for participant =1\+1, by up to"):
+        analyses._profile(dataclasses.replace(whole, peaks=peaks), False)
 
 
 @pytest.mark.slow

@@ -65,7 +65,13 @@ def test_anything_odd_is_pointed_out(odd):
 def test_trust_needs_both_closed_intervals_and_recovery(odd, verdict, held_by, recovery, advice):
     name = "learning_rate"
     model = kf.preset("delta-softmax").fix(prior_mean=0, inverse_temperature=1).resolve(odd)
-    profile = {"parameter": [name], "verdict": verdict, "lower_held_by": "", "upper_held_by": held_by}
+    profile = {
+        "participant": "a",
+        "parameter": [name],
+        "verdict": verdict,
+        "lower_held_by": "",
+        "upper_held_by": held_by,
+    }
     examined = SimpleNamespace(
         fit=SimpleNamespace(model=model, table=pd.DataFrame({name: [0.5], "converged": True, "n_trials": 9})),
         profile=SimpleNamespace(table=pd.DataFrame(profile)),
