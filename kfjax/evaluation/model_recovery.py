@@ -60,11 +60,13 @@ class ModelRecovery(Result):
         return (self.table / self.table.sum()).T
 
     def conclusion(self) -> str:
-        """The result in two sentences."""
+        """The result in one or two sentences."""
         shares, names = self.table.to_numpy(), self.table.index
         right = np.diagonal(shares)
         label = criteria.CRITERIA[self.criterion].label
         overall = f"The {label} picks the true model for {right.mean():.0%} of simulated people."
+        if right.min() == 1:
+            return overall
         if right.min() >= _RELIABLE:
             return f"{overall} Every model is recovered for at least {right.min():.0%} of its own."
         worst = right.argmin()

@@ -100,7 +100,7 @@ def _given(model: Model, name: str, setting: Any, size: int, rng: np.random.Gene
             raise ValueError(
                 f"A range for {name} is (low, high), not {setting!r}. Give single values in a list."
             )
-        return rng.uniform(*values, size)
+        return rng.uniform(values[0], values[1], size)
     if values.ndim > 1 or (values.size not in (1, size) and (size > 1 or np.ptp(values) > 0)):
         wanted = (
             f"one for each of the {size} participants" if size > 1 else "the same for all, since it is shared"

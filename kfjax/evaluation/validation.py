@@ -110,12 +110,14 @@ def cross_validate(
             predicts the second half of each person's choices, a stretch at a time, from all before it.
         folds: By default one for each block, or five stretches. With fewer, blocks are dealt out in turn.
     """
+    fit_method: str | None = None
     if isinstance(model, Fit):
-        method, starts = method or model.method, starts or model.starts or None  # type: ignore[assignment]
-        model, data = model.model, model.data if data is None else data
+        fit_method, starts = model.method, (model.starts or None) if starts is None else starts
+        data = model.data if data is None else data
     if data is None:
         raise TypeError("Call kf.cross_validate(model, data), or kf.cross_validate(fit).")
-    options, model = Options(method or "ml", starts, seed), prepared(model, data)
+    options = Options(method or fit_method or "ml", starts, seed)
+    model = prepared(model.model if isinstance(model, Fit) else model, data)
     planned, structure = plan(data, scheme, folds), check_model(model, data)
     warn_of_symmetry(structure)
     with bar("Cross-validating", len(planned.numbers), progress, "fold") as shown:

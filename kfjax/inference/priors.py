@@ -117,7 +117,7 @@ def _leap(start: Prior, first: Prior, second: Prior, longest: float) -> tuple[Pr
     """Where two steps that shrink by a constant ratio would end, and how many steps' length away that is."""
     origin, one, two = (np.stack([each.mean, np.log(each.sd)]) for each in (start, first, second))
     move, bend = one - origin, two - 2 * one + origin
-    length = float(np.clip(np.linalg.norm(move) / max(np.linalg.norm(bend), 1e-12), 1, longest))
+    length = float(np.clip(np.linalg.norm(move) / np.maximum(np.linalg.norm(bend), 1e-12), 1, longest))
     mean, log_sd = two + np.clip(origin + 2 * length * move + length**2 * bend - two, -1, 1)
     return start._replace(mean=mean, sd=np.maximum(np.exp(log_sd), _NARROWEST)), length
 
