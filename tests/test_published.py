@@ -71,14 +71,9 @@ def test_wu_2020_round_likelihoods(shared, x64, name):
     assert_allclose(found, rounds["log_likelihood"], rtol=0, atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "free",
-    [pytest.param(free, marks=[pytest.mark.slow] * bool(index)) for index, free in enumerate(GERSHMAN)],
-    ids="+".join,
-)
-@pytest.mark.parametrize(
-    ("experiment", "variances"), [(1, (10, 0)), pytest.param(2, (100, 100), marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("free", GERSHMAN, ids="+".join)
+@pytest.mark.parametrize(("experiment", "variances"), [(1, (10, 0)), (2, (100, 100))])
 def test_gershman_2018_likelihoods(shared, experiment, variances, free):
     frame = pd.read_csv(shared / f"data/gershman2018_exp{experiment}.csv").query("RT < 20000")
     data = kf.read(frame, participant="subject", block="block", gaps="ignore")

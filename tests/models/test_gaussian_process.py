@@ -28,13 +28,21 @@ def assert_beliefs(model, params, frame, arms, expected, **layout):
 
 # A block with fewer trials than arms is stored in another way, and many arms are batched in another way.
 @pytest.mark.parametrize(
-    ("kernel", "arms"), [("rbf", 20), ("matern12", 3), ("matern32", 12), ("matern52", 3)]
+    ("kernel", "arms"),
+    [
+        ("rbf", 20),
+        *(
+            pytest.param(*each, marks=pytest.mark.slow)
+            for each in [("matern12", 3), ("matern32", 12), ("matern52", 3)]
+        ),
+    ],
 )
 def test_beliefs_are_those_of_a_direct_solve(kernel, arms):
     model = kf.preset("gp-softmax", positions=POSITIONS[:arms], kernel=kernel)
     assert_beliefs(model, PARAMS, studies.table(arms=arms), arms, PARAMS, kernel=kernel)
 
 
+@pytest.mark.slow
 def test_a_block_keeps_the_prior_that_it_started_with():
     model = kf.preset("gp-softmax", positions=POSITIONS[:3]).vary(length_scale="condition")
     model = model.fix(

@@ -119,7 +119,15 @@ def test_published_likelihoods_of_one_participant(shared, x64):
             assert_allclose(found, [case["published"]], rtol=0, atol=1e-4)
 
 
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(
+            case, id=name, marks=[pytest.mark.slow] * (name in ("softmax", "thompson on two outcomes"))
+        )
+        for name, case in CASES.items()
+    ],
+)
 @given(draws=st.data())
 def test_the_scan_agrees_with_a_plain_loop(case, draws):
     frame = draws.draw(tables(case.arms))
@@ -208,7 +216,10 @@ def test_known_values_and_conditions_follow_the_rows(x64):
     assert_allclose(found, plain.log_likelihood(frame, 3, plain.Kalman, plain.ucb, expected), rtol=1e-12)
 
 
-@pytest.mark.parametrize(("preset", "arms", "own"), [("kf-ucb", 3, UCB), ("kf-hybrid", 2, KALMAN | WEIGHTS)])
+@pytest.mark.parametrize(
+    ("preset", "arms", "own"),
+    [("kf-ucb", 3, UCB), pytest.param("kf-hybrid", 2, KALMAN | WEIGHTS, marks=pytest.mark.slow)],
+)
 def test_variances_of_zero_leave_the_gradient_finite(preset, arms, own):
     data = studies.read(studies.table(arms=arms))
     params = own | {"innovation_variance": 0.0, "noise_variance": 0.0}
@@ -218,6 +229,7 @@ def test_variances_of_zero_leave_the_gradient_finite(preset, arms, own):
     assert np.isfinite([value, *gradient.values()]).all()
 
 
+@pytest.mark.slow
 def test_each_participant_has_their_own_parameters_and_gradient(x64):
     frame, model = studies.table(), kf.preset("kf-softmax")
     frame.loc[frame["participant"] == "c", ["choice", "reward", "forced"]] = np.nan, np.nan, False

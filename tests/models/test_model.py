@@ -195,6 +195,7 @@ def test_values_meant_for_other_rewards_are_noticed():
     assert "its defaults are for" in checks.off_scale(MODEL.resolve(data()), data(1000))
 
 
+@pytest.mark.slow
 def test_constrain_stays_within_the_bounds_and_unconstrain_undoes_it(x64):
     model = kf.preset("kf-ucb", lapse=True).bound(exploration_bonus=(0, 1)).resolve(data())
     free = model.init(jax.random.key(0), participants=3)

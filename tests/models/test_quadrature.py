@@ -230,6 +230,7 @@ def test_hessian_with_a_certain_rival_matches_the_closed_form():
     assert_allclose(hessian[0, :2, :2], pair_hessian[0, :2, :2], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_every_mode_of_differentiation_agrees():
     point = jnp.array([0.3, 1.0, -0.5, 0.0, -2.0, 1.0])
 
@@ -253,7 +254,7 @@ def test_value_and_gradient_agree_at_extremes():
     assert_allclose((gradient * change).sum(1) / scale, (up - down) / 2e-4 / scale, atol=1e-4)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [pytest.param(np.float32, marks=pytest.mark.slow), np.float64])
 @pytest.mark.parametrize("arms", [2, 4, pytest.param(9, marks=pytest.mark.slow)])
 def test_extremes_stay_finite(arms, dtype):
     rng = np.random.default_rng(0)
@@ -268,7 +269,8 @@ def test_extremes_stay_finite(arms, dtype):
     assert not np.isnan(hessian).any()
 
 
-@pytest.mark.parametrize("arms", [2, 4, pytest.param(64, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("arms", [2, 4, 64])
 def test_float32_is_close(arms):
     mean, variance = (values.astype(np.float32).astype(float) for values in hard_cases(BATCH, arms))
     with jax.enable_x64(False):

@@ -38,6 +38,7 @@ def test_a_model_is_the_same_pytree(model, tmp_path):
     np.testing.assert_equal(jax.tree.leaves(found), jax.tree.leaves(model))
 
 
+@pytest.mark.slow
 def test_priors_keep_their_density(tmp_path, x64):
     priors = {"prior_mean": dist.StudentT(3, 1, 2), "lapse": dist.Beta(1.5, 9)}
     priors["inverse_temperature"] = dist.TruncatedNormal(0.5, 2, low=0)

@@ -51,7 +51,7 @@ def short_design(arms):
 @pytest.mark.parametrize(
     ("model", "params", "rule", "arms"),
     [
-        pytest.param(*case, id=name, marks=[pytest.mark.slow] * (name not in ("ucb", "thompson")))
+        pytest.param(*case, id=name, marks=[pytest.mark.slow] * (name != "thompson"))
         for name, case in CASES.items()
     ],
 )

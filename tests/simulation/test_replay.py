@@ -34,6 +34,7 @@ def test_only_the_free_choices_and_the_rewards_change(real):
     assert_array_equal(after.reward, np.where(before.feedback, paid, 0))
 
 
+@pytest.mark.slow
 def test_columns_about_the_old_choices_go_and_those_of_the_design_stay(real):
     frame = kf.simulate(MODEL, SOFTMAX, real).to_frame()
     assert "rt" not in frame
