@@ -1,6 +1,7 @@
 """The main programs lower for CUDA on any machine, and agree with the CPU where there is a GPU."""
 
 import contextlib
+import inspect
 import re
 
 import equinox as eqx
@@ -30,7 +31,7 @@ class Lowered(Exception):
 
 def lowered(monkeypatch, module, name, verb):
     """The CUDA program for the call that `verb` makes to a jitted function, with a GPU's widths."""
-    function = getattr(module, name)
+    function = inspect.unwrap(getattr(module, name))
 
     def export(*arguments):
         arrays, rest = eqx.partition(arguments, eqx.is_array)

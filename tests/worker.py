@@ -4,6 +4,7 @@ import functools
 import os
 import signal
 import sys
+import warnings
 from pathlib import Path
 
 import jax
@@ -27,11 +28,10 @@ def results():
 
 
 def long_fit(checkpoint=None):
-    """Three batches on one core, and at least two on any number."""
-    from kfjax.engine import devices
+    """Three batches on one core."""
     from tests import fitted
 
-    return kf.fit(fitted.MODEL, fitted.study(), starts=160 * devices.worker_count(), checkpoint=checkpoint)
+    return kf.fit(fitted.MODEL, fitted.study(), starts=160, checkpoint=checkpoint)
 
 
 def die(*_):
@@ -52,13 +52,17 @@ def several_devices(folder):
     np.savez(folder / "results.npz", **results(), devices=len(used))
 
 
-def one_of_two(folder, port, rank):
+def join(port, rank):
     # Left alone, the collectives would listen on the address of the machine's name.
     _jax.make_gloo_tcp_collectives = functools.partial(_jax.make_gloo_tcp_collectives, hostname="127.0.0.1")
     address = f"127.0.0.1:{port}"
     jax.distributed.initialize(
         address, 2, int(rank), cluster_detection_method="deactivate", coordinator_bind_address=address
     )
+
+
+def one_of_two(folder, port, rank):
+    join(port, rank)
     from kfjax.engine import pool
     from tests import fitted
 
@@ -73,11 +77,32 @@ def one_of_two(folder, port, rank):
     (folder / "survived.txt").touch()
 
 
+def hierarchy():
+    from tests import fitted
+
+    model = fitted.MODEL.fix(**{n: v for n, v in fitted.TRUTH.items() if n != "exploration_bonus"})
+    return kf.numpyro_model(model, fitted.study(7))
+
+
+def posterior():
+    """A run so short that rounding errors have not yet grown."""
+    with warnings.catch_warnings(action="ignore", category=kf.ConvergenceWarning):
+        return kf.sample(hierarchy().model, hierarchy().data, chains=2, warmup=10, draws=10)
+
+
+def sampling(folder, port=None, rank=0):
+    if port:
+        join(port, rank)
+    drawn = posterior()
+    np.savez(folder / f"draws{rank}.npz", draws=drawn.values["exploration_bonus"], hardware=drawn.hardware)
+
+
 def killed_while_writing(folder):
+    from kfjax.engine import devices
     from kfjax.storage import checkpoint
 
     writes = iter([os.fsync, os.fsync, die])  # the empty checkpoint, the first batch, and half of the next
-    checkpoint._WRITING_SHARE = 1e9
+    checkpoint._WRITING_SHARE, devices.cores = 1e9, lambda: 1
 
     def sync(file):
         if (write := next(writes)) is die:
@@ -89,5 +114,5 @@ def killed_while_writing(folder):
 
 
 if __name__ == "__main__":
-    roles = {role.__name__: role for role in (several_devices, one_of_two, killed_while_writing)}
+    roles = {role.__name__: role for role in (several_devices, one_of_two, sampling, killed_while_writing)}
     roles[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])

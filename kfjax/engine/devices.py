@@ -9,6 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
+# XLA keeps to 256-bit vectors unless asked. On a CPU with 512-bit ones, those run the likelihood much faster.
+COMPILER_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+
 
 def cores() -> int:
     """The number of cores that this process may use."""

@@ -122,7 +122,7 @@ class _Static:
     others: tuple[Any, ...]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@functools.partial(jax.jit, static_argnums=(0, 1, 2), compiler_options=devices.COMPILER_OPTIONS)
 def _run(
     kernel: Callable[..., Any], together: bool, static: _Static, arrays: Sequence[Any], rows: Any
 ) -> Any:

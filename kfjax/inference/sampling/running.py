@@ -76,7 +76,7 @@ def sample(
     saved = Checkpoint(checkpoint, identity, writes=jax.process_index() == 0)
     devices.require_same([checkpoint is None, len(saved.steps)], "Put the checkpoint where all can read it.")
     devices.require_same(
-        [seed, chains, warmup, draws, *devices.checksum(hierarchy.joint)],
+        [seed, chains, warmup, draws, *devices.checksum((model.fixed, model.ranges, data.trials()))],
         "Give each of them the same call, whole data set and seed.",
     )
     total = chains * (warmup + draws) if method == "nuts" else None

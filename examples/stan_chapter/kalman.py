@@ -1,0 +1,32 @@
+"""The chapter's lesson on a bandit: softmax with three free variances, with one fixed, and Thompson sampling."""
+
+import warnings
+
+import numpy as np
+from options import parse
+
+import kfjax as kf
+from kfjax.storage import figures
+
+options = parse(__doc__)
+TRUTH = {"prior_variance": 100, "innovation_variance": 8, "noise_variance": 16, "inverse_temperature": 0.2}
+SOFTMAX, THOMPSON = (kf.preset(name).fix(prior_mean=50) for name in ("kf-softmax", "kf-thompson"))
+MODELS = {
+    "Softmax, all free": SOFTMAX,
+    "Softmax, noise variance fixed": SOFTMAX.fix(noise_variance=16),
+    "Thompson sampling, all free": THOMPSON,
+}
+
+figure, panels = figures.panels(3, size=(3.4, 3.3), sharex=True, sharey=True)
+for axes, (title, model) in zip(panels, MODELS.items(), strict=True):
+    truth = {name: TRUTH[name] for name in model.parameters}
+    data = kf.simulate(model, truth, kf.tasks.restless(arms=2, trials=50), participants=120)
+    with warnings.catch_warnings(action="ignore"):  # the printed summary says the same
+        posterior = kf.sample(model, data, pooling="complete", **options.run)
+    findings = kf.diagnose(posterior).findings
+    print(f"\n{title}\n{posterior}", *findings or ["The diagnosis has no finding."], sep="\n")
+    x, y = (np.ravel(posterior.values[f"group_{name}"]) for name in ("innovation_variance", "prior_variance"))
+    axes.scatter(x, y, **figures.dots(len(x)))
+    axes.plot(8, 100, "+", color="black", ms=12)
+    axes.set(title=title, xscale="log", yscale="log", xlabel="Innovation variance", ylabel="Prior variance")
+options.save(figure, "kalman")
