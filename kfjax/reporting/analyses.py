@@ -123,6 +123,7 @@ def _examine(
 
 
 def _profile(profiled: Fit, progress: bool | None) -> Profile:
+    """Profile, with the warning of a better optimum put for a reader who has only the page."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The profiles found a better")
         result = profile(profiled, progress=progress)
