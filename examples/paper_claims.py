@@ -32,7 +32,9 @@ claim(
 )
 
 change = largest_change("kf-softmax", LEARNER | SOFTMAX, SCALED | SOFTMAX)
-claim(f"2. So softmax is not identifiable: no probability moves by more than {change:.0e}.", change < 1e-12)
+claim(
+    f"2. So softmax is not identifiable: the largest change in a probability is {change:.1g}.", change < 1e-12
+)
 print(kf.check_identifiability(kf.preset("kf-softmax")))
 
 before, after = LEARNER | {"exploration_bonus": BONUS}, SCALED | {"exploration_bonus": BONUS / ALPHA**0.5}
@@ -40,7 +42,7 @@ change = max(
     largest_change("kf-ucb", before | SOFTMAX, after | SOFTMAX),
     largest_change("kf-ucb-greedy", before, after),
 )
-claim(f"3. Nor is UCB, noisy or greedy: with the bonus over √α, the change is {change:.0e}.", change < 1e-12)
+claim(f"3. Nor is UCB, noisy or greedy: with the bonus over √α, the change is {change:.1g}.", change < 1e-12)
 print(kf.check_identifiability(kf.preset("kf-ucb")))
 print(kf.check_identifiability(kf.preset("kf-ucb-greedy")))
 

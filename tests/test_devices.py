@@ -81,7 +81,7 @@ def test_losing_a_process_ends_the_other_in_an_error(pair):
 
 
 def test_a_fit_that_is_killed_while_it_writes_resumes_to_the_same_answer(tmp_path, monkeypatch):
-    with running("killed_while_writing", tmp_path) as process:
+    with running("killed_while_writing", tmp_path, JAX_DISABLE_MOST_OPTIMIZATIONS="0") as process:
         assert process.wait(600) == -signal.SIGKILL
     (saved,) = archive.read(tmp_path / "run.kf")[1]["steps"]
     wanted, searched, optima = worker.long_fit().table, [], multistart._optima

@@ -72,7 +72,9 @@ class Identifiability(Result):
         if self.unit is None:
             return ""
         relative = [text for name, text in combinations([self.unit]).items() if name not in self.anchors]
-        note = f"The fixed {listing(self.anchors)} only set{'s' * (len(self.anchors) == 1)} the scale."
+        # The ratio of two fixed variances is a real assumption.
+        lead = "The" if len(self.anchors) == 1 else "A common factor in the"
+        note = f"{lead} fixed {listing(self.anchors)} only sets the scale."
         if relative:
             note += (
                 f" What the data determine is {listing(relative)}, so read estimates and contrasts that way."

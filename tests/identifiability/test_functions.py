@@ -31,7 +31,7 @@ def test_two_scalings_that_overlap_are_both_found():
     powers = np.array([[each.exponents.get(name, 0) for name in "abc"] for each in found.symmetries])
     assert np.linalg.matrix_rank(powers) == 2
     assert (powers @ [1, 1, -1] == 0).all()
-    assert found.combinations == ["a / c * b"] or found.combinations == ["a * b / c"]
+    assert found.combinations == ["a / c * b"]
 
 
 def test_a_curved_ridge_names_its_parameters_and_no_others():

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import kfjax as kf
-from tests import plain
+from tests import fitted, plain
 
 slow = pytest.mark.slow
 VARIANCES = {"prior_variance": 1, "innovation_variance": 1, "noise_variance": 1}
@@ -106,6 +106,12 @@ def test_the_remedy_and_the_combinations_are_those_of_the_paper():
     assert set(found.symmetries[0].fixable) == set(VARIANCES)
     assert UCB.identified().fixed == {"noise_variance": 1}
     assert stable("kf-ucb").identified().fixed == {"innovation_variance": 0, "noise_variance": 1}
+
+
+def test_two_fixed_variances_are_not_said_only_to_set_the_scale():
+    note = kf.check_identifiability(UCB.fix(noise_variance=16)).scale_note()
+    assert note.startswith("The fixed noise_variance only sets the scale")
+    assert kf.check_identifiability(fitted.MODEL).scale_note().startswith("A common factor in the fixed")
 
 
 def test_a_found_symmetry_also_holds_in_a_plain_loop():

@@ -33,4 +33,4 @@ def test_intervals_cover_the_truth_with_three_parameters_free():
 
 
 def test_coverage_falls_only_a_little_with_all_five_free():
-    assert (coverage() >= 0.85).all()
+    assert (coverage() >= 0.9).all()
