@@ -212,6 +212,6 @@ def test_own_parts_work_with_the_further_verbs():
     posterior = kf.sample(model, data, pooling="complete", chains=2, warmup=200, draws=500).tree.posterior
     for name, value in truth.items():
         assert abs(posterior[name].mean() - value) < 4 * posterior[name].std()
-    assert "FadingAverage + variance_bonus" in str(kf.predictive_check(fit, simulations=20))
+    assert "FadingAverage + variance_bonus" in str(kf.predictive_check(fit, simulations=40))
     assert "variance_weight" in str(kf.recover_parameters(fit, participants=6))
     assert "variance_weight" in str(kf.design(model, truth, task))

@@ -106,9 +106,8 @@ def _same_layout(method: str, before: Any, after: Any) -> None:
         old, new = jax.typeof(old), jax.typeof(new)
         return old.shape == new.shape and (old.weak_type or jnp.result_type(old, new) == old.dtype)
 
-    if jax.tree.structure(before) != jax.tree.structure(after) or not jax.tree.all(
-        jax.tree.map(kept, before, after)
-    ):
+    structures = {jax.tree.structure(before), jax.tree.structure(after)}
+    if len(structures) > 1 or not jax.tree.all(jax.tree.map(kept, before, after)):
         old, new = (jax.tree.map(lambda leaf: jax.typeof(leaf).str_short(), each) for each in (before, after))
         raise TypeError(f"{method} must return a state like the one from `start`, {old}, not {new}.")
 
