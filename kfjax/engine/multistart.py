@@ -14,7 +14,7 @@ from kfjax.storage.checkpoint import Checkpoint
 
 AGREEMENT = 0.01  # starts agree if their values are this close
 _EQUAL = 1e-4
-_PEAKS = 4
+PEAKS = 4
 
 
 class Optima(NamedTuple):
@@ -89,7 +89,7 @@ def _optima(solutions: Solutions) -> Optima:
     with np.errstate(invalid="ignore"):
         gap, new = value - value[:, :1], np.diff(value, axis=1, prepend=-np.inf) > AGREEMENT
     peaks = np.sort(np.where(new & np.isfinite(value), np.arange(value.shape[1]), value.shape[1]), axis=1)
-    peaks = np.pad(peaks, ((0, 0), (0, _PEAKS)), mode="edge")[:, :_PEAKS] % value.shape[1]
+    peaks = np.pad(peaks, ((0, 0), (0, PEAKS)), mode="edge")[:, :PEAKS] % value.shape[1]
     distance = np.where((gap <= _EQUAL)[..., None], np.abs(x - x[:, :1]), 0)
     agreed, equals = np.sum(gap <= AGREEMENT, axis=1), ranked.take(np.argmax(distance, axis=1)).x
     return Optima(

@@ -10,7 +10,9 @@ import numpy as np
 
 from kfjax.inference.sampling import kernels, variational
 from kfjax.inference.sampling.crew import Call, Crew
+from kfjax.inference.sampling.jumps import jump
 from kfjax.inference.sampling.kernels import Move, Probe, State
+from kfjax.inference.sampling.peaks import with_peaks
 from kfjax.inference.sampling.tuning import StepSize, retuned
 from kfjax.inference.sampling.whitening import Guide, Whitened
 from kfjax.storage.checkpoint import Checkpoint
@@ -33,6 +35,7 @@ class Phase(NamedTuple):
     inverse_mass: np.ndarray
     acceptance: float | None  # the rate that the step size adapts to, or None to keep it
     early: bool
+    jumps: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,10 +57,12 @@ class Sampler:
         first, chains = variational.first_guide(self.crew.joint), self.crew.chains
         ones = np.ones(Whitened(self.crew.joint, first).size)
         like = Move(State(ones, ones[0], ones), np.int64(0), ones[0], ones, np.False_)
-        compiled = self.crew.compile_ahead(kernels.transition, first, like)
+        compiling = [self.crew.compile_ahead(kernels.transition, first, like)]
+        if self.crew.joint.own_sites:
+            compiling.append(self.crew.compile_ahead(jump, first, (ones, like.seed)))
         phase = Phase(self._guide(), ones, acceptance, True)
         state, log_step = self._start(phase.guide, len(ones)), np.log(0.5 / len(ones) ** 0.25)
-        compiled.result()
+        compiling[0].result()
         seeds = self._rng("transitions").integers(2**62, size=(warmup + draws, chains)).T
         windows = np.split(seeds[:, :warmup], (warmup * np.array(_WINDOWS[:-1])).astype(int), axis=1)
         for index, window in enumerate(windows):
@@ -66,6 +71,9 @@ class Sampler:
             log_step = float(np.median(step.average))
             if index < len(windows) - 1 and window.size >= _FEWEST_TO_TUNE:
                 phase, state = self._retuned(phase, visited["positions"])
+            if index == 0 and self.crew.joint.own_sites:  # by now the group is near its place
+                phase = phase._replace(guide=self._with_peaks(phase.guide), jumps=True)
+                compiling[1].result()
         phase, step = phase._replace(acceptance=None), StepSize.around(log_step, chains)
         kept = self._advance(phase, state, step, seeds[:, warmup:])[2]
         self.checkpoint.write()
@@ -75,7 +83,7 @@ class Sampler:
         return np.random.default_rng([self.seed, *purpose.encode()])
 
     def _probes(self, guide: Guide, positions: np.ndarray) -> Probe:
-        return self.crew.map(kernels.probe, guide, lambda call, rows: call(rows), positions)
+        return self.crew.map(guide, lambda call, rows: call(kernels.probe, rows), positions)
 
     def _saved(self, compute: Callable[[], Any], like: Any) -> Any:
         """A step of the checkpoint, whose result has the structure of `like`."""
@@ -86,6 +94,10 @@ class Sampler:
         joint = self.crew.joint
         fit = functools.partial(variational.approximate, joint, self._probes, self._rng("guide"))
         return self._saved(fit, variational.first_guide(joint))
+
+    def _with_peaks(self, guide: Guide) -> Guide:
+        fit = functools.partial(with_peaks, self.crew.joint, guide, self._probes, self._rng("peaks"))
+        return self._saved(fit, guide)
 
     def _start(self, guide: Guide, size: int) -> State:
         """Draws from the guide, with the group's spread doubled so that R-hat can see a failure to mix."""
@@ -122,9 +134,7 @@ class Sampler:
         for begin in range(0, seeds.shape[1], stride):
             rows = state, step, seeds[:, begin : begin + stride]
             self.tick(rows[2].size * self.checkpoint.replaying)
-            *ends, piece = self.checkpoint.step(
-                functools.partial(self.crew.map, kernels.transition, phase.guide, job, rows)
-            )
+            *ends, piece = self.checkpoint.step(functools.partial(self.crew.map, phase.guide, job, rows))
             state, step = State(*ends[0]), StepSize(*ends[1])
             pieces.append(piece)
         return state, step, jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *pieces or [None])
@@ -135,9 +145,14 @@ class Sampler:
         for seed in seeds.T:
             if self.crew.stopped:
                 raise KeyboardInterrupt
-            state, values, statistics = call(Move(state, seed, np.exp(step.current), mass, early))
+            position, statistics = call(
+                kernels.transition, Move(state, seed, np.exp(step.current), mass, early)
+            )
+            position = call(jump, (position, seed)) if phase.jumps else position
+            found = call(kernels.probe, position)
+            state = State(position, found.potential, found.gradient)
             if phase.acceptance is None:
-                visited.append({"values": values, "statistics": statistics})
+                visited.append({"values": found.values, "statistics": statistics})
             else:
                 step = step.updated(phase.acceptance - statistics["acceptance_rate"])
                 visited.append({"positions": state.position})

@@ -18,8 +18,8 @@ from kfjax.inference.sampling.joint import Joint
 from kfjax.inference.sampling.whitening import Guide, Whitened
 from kfjax.storage.text import count
 
-# A kernel's results for some rows of inputs, both with the rows on their first axis.
-Call = Callable[[Any], Any]
+# Gives a kernel's results for some rows of inputs, both with the rows on their first axis.
+Call = Callable[[Callable[..., Any], Any], Any]
 
 
 def runs_together(chains: int) -> bool:
@@ -68,20 +68,18 @@ class Crew:
             + "."
         )
 
-    def map(
-        self, kernel: Callable[..., Any], guide: Guide, job: Callable[[Call, Any], Any], rows: Any
-    ) -> Any:
-        """`job(call, some rows)` for all `rows`, joined. `call` evaluates `kernel` under `guide`."""
+    def map(self, guide: Guide, job: Callable[[Call, Any], Any], rows: Any) -> Any:
+        """`job(call, some rows)` for all `rows`, joined. `call` runs a kernel under `guide`."""
         total = len(jax.tree.leaves(rows)[0])
         indices = np.resize(np.arange(total), (-(-total // self.width), self.width))
+        targets = {device: self._target(guide, device) for device in self._placed}
 
         def work(index: np.ndarray) -> Any:
             device = self._idle.get()
             try:
                 with jax.enable_x64(True):
-                    return job(
-                        self._call(kernel, guide, device), jax.tree.map(operator.itemgetter(index), rows)
-                    )
+                    call = functools.partial(self._call, targets[device])
+                    return job(call, jax.tree.map(operator.itemgetter(index), rows))
             finally:
                 self._idle.put(device)
 
@@ -94,19 +92,18 @@ class Crew:
         def work() -> None:
             with jax.enable_x64(True):
                 rows = jax.tree.map(lambda leaf: np.stack([leaf] * self.width), row)
-                arrays, static = self._target(guide, self.workers[0])
-                _run.lower(kernel, self.together, static, arrays, rows).compile()
+                _run.lower(kernel, self.together, *self._target(guide, self.workers[0]), rows).compile()
 
         return self._compiler.submit(work)
 
-    def _call(self, kernel: Callable[..., Any], guide: Guide, device: Any) -> Call:
-        arrays, static = self._target(guide, device)
-        return lambda rows: jax.device_get(_run(kernel, self.together, static, arrays, rows))
+    def _call(self, target: tuple["_Static", list[Any]], kernel: Callable[..., Any], rows: Any) -> Any:
+        return jax.tree.map(np.asarray, _run(kernel, self.together, *target, rows))
 
-    def _target(self, guide: Guide, device: Any) -> tuple[list[Any], "_Static"]:
+    def _target(self, guide: Guide, device: Any) -> tuple["_Static", list[Any]]:
+        guide = guide if self.joint.likelihood.mesh else jax.device_put(guide, device)
         leaves, structure = jax.tree.flatten(Whitened(self._placed[device], guide))
         arrays, others = eqx.partition(leaves, eqx.is_array)
-        return arrays, _Static(structure, tuple(others))
+        return _Static(structure, tuple(others)), arrays
 
     def _place(self, device: Any) -> Joint:
         arrays, others = eqx.partition(self.joint, eqx.is_array)

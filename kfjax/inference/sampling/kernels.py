@@ -1,4 +1,4 @@
-"""The two computations that sampling compiles: a look at one position, and one transition of NUTS."""
+"""What sampling compiles: a look at one position, and one transition of NUTS."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -61,8 +61,8 @@ def probe(target: Whitened, position: Position) -> Probe:
     return Probe(potential, -gradient, linked, slopes, point.standard, center, stretch, target.values(point))
 
 
-def transition(target: Whitened, move: Move) -> tuple[State, dict[str, Any], dict[str, Any]]:
-    """The next state, its values, and the transition's statistics under ArviZ's names."""
+def transition(target: Whitened, move: Move) -> tuple[Position, dict[str, Any]]:
+    """The next position, and the transition's statistics under ArviZ's names."""
     begin, advance = hmc(target.potential, algo="NUTS")
     state = begin(
         ParamInfo(*move.state),
@@ -83,8 +83,4 @@ def transition(target: Whitened, move: Move) -> tuple[State, dict[str, Any], dic
         "acceptance_rate": state.accept_prob,
         "step_size": move.step_size,
     }
-    return (
-        State(state.z, state.potential_energy, state.z_grad),
-        target.values(target.point(state.z)),
-        statistics,
-    )
+    return state.z, statistics

@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kfjax.inference.sampling.conditional import Quadratic, StandIn
+from kfjax.inference.sampling.kernels import Probe
 from kfjax.inference.sampling.scaling import Scaling
-from kfjax.inference.sampling.whitening import Quadratic
 
 _LONGEST_STEP = 1.5  # in SDs of the points
 
 
-class StandIns(NamedTuple):
+class Averages(NamedTuple):
     """Running averages in scaled values, with participants on the first axis and vectors as rows.
 
     The curvature is kept as measured, since noise that was clipped at every step would add up to a bias.
@@ -21,18 +22,14 @@ class StandIns(NamedTuple):
     slope: np.ndarray  # at `middle`
 
     @classmethod
-    def flat(cls, count: int, size: int) -> "StandIns":
+    def flat(cls, count: int, size: int) -> "Averages":
         return cls(np.zeros((count, size, size)), np.zeros((count, 1, size)), np.zeros((count, 1, size)))
 
 
-def refitted(
-    old: StandIns, scaling: Scaling, linked: np.ndarray, slopes: np.ndarray, affine: tuple, share: float
-) -> tuple[StandIns, Quadratic, Quadratic]:
-    """Move `share` of the way to a regression of `slopes` on `linked`, both points × parameters × participants.
-
-    Gives the new averages, and the scaled and the linear stand-ins for a guide.
-    """
-    linked, slopes = linked.transpose(2, 0, 1), slopes.transpose(2, 0, 1)
+def refitted(old: Averages, scaling: Scaling, found: Probe, share: float) -> tuple[Averages, StandIn]:
+    """Move `share` of the way to a regression of the slopes that were `found` on the linked values."""
+    linked, slopes = found.linked.transpose(2, 0, 1), found.slopes.transpose(2, 0, 1)
+    affine = found.center.mean(axis=0), found.stretch.mean(axis=0)
     usable = np.isfinite(slopes + linked).all(axis=-1, keepdims=True)
     linked, slopes = np.nan_to_num(linked, posinf=0, neginf=0), np.where(usable, slopes, 0)
     points = linked * _factors(scaling, linked)
@@ -52,7 +49,7 @@ def refitted(
     excess = _excess(linear, slope @ jacobian, anchor, *affine, jacobian.mT @ whiten)
     slope -= excess @ np.linalg.inv(jacobian)
     quadratics = _quadratic(precision, middle, slope), _quadratic(linear, anchor, slope @ jacobian)
-    return StandIns(curvature, middle, slope), *quadratics
+    return Averages(curvature, middle, slope), StandIn(*quadratics)
 
 
 def _factors(scaling: Scaling, linked: np.ndarray) -> np.ndarray:

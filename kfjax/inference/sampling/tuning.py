@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kfjax.inference.sampling.conditional import Conditional
 from kfjax.inference.sampling.joint import Joint
 from kfjax.inference.sampling.kernels import Probes
-from kfjax.inference.sampling.standins import StandIns, refitted
-from kfjax.inference.sampling.whitening import Guide, Whitened
+from kfjax.inference.sampling.standins import Averages, refitted
+from kfjax.inference.sampling.whitening import Guide
 
 _PRIOR_DRAWS = 5  # the weight of the old scales against the new draws
 
@@ -45,12 +46,13 @@ def retuned(
     """
     split, found = len(guide.mean), probes(guide, draws)
     if joint.own_sites:
-        flat, affine = StandIns.flat(joint.likelihood.count, len(joint.names)), (found.center, found.stretch)
-        affine = affine[0].mean(axis=0), affine[1].mean(axis=0)
-        _, scaled, linear = refitted(flat, joint.scaling, found.linked, found.slopes, affine, 1.0)
-        guide = guide._replace(scaled=scaled, linear=linear)
-        own = map(Whitened(joint, guide).white, found.center, found.stretch, found.standard)
-        draws = np.column_stack([draws[:, :split], np.array(list(own))])
+        flat = Averages.flat(joint.likelihood.count, len(joint.names))
+        guide = guide._replace(stand_in=refitted(flat, joint.scaling, found, 1.0)[1])
+        own = [
+            Conditional(joint, guide.stand_in, center, stretch).white(standard)[0].ravel()
+            for center, stretch, standard in zip(found.center, found.stretch, found.standard, strict=True)
+        ]
+        draws = np.column_stack([draws[:, :split], np.array(own)])
         found = probes(guide, draws)
     middle = draws[:, :split].mean(axis=0)
     root = _power(_geometric(_covariance(draws[:, :split]), _covariance(found.gradient[:, :split])), 0.5)

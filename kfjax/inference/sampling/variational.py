@@ -5,12 +5,15 @@ slope is the curvature averaged over the approximation, which describes a skewed
 than the curvature at its peak does.
 """
 
+import jax
 import numpy as np
 
+from kfjax.engine.multistart import PEAKS
+from kfjax.inference.sampling.conditional import Quadratic, StandIn
 from kfjax.inference.sampling.joint import Joint
 from kfjax.inference.sampling.kernels import Probes
-from kfjax.inference.sampling.standins import StandIns, refitted
-from kfjax.inference.sampling.whitening import Guide, Quadratic, Whitened
+from kfjax.inference.sampling.standins import Averages, refitted
+from kfjax.inference.sampling.whitening import Guide, Whitened
 
 # For each step: the share of the way to the regression's answer, and whether the group moves too. It waits
 # until people have found their places, since a group that narrows early would hold them in the wrong ones.
@@ -22,11 +25,9 @@ def approximate(joint: Joint, probes: Probes, rng: np.random.Generator) -> Guide
     """Fit the guide. `probes` evaluates `probe` at many positions."""
     guide = first_guide(joint)
     size, split = Whitened(joint, guide).size, len(guide.mean)
-    stand_ins = StandIns.flat(joint.likelihood.count, len(joint.names))
-    pairs = len(joint.names) + 3
+    averages = Averages.flat(joint.likelihood.count, len(joint.names))
     for share, group_moves in SCHEDULE:
-        white = rng.standard_normal((pairs, size))
-        white = np.concatenate([white, -white])
+        white = opposite_points(joint, size, rng)
         # A parameter that everyone shares has no other way to find its place.
         group_moves = group_moves or not joint.own_sites
         white[:, :split] *= 1 if group_moves else _shared_coordinates(joint)
@@ -34,12 +35,15 @@ def approximate(joint: Joint, probes: Probes, rng: np.random.Generator) -> Guide
         moving = np.flatnonzero(white[0, :split])
         guide = _with_group(guide, moving, white[:, moving], -found.gradient[:, moving], share)
         if joint.own_sites:
-            affine = found.center.mean(axis=0), found.stretch.mean(axis=0)
-            stand_ins, scaled, linear = refitted(
-                stand_ins, joint.scaling, found.linked, found.slopes, affine, share
-            )
-            guide = guide._replace(scaled=scaled, linear=linear)
+            averages, stand_in = refitted(averages, joint.scaling, found, share)
+            guide = guide._replace(stand_in=stand_in)
     return guide
+
+
+def opposite_points(joint: Joint, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Enough pairs of opposite points for a regression on each participant's parameters."""
+    white = rng.standard_normal((len(joint.names) + 3, size))
+    return np.concatenate([white, -white])
 
 
 def _shared_coordinates(joint: Joint) -> np.ndarray:
@@ -55,7 +59,8 @@ def first_guide(joint: Joint) -> Guide:
     count, size = joint.likelihood.count, len(joint.names)
     root = np.diag(packed("spread")) / np.sqrt(count)
     flat = Quadratic(np.zeros((size, size, count)), np.zeros((size, count)))
-    return Guide(packed("center"), root, flat, flat)
+    peaks = jax.tree.map(lambda array: np.stack([array] * PEAKS), StandIn(flat, flat))
+    return Guide(packed("center"), root, StandIn(flat, flat), peaks)
 
 
 def _with_group(

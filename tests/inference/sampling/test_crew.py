@@ -50,7 +50,7 @@ def test_chains_in_step_lower_for_cuda(monkeypatch, x64):
     )
     with crew.Crew(joint, 4) as chains:
         assert chains.together
-        arrays, static = chains._target(guide, None)
+        static, arrays = chains._target(guide, None)
     exported = jax.export.export(crew._run, platforms=["cuda"])(
         kernels.transition, True, static, arrays, moves
     )

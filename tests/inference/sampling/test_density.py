@@ -10,7 +10,8 @@ from scipy import special, stats
 
 import kfjax as kf
 from kfjax.inference.sampling import variational
-from kfjax.inference.sampling.whitening import Quadratic, Whitened
+from kfjax.inference.sampling.conditional import Conditional, Quadratic, StandIn
+from kfjax.inference.sampling.whitening import Whitened
 
 PEOPLE = 6
 GROUP = np.arange(PEOPLE) % 2
@@ -68,7 +69,9 @@ def whitened(joint, rng):
             np.moveaxis(root @ root.mT, 0, -1), 0.1 * rng.normal(size=(len(joint.names), PEOPLE))
         )
 
-    return Whitened(joint, variational.first_guide(joint)._replace(scaled=quadratic(), linear=quadratic()))
+    return Whitened(
+        joint, variational.first_guide(joint)._replace(stand_in=StandIn(quadratic(), quadratic()))
+    )
 
 
 def test_the_potential_is_the_posterior_with_the_jacobian_of_the_coordinates(hierarchy, x64):
@@ -115,8 +118,9 @@ def test_new_coordinates_can_be_found_for_a_draw(hierarchy, x64):
         point = target.point(position)
         return *joint.affine(point.sites), point.standard
 
-    found = target.white(*jax.device_get(jax.jit(forward)(position)))
-    np.testing.assert_allclose(found, position[len(target.guide.mean) :], atol=1e-9)
+    center, stretch, standard = jax.device_get(jax.jit(forward)(position))
+    found, _ = Conditional(joint, target.guide.stand_in, center, stretch).white(standard)
+    np.testing.assert_allclose(found.ravel(), position[len(target.guide.mean) :], atol=1e-9)
 
 
 def test_priors_print_with_their_links(hierarchy):
