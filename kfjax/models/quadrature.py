@@ -39,7 +39,8 @@ _NODES_PER_PANEL = 16
 _NODE_SPREAD = 0.75  # 0 is Gauss–Legendre; towards 1, the nodes become evenly spaced
 _REACH = 5.5  # the window ends where the integrand has fallen as far as a normal density at this many SDs
 _SHOULDER = 4.8  # a step has levelled off once t passes this: Φ(4.8) = 1 − 8e-7
-_FEW_RIVALS = 7  # up to here, each rival gets its own panel and its own unrolled code
+_FEW_RIVALS = 7  # up to here, each rival gets its own unrolled code
+_OWN_PANELS = 5  # up to so many rivals, each gets its own panel
 _GEOMETRIC_PANELS = 14  # for more rivals than that
 _FINEST_PANEL = 2.5  # the scale of the first geometric panels, in SDs of the narrowest rival
 _ABSENT_STEP = -100.0  # a rival this far behind has Φ = 1 throughout the window
@@ -227,7 +228,7 @@ def _integrate(step: Rivals, slope: Rivals) -> tuple[Scalar, Rivals, Rivals]:
     left, right = _find_window(peak, slope)
     rise_start = peak.above - slope * left
     t_start = peak.below + rise_start
-    cut = _cut_at_shoulders if len(slope) <= _FEW_RIVALS else _cut_geometrically
+    cut = _cut_at_shoulders if len(slope) <= _OWN_PANELS else _cut_geometrically
     # Distances run from the window's start because the sharpest steps lie there, and need the digits.
     # Only the start has to move with the steps for second derivatives to be right.
     distance, weight = _place_nodes(cut(*jax.lax.stop_gradient((t_start, slope, left + right))))

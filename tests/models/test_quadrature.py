@@ -146,7 +146,7 @@ def test_hard_cases_match_the_oracle(arms, cases):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("ratio", [1e3, 1e6])
-@pytest.mark.parametrize("arms", [2, 3, 4, 5, 6, 8, 9, 16, 32, 64])
+@pytest.mark.parametrize("arms", [2, 3, 4, 5, 6, 7, 8, 9, 16, 32, 64])
 def test_many_hard_cases_match_the_oracle(arms, ratio):
     batches = [hard_cases(BATCH, arms, ratio=ratio, seed=seed) for seed in range(1, 1 + 512 // arms)]
     worst = max(error(log_p(*batch), oracle(*batch)) for batch in batches)
