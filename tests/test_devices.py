@@ -63,16 +63,19 @@ def pair(tmp_path_factory):
         return folder, first.wait(150), killed
 
 
+@pytest.mark.slow
 def test_two_processes_each_get_the_same_results(pair, alone):
     for rank in 0, 1:
         assert_same(pair[0] / f"results{rank}.npz", alone)
 
 
+@pytest.mark.slow
 def test_two_processes_with_different_calls_are_both_refused(pair):
     for rank in 0, 1:
         assert "not doing the same work" in (pair[0] / f"refusal{rank}.txt").read_text()
 
 
+@pytest.mark.slow
 def test_losing_a_process_ends_the_other_in_an_error(pair):
     folder, survivor, killed = pair
     assert killed == -signal.SIGKILL
