@@ -26,7 +26,7 @@ class Optax(AbstractMethod):
     Convergence is judged by the projected gradient in x.
     """
 
-    optimizer: Any = eqx.field(static=True)
+    optimizer: Any = eqx.field(static=True, kw_only=True)
     tolerance: float = 1e-3
     patience: int = 200
     max_steps: int = 5_000

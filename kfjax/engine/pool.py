@@ -20,7 +20,7 @@ Progress = Callable[[int], Any] | None
 
 _QUEUE_PER_LANE = 4
 _WORTH_COMPILING = 50_000  # entries of padding, over all rows, that cost as much as one more compilation
-_advance = eqx.filter_jit(advance, compiler_options=devices.COMPILER_OPTIONS)
+_advance = eqx.filter_jit(advance, compiler_options=devices.COMPILER_OPTIONS)  # type: ignore[call-overload]
 
 
 class Solutions(NamedTuple):
@@ -67,8 +67,8 @@ class Pool:
         self,
         row: Any,
         start: np.ndarray,
-        lower: np.ndarray,
-        upper: np.ndarray,
+        lower: Any,
+        upper: Any,
         extra: Any = None,
         *,
         max_steps: int | None = None,

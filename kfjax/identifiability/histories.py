@@ -1,5 +1,7 @@
 """Random histories of choices and rewards on which to compare a model's probabilities."""
 
+from typing import Any
+
 import jax
 import numpy as np
 import pandas as pd
@@ -23,7 +25,7 @@ def invented(model: Model, rng: np.random.Generator) -> tuple[Model, Data]:
         positions = rng.uniform(0, 3, (checks.arms_needed(model) or _USUAL_ARMS, 2))
         model = replace(model, learner=replace(model.learner, positions=positions))
     levels, rows = dict(model.levels), HISTORIES * sum(_BLOCKS)
-    arms = list(levels.get("bias", ())) or list(range(1, 1 + (checks.arms_needed(model) or _USUAL_ARMS)))
+    arms: list[Any] = [*(levels.get("bias") or range(1, 1 + (checks.arms_needed(model) or _USUAL_ARMS)))]
     center, scale = _reward_scale(model)
     columns = {
         "_person": np.repeat(np.arange(HISTORIES), sum(_BLOCKS)),
@@ -55,14 +57,16 @@ def _reward_scale(model: Model) -> tuple[float, float]:
     """The model's own reward scale, or else the one on which its fixed values are typical."""
     if model.scales is not None:
         return float(model.scales.center), float(model.scales.reward)
-    centers, direct, by_variance = [], [], []
+    centers: list[float] = []
+    direct: list[float] = []
+    by_variance: list[float] = []
     for name, value in model.fixed.items():
         declared = model.declared[names.base(name)]
         power = declared.reward + 2 * declared.variance
         if isinstance(value, Columns):
             continue
         if declared.location:
-            centers.append(np.mean(value))
+            centers.append(float(np.mean(value)))
         elif power and np.any(value):
             typical = np.sqrt(np.prod(np.abs(declared.typical)))
             (by_variance if declared.variance else direct).append(

@@ -144,7 +144,7 @@ def _table(landscape: Landscape, rays: Rays, axis: np.ndarray) -> pd.DataFrame:
         own = np.flatnonzero(axis == index).reshape(-1, 2)
         wall = each.natural(at_wall[own])
         sides = np.where(closed[own], each.natural(ends[own]), np.where(wall == each.limits, wall, np.nan))
-        by_own_bound = held[:, list(each.made_of)].any(axis=1)[own]
+        by_own_bound = held[own][..., list(each.made_of)].any(axis=-1)
         sides = np.where(each.structural | by_own_bound | np.isnan(rays.reach[own]), np.nan, sides)
         # An interval that only runs from one natural limit to the other says nothing.
         bounded = ~np.isnan(sides).any(axis=1) & closed[own].any(axis=1)

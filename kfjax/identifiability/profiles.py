@@ -132,7 +132,7 @@ class Profile(Result):
         named = len(labels) <= 30 and longest <= 40
         figure, (axes,) = figures.panels(size=(8, 1.5 + 0.35 * len(names) + 0.08 * longest * named))
         grid = grid if named else grid[:, np.lexsort(grid[np.argsort(-np.sum(grid > 0, axis=1))])]
-        edges = {"edgecolors": "white", "linewidth": 0.5} if len(labels) <= 150 else {}
+        edges: dict[str, Any] = {"edgecolors": "white", "linewidth": 0.5} if len(labels) <= 150 else {}
         axes.pcolormesh(grid, cmap=ListedColormap(_COLOURS), vmin=0, vmax=3, **edges)
         axes.set_yticks(np.arange(len(names)) + 0.5, map(figures.plain, names))
         axes.set(ylim=(len(names), 0), xlabel="Participant" if named else "Participants, sorted by verdict")

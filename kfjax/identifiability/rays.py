@@ -54,7 +54,8 @@ class Rays:
         self.start = self.origin[self.every, self.column]
         self.wall = np.where(self.sign > 0, self.box[1][self.column], self.box[0][self.column])
         self.reach = np.abs(self.wall - self.start)
-        self.points = Points(*np.zeros((3, len(self.row), 1)), self.origin[:, None].copy())
+        distance, rise, slope = np.zeros((3, len(self.row), 1))
+        self.points = Points(distance, rise, slope, self.origin[:, None].copy())
         self.turn = 0
 
     def sweep(self, scale: np.ndarray, peaks: np.ndarray) -> None:

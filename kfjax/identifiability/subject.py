@@ -64,7 +64,7 @@ def jacobians(subject: Subject, outputs: np.ndarray) -> np.ndarray:
     effect = np.abs(jacobian) * subject.sizes(subject.points)[:, None]
     noise = _ROUNDING * np.abs(np.nan_to_num(outputs)).reshape(len(jacobian), -1, 1)
     jacobian = jacobian * np.any(effect > noise, axis=1, keepdims=True)
-    return np.linalg.qr(np.pad(jacobian, ((0, 0), (0, size), (0, 0))), mode="r")
+    return np.asarray(np.linalg.qr(np.pad(jacobian, ((0, 0), (0, size), (0, 0))), mode="r"))
 
 
 def step_normals(subject: Subject, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

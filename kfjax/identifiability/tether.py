@@ -69,8 +69,8 @@ def tethered(
     scale = np.clip(np.nan_to_num(np.linalg.norm(slope * landscape.scale, axis=1), nan=1), 1e-4, 1)
     stiffness, extended = _STIFFNESS / scale**2, dataclasses.replace(pool, objective=objective)
 
-    def solver(row: np.ndarray, *problems: np.ndarray) -> Solutions:
-        return extended.minimize(row, *problems, stiffness[row][..., None], progress=progress)
+    def solver(row: np.ndarray, start: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> Solutions:
+        return extended.minimize(row, start, lower, upper, stiffness[row][..., None], progress=progress)
 
     def with_coordinate(x: np.ndarray) -> np.ndarray:
         coordinate = np.nan_to_num(np.asarray(objective.coordinate(x.reshape(-1, len(space)))))

@@ -50,7 +50,7 @@ def estimates(fit: "Fit") -> Figure:
             )
         axes.set_xlabel("Participant, by rank")
         axes.set_ylabel("Likelihood per choice" if name is None else figures.plain(name), fontsize=9)
-        axes.xaxis.get_major_locator().set_params(integer=True)
+        axes.locator_params("x", integer=True)
     return figure
 
 
@@ -66,7 +66,8 @@ def surface(fit: "Fit", x: str, y: str, participant: Any, points: int) -> Figure
     best, fall = fit.peaks[person, 0], _fall(fit, person)
     sides = np.tile(best, (whole_number("points", points, 2), 1))
     for column in pair:
-        sides[:, column] = np.linspace(*_extent(fall, best, column, space.box), points)
+        low, high = _extent(fall, best, column, space.box)
+        sides[:, column] = np.linspace(low, high, points)
     drop = fall(pair, np.stack(np.meshgrid(*sides[:, pair].T), axis=-1))
     drop -= min(drop.min(), 0)
 

@@ -176,7 +176,7 @@ def search_for(
     if options.optimizer is not None:
         from kfjax.engine.optax_method import Optax
 
-        method = Optax(options.optimizer)
+        method = Optax(optimizer=options.optimizer)
     space, own_priors = model.space, priors.user_priors(model) if options.method == "map" else {}
     pool = pool_for(model, data, method, priors=own_priors, x64=options.precision == "float64")
     box = space.box if options.method == "ml" else priors.prior_box(space, own_priors)

@@ -68,8 +68,8 @@ def pool_for(
     agent, trials = Agent.of(model, data, specialise=True), data.trials(names.columns_read(model))
     if not model.rule.smooth:
         # Without a lapse the likelihood is 0 almost everywhere. A tiny one lets the search count the misses.
-        fixed = agent.model.fixed
-        if "lapse" not in model.declared or np.array_equal(fixed.get("lapse"), 0):
+        fixed: dict[str, Any] = agent.model.fixed
+        if "lapse" not in model.declared or np.array_equal(fixed.get("lapse", np.nan), 0):
             modifiers = tuple(dict.fromkeys([*model.modifiers, "lapse"]))
             guided = replace(
                 agent.model, modifiers=modifiers, fixed=fixed | {"lapse": np.asarray(_GUIDING_LAPSE)}

@@ -139,7 +139,11 @@ def _of_fit(fit: Fit) -> _Target:
         errors,
         shared_mask(fit.model),
         lacking,
-        tuple((name, float(v)) for name, v in fit.model.fixed.items() if getattr(v, "shape", None) == ()),
+        tuple(
+            (name, float(v))
+            for name, v in fit.model.fixed.items()
+            if isinstance(v, np.ndarray) and not v.ndim
+        ),
     )
 
 

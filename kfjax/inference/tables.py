@@ -37,9 +37,8 @@ def measured(
     values = space.values(optima.x)
     exact = bayes is None and model.rule.smooth
     log_likelihood = -optima.value if exact else log_likelihoods(model, space.named(values), data)
-    met = (
-        np.column_stack([names.met(model, data, name) for name in space.names])
-        & data.trials().scored.any(1)[:, None]
+    met = np.column_stack([names.met(model, data, name) for name in space.names]) & data.trials().scored.any(
+        axis=1, keepdims=True
     )
     known = (met | shared | (bayes is not None)) & np.isfinite(log_likelihood)[:, None]
     on_bound = known & ((optima.x - box[0] <= _ON_BOUND) | (box[1] - optima.x <= _ON_BOUND))
@@ -74,7 +73,7 @@ def without_parameters(model: Model, data: Data, structure: Identifiability, met
     columns |= {
         "converged": np.isfinite(log_likelihood),
         "at_bound": np.zeros(people, bool),
-        "starts_agreed": 0,
+        "starts_agreed": np.zeros(people, int),
     }
     table = pd.DataFrame(columns | {"flags": _joined(_flags(data, columns))}, index=data.study.index)
     nothing = np.zeros((people, 0, 0))

@@ -113,8 +113,8 @@ def test_short_rows_run_apart_from_long_ones(monkeypatch):
 @pytest.mark.parametrize(
     "method",
     [
-        Optax(optax.adam(0.05)),
-        pytest.param(Optax(optax.lbfgs()), marks=pytest.mark.slow),
+        Optax(optimizer=optax.adam(0.05)),
+        pytest.param(Optax(optimizer=optax.lbfgs()), marks=pytest.mark.slow),
         Evolution(tolerance=1e-7),
     ],
     ids=["adam", "lbfgs", "evolution"],
