@@ -31,7 +31,8 @@ def measure() -> list[tuple[str, str]]:
         rows.append(
             (
                 label,
-                f"{again:.1f} s, or {again / len(data.participants) * 1e3:.3f} ms a person ({first:.1f} s with compilation)",
+                f"{again:.1f} s, or {again / len(data.participants) * 1e3:.3f} ms a person "
+                f"({first:.1f} s with compilation)",
             )
         )
     with warnings.catch_warnings(action="ignore"):

@@ -1,4 +1,4 @@
-"""One value and gradient: Thompson against SciPy's CDF, and the general scan against one that does only UCB."""
+"""One value and gradient: Thompson against SciPy's CDF, and the general scan against one for UCB alone."""
 
 import functools
 from collections.abc import Callable

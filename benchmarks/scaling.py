@@ -34,5 +34,6 @@ def run() -> Rows:
             (seconds, memory), (least_seconds, least_memory) = found[-1], found[0]
             yield (
                 f"{size[0]:,} people × {size[1]:,} trials",
-                f"{seconds:.1f} s ({seconds / least_seconds:.1f}×), {memory:.2f} GiB ({memory / least_memory:.1f}×)",
+                f"{seconds:.1f} s ({seconds / least_seconds:.1f}×), "
+                f"{memory:.2f} GiB ({memory / least_memory:.1f}×)",
             )

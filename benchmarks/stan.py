@@ -1,4 +1,4 @@
-"""Hierarchical UCB on 40 people against CmdStan, with the same priors and iterations, and a chain on each core.
+"""Hierarchical UCB on 40 people against CmdStan, with equal priors and iterations, and a chain a core.
 
 It needs CmdStan, as from `conda install -c conda-forge cmdstan`, and takes about a quarter of an hour.
 """
@@ -42,7 +42,8 @@ def inputs(hierarchy: Any) -> dict[str, Any]:
 def describe(seconds: float, checks: Convergence, steps: np.ndarray) -> str:
     return (
         f"{seconds:,.0f} s; smallest bulk ESS {checks.table['ess_bulk'].min():,.0f}; R-hat at most "
-        f"{checks.table['r_hat'].max():.3f}; {checks.divergences} divergences; {steps.mean():.0f} steps a draw"
+        f"{checks.table['r_hat'].max():.3f}; {checks.divergences} divergences; "
+        f"{steps.mean():.0f} steps a draw"
     )
 
 

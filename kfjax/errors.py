@@ -9,7 +9,7 @@ class DataError(ValueError):
 
 
 class IdentifiabilityWarning(UserWarning):
-    """Different values of a model's parameters give the same probabilities, so no data can tell them apart."""
+    """Different values of the parameters give the same probabilities, so no data can tell them apart."""
 
 
 class ConvergenceWarning(UserWarning):

@@ -10,4 +10,14 @@ from kfjax.simulation.tasks import SafeRisky as safe_risky
 from kfjax.simulation.tasks import Stationary as stationary
 from kfjax.simulation.tasks import daw2006
 
-__all__ = ["daw2006", "from_means", "grid", "horizon", "matched", "replay", "restless", "safe_risky", "stationary"]
+__all__ = [
+    "daw2006",
+    "from_means",
+    "grid",
+    "horizon",
+    "matched",
+    "replay",
+    "restless",
+    "safe_risky",
+    "stationary",
+]

@@ -1,4 +1,4 @@
-"""The examples and the manual's code run as a user would run them, each in a process and a folder of its own."""
+"""The examples and the manual's code run as a user would run them, each in its own process and folder."""
 
 import os
 import re

@@ -66,7 +66,7 @@ def cores() -> int:
 
 @contextlib.contextmanager
 def workers() -> Iterator[Any]:
-    """A pool whose processes each keep to one thread, since SciPy's tiny matrices are far slower on several."""
+    """A pool of processes with one thread each, since SciPy's tiny matrices are far slower on several."""
     with mock.patch.dict(os.environ, OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1"):
         pool = multiprocessing.get_context("spawn").Pool(cores())
     with pool:

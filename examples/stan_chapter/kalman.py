@@ -1,4 +1,4 @@
-"""The chapter's lesson on a bandit: softmax with three free variances, with one fixed, and Thompson sampling."""
+"""The chapter's lesson on a bandit: softmax with three free variances, with one fixed, and Thompson."""
 
 import warnings
 

@@ -136,7 +136,8 @@ class Decoder:
     """Rebuilds what `Encoder` wrote, taking arrays from `load`. An object stays `Saved`."""
 
     def __init__(self, load: Callable[[str], np.ndarray]) -> None:
-        self._builders = {**_BUILDERS, "array": lambda member: load(member), "object": Saved}
+        self._builders: dict[str, Callable[..., Any]] = {**_BUILDERS, "object": Saved}
+        self._builders["array"] = lambda member: load(member)
 
     def value(self, node: Any) -> Any:
         if isinstance(node, list):

@@ -42,7 +42,7 @@ class Result(Record, abc.ABC):
         """The result's main figure."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the whole result to one file, which `kf.load` reads. A failure leaves any older file as it was."""
+        """Write the whole result to one file for `kf.load`. A failure leaves any older file as it was."""
         archive.write(path, self.saved_as, self.to_record())
 
     def __repr__(self) -> str:

@@ -25,7 +25,9 @@ def assemble(model: Model, data: Data, pooling: str, effects: dict[str, Effects]
         for family, members in families.items()
         for term in _terms(model, data, family, members, names.setting(effects, family))
     ]
-    links, shared, separate = {}, [], []
+    links: dict[str, Link] = {}
+    shared: list[Site] = []
+    separate: list[Site] = []
     for name in model.parameters:
         links[name] = link = link_of(model, name)
         if not any(name in members for members in families.values()):
@@ -53,7 +55,7 @@ def link_of(model: Model, name: str) -> Link:
 def pooled_families(model: Model, pooling: str) -> dict[str, list[str]]:
     """The parameters that have a group distribution, with the levels of one condition kept together."""
     pooled = [name for name in model.parameters if pooling == "partial" and not is_shared(model, name)]
-    families = {}
+    families: dict[str, list[str]] = {}
     for base, group in itertools.groupby(pooled, names.base):
         members = list(group)
         alike = len({link_of(model, name).formula("") for name in members}) == 1

@@ -107,8 +107,8 @@ class Sampler:
         usable = np.flatnonzero(np.isfinite(found.potential + found.gradient.sum(axis=1)))
         if not len(usable):
             raise ValueError(
-                "The likelihood is zero or not finite wherever the sampler tried to start. Check the bounds and "
-                "priors, or allow for choices that the rule never makes with `lapse=True`."
+                "The likelihood is zero or not finite wherever the sampler tried to start. Check the bounds "
+                "and priors, or allow for choices that the rule never makes with `lapse=True`."
             )
         chosen = np.resize(usable, self.crew.chains)
         return State(white[chosen], found.potential[chosen], found.gradient[chosen])

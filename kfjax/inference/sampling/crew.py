@@ -23,7 +23,7 @@ Call = Callable[[Callable[..., Any], Any], Any]
 
 
 def runs_together(chains: int) -> bool:
-    """Whether chains advance in step. That fills an accelerator, and lets them share the likelihood's devices."""
+    """Whether chains advance in step, which fills an accelerator and lets them share devices."""
     return devices.on_accelerator() or jax.process_count() > 1 or jax.device_count() > chains
 
 

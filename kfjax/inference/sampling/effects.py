@@ -96,8 +96,8 @@ def _people(data: Data, columns: list[str]) -> pd.DataFrame:
             )
         if (distinct == 0).any():
             raise DataError(
-                f"Participant {data.participants[distinct.argmin()]!r} has no value in column {column!r}. Fill "
-                "it in, or leave them out with data.select(...)."
+                f"Participant {data.participants[distinct.argmin()]!r} has no value in column {column!r}. "
+                "Fill it in, or leave them out with data.select(...)."
             )
         values = grouped.first().reset_index(drop=True)
         if values.nunique() == 1:

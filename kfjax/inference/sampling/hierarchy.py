@@ -112,8 +112,8 @@ def _effects(model: Model, data: Data, families: Mapping[str, Any], formulas: An
             raise ValueError(f"Give the effects for {base}. They then apply to its average and its shifts.")
         if not any(name in (family, names.base(family)) for family in families):
             raise ValueError(
-                f'Effects compare people, so they need pooling="partial", and {name} must be neither fixed nor '
-                "shared."
+                f'Effects compare people, so they need pooling="partial", and {name} must be neither fixed '
+                "nor shared."
             )
     evaluated = {name: evaluate(formula, data) for name, formula in formulas.items()}
     return {name: each for name, each in evaluated.items() if each.terms}

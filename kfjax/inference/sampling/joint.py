@@ -95,7 +95,7 @@ class Joint(eqx.Module):
         return {name: self.scaling.links[index](linked[index]) for index, name in enumerate(self.names)}
 
     def affine(self, group: dict[str, Array]) -> tuple[Array, Array]:
-        """The linked values are `center + stretch.T @ standard`, given the group's sites on their links' scales.
+        """The linked values are `center + stretch.T @ standard`, given the group's linked sites.
 
         `standard` holds each participant's own sites, which are then about N(0, 1) under the prior.
         """

@@ -19,7 +19,7 @@ _TRIES = 4
 def jump(target: Whitened, inputs: tuple[Position, Any]) -> Position:
     """Carry each participant from their place under one random peak's normal to that place under another's.
 
-    The opposite pair of peaks is as likely and undoes the move, so the Metropolis ratio needs only its Jacobian.
+    The opposite pair of peaks is as likely and undoes the move, so the ratio needs only its Jacobian.
     """
     (position, seed), joint, split = inputs, target.joint, len(target.guide.mean)
     given = Conditional(joint, target.guide.stand_in, *joint.affine(target.group(position)))

@@ -43,10 +43,8 @@ def with_peaks(joint: Joint, guide: Guide, probes: Probes, rng: np.random.Genera
     middle = probes(guide, np.zeros((1, size)))
     prior, peaks = Conditional(joint, flat, middle.center[0], middle.stretch[0]), []
     for peak in _search(prior, rng):
-        local, averages = (
-            guide._replace(stand_in=flat),
-            Averages.flat(joint.likelihood.count, len(joint.names)),
-        )
+        local = guide._replace(stand_in=flat)
+        averages = Averages.flat(joint.likelihood.count, len(joint.names))
         for step, share in enumerate(_SHARES):
             white = opposite_points(joint, size, rng) * (np.arange(size) >= split)
             if step == 0:
@@ -59,15 +57,12 @@ def with_peaks(joint: Joint, guide: Guide, probes: Probes, rng: np.random.Genera
 
 def _search(prior: Conditional, rng: np.random.Generator) -> Float[np.ndarray, "peaks own participants"]:
     joint, likelihood, size = prior.joint, prior.joint.likelihood, len(prior.stretch)
-    links, stretch, center = (
-        dict(zip(joint.names, each, strict=True))
-        for each in (joint.scaling.links, prior.stretch.T, prior.center)
-    )
+    links = dict(zip(joint.names, joint.scaling.links, strict=True))
+    stretch, center = (dict(zip(joint.names, each, strict=True)) for each in (prior.stretch.T, prior.center))
     trials = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[: likelihood.count], likelihood.trials)
     lanes = min(likelihood.agent.lanes(trials.choice.shape[1]), max(256, 4 * likelihood.count))
-    pool = Pool(_Depth(likelihood.agent, links, stretch), (trials, center), Bfgs(1e-2, 100), lanes)
-    box, starts = (
-        (np.full(size, -_FARTHEST), np.full(size, _FARTHEST)),
-        rng.uniform(-2.5, 2.5, (_STARTS, size)),
-    )
+    method = Bfgs(tolerance=1e-2, max_steps=100)
+    pool = Pool(_Depth(likelihood.agent, links, stretch), (trials, center), method, lanes)
+    box = np.full(size, -_FARTHEST), np.full(size, _FARTHEST)
+    starts = rng.uniform(-2.5, 2.5, (_STARTS, size))
     return Multistart(pool, box, starts).solve().peaks.transpose(1, 2, 0)

@@ -94,7 +94,7 @@ def against_prior(posterior: "Posterior", names: Names) -> "Figure":
         for each, end, colour, label in zip(
             (priors[name], draws), ends, (figures.GREY, figures.BLUE), ("prior", "posterior"), strict=True
         ):
-            edges = (np.geomspace if logarithmic else np.linspace)(*end, 31)
+            edges = (np.geomspace if logarithmic else np.linspace)(end[0], end[1], 31)
             heights = np.histogram(each, edges)[0]
             axes.stairs(
                 heights / max(heights.max(), 1), edges, fill=True, color=colour, alpha=0.55, label=label

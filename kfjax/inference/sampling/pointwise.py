@@ -4,6 +4,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -39,7 +40,7 @@ def log_likelihood(
         chunk, on_device = min(max(16 * width // people, 1), chains * draws), jax.device_put(trials)
         for begin in range(0, chains * draws, chunk):
             rows = np.arange(begin, min(begin + chunk, chains * draws))
-            params = {name: each[np.resize(rows, chunk)] for name, each in flat.items()}
+            params = {name: jnp.asarray(each[np.resize(rows, chunk)]) for name, each in flat.items()}
             scores = np.asarray(_scores(agent, params, on_device, width))[: len(rows), person, trial]
             result[rows] = np.add.reduceat(scores, starts, axis=1)
             shown.update(len(rows))

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from kfjax.inference.diagnosis.evidence import Evidence
 
 _CHECKS = ["r_hat", "ess_bulk", "ess_tail"]
+_SHORT_MEANING = r"(?:group|everyone's) (.*)|(SD|effect) .*"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -37,7 +38,7 @@ class Posterior(Result):
         values: Arrays of chain × draw × their own axes. `tree` has them with labels.
         group: For each of the group's arrays, its meaning and the labels of its own axes.
         statistics: The sampler's, as chain × draw. A variational fit has none.
-        convergence: The checks of the sampler and of the group's parameters, or without pooling of everyone's.
+        convergence: The checks of the sampler and the group's parameters (without pooling, everyone's).
         participant_convergence: R-hat and ESS of each participant's parameters.
         hardware: Where the chains ran, in words.
     """
@@ -135,27 +136,10 @@ class Posterior(Result):
 
     def __str__(self) -> str:
         pooling, structure = "no" if self.pooling == "none" else self.pooling, self.identifiability
-        table = self.summary()
-        if self.pooling == "none":
-            medians = pd.DataFrame(self.params).quantile([0.5, 0.25, 0.75]).T
-            table = medians.set_axis(["median of participants", "25%", "75%"], axis=1)
-        else:
-            shown = ~table.index.str.startswith("mu_")
-            table = table.loc[shown].drop(columns=["median", "ess_tail"], errors="ignore").rename_axis(None)
-            table["meaning"] = table["meaning"].str.replace(
-                r"(group|everyone's) (.*)|(SD|effect) .*", r"\2\3", regex=True
-            )
-            table = table.assign(
-                **{
-                    n: table[n].map(f.format)
-                    for n, f in (("r_hat", "{:.3f}"), ("ess_bulk", "{:,.0f}"))
-                    if n in table
-                }
-            )
         return summary(
             f"Posterior of {self.model.name} for {count(len(self.data.participants), 'participant')}, with "
             f"{pooling} pooling",
-            table,
+            self._short_table(),
             "SDs and effects are on the scale of each parameter's link; summary() names it."
             * (self.pooling == "partial"),
             *self._checks(),
@@ -187,6 +171,17 @@ class Posterior(Result):
     def _shape(self) -> tuple[int, ...]:
         return self.values[self.model.parameters[0]].shape[:2]
 
+    def _short_table(self) -> pd.DataFrame:
+        if self.pooling == "none":
+            quartiles = pd.DataFrame(self.params).quantile([0.5, 0.25, 0.75]).T
+            return quartiles.set_axis(["median of participants", "25%", "75%"], axis=1)
+        table = self.summary().drop(columns=["median", "ess_tail"], errors="ignore").rename_axis(None)
+        table["meaning"] = table["meaning"].str.replace(_SHORT_MEANING, r"\1\2", regex=True)
+        if self.convergence is not None:
+            table["r_hat"] = table["r_hat"].map("{:.3f}".format)
+            table["ess_bulk"] = table["ess_bulk"].map("{:,.0f}".format)
+        return table.loc[~table.index.str.startswith("mu_")]
+
     def _checks(self) -> list[str]:
         if self.convergence is None or self.participant_convergence is None:
             return [
@@ -197,8 +192,9 @@ class Posterior(Result):
         return [
             self.hardware,
             *(checks.problems or [f"{checks} No transition diverged, and tree depth and E-BFMI are fine."]),
-            f"R-hat is above {MAX_R_HAT} for {high:,} of the participants' {len(r_hat):,} values, and reaches "
-            f"{r_hat.max():.3f}. Check summary(participants=True) before you report those." * bool(high),
+            f"R-hat is above {MAX_R_HAT} for {high:,} of the participants' {len(r_hat):,} values, and "
+            f"reaches {r_hat.max():.3f}. Check summary(participants=True) before you report those."
+            * bool(high),
         ]
 
     def _evidence(self) -> "Evidence":

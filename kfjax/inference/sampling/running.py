@@ -50,10 +50,10 @@ def sample(
     Args:
         pooling: `"partial"` draws people from a group that is estimated too, `"none"` treats each alone, and
             `"complete"` gives everyone the same values.
-        effects: A formula of between-person terms for any parameter, as `{"exploration_bonus": "~ group + age"}`.
+        effects: Between-person terms for any parameter, as `{"exploration_bonus": "~ group + age"}`.
         warmup, draws: Iterations of each chain.
         progress: Show a bar. By default it shows in a terminal or a notebook.
-        method: `"variational"` stops at the approximate fit that the chains would start from, for a quick look.
+        method: `"variational"` stops at the approximate fit that starts the chains, for a quick look.
         target_acceptance: A higher rate takes smaller steps, which is slower and diverges less.
         checkpoint: A file that keeps the finished iterations, so that the same call resumes after a kill.
 
@@ -80,15 +80,18 @@ def sample(
         "Give each of them the same call, whole data set and seed.",
     )
     total = chains * (warmup + draws) if method == "nuts" else None
-    with jax.enable_x64(True), bar("Sampling", total, progress, "iteration") as shown:
-        with Crew(assemble(model, data, pooling, hierarchy.effects, mesh_for(chains)), chains) as crew:
-            sampler = Sampler(crew, seed, saved, shown.update)
-            run = sampler.nuts(warmup, draws, target_acceptance) if total else sampler.approximate(draws)
+    with (
+        jax.enable_x64(True),
+        bar("Sampling", total, progress, "iteration") as shown,
+        Crew(assemble(model, data, pooling, hierarchy.effects, mesh_for(chains)), chains) as crew,
+    ):
+        sampler = Sampler(crew, seed, saved, shown.update)
+        run = sampler.nuts(warmup, draws, target_acceptance) if total else sampler.approximate(draws)
     values = groups.completed(hierarchy.joint, run.values)
     group = groups.quantities(hierarchy.joint, hierarchy.effects)
-    checks = _convergence(hierarchy, Draws(values, run.statistics), group) if total else (None, None)
+    checks, each = _convergence(hierarchy, Draws(values, run.statistics), group) if total else (None, None)
     setting = model, data, pooling, hierarchy.effects, structure, method, warmup, seed
-    return Posterior(*setting, values, group, run.statistics, *checks, str(crew))
+    return Posterior(*setting, values, group, run.statistics, checks, each, str(crew))
 
 
 def _check(hierarchy: Hierarchy, method: str, acceptance: float, draws: int) -> None:
@@ -98,13 +101,13 @@ def _check(hierarchy: Hierarchy, method: str, acceptance: float, draws: int) -> 
         raise ValueError(f"`target_acceptance` must lie between 0 and 1, not {acceptance!r}.")
     if not (rule := hierarchy.model.rule).smooth:
         raise ValueError(
-            f"The rule {rule.name} moves in steps, so it has no gradient for NUTS to follow. Fit it with kf.fit, "
-            "or sample a smooth rule such as kf.rules.ucb."
+            f"The rule {rule.name} moves in steps, so it has no gradient for NUTS to follow. Fit it with "
+            "kf.fit, or sample a smooth rule such as kf.rules.ucb."
         )
     if (numbers := draws * len(hierarchy.data.participants) * len(hierarchy.model.parameters)) > MAX_NUMBERS:
         raise ValueError(
-            f"These draws would be {numbers:,} numbers, and the limit is {MAX_NUMBERS:,}. Ask for fewer draws, "
-            'or use kf.fit(method="em").'
+            f"These draws would be {numbers:,} numbers, and the limit is {MAX_NUMBERS:,}. Ask for fewer "
+            'draws, or use kf.fit(method="em").'
         )
 
 

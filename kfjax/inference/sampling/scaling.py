@@ -1,7 +1,7 @@
 """Measure weights in the form that choices respond to, such as a bonus β as β·γ·√variance.
 
 Data pin down that product, so the posterior of β narrows into a funnel as the variances grow. The parameters'
-declared units say which products to form, for a user's own rule too. They only shape the sampler's coordinates.
+declared units say which products to form, for a user's own rule too. They shape only the coordinates.
 """
 
 from typing import Any
@@ -59,7 +59,7 @@ class Scaling(eqx.Module):
         return np.any(self.powers, axis=1)
 
     def factors(self, linked: Any) -> Any:
-        """For NumPy or JAX arrays with the parameters on the first axis. No factor depends on a scaled value."""
+        """For NumPy or JAX arrays with the parameters on axis 0. No factor depends on a scaled value."""
         xp = np if isinstance(linked, np.ndarray) else jnp
         one = xp.ones_like(linked[0])
         variance = self.known + sum(weight * self.links[i](linked[i]) for i, weight in self.weights.items())

@@ -87,7 +87,7 @@ def _excess(
     stretch: np.ndarray,
     whiten: np.ndarray,
 ) -> np.ndarray:
-    """The part of `slope` that would move the mean far beyond the points, where the regression says nothing."""
+    """The part of `slope` that would move the mean far beyond the points, where the regression is blind."""
     posterior = np.eye(len(stretch)) + stretch @ precision @ stretch.T
     inverse = np.linalg.pinv(stretch, 1e-100)
     pull = slope @ stretch.T - (anchor - center.T[:, None]) @ inverse

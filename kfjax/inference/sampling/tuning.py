@@ -20,7 +20,7 @@ class StepSize(NamedTuple):
     average: np.ndarray
     anchor: np.ndarray
     shortfall: np.ndarray  # of the acceptance rate, on average
-    count: np.ndarray
+    updates: np.ndarray
 
     @classmethod
     def around(cls, log_step: float, chains: int) -> "StepSize":
@@ -28,7 +28,7 @@ class StepSize(NamedTuple):
         return cls(start, start, start, np.zeros(chains), np.zeros(chains))
 
     def updated(self, shortfall: np.ndarray) -> "StepSize":
-        count = self.count + 1
+        count = self.updates + 1
         shortfall = self.shortfall + (shortfall - self.shortfall) / (count + 10)
         current = self.anchor - np.sqrt(count) / 0.15 * shortfall
         return StepSize(
@@ -41,8 +41,8 @@ def retuned(
 ) -> tuple[Guide, np.ndarray, np.ndarray]:
     """A guide and an inverse mass that suit `draws`, and those draws in the new guide's coordinates.
 
-    Each scale is the geometric mean of the draws' spread and the gradients' inverse spread. That is exact for a
-    normal however few the draws, and elsewhere it weighs the bulk against the steepest places.
+    The group's scales are the draws' own. The participants' lean on their gradients' fourth moments, since
+    the steepest place of any one of them limits everyone's step. For a normal, both are the SD.
     """
     split, found = len(guide.mean), probes(guide, draws)
     if joint.own_sites:
@@ -54,25 +54,21 @@ def retuned(
         ]
         draws = np.column_stack([draws[:, :split], np.array(own)])
         found = probes(guide, draws)
-    middle = draws[:, :split].mean(axis=0)
-    root = _power(_geometric(_covariance(draws[:, :split]), _covariance(found.gradient[:, :split])), 0.5)
+    middle, root = draws[:, :split].mean(axis=0), np.linalg.cholesky(_covariance(draws[:, :split]))
     guide = guide._replace(mean=guide.mean + guide.root @ middle, root=guide.root @ root)
-    draws = np.column_stack([(draws[:, :split] - middle) @ np.linalg.inv(root), draws[:, split:]])
-    variances = [len(draws) * each[:, split:].var(axis=0) + _PRIOR_DRAWS for each in (draws, found.gradient)]
-    return guide, np.concatenate([np.ones(split), np.sqrt(variances[0] / variances[1])]), draws
+    draws = np.column_stack([(draws[:, :split] - middle) @ np.linalg.inv(root).T, draws[:, split:]])
+    variance = _shrunk(draws[:, split:].var(axis=0), len(draws))
+    steepness = _shrunk(np.sqrt(np.mean(found.gradient[:, split:] ** 4, axis=0) / 3), len(draws))
+    return guide, np.concatenate([np.ones(split), variance**0.25 / steepness**0.75]), draws
+
+
+def _shrunk(variance: np.ndarray, draws: int) -> np.ndarray:
+    return (draws * variance + _PRIOR_DRAWS) / (draws + _PRIOR_DRAWS)
 
 
 def _covariance(rows: np.ndarray) -> np.ndarray:
+    """With the correlations shrunk, the more so the fewer the rows for each column."""
     centred, size = rows - rows.mean(axis=0), rows.shape[1]
-    return (centred.T @ centred + (_PRIOR_DRAWS + size) * np.eye(size)) / len(rows)
-
-
-def _geometric(covariance: np.ndarray, precision: np.ndarray) -> np.ndarray:
-    """The matrix M for which M · precision · M = covariance."""
-    root, inverse = _power(precision, 0.5), _power(precision, -0.5)
-    return inverse @ _power(root @ covariance @ root, 0.5) @ inverse
-
-
-def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
-    values, vectors = np.linalg.eigh(matrix)
-    return (vectors * np.maximum(values, 1e-300) ** exponent) @ vectors.T
+    covariance, weight = centred.T @ centred / len(rows), len(rows) / (len(rows) + 2 * size)
+    variance = np.diag(covariance)
+    return weight * covariance + np.diag(_shrunk(variance, len(rows)) - weight * variance)

@@ -20,9 +20,13 @@ GROUP = np.arange(PEOPLE) % 2
 @pytest.fixture(scope="module")
 def hierarchy():
     model = kf.preset("kf-ucb", lapse=True).fix(noise_variance=16, prior_mean=50)
-    truth = dict(
-        prior_variance=90, innovation_variance=8, inverse_temperature=0.2, exploration_bonus=0.5, lapse=0.05
-    )
+    truth = {
+        "prior_variance": 90,
+        "innovation_variance": 8,
+        "inverse_temperature": 0.2,
+        "exploration_bonus": 0.5,
+        "lapse": 0.05,
+    }
     frame = kf.simulate(model, truth, kf.tasks.restless(arms=3, trials=20), participants=PEOPLE).to_frame()
     frame["group"] = np.where(GROUP[frame["participant"] - 1], "patient", "control")
     frame["half"] = np.where(frame["trial"] > 10, "b", "a")
