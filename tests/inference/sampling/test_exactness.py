@@ -74,6 +74,22 @@ def test_other_poolings_match_grid_integration(data, pooling):
         assert_matches(posterior.tree.posterior[name].values[..., 2], grid, joint.sum(axis=1 - axis), ess)
 
 
+def squared(belief, *, root: jax.Array = kf.parameter()):
+    return jax.nn.log_softmax(0.1 * root**2 * belief.mean)
+
+
+def test_each_chain_visits_peaks_that_nuts_cannot_cross_in_the_right_proportion():
+    model = kf.Model(UCB.learner, squared).fix(**KNOWN, innovation_variance=8)
+    data = kf.simulate(model, {"root": 1.5}, kf.tasks.restless(trials=100), participants=3)
+    posterior = kf.sample(model.prior(root=dist.Normal(0.4, 1.0)), data, pooling="none", chains=2)
+    grid = np.linspace(-4, 4, 1601)
+    each = on_grid(model, data, root=grid)
+    assert np.all(each.max(axis=0) - each[800] > 30)  # the valley between the two signs
+    weights = np.exp(each) * stats.norm.pdf(grid, 0.4, 1)[:, None]
+    exact = weights[grid > 0].sum(axis=0) / weights.sum(axis=0)
+    np.testing.assert_allclose((posterior.values["root"] > 0).mean(axis=1), [exact, exact], atol=0.06)
+
+
 def test_a_seed_gives_the_same_draws_however_the_run_is_interrupted(data, tmp_path, monkeypatch):
     options = {"chains": 2, "warmup": 150, "draws": 100, "checkpoint": tmp_path / "chains.kfjax"}
     whole = kf.sample(BONUS, data, **options | {"checkpoint": None}).values["exploration_bonus"]
