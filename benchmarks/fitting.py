@@ -9,8 +9,6 @@ import kfjax as kf
 from benchmarks.common import UCB, Rows, bahrami, people, quality, search_of, timed
 from benchmarks.peers import search, ucb
 
-STARTS = 8
-
 
 def peer_fit(loss: search.Loss, fit: kf.Fit, everyone: list[Any]) -> tuple[float, np.ndarray]:
     """The peer's seconds and log-likelihoods on all cores, once its processes have started and compiled."""
@@ -23,16 +21,16 @@ def peer_fit(loss: search.Loss, fit: kf.Fit, everyone: list[Any]) -> tuple[float
 
 def run() -> Rows:
     data = bahrami()
-    first, _ = timed(lambda: kf.fit(UCB, data, starts=STARTS))
-    seconds, fit = timed(lambda: kf.fit(UCB, data, starts=STARTS), repeats=3)
+    first, _ = timed(lambda: kf.fit(UCB, data))
+    seconds, fit = timed(lambda: kf.fit(UCB, data), repeats=3)
     everyone, ours = people(data), fit.table["log_likelihood"]
     yield (
-        f"kfjax, {len(everyone)} people × {STARTS} starts",
+        f"kfjax, {len(everyone)} people × {fit.starts} starts",
         f"{seconds:.2f} s ({first:.1f} s with compilation)",
     )
     numba, theirs = peer_fit(ucb.in_numba, fit, everyone)
     yield "Numba and SciPy", f"{numba:.1f} s: kfjax is {numba / seconds:.1f}× as fast"
     yield "kfjax's fits against those", quality(ours, theirs)
-    sample = everyone[::40]
+    sample = everyone[::60]
     numpy = peer_fit(ucb.in_numpy, fit, sample)[0] * len(everyone) / len(sample)
     yield f"NumPy and SciPy, scaled from {len(sample)} people", f"{numpy:,.0f} s: {numpy / seconds:,.0f}×"

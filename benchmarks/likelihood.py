@@ -1,6 +1,5 @@
 """One value and gradient: Thompson against SciPy's CDF, and the general scan against one for UCB alone."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,8 @@ from scipy import stats
 
 import kfjax as kf
 from benchmarks.common import Rows, bahrami, timed
+from kfjax.engine.devices import COMPILER_OPTIONS
+from kfjax.models.agent import Agent, slow_on_cpu
 
 VALUES = {"prior_mean": 50.0, "prior_variance": 100.0, "innovation_variance": 8.0, "noise_variance": 16.0}
 VALUES |= {"inverse_temperature": 0.15, "exploration_bonus": 0.5}
@@ -20,7 +21,10 @@ def per_trial(function: Callable[..., Any], names: list[str], data: kf.Data) -> 
     """Seconds a trial for the value and gradient of `function(params, data)`, and its value."""
     params = {name: np.full(len(data.participants), VALUES[name]) for name in names}
     with jax.enable_x64(True):
-        compiled = jax.jit(jax.value_and_grad(lambda params, data: function(params, data).sum()))
+        compiled = jax.jit(
+            jax.value_and_grad(lambda params, data: function(params, data).sum()),
+            compiler_options=COMPILER_OPTIONS,
+        )
         arguments = jax.device_put((params, data))
         once, _ = [timed(lambda: jax.block_until_ready(compiled(*arguments)))[0] for _ in range(2)][::-1]
         repeats = int(np.clip(1 / once, 3, 200))
@@ -29,8 +33,10 @@ def per_trial(function: Callable[..., Any], names: list[str], data: kf.Data) -> 
 
 
 def of_preset(name: str, data: kf.Data) -> tuple[float, float]:
-    model = kf.preset(name)
-    return per_trial(functools.partial(kf.log_likelihood, model), model.parameters, data)
+    """The likelihood as a fit compiles it, for this layout of blocks."""
+    model = kf.preset(name).resolve(data)
+    agent = Agent.of(model, data, specialise=True)
+    return per_trial(lambda params, data: agent.log_likelihood(params, data.trials()), model.parameters, data)
 
 
 def only_ucb(params: dict[str, jax.Array], data: kf.Data) -> jax.Array:
@@ -47,9 +53,8 @@ def only_ucb(params: dict[str, jax.Array], data: kf.Data) -> jax.Array:
 
     ones, trials = jnp.ones((4, 1)), data.trials()
     start = ones * params["prior_mean"], ones * params["prior_variance"], 0 * params["prior_mean"]
-    return jax.lax.scan(jax.checkpoint(step, prevent_cse=False), start, (trials.choice.T, trials.reward.T))[
-        0
-    ][2]
+    body = jax.checkpoint(step, prevent_cse=False, policy=slow_on_cpu)
+    return jax.lax.scan(body, start, (trials.choice.T, trials.reward.T))[0][2]
 
 
 def scipy_thompson(mean: np.ndarray, variance: np.ndarray, arm: int) -> float:
@@ -61,7 +66,7 @@ def scipy_thompson(mean: np.ndarray, variance: np.ndarray, arm: int) -> float:
 
 def run() -> Rows:
     data = bahrami()
-    data = data.select(data.participants[:64])
+    data = data.select(data.participants[:128])
     (ucb, value), (bare, same) = of_preset("kf-ucb", data), per_trial(only_ucb, list(VALUES), data)
     assert np.isclose(value, same)
     yield "Softmax value and gradient", f"{of_preset('kf-softmax', data)[0] * 1e9:.0f} ns a trial"
@@ -70,7 +75,7 @@ def run() -> Rows:
     model, (thompson, _) = kf.preset("kf-thompson"), of_preset("kf-thompson", data)
     with jax.enable_x64(True):
         beliefs = jax.device_get(kf.filter(model, {name: VALUES[name] for name in model.parameters}, data))
-    cases = [tuple(index) for index in np.argwhere(beliefs.scored)[::10]]
+    cases = [tuple(index) for index in np.argwhere(beliefs.scored)[::20]]
     choice = data.trials().choice
     seconds, found = timed(
         lambda: [scipy_thompson(beliefs.mean[i], beliefs.variance[i], choice[i]) for i in cases]

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import jax
+import matplotlib.pyplot as plt
 import pytest
 from hypothesis import settings
 
@@ -17,6 +18,12 @@ def shared():
     if not (folder / "data").is_dir():
         pytest.skip(f"no real data in {folder}: set KFJAX_SHARED")
     return folder
+
+
+@pytest.fixture(scope="module", autouse=True)
+def closed_figures():
+    yield
+    plt.close("all")
 
 
 @pytest.fixture

@@ -9,8 +9,11 @@ from typing import Any
 import jax
 import numpy as np
 
-# XLA keeps to 256-bit vectors unless asked. On a CPU with 512-bit ones, those run the likelihood much faster.
-COMPILER_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+# Unless asked, XLA on a CPU keeps to 256-bit vectors, and copies a loop's state more often than it must.
+COMPILER_OPTIONS: dict[str, Any] = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_copy_insertion_use_region_analysis": True,
+}
 
 
 def cores() -> int:

@@ -121,7 +121,7 @@ class Agent(eqx.Module):
 
     def lanes(self, trials: int) -> int:
         """How many participants of so many trials one core or device should work on at once."""
-        widest = (4096 if self.heavy else 65_536) if devices.on_accelerator() else 16 if self.heavy else 64
+        widest = (4096 if self.heavy else 65_536) if devices.on_accelerator() else 16 if self.heavy else 128
         room = _STATES_IN_MEMORY * (16 if devices.on_accelerator() else 1) // (trials * self.n_arms)
         return int(2 ** np.floor(np.log2(np.clip(room, 4, widest))))
 
@@ -156,8 +156,10 @@ class Agent(eqx.Module):
         params = jax.tree.map(lambda array: jnp.moveaxis(array, 0, min(axis, 0)), params)
         inputs = jax.tree.map(lambda array: jnp.moveaxis(array, 0, axis), (trials, extra))
         start = everyone(begin)(params, jax.tree.map(lambda array: array[0], inputs[0]))
-        # Computing a trial again in the backward pass is faster than storing its intermediate values.
-        body = jax.checkpoint(functools.partial(everyone(step), params), prevent_cse=False)
+        # Computing a trial again in the backward pass is faster than storing its intermediate values,
+        # except for a few that are slow on a CPU.
+        stored = None if self.heavy or devices.on_accelerator() else slow_on_cpu
+        body = jax.checkpoint(functools.partial(everyone(step), params), prevent_cse=False, policy=stored)
         carry, records = jax.lax.scan(body, start, inputs, unroll=self.unroll)
         return carry[2][0], jax.tree.map(lambda array: jnp.moveaxis(array, axis, 0), records)
 
@@ -206,6 +208,10 @@ class Agent(eqx.Module):
                 value = known
             values[name] = jnp.asarray(value, float)
         return values
+
+
+def slow_on_cpu(primitive: Any, *_: Any, **__: Any) -> bool:
+    return primitive.name in ("exp", "sqrt")
 
 
 def _longest_block(trials: Trials) -> int:

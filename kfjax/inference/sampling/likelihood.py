@@ -30,7 +30,7 @@ class Likelihood(eqx.Module):
     def of(cls, model: Model, data: Data, mesh: Mesh | None = None) -> "Likelihood":
         agent, trials = Agent.of(model, data, specialise=True), data.trials(names.columns_read(model))
         (count, length), shares = trials.choice.shape, mesh.size if mesh else 1
-        batches = shares * -(-count // (2 * agent.lanes(length) * shares))
+        batches = shares * -(-count // (agent.lanes(length) * shares))
         index = np.resize(np.arange(count), (batches, -(-count // batches)))
         return cls(agent, jax.tree.map(lambda array: array[index], trials), count, mesh)
 
