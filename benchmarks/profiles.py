@@ -1,6 +1,8 @@
-"""The structural check against a fit, and all UCB profiles against the same points by Numba and SciPy."""
+"""The structural check against a fit, and all UCB profiles against Numba and SciPy."""
 
 import warnings
+from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -8,6 +10,47 @@ import numpy as np
 import kfjax as kf
 from benchmarks.common import UCB, Rows, people, search_of, speekenbrink, timed
 from benchmarks.peers import search, ucb
+from kfjax.engine.pool import Pool
+
+
+def same_searches(fit: kf.Fit, pool: Any) -> tuple[float, np.ndarray]:
+    """The peer's seconds for every search that the profiles make, and kfjax's lead at each point."""
+    calls, minimize, everyone, problem = [], Pool.minimize, people(fit.data), search_of(fit)
+
+    def recorded(self: Pool, row: Any, start: Any, lower: Any, upper: Any, *more: Any, **named: Any) -> Any:
+        found = minimize(self, row, start, lower, upper, *more, **named)
+        calls.append((found.value, np.broadcast_arrays(np.asarray(row)[..., None], start, lower, upper)))
+        return found
+
+    with mock.patch.object(Pool, "minimize", recorded):
+        kf.profile(fit)
+    jobs = [
+        (ucb.in_numba, problem, everyone[rows[index][0]], *(each[index] for each in rest))
+        for values, (rows, *rest) in calls
+        for index in np.ndindex(values.shape)
+    ]
+    pool.starmap(search.within, jobs[:400], chunksize=1)
+    seconds, found = timed(lambda: iter(pool.starmap(search.within, jobs, chunksize=32)))
+    leads = []
+    for values, _ in calls:
+        theirs = np.fromiter(found, float, values.size).reshape(values.shape)
+        starts = tuple(range(1, values.ndim))
+        leads.append(-values.min(axis=starts) - theirs.max(axis=starts))
+    return seconds, np.concatenate(leads)
+
+
+def one_pass(fit: kf.Fit, profile: Any, pool: Any) -> tuple[float, np.ndarray]:
+    """Likewise for one search at each of kfjax's points, from the solution of the point before."""
+    space, problem, jobs, ours = fit.model.space, search_of(fit), [], []
+    estimates = profile.table.pivot(index="participant", columns="parameter", values="estimate")
+    everyone = dict(zip(fit.data.participants, people(fit.data), strict=True))
+    for (label, name), curve in profile.curves.groupby(["participant", "parameter"]):
+        index, optimum = space.names.index(name), space.to_search(space.stacked(estimates.loc[label]))
+        points = space.to_search(np.outer(curve["value"], np.arange(len(space)) == index))[:, index]
+        jobs.append((ucb.in_numba, problem, everyone[label], optimum, index, points))
+        ours.append(-ucb.in_numba(optimum, *problem[:3], *everyone[label]) - curve["fall"])
+    seconds, theirs = timed(lambda: pool.starmap(search.profile, jobs, chunksize=1))
+    return seconds, np.concatenate(ours) - np.concatenate(theirs)
 
 
 def run() -> Rows:
@@ -18,22 +61,10 @@ def run() -> Rows:
         yield f"{label} of UCB on 80 people", f"{again:.2f} s ({first:.1f} s with compilation)"
     with warnings.catch_warnings(action="ignore"):
         seconds, profile = timed(lambda: kf.profile(fit), repeats=3)
-    yield "kfjax, 80 × 5 profiles", f"{seconds:.1f} s for {len(profile.curves):,} points"
-
-    space, problem = fit.model.space, search_of(fit)
-    estimates = profile.table.pivot(index="participant", columns="parameter", values="estimate")
-    everyone, jobs, ours = dict(zip(data.participants, people(data), strict=True)), [], []
-    for (label, name), curve in profile.curves.groupby(["participant", "parameter"]):
-        index, optimum = space.names.index(name), space.to_search(space.stacked(estimates.loc[label]))
-        points = space.to_search(np.outer(curve["value"], np.arange(len(space)) == index))[:, index]
-        jobs.append((ucb.in_numba, problem, everyone[label], optimum, index, points))
-        ours.append(-ucb.in_numba(optimum, *problem[:3], *everyone[label]) - curve["fall"])
-    with search.workers() as pool:
-        pool.starmap(search.profile, jobs[:8], chunksize=1)
-        numba, theirs = timed(lambda: pool.starmap(search.profile, jobs, chunksize=1))
-    yield "Numba and SciPy, the same points", f"{numba:.1f} s: kfjax is {numba / seconds:.1f}× as fast"
-    gap = np.concatenate(ours) - np.concatenate(theirs)
-    yield (
-        "kfjax's points against those",
-        f"higher by over 0.01 at {np.mean(gap > 0.01):.1%}, lower at {np.mean(gap < -0.01):.1%}",
-    )
+        yield "kfjax, 80 × 5 profiles", f"{seconds:.1f} s for {len(profile.curves):,} points"
+        with search.workers() as pool:
+            peers = {"the same searches": same_searches(fit, pool), "one pass": one_pass(fit, profile, pool)}
+    for label, (numba, lead) in peers.items():
+        yield f"Numba and SciPy, {label}", f"{numba:.1f} s: kfjax is {numba / seconds:.1f}× as fast"
+        higher, lower = np.mean(lead > 0.01), np.mean(lead < -0.01)
+        yield "kfjax's points against those", f"higher by over 0.01 at {higher:.1%}, lower at {lower:.1%}"

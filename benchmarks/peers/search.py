@@ -34,6 +34,23 @@ def fit(loss: Loss, search: Search, person: tuple[np.ndarray, ...]) -> float:
     return -min(optimize.minimize(loss, x, arguments, "L-BFGS-B", bounds=bounds).fun for x in search.starts)
 
 
+def within(
+    loss: Loss, search: Search, person: tuple[np.ndarray, ...], start: np.ndarray, *box: np.ndarray
+) -> float:
+    """The log-likelihood that one search reaches. A coordinate with equal bounds is left out of it."""
+    x, free = np.clip(start, *box), box[0] < box[1]
+
+    def held(rest: np.ndarray) -> float:
+        x[free] = rest
+        return loss(x, *search[:3], *person)
+
+    if not free.any():
+        return -held(x[free])
+    bounds = optimize.Bounds(box[0][free], box[1][free])
+    with np.errstate(all="ignore"):
+        return -optimize.minimize(held, x[free], method="L-BFGS-B", bounds=bounds).fun
+
+
 def profile(
     loss: Loss,
     search: Search,

@@ -208,7 +208,9 @@ def _of_own(
     target: _Target, axes: list[Axis], functions: Functions, level: float, progress: Progress
 ) -> Intervals:
     """Everyone's own parameters and functions of them, with the shared ones held at their estimates."""
-    solver = functools.partial(target.pool.minimize, progress=progress)
+    # Each point has several starts, and the few that crawl on for longer would keep all the others waiting.
+    steps = max(200, 40 * len(target.space))
+    solver = functools.partial(target.pool.minimize, max_steps=steps, progress=progress)
 
     def landscape(peaks: np.ndarray) -> Landscape:
         whole = Landscape.of(solver, target.space, peaks, target.errors, axes)
