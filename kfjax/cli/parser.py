@@ -138,9 +138,9 @@ def _sample(command: Any) -> None:
         "--pooling", choices=["partial", "none", "complete"], default="partial", help="default: partial"
     )
     _list(command, "--effects", "NAME=FORMULA", "between-person terms, such as 'inverse_temperature=~cond'")
-    for name, default in ("chains", 4), ("warmup", 300), ("draws", 1000):
+    for name, default in ("chains", 4), ("warmup", 500), ("draws", 2000):
         command.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
-    command.add_argument("--target-acceptance", type=float, default=0.85, help="raise it against divergences")
+    command.add_argument("--target-acceptance", type=float, default=0.9, help="raise it against divergences")
     command.add_argument("--checkpoint", metavar="FILE", help="keep finished work here, and resume from it")
     _outputs(command, "the summary")
 

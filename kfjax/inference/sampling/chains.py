@@ -68,7 +68,7 @@ class Sampler:
         for index, window in enumerate(windows):
             phase = phase._replace(early=index < len(windows) - 2)
             state, step, visited = self._advance(phase, state, StepSize.around(log_step, chains), window)
-            log_step = float(np.median(step.average))
+            log_step = float(np.mean(step.average))
             if index < len(windows) - 1 and window.size >= _FEWEST_TO_TUNE:
                 phase, state = self._retuned(phase, visited["positions"])
             if index == 0 and self.crew.joint.own_sites:  # by now the group is near its place

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from kfjax.inference.sampling.conditional import Conditional, Each, Own
 from kfjax.inference.sampling.whitening import Position, Whitened
 
-_TRIES = 4
+_TRIES = 8
 
 
 def jump(target: Whitened, inputs: tuple[Position, Any]) -> Position:

@@ -37,12 +37,12 @@ def sample(
     pooling: Pooling = "partial",
     effects: Mapping[str, str] | None = None,
     chains: int = 4,
-    warmup: int = 300,
-    draws: int = 1000,
+    warmup: int = 500,
+    draws: int = 2000,
     seed: int = 0,
     progress: bool | None = None,
     method: Literal["nuts", "variational"] = "nuts",
-    target_acceptance: float = 0.85,
+    target_acceptance: float = 0.9,
     checkpoint: str | os.PathLike[str] | None = None,
 ) -> Posterior:
     """Draw from the posterior with NUTS, on all cores or devices, and check the chains.

@@ -81,7 +81,7 @@ def squared(belief, *, root: jax.Array = kf.parameter()):
 def test_each_chain_visits_peaks_that_nuts_cannot_cross_in_the_right_proportion():
     model = kf.Model(UCB.learner, squared).fix(**KNOWN, innovation_variance=8)
     data = kf.simulate(model, {"root": 1.5}, kf.tasks.restless(trials=100), participants=3)
-    posterior = kf.sample(model.prior(root=dist.Normal(0.4, 1.0)), data, pooling="none", chains=2)
+    posterior = kf.sample(model.prior(root=dist.Normal(0.4, 1.0)), data, pooling="none", chains=2, draws=1000)
     grid = np.linspace(-4, 4, 1601)
     each = on_grid(model, data, root=grid)
     assert np.all(each.max(axis=0) - each[800] > 30)  # the valley between the two signs
@@ -121,7 +121,7 @@ def test_a_short_run_warns_in_words_and_shows_a_bar(data, capsys):
 
 
 def test_the_variational_fit_is_near_the_posterior(data):
-    quick, exact = kf.sample(BONUS, data, method="variational"), kf.sample(BONUS, data, chains=2)
+    quick, exact = kf.sample(BONUS, data, method="variational"), kf.sample(BONUS, data, chains=2, draws=1000)
     sd = exact.values["exploration_bonus"].std(axis=(0, 1))
     assert np.all(np.abs(quick.params["exploration_bonus"] - exact.params["exploration_bonus"]) < 0.4 * sd)
     assert "variational approximation" in str(quick)
