@@ -73,10 +73,19 @@ def spread(codes: np.ndarray, labels: list[Any]) -> pd.Series:
 
 
 def whole_numbers(labels: list[Any]) -> list[Any]:
-    """Text labels as ints if all are plain whole numbers, and otherwise, as with 007, unchanged."""
+    """Text labels as ints if all are plain whole numbers, and otherwise, as with 007, as text.
+
+    Among text, 2.0 is still 2 if both are there.
+    """
     texts = [str(float(text)) if _EXPONENT.fullmatch(text) else text for text in map(str, labels)]
     matches = [_WHOLE.fullmatch(text) for text in texts]
-    return [int(match[1]) for match in matches if match] if all(matches) else labels
+    if all(matches):
+        return [int(match[1]) for match in matches if match]
+    seen = set(labels)
+    return [
+        match[1] if match and match[1] in seen else label
+        for label, match in zip(labels, matches, strict=True)
+    ]
 
 
 def parse(labels: list[Any], *, decimal_comma: bool = False) -> np.ndarray:

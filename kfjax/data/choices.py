@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from kfjax.data import cells
 from kfjax.data.source import Source
@@ -13,6 +14,7 @@ from kfjax.errors import DataError
 
 MAX_ARMS, MAX_UNLISTED_ARMS = 10_000, 1000
 _FEW_ARMS = 10
+_WORD = re.compile(r"\d+|[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _REWARD_NAME = re.compile(r"reward|payoff|outcome|points|score", re.IGNORECASE)
 
 
@@ -45,22 +47,47 @@ def check_unlisted(
     source: Source, name: str, choice: np.ndarray, arms: list[Any], reward: np.ndarray
 ) -> None:
     """Point out arms that were found in the data, but look like a missed trial's code or skip a number."""
-    if not all(type(arm) is int for arm in arms):
-        return
-    paid = np.bincount(choice[(choice >= 0) & (np.nan_to_num(reward) != 0)], minlength=len(arms)) > 0
-    if arms[0] <= 0 and not paid[0] and paid.any() and len(arms) > 2:
-        source.refuse(
-            name,
-            choice == 0,
-            f"That choice never pays, so it looks like a code for a missed trial. If it is, pass "
-            f"`missing=[{arms[0]}]`; if it is an arm, list all the arms in `arms`.",
-        )
-    if arms[-1] - arms[0] >= len(arms):
+    if len(arms) > 2 and np.nan_to_num(reward[choice >= 0]).any():
+        _check_unpaid(source, name, choice, arms, reward)
+    if all(type(arm) is int for arm in arms) and arms[-1] - arms[0] >= len(arms):
         skipped = arms[int(np.argmax(np.diff(arms) > 1))] + 1
         warnings.warn(
             f"Column {name!r} holds the arms {brief(arms)}, which skip {skipped}. List all the arms in "
             "`arms` if some were never chosen, or pass `missing` if a code marks missed trials.",
             stacklevel=4,
+        )
+
+
+def _check_unpaid(source: Source, name: str, choice: np.ndarray, arms: list[Any], reward: np.ndarray) -> None:
+    """Refuse a choice such as 0 or -1 that never pays, and warn of others that may mark missed trials."""
+    paid = pd.Series(reward).groupby(choice).agg(["count", "min", "max"]).drop(index=-1, errors="ignore")
+    for index, (arm, (count, least, most)) in enumerate(zip(arms, paid.to_numpy(), strict=True)):
+        code, nothing = type(arm) is int and arm <= 0, not count or least == most == 0
+        listed = f'"{arm}"' if isinstance(arm, str) else arm
+        remedy = f"If it is, pass `missing=[{listed}]`; if it is an arm, list all the arms in `arms`."
+        if code and nothing:
+            problem = "That choice never pays, so it looks like a code for a missed trial."
+            source.refuse(name, choice == index, f"{problem} {remedy}")
+        penalty = count > 1 and least == most < 0
+        if not count or ((code or isinstance(arm, str)) and (nothing or penalty)):
+            warnings.warn(
+                f"The choice {arm!r} in column {name!r} never pays, so it may be a code for a missed trial. "
+                + remedy,
+                stacklevel=5,
+            )
+
+
+def check_order(role: str, names: list[str], arms: list[Any]) -> None:
+    """Warn if columns that are one for each arm bear the arms' labels, but in another order."""
+    places = {str(arm).casefold(): index for index, arm in enumerate(arms)}
+    words = [{name.casefold(), *map(str.casefold, _WORD.findall(name))} for name in names]
+    common = set.intersection(*words)
+    found = [[places[word] for word in each - common if word in places] for each in words]
+    if found != sorted(found) == [[index] for index in range(len(arms))]:
+        warnings.warn(
+            f"`{role}` names {brief(names)}, which are taken to be for the arms {brief(arms)} in that order, "
+            "although their names suggest another. Reorder the columns, or give the order in `arms`.",
+            stacklevel=5,
         )
 
 

@@ -131,6 +131,8 @@ def _check_per_arm(roles: Roles, arms: list[Any]) -> None:
                 f"`{role}` names {choices.brief(names)}, but the arms are {choices.brief(arms)}. "
                 "Give one column for each arm, and list the arms in `arms` if some were never chosen."
             )
+        if len(names) > 1:
+            choices.check_order(role, names, arms)
 
 
 def _check_size(rows: Rows, places: Places) -> None:

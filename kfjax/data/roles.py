@@ -17,7 +17,7 @@ USUAL_NAMES = {
 _REQUIRED = ("participant", "choice", "reward")
 _ONE_PERSON = (
     " If every row is one person's, add the column: `frame.assign(participant=1)`.",
-    " If the file is one person's, give it in a list, or give its folder: its name then becomes the label.",
+    " If the file is one person's, give its folder or, in Python, give it in a list. Its name is the label.",
 )
 _SINGLE = ("trial", "choice", "forced", "scored")
 

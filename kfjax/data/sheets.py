@@ -3,6 +3,7 @@
 Cells stay text until their column's role is known, so that a participant 007 keeps its zeros.
 """
 
+import codecs
 import csv
 import io
 import re
@@ -32,9 +33,13 @@ def read_text(path: Path, expected: Collection[str]) -> Sheet:
     """Read `path`, taking as its header the line with the most of the `expected` names, in lower case."""
     text = _decode(path)
     head = [line[:100_000] for line in text.split("\n", _TITLE_LINES)[:_TITLE_LINES]]
-    rows = {each: [_split(line, each) for line in head] for each in _DELIMITERS if each in "".join(head)}
-    delimiter = max(rows, key=lambda each: max(_likeness(row, expected) for row in rows[each]), default=",")
-    title = _title_length(rows.get(delimiter, [[]]), expected, path)
+    delimiters = [each for each in _DELIMITERS if each in "".join(head)]
+    if not delimiters:
+        delimiters = [" " if any(_likeness(_split(line, " "), expected)[0] for line in head) else ","]
+        text = re.sub(r"(?m)(?<! ) +$", "", text)  # or a last space could make up for a cell that is left out
+    rows = {each: [_split(line, each) for line in head] for each in delimiters}
+    delimiter = max(rows, key=lambda each: max(_likeness(row, expected) for row in rows[each]))
+    title = _title_length(rows[delimiter], expected, path)
     body = text.split("\n", title)[-1].rstrip("\n")
     table = _below_header(_grid(body, delimiter, title, path))
     if "'" in body:
@@ -69,14 +74,16 @@ def read_workbook(path: Path, expected: Collection[str]) -> Sheet:
 def _decode(path: Path) -> str:
     remedy = "Save the table as CSV UTF-8 or as .xlsx, or read it with pandas and pass the data frame."
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        content = path.read_bytes()
+        wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = io.TextIOWrapper(io.BytesIO(content), "utf-16" if wide else "utf-8").read()
     except UnicodeDecodeError as error:
         raise DataError(f"{path} is not UTF-8 text. {remedy}") from error
     if "\0" in text:  # pandas would cut the cell short
         raise DataError(f"{path} holds NUL characters, so it is not plain UTF-8 text. {remedy}")
     if not re.search(r"\w", text):
         raise DataError(f"{path} is empty. It needs a header and one row for each trial.")
-    return text
+    return text.replace("\ufeff", "")  # files that were joined end to end have a mark each
 
 
 def _split(line: str, delimiter: str) -> list[str]:
@@ -159,7 +166,8 @@ def _check_widths(filled: np.ndarray, widths: np.ndarray, lines: np.ndarray, pat
     if wrong.any():
         row = wrong.argmax()
         remedy = (
-            "Look for a decimal comma or a delimiter inside a cell, and put that cell in quotes."
+            "Look for a decimal comma or a delimiter inside a cell, and put that cell in quotes. "
+            "If the lines start with row names, as R writes them, give those a header."
             if widths[row] > widths[0]
             else "Complete the line with blank cells, or delete it if it is not a trial."
         )

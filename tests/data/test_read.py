@@ -213,3 +213,28 @@ def test_shuffled_rows_give_the_trials_they_were_made_from(study, restart, rando
     length = max(map(len, expected.values()))
     padded = [expected[who] + [(-1, 0, 0, 0, 0)] * (length - len(expected[who])) for who in data.participants]
     assert_array_equal(np.stack(data.trials()[:5], axis=-1), padded)
+
+
+@pytest.mark.parametrize(
+    ("choice", "reward", "advice"),
+    [
+        (["left", "right", "timeout", "timeout"], [1, 2, NAN, 0], r'missing=\["timeout"\]'),
+        ([1, 2, 3, 3], [1, 2, NAN, NAN], r"missing=\[3\]"),
+        ([1, 2, 0, 0], [1, 2, -999, -999], r"missing=\[0\]"),
+    ],
+)
+def test_a_choice_that_never_pays_is_pointed_out(choice, reward, advice):
+    with pytest.warns(UserWarning, match=advice) as caught:
+        read(table(choice=choice, reward=reward))
+    assert caught[0].filename == __file__
+    read(table(choice=choice, reward=reward), arms=sorted(set(choice)))
+
+
+@pytest.mark.parametrize("role", ["reward", "schedule", "available"])
+@pytest.mark.parametrize("names", [["right", "left"], ["payRight", "payLeft"], ["RIGHT_1", "LEFT_1"]])
+def test_columns_named_for_the_arms_in_another_order_are_pointed_out(role, names):
+    frame = table(choice=["left", "right"] * 2, **dict.fromkeys(names, 1))
+    with pytest.warns(UserWarning, match=f"`{role}`.*suggest another") as caught:
+        read(frame, **{role: names})
+    assert caught[0].filename == __file__
+    read(frame, **{role: names}, arms=["right", "left"])
