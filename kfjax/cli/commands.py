@@ -24,12 +24,14 @@ def fit(arguments: Namespace) -> None:
 
 
 def check(arguments: Namespace) -> None:
-    if arguments.out and not arguments.file:
-        raise ValueError("--out writes each participant's intervals, so it needs a FILE of data.")
+    if not arguments.file:
+        inputs.check_without_data(arguments)
+    if not 0 < arguments.level < 1:  # now, and not after the fit
+        raise ValueError(f"--level must be between 0 and 1, such as 0.95, not {arguments.level:g}.")
     data = _read(arguments) if arguments.file else None
     model = inputs.model(arguments, data)
     print(kf.check_identifiability(model, data, seed=arguments.seed), flush=True)
-    if data is not None:
+    if data is not None and model.parameters:
         options = _take(arguments, "starts")
         result = kf.profile(
             kf.fit(model, data, **options), level=arguments.level, progress=options["progress"]

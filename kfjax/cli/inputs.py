@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import runpy
+import sys
 import traceback
 from argparse import Namespace
 from pathlib import Path
@@ -12,11 +13,14 @@ import numpy as np
 
 import kfjax as kf
 from kfjax.data import cells
+from kfjax.data.roles import Roles
 from kfjax.errors import unknown
 from kfjax.models import names, presets
 
 _CALL = re.compile(r"(per_arm|columns)\((.*)\)")
-_OPTIONS = ("belief", "drift_first", "decay", "lapse", "perseveration", "bias", "positions", "kernel")
+_ADDED = ("decay", "lapse", "perseveration", "bias")
+_OPTIONS = ("belief", "drift_first", *_ADDED, "positions", "kernel")
+_NEED_DATA = (*Roles._fields, "arms", "missing", "starts", "out")
 
 
 def items(given: list[str] | None) -> list[str] | None:
@@ -31,7 +35,8 @@ def pairs(option: str, given: list[str] | None) -> dict[str, str]:
             name, equals, value = part.partition("=")
             if not (equals and name.strip() and value.strip()):
                 raise ValueError(f"--{option} takes NAME=VALUE, not {part!r}.")
-            found[name.strip()] = value.strip()
+            if found.setdefault(name.strip(), value.strip()) != value.strip():
+                raise ValueError(f"--{option} gives {name.strip()} two values. Keep one.")
     return found
 
 
@@ -57,6 +62,11 @@ def data(arguments: Namespace) -> kf.Data:
         scored=None if test else arguments.scored,
     )
     return _scored_where(read, column, values.split(",")) if test else read
+
+
+def check_without_data(arguments: Namespace) -> None:
+    if given := [name for name in _NEED_DATA if getattr(arguments, name) is not None]:
+        raise ValueError(f"--{given[0]} needs a FILE of data.")
 
 
 def _labels(texts: list[str] | None) -> list[Any] | None:
@@ -90,6 +100,8 @@ def _built(arguments: Namespace, specs: list[str], extra: dict[str, Any]) -> dic
         "positions": items(arguments.positions)
     }
     options = extra | {name: value for name, value in options.items() if value is not None}
+    if unnamed := [spec for spec in specs if spec.endswith(".py")]:
+        raise ValueError(f"Add the name that the model has in the file, as in --model {unnamed[0]}:model.")
     accepted = {spec: presets.options_of(spec) if ":" not in spec else () for spec in specs}
     if unused := [name for name in options if not any(name in each for each in accepted.values())]:
         raise ValueError(f"--{unused[0].replace('_', '-')} is not an option of {' or '.join(specs)}.")
@@ -109,22 +121,44 @@ def _set(arguments: Namespace, built: dict[str, kf.Model]) -> dict[str, kf.Model
         "bound": {name: _limits(name, text) for name, text in pairs("bound", arguments.bound).items()},
         "share": dict.fromkeys(items(arguments.share) or ()),
     }
-    every = dict.fromkeys(name for each in built.values() for name in each.declared)
+    if both := [name for name in settings["vary"] if name in settings["fix"]]:
+        raise ValueError(
+            f"{both[0]} is in both --fix and --vary. To fix one level, name it as {both[0]}[LEVEL]."
+        )
     for method, values in settings.items():
-        if stray := [name for name in values if names.base(name) not in every]:
-            raise ValueError(unknown("parameter", stray[0], every))
+        takers = {name: _takers(method, name, built) for name in values}
         for spec, each in built.items():
-            own = {name: value for name, value in values.items() if names.base(name) in each.declared}
+            own = {name: value for name, value in values.items() if spec in takers[name]}
             built[spec] = (
                 getattr(each, method)(*own) if method in ("free", "share") else getattr(each, method)(**own)
             )
     return built
 
 
+def _takers(method: str, name: str, built: dict[str, kf.Model]) -> list[str]:
+    """The models that a setting of the parameter `name` can apply to, of which there must be one."""
+    whole = names.base(name)
+    specs = [spec for spec, each in built.items() if whole in each.declared]
+    if not specs:
+        every = dict.fromkeys(known for each in built.values() for known in each.declared)
+        option = whole.removesuffix("_center")
+        raise ValueError(unknown("parameter", name, every) + f" Add it with --{option}." * (option in _ADDED))
+    if method in ("fix", "free"):
+        return specs
+    if not (specs := [spec for spec in specs if names.setting(built[spec].fixed, name) is None]):
+        raise ValueError(
+            f"{name} is fixed, so --{method} cannot apply to it. Take it out of --fix, or add --free {whole} "
+            "if the model itself fixes it."
+        )
+    return specs
+
+
 def _own(spec: str) -> kf.Model:
     path, _, name = spec.rpartition(":")
     if not Path(path).is_file():
         raise ValueError(f"There is no file {path!r}, which --model {spec} names.")
+    if (folder := str(Path(path).resolve().parent)) not in sys.path:
+        sys.path.append(folder)  # so that it can import the files beside it
     try:
         found = {key: value for key, value in runpy.run_path(path).items() if isinstance(value, kf.Model)}
     except Exception as error:  # the user's code may fail in any way
@@ -156,12 +190,20 @@ def task(arguments: Namespace) -> Any:
     default = getattr(kf.tasks, arguments.task)()
     settings: dict[str, Any] = {name: getattr(arguments, name) for name in ("arms", "trials", "blocks")}
     for name, text in pairs("task-option", arguments.task_option).items():
-        settings[name] = cells.plain(number(name, text))
+        settings[name] = _task_setting(name, text)
     settings = {name: value for name, value in settings.items() if value is not None}
     known = [field.name for field in dataclasses.fields(default)]
     if stray := [name for name in settings if name not in known]:
         raise ValueError(unknown(f"{arguments.task} setting", stray[0], known))
     return dataclasses.replace(default, **settings)
+
+
+def _task_setting(name: str, text: str) -> Any:
+    """True or false, a number, or several separated by commas."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    values = tuple(cells.plain(number(name, part)) for part in text.split(","))
+    return values if len(values) > 1 else values[0]
 
 
 def check_outputs(arguments: Namespace) -> None:

@@ -2,6 +2,7 @@
 
 import inspect
 import shlex
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,28 @@ def test_settings_reach_the_models_that_have_them():
     assert ("decay" in ucb.parameters, "decay" in delta.parameters) == (True, False)
     assert ucb.varied == delta.varied == (("inverse_temperature", "cond"),)
     assert ucb.shared == delta.shared == ("prior_mean",)
+
+
+def test_a_setting_passes_over_a_model_that_fixes_the_parameter():
+    arguments = parsed("report study.csv --share prior_mean --vary prior_variance=cond")
+    free, fixed = inputs.models(arguments, ["kf-ucb", "chakroun2020"], None).values()
+    assert (free.shared, free.varied) == (("prior_mean",), (("prior_variance", "cond"),))
+    assert fixed.shared == fixed.varied == ()
+
+
+def test_a_tasks_settings_may_be_lists_or_true_and_false():
+    line = "simulate --model random --task-option"
+    task = inputs.task(parsed(f"{line} limits=1,100,noise_variance=1,2.5 --arms 2"))
+    assert (task.limits, task.noise_variance) == ((1, 100), (1, 2.5))
+    assert inputs.task(parsed(f"{line} score_all=true --task horizon")).score_all is True
+
+
+def test_a_models_file_imports_the_files_beside_it(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("lab").mkdir()
+    Path("lab/lab_settings.py").write_text("NAME = 'random'\n")
+    Path("lab/own.py").write_text("import kfjax as kf, lab_settings\nmodel = kf.preset(lab_settings.NAME)\n")
+    assert inputs.model(parsed("check --model lab/own.py:model")).rule.name == "random"
 
 
 def test_a_missed_trials_code_and_the_arms_order():
@@ -90,6 +113,13 @@ def test_help_lists_every_preset(capsys, monkeypatch):
         ("fit study.csv --model absent.py:model", "no file 'absent.py'"),
         ("fit study.csv --model mine.py:modle", "Did you mean 'model'?"),
         ("fit study.csv --model broken.py:model", "broken.py failed on line 2. NameError"),
+        ("fit study.csv --model mine.py", "--model mine.py:model"),
+        ("fit study.csv --model kf-ucb --fix decay_center=50", "Add it with --decay"),
+        ("fit study.csv --model kf-ucb --fix prior_mean=1 --fix prior_mean=2", "two values"),
+        ("fit study.csv --model kf-ucb --fix prior_mean=1 --vary prior_mean=trial", "both --fix and --vary"),
+        ("fit study.csv --model daw2006 --bound noise_variance=1,9", "add --free noise_variance"),
+        ("check study.csv --model kf-ucb --level 95", "between 0 and 1"),
+        ("check --model kf-ucb --arms 1,2", "--arms needs a FILE"),
         ("check --model kf-ucb --out intervals.csv", "needs a FILE"),
         ("simulate --model delta-softmax", "No value is given for prior_mean"),
         ("simulate --model random --blocks 3", "no restless setting 'blocks'"),
