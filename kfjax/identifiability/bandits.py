@@ -1,5 +1,6 @@
 """The structural check of a bandit model: its choice probabilities as a function to examine."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -48,7 +49,20 @@ def check_model(model: Model, data: Data | None = None, *, seed: int = 0) -> Ide
         name: value for name, value in model.fixed.items() if isinstance(value, np.ndarray) and not value.ndim
     }
     anchors = {name: float(single.get(name, np.nan)) for name in powers if unit}
-    return Identifiability(model.name, design, model.parameters, *found, unit, anchors)
+    symmetries = [_within_bounds(each, model) for each in found.symmetries]
+    return Identifiability(
+        model.name, design, model.parameters, symmetries, found.singular_values, unit, anchors
+    )
+
+
+def _within_bounds(symmetry: Symmetry, model: Model) -> Symmetry:
+    """The symmetry with a remedy inside the user's own bounds, to which their other bounds are relative."""
+    if (bounds := names.setting(model.bounds, symmetry.pivot)) is None:
+        return symmetry
+    value = np.fmin(np.fmax(symmetry.value, bounds[0]), bounds[1])
+    if value == 0 and symmetry.kind == "scaling":  # the parameter must be negative
+        value = np.fmax(-1, bounds[0])
+    return dataclasses.replace(symmetry, value=float(value))
 
 
 def _fixed_powers(model: Model) -> dict[str, float]:

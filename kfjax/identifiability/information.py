@@ -16,7 +16,7 @@ from kfjax.engine.curvature import covariances
 from kfjax.errors import unknown
 from kfjax.models.agent import Agent
 from kfjax.models.likelihood import Params, prepare
-from kfjax.models.model import Model
+from kfjax.models.model import Model, as_model
 from kfjax.simulation.design import whole_number
 from kfjax.simulation.playing import as_task, simulate
 from kfjax.storage import figures
@@ -139,7 +139,7 @@ def design(
     trials of the outer product of each choice's score.
     """
     task = as_task(task)
-    model = model.resolve(task)
+    model = as_model(model).resolve(task)
     if not model.rule.smooth or not model.parameters:
         raise ValueError(
             "Fisher information needs free parameters and a rule with a gradient. Use kf.recover_parameters."

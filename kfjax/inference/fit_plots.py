@@ -45,9 +45,11 @@ def estimates(fit: "Fit") -> Figure:
             axes.autoscale_view()
             axes.set_ylim(axes.get_ylim())  # a huge standard error must not flatten the estimates
             errors = rows[f"{name}_se"].to_numpy()
-            axes.vlines(
-                rank, values - errors, values + errors, color=figures.SKY, lw=0.8, alpha=look["alpha"] / 1.5
-            )
+            ends = values - errors, values + errors
+            if axes.get_yscale() == "log":  # the same error on that scale, which never reaches 0
+                factor = np.exp(np.minimum(errors / values, 50))
+                ends = values / factor, values * factor
+            axes.vlines(rank, *ends, color=figures.SKY, lw=0.8, alpha=look["alpha"] / 1.5)
         axes.set_xlabel("Participant, by rank")
         axes.set_ylabel("Likelihood per choice" if name is None else figures.plain(name), fontsize=9)
         axes.locator_params("x", integer=True)

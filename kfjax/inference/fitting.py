@@ -24,7 +24,7 @@ from kfjax.inference.fits import Fit
 from kfjax.inference.objective import pool_for
 from kfjax.models import checks, names
 from kfjax.models.likelihood import log_likelihoods
-from kfjax.models.model import Model
+from kfjax.models.model import Model, as_model
 from kfjax.simulation.design import whole_number
 from kfjax.storage.checkpoint import Checkpoint
 from kfjax.storage.progress import bar
@@ -112,8 +112,7 @@ class Options:
 
 def prepared(model: Model, data: Data) -> Model:
     """`model` resolved on `data`, with a warning if its fixed values suit other rewards."""
-    if not isinstance(model, Model):
-        raise TypeError(f"The first argument must be a model, such as kf.preset('kf-ucb'), not {model!r}.")
+    as_model(model)
     if (longest := checks.as_data(data).study.lengths.max()) * data.n_arms > MAX_BELIEFS:
         raise DataError(
             f"One participant has {longest:,} trials of {data.n_arms:,} arms, and the limit for "

@@ -16,7 +16,7 @@ from kfjax.engine import devices
 from kfjax.models import checks, names
 from kfjax.models.agent import Agent
 from kfjax.models.known import check_support
-from kfjax.models.model import Model
+from kfjax.models.model import Model, as_model
 
 Params = Mapping[str, Any]
 
@@ -66,8 +66,7 @@ def prepare(
     model: Model, params: Params, data: Data, *, specialise: bool = False
 ) -> tuple[Agent, dict[str, Any], Trials]:
     """Check that the three belong together, and give each participant a value of each parameter."""
-    if not isinstance(model, Model):
-        raise TypeError(f"The first argument must be a model, such as kf.preset('kf-ucb'), not {model!r}.")
+    as_model(model)
     if not hasattr(params, "keys"):
         raise TypeError(f"`params` must be a dict of the free parameters, not a {type(params).__name__}.")
     params = dict(params)

@@ -242,6 +242,13 @@ class Model(eqx.Module):
         return replace(model, scales=scales, ranges=ranges)
 
 
+def as_model(model: Any) -> Model:
+    if not isinstance(model, Model):
+        found = repr(model) if isinstance(model, str) else f"a {type(model).__name__}"
+        raise TypeError(f"The first argument must be a model, such as kf.preset('kf-ucb'), not {found}.")
+    return model
+
+
 def _column_maxima(model: Model, data: Data) -> dict[str, np.ndarray]:
     return {
         name: np.asarray(max(column.max() for column in data.trials(value.names).columns.values()))

@@ -48,3 +48,8 @@ def test_expected_errors_match_the_spread_of_estimates():
     expected = kf.design(model, truth, task).table["se"]
     print(expected, estimates[model.parameters].std())
     np.testing.assert_allclose(estimates[model.parameters].std(), expected, rtol=0.15)
+
+
+def test_a_presets_name_is_not_a_model():
+    with pytest.raises(TypeError, match=r"must be a model.*not 'kf-ucb'"):
+        kf.design("kf-ucb", {}, kf.tasks.restless())

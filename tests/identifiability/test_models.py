@@ -162,3 +162,8 @@ def test_a_check_survives_saving_and_draws_its_powers(tmp_path):
     loaded = kf.load(tmp_path / "check.kf")
     assert str(loaded) == str(found)
     assert [bar.get_width() for bar in loaded.plot().axes[0].patches] == [1, 1, 1, -0.5]
+
+
+def test_the_remedy_keeps_within_the_users_bounds():
+    model = kf.preset("kf-softmax").bound(noise_variance=(10, 20), prior_variance=(50, 500))
+    assert model.identified().fixed["noise_variance"] == 10
