@@ -6,7 +6,9 @@ suboptimal cotangent disintegrations in Hamiltonian Monte Carlo*.
 """
 
 import dataclasses
-from collections.abc import Mapping
+import itertools
+import math
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -101,9 +103,14 @@ def check_convergence(
     return Convergence(table, chains, length, divergences, hits, bfmi, problems)
 
 
-def element_names(name: str, shape: tuple[int, ...]) -> list[str]:
-    """`mu` for a scalar, and `mu[0]`, `mu[1]`, ... for an array."""
-    return [f"{name}[{', '.join(map(str, index))}]" if shape else name for index in np.ndindex(shape)]
+def element_names(
+    name: str, shape: tuple[int, ...], labels: Iterable[Iterable[Any]] | None = None
+) -> list[str]:
+    """`mu` for a scalar, and `mu[0]`, `mu[1]`, ... for an array, unless its axes have `labels`."""
+    places = list(itertools.product(*(map(range, shape) if labels is None else labels)))
+    if len(places) != math.prod(shape):
+        raise ValueError(f"The labels of {name} do not match its shape, {shape}.")
+    return [f"{name}[{', '.join(map(str, place))}]" if shape else name for place in places]
 
 
 def flatten(draws: Mapping[str, Any]) -> tuple[list[str], Chains]:

@@ -50,10 +50,20 @@ class Density:
     Create and use it under `jax.enable_x64(True)`.
     """
 
-    def __init__(self, model: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        model: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        labels: Mapping[str, Any] | None = None,
+    ) -> None:
         self._model, self._args, self._kwargs = model, args, dict(kwargs)
         self.sites = self._find_sites()
-        self.names = [each for name, site in self.sites.items() for each in element_names(name, site.shape)]
+        self.names = [
+            each
+            for name, site in self.sites.items()
+            for each in element_names(name, site.shape, (labels or {}).get(name))
+        ]
         self.size = sum(math.prod(site.free_shape) for site in self.sites.values())
         self._visit = jax.jit(self._at)
         self._slope = jax.jit(jax.value_and_grad(self.log_density))

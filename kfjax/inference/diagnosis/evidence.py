@@ -19,6 +19,7 @@ class Evidence:
             default all are reported on, and random effects are recognised by their priors.
         ridge_length: How many times longer than wide a ridge that only the prior holds must be to count.
         known: Faults that are proven already, each with the sites whose ridges it accounts for.
+        labels: For any site, the labels along each of its axes, to name its numbers by in place of 0, 1, ...
     """
 
     model: Callable[..., Any]
@@ -30,3 +31,4 @@ class Evidence:
     sites: Sequence[str] | None = None
     ridge_length: float = 20.0
     known: Sequence[tuple[Finding, Sequence[str]]] = ()
+    labels: Mapping[str, Sequence[Sequence[Any]]] = dataclasses.field(default_factory=dict)

@@ -53,7 +53,7 @@ def examine(evidence: Evidence, *, seed: int = 0) -> Diagnosis:
     # The searches go where densities overflow, and check what comes back.
     with jax.enable_x64(True), np.errstate(all="ignore"):
         survey = Survey(evidence, seed)
-        latent = {name: evidence.draws[name] for name in survey.density.sites}
+        latent = dict(zip(survey.density.names, np.moveaxis(survey.values, -1, 0), strict=True))
         convergence = check_convergence(latent, evidence.statistics, max_tree_depth=evidence.max_tree_depth)
         r_hat = convergence.table["r_hat"]
         several, notes = modes.find(survey)
@@ -71,10 +71,10 @@ def examine(evidence: Evidence, *, seed: int = 0) -> Diagnosis:
 
 
 def _with_known(findings: list[Finding], evidence: Evidence) -> list[Finding]:
-    sites = {site for _, explained in evidence.known for site in explained}
+    sites = tuple(f"{site}[" for _, explained in evidence.known for site in explained)
 
     def repeats(finding: Finding) -> bool:
-        explained = all(name in sites or name.rpartition("[")[0] in sites for name in finding.parameters)
+        explained = all(f"{name}[".startswith(sites) for name in finding.parameters)
         return explained and finding.kind in ("weak_ridge", "prior_only")
 
     return [finding for finding, _ in evidence.known] + [each for each in findings if not repeats(each)]

@@ -26,7 +26,12 @@ def overview(diagnosis: "Diagnosis") -> "Figure":
 
 
 def _finding(axes: "Axes", finding: "Finding", diagnosis: "Diagnosis") -> None:
-    names = finding.parameters[: 2 if finding.points is not None else 1]
+    joint = finding.points is not None or finding.parameters[0] not in diagnosis.table.index
+    names = _rows(finding.parameters, diagnosis.table.index)[: 1 + joint]
+    axes.set_title(finding.title.partition(":")[0], fontsize=10)
+    if not names:
+        axes.set_axis_off()
+        return
     draws = diagnosis.draws[..., diagnosis.table.index.get_indexer(names)]
     if len(names) == 2:
         for chain in draws:
@@ -42,7 +47,15 @@ def _finding(axes: "Axes", finding: "Finding", diagnosis: "Diagnosis") -> None:
         axes.plot(modes[:, 0], heights, "k+", markersize=10, clip_on=False, label="Joint peaks")
         axes.legend(fontsize=8)
     axes.set_xlabel(figures.plain(names[0]))
-    axes.set_title(finding.title.partition(":")[0], fontsize=10)
+
+
+def _rows(parameters: list[str], rows: pd.Index) -> list[str]:
+    """A row for each parameter. One that everyone has is shown by its group's mean, or its first person's."""
+    found = []
+    for name in parameters:
+        means = f"mu_{name}", f"mu_{name.partition('[')[0]}"
+        found += [row for row in (name, *means, *rows[rows.str.startswith(f"{name}[")]) if row in rows][:1]
+    return list(dict.fromkeys(found))
 
 
 def _contraction(axes: "Axes", table: pd.DataFrame) -> None:

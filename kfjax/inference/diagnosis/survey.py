@@ -37,7 +37,7 @@ class Survey:
     """
 
     def __init__(self, evidence: Evidence, seed: int) -> None:
-        self.density = density = Density(evidence.model, evidence.args, evidence.kwargs)
+        self.density = density = Density(evidence.model, evidence.args, evidence.kwargs, evidence.labels)
         self.rng = np.random.default_rng(seed)
         self.values = _values(density, evidence)
         run = self.values.shape[:2]

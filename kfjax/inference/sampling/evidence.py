@@ -1,6 +1,6 @@
 """A posterior as `kf.diagnose` examines it, with the faults that its model's symmetries prove."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kfjax.identifiability.symmetries import Symmetry
 from kfjax.inference.diagnosis.evidence import Evidence
@@ -27,7 +27,16 @@ def evidence(posterior: "Posterior") -> Evidence:
         max_tree_depth=MAX_TREE_DEPTH,
         sites=[site.name for site in joint.group_sites] if joint.terms else None,
         known=[(_finding(each), _sites(joint, each)) for each in posterior.identifiability.symmetries],
+        labels=_labels(posterior, joint),
     )
+
+
+def _labels(posterior: "Posterior", joint: Joint) -> dict[str, list[Any]]:
+    """Each site's axes, by the participants' own labels and the names of terms and levels."""
+    people = posterior.data.participants
+    labels = {name: list(axes.values()) for name, (_, axes) in posterior.group.items()}
+    labels |= {term.offset.name: [people, *labels[term.mu.name]] for term in joint.terms}
+    return labels | {site.name: [people] for site in joint.separate}
 
 
 def _finding(symmetry: Symmetry) -> Finding:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kfjax.inference.convergence import element_names
 from kfjax.inference.sampling.effects import Effects
 from kfjax.inference.sampling.joint import Joint, Term
 from kfjax.models import names
@@ -67,7 +68,8 @@ def quantities(joint: Joint, effects: Mapping[str, Effects]) -> dict[str, Quanti
         if term.effect is not None:
             terms = {f"{stem}_term": effects_of(effects, joint, term).terms}
             found[term.effect.name] = Quantity(f"effect on {about}", terms | shifts)
-        found[term.sigma.name] = Quantity(f"SD between people of {about}", {})
+        residual = ", beyond the effects" * (term.effect is not None)
+        found[term.sigma.name] = Quantity(f"SD between people of {about}{residual}", {})
     return found | {f"group_{site.name}": Quantity("everyone's value", {}) for site in joint.shared}
 
 
@@ -77,7 +79,7 @@ def scalars(
     """Each single number of the group, by a name such as `effect_bonus[age]`, with its meaning and draws."""
     result = {}
     for name, (meaning, axes) in found.items():
-        for index in np.ndindex(*map(len, axes.values())):
-            labels = ", ".join(each[place] for each, place in zip(axes.values(), index, strict=True))
-            result[f"{name}[{labels}]" if axes else name] = meaning, values[name][(..., *index)]
+        shape = tuple(map(len, axes.values()))
+        for row, index in zip(element_names(name, shape, axes.values()), np.ndindex(shape), strict=True):
+            result[row] = meaning, values[name][(..., *index)]
     return result

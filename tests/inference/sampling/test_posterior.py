@@ -100,7 +100,10 @@ def test_the_summary_says_whether_a_group_value_is_a_mean_or_a_median(posterior)
     meaning = posterior.summary()["meaning"]
     assert meaning["group_inverse_temperature"] == "group median"
     assert meaning["group_exploration_bonus[first]"] == "group mean and median"
-    assert meaning["sigma_inverse_temperature"] == "SD between people of log(inverse_temperature)"
+    assert (
+        meaning["sigma_inverse_temperature"]
+        == "SD between people of log(inverse_temperature), beyond the effects"
+    )
     label = posterior.data.participants[3]
     row = posterior.summary(participants=True).loc["inverse_temperature", label]
     assert row["median"] == pytest.approx(posterior.params["inverse_temperature"][3])
@@ -136,4 +139,7 @@ def test_plots_draw(posterior, kind, panels):
 
 @pytest.mark.slow
 def test_a_healthy_posterior_has_no_findings(posterior):
-    assert not kf.diagnose(posterior).findings
+    diagnosis = kf.diagnose(posterior)
+    assert not diagnosis.findings
+    assert set(diagnosis.table.index) <= set(posterior.summary().index)
+    assert f"offset_inverse_temperature[{LABELS[0]}]" in diagnosis.convergence.table.index
