@@ -1,6 +1,8 @@
 """Between-person terms: from a formula to a design matrix with a row for each participant."""
 
+import ast
 import dataclasses
+import re
 import warnings
 from typing import Any, ClassVar
 
@@ -50,26 +52,37 @@ def evaluate(formula: str, data: Data) -> Effects:
         raise ValueError(f'Write effects as a formula with no left side, such as "~ group", not {formula!r}.')
     try:
         parsed: Any = formulaic.Formula(formula)
-        people = _people(data, sorted(map(str, parsed.required_variables)))
+        if not isinstance(parsed, formulaic.SimpleFormula):
+            raise ValueError(
+                f"Join the terms of {formula!r} with +, : or *. People's own effects are always in."
+            )
+        factors = {each.expr: _columns(each) for term in parsed for each in term.factors}
+        people = _people(data, sorted(set().union(*factors.values())))
         matrix = parsed.get_model_matrix(people, na_action="raise", context={})
-    except formulaic.errors.FormulaicError as error:
-        raise ValueError(f"Cannot use the formula {formula!r}. {error}") from error
+    except (formulaic.errors.FormulaicError, SyntaxError) as error:
+        reason = str(error).partition("\n")[0]  # the rest marks the place with terminal colours
+        raise ValueError(f"Cannot use the formula {formula!r}. {reason}") from error
     terms = [name for name in matrix.columns if name != "Intercept"]
     if "Intercept" not in matrix.columns:
         raise ValueError(f"The group's mean is always in the model. Leave the 0 or −1 out of {formula!r}.")
     values = matrix[terms].to_numpy(float)
     if not np.isfinite(values).all():
         raise DataError(f"The formula {formula!r} is not finite for every participant.")
+    if len(terms) >= len(values) - 1 and terms:
+        raise DataError(
+            f"The formula {formula!r} gives each of the {len(values)} participants a mean of their own, so "
+            "its effects are confounded with the spread between people. Use fewer terms."
+        )
 
     def mean_row(column: str, value: Any) -> np.ndarray:
         everyone = people.assign(**{column: pd.Series(value, people.index, dtype=people[column].dtype)})
         return matrix.model_spec.get_model_matrix(everyone)[terms].to_numpy(float).mean(0) - values.mean(0)
 
     grouping = {
-        str(variable)
+        column
         for factor, (kind, _) in matrix.model_spec.encoder_state.items()
         if kind.value == "categorical"
-        for variable in formulaic.Formula(f"`{factor}`" if factor in people else factor).required_variables
+        for column in factors[factor]
     }
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
@@ -81,6 +94,19 @@ def evaluate(formula: str, data: Data) -> Effects:
             for column in people
         }
     return Effects(formula, terms, values - values.mean(axis=0), settings)
+
+
+def _columns(factor: Any) -> set[str]:
+    """The columns that one factor of a formula reads. Formulaic's own list misses those in `center(age)`."""
+    from formulaic.transforms import TRANSFORMS
+
+    if factor.eval_method.value != "python":
+        return {factor.expr} if factor.eval_method.value == "lookup" else set()
+    quoted = {name for _, name in re.findall(r"""(`|(?<=\bQ\()['"])(.+?)\1""", factor.expr)}
+    nodes = list(ast.walk(ast.parse(re.sub("`.+?`", "0", factor.expr).strip())))
+    called = [node.func for node in nodes if isinstance(node, ast.Call)]
+    read = {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}
+    return quoted | (read - set(TRANSFORMS))
 
 
 def _people(data: Data, columns: list[str]) -> pd.DataFrame:
@@ -102,6 +128,10 @@ def _people(data: Data, columns: list[str]) -> pd.DataFrame:
         values = grouped.first().reset_index(drop=True)
         if values.nunique() == 1:
             raise DataError(f"Everyone has the same {column!r}, so its effect is confounded with the mean.")
+        if values.dtype.kind in "mM":
+            raise DataError(
+                f"Column {column!r} holds dates or durations. Turn them into numbers or text first."
+            )
         if values.dtype.kind in "iuf":
             people[column] = values.astype(float)
         else:

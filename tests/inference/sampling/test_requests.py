@@ -22,6 +22,9 @@ def data():
         "age": np.where(person == 2, np.nan, 20 + person),
         "half": np.arange(60) % 2,
         "lab": "same",
+        "day": pd.to_datetime(person, unit="D"),
+        "test score": person**2,
+        "C": person**2,
     }
     return kf.read(pd.DataFrame(frame))
 
@@ -36,11 +39,23 @@ def data():
         ("~ gruop", kf.DataError, "Did you mean 'group'"),
         ("y ~ group", ValueError, "no left side"),
         ("~ 0 + group", ValueError, "always in the model"),
+        ("~ C(participant)", kf.DataError, "confounded with the spread"),
+        ("~ center(gruop)", kf.DataError, "Did you mean 'group'"),
+        ("~ (1 | group)", ValueError, r"incorrectly used\.$"),
+        ("~ group | site", ValueError, "Join the terms"),
+        ("~ I(age +)", ValueError, "Cannot use the formula"),
+        ("~ day", kf.DataError, "holds dates"),
     ],
 )
 def test_a_faulty_design_is_refused(data, formula, error, message):
     with pytest.raises(error, match=message):
         kf.sample(MODEL, data, effects={"exploration_bonus": formula})
+
+
+@pytest.mark.parametrize("term", ["center(`test score`)", "Q('test score')", "center(I(`test score`))", "C"])
+def test_a_formula_finds_its_columns_inside_transforms(data, term):
+    effects = kf.numpyro_model(MODEL, data, effects={"prior_mean": f"~ {term}"}).effects["prior_mean"]
+    np.testing.assert_allclose(effects.matrix[:, 0], np.arange(6) ** 2 - 55 / 6)
 
 
 def test_a_condition_that_only_one_group_met_is_confounded_with_it(data):
