@@ -116,7 +116,7 @@ class Sampler:
     def _retuned(self, phase: Phase, visited: np.ndarray) -> tuple[Phase, State]:
         def compute() -> tuple[Guide, np.ndarray, State]:
             chains, length, size = visited.shape
-            newest_first = visited[:, : length // 4 : -1].swapaxes(0, 1)
+            newest_first = visited[:, min(length // 4 + 1, length - 1) :][:, ::-1].swapaxes(0, 1)
             draws = newest_first[:: -(-chains * len(newest_first) // _MOST_TO_TUNE)].reshape(-1, size)
             guide, inverse_mass, draws = retuned(self.crew.joint, phase.guide, draws, self._probes)
             found = self._probes(guide, draws[:chains])

@@ -8,7 +8,7 @@ import pandas as pd
 
 from kfjax.errors import unknown
 from kfjax.inference.sampling import groups
-from kfjax.inference.sampling.assembly import assemble
+from kfjax.inference.sampling.assembly import assemble, is_shared
 from kfjax.inference.sampling.estimates import estimates
 from kfjax.models import names
 from kfjax.models.editing import replace
@@ -51,12 +51,23 @@ def _pairs(name: str, by_level: dict[str, np.ndarray]) -> Differences:
 
 
 def _within(posterior: "Posterior", members: list[str]) -> tuple[str, Differences]:
-    values, base = posterior.values, names.base(members[0])
+    model, values, base = posterior.model, posterior.values, names.base(members[0])
     if all(f"group_{name}" in values for name in members):
         by_level = {names.level(name): values[f"group_{name}"] for name in members}
-        return "difference of group medians", _pairs(base, by_level)
-    by_level = {names.level(name): values[name].mean(axis=-1) for name in members}
-    return "mean difference of these participants", _pairs(base, by_level)
+        pooled = posterior.pooling == "partial" and not all(is_shared(model, name) for name in members)
+        return "difference of " + ("group medians" if pooled else "everyone's values"), _pairs(base, by_level)
+    # Without pooling, a person's value for a condition that they never met is only the prior.
+    met, differences = {name: names.met(model, posterior.data, name) for name in members}, {}
+    for first, second in itertools.combinations(members, 2):
+        if (both := met[first] & met[second]).any():
+            by_level = {names.level(name): values[name][..., both].mean(axis=-1) for name in (first, second)}
+            differences |= _pairs(base, by_level)
+    if not differences:
+        raise ValueError(
+            f"Nobody met two of the conditions that {base} varies by, so there is no difference within "
+            'people. Compare groups of people with pooling="partial" and `effects`.'
+        )
+    return "mean difference of the participants who met both", differences
 
 
 def _between(posterior: "Posterior", members: list[str], rows: dict[str, np.ndarray]) -> Differences:
@@ -66,6 +77,7 @@ def _between(posterior: "Posterior", members: list[str], rows: dict[str, np.ndar
     return {
         key: draws
         for name in members
+        if not is_shared(model, name)
         for key, draws in _pairs(
             name, {label: groups.typical(joint, posterior.values, name, row) for label, row in rows.items()}
         ).items()

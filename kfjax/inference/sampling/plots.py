@@ -34,7 +34,12 @@ def forest(posterior: "Posterior", parameters: Names) -> "Figure":
         if (group := posterior.values.get(f"group_{name}")) is not None:
             band = np.quantile(group, [0.025, 0.975])
             axes.axvspan(
-                *band, color=figures.ORANGE, alpha=0.35, lw=0, zorder=0, label="group's 95% interval"
+                *band,
+                color=figures.ORANGE,
+                alpha=0.35,
+                lw=0,
+                zorder=0,
+                label="95% interval of the group's value",
             )
         if len(labels) <= _MOST_LABELS:
             axes.set_yticks(places, [figures.plain(labels[index]) for index in order])
@@ -42,7 +47,8 @@ def forest(posterior: "Posterior", parameters: Names) -> "Figure":
             xlabel=figures.plain(name), ylabel="Participant" + ", by rank" * (len(labels) > _MOST_LABELS)
         )
         figures.suit_scale(axes, "x", cuts)
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
+    entries = max((axes.get_legend_handles_labels() for axes in panels), key=lambda each: len(each[0]))
+    figure.legend(*entries, loc="outside upper center", ncols=2 if len(chosen) > 1 else 1, frameon=False)
     return figure
 
 
@@ -99,14 +105,14 @@ def against_prior(posterior: "Posterior", names: Names) -> "Figure":
             axes.stairs(
                 heights / max(heights.max(), 1), edges, fill=True, color=colour, alpha=0.55, label=label
             )
-        axes.set(xlabel=figures.plain(name), ylabel="Density / its peak", yticks=[])
+        axes.set(xlabel=_wrapped(name), ylabel="Density / its peak", yticks=[])
         axes.set_xscale("log" if logarithmic else "linear")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
     return figure
 
 
 def _chosen(posterior: "Posterior", values: Mapping[str, np.ndarray], names: Names) -> dict[str, np.ndarray]:
-    """The draws of the named quantities. By default those of the group, or else of the first participant."""
+    """The draws of the named quantities. By default the group's, or the first participant's if unpooled."""
     group = {name: draws for name, (_, draws) in groups.scalars(values, posterior.group).items()}
     own = {
         f"{name}[{label}]": values[name][..., index]
@@ -114,14 +120,17 @@ def _chosen(posterior: "Posterior", values: Mapping[str, np.ndarray], names: Nam
         for name in posterior.model.parameters
     }
     if names is None:
-        names = [name for name in group if not name.startswith("mu_")] or [*own][: len(posterior.params)]
+        first = posterior.data.participants[0]
+        names = [name for name in group if not name.startswith("mu_")]
+        names += [f"{name}[{first}]" for name in posterior.model.parameters if f"group_{name}" not in group]
     everything = group | own
     wanted = [f"group_{name}" if f"group_{name}" in group else name for name in _listed(names)]
     return {name: everything[name] for name in _known(wanted, [*everything])}
 
 
 def _wrapped(label: str) -> str:
-    return figures.plain("\n".join(textwrap.wrap(label.replace("[", " [", 1), 30)))
+    lines = textwrap.wrap(label.replace("[", " [", 1), 30, break_long_words=False)
+    return figures.plain("\n".join(lines) if len(lines) > 1 else label)
 
 
 def _listed(names: Any) -> list[str]:

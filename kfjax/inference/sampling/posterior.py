@@ -16,6 +16,7 @@ from kfjax.inference.sampling.effects import Effects
 from kfjax.inference.sampling.estimates import estimates
 from kfjax.inference.sampling.hierarchy import Hierarchy
 from kfjax.models.model import Model
+from kfjax.models.names import met
 from kfjax.simulation.design import whole_number
 from kfjax.storage.result import Result
 from kfjax.storage.text import count, summary
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from kfjax.inference.diagnosis.evidence import Evidence
 
 _CHECKS = ["r_hat", "ess_bulk", "ess_tail"]
-_SHORT_MEANING = r"(?:group|everyone's) (.*)|(SD|effect) .*"
+_SHORT_MEANING = r"(?:group|everyone's|participant's) (.*)|(SD|effect) .*"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -172,10 +173,12 @@ class Posterior(Result):
         return self.values[self.model.parameters[0]].shape[:2]
 
     def _short_table(self) -> pd.DataFrame:
-        if self.pooling == "none":
-            quartiles = pd.DataFrame(self.params).quantile([0.5, 0.25, 0.75]).T
+        if self.pooling == "none" and len(self.data.participants) > 1:
+            seen = {name: met(self.model, self.data, name) for name in self.model.parameters}
+            quartiles = pd.DataFrame(self.params).where(pd.DataFrame(seen)).quantile([0.5, 0.25, 0.75]).T
             return quartiles.set_axis(["median of participants", "25%", "75%"], axis=1)
-        table = self.summary().drop(columns=["median", "ess_tail"], errors="ignore").rename_axis(None)
+        table = self.summary().drop(columns=["median", "ess_tail"], errors="ignore")
+        table = table.set_axis(table.index.get_level_values("parameter").rename(None))
         table["meaning"] = table["meaning"].str.replace(_SHORT_MEANING, r"\1\2", regex=True)
         if self.convergence is not None:
             table["r_hat"] = table["r_hat"].map("{:.3f}".format)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 import jax
+import numpy as np
 import pandas as pd
 
 from kfjax.data.dataset import Data
@@ -71,7 +72,8 @@ def sample(
 
     def identity() -> dict[str, Any]:
         options = [pooling, chains, warmup, draws, seed, method, target_acceptance, runs_together(chains)]
-        return run_identity(model, data) | {"options": options, "effects": hierarchy.effects}
+        found = run_identity(model, data) | {"options": options, "effects": hierarchy.effects}
+        return found | ({"priors": _prior_heights(hierarchy)} if model.priors or model.group_priors else {})
 
     saved = Checkpoint(checkpoint, identity, writes=jax.process_index() == 0)
     devices.require_same([checkpoint is None, len(saved.steps)], "Put the checkpoint where all can read it.")
@@ -94,6 +96,16 @@ def sample(
     return Posterior(*setting, values, group, run.statistics, checks, each, str(crew))
 
 
+def _prior_heights(hierarchy: Hierarchy) -> list[str]:
+    """Two log densities of each prior, which tell apart even those that the saved format cannot hold."""
+    with jax.enable_x64(True):
+        return [
+            f"{site.log_density(np.full(site.shape, place)).sum():.8g}"
+            for site in hierarchy.joint.group_sites + hierarchy.joint.separate
+            for place in (-0.7, 0.3)
+        ]
+
+
 def _check(hierarchy: Hierarchy, method: str, acceptance: float, draws: int) -> None:
     if method not in METHODS:
         raise ValueError(unknown("method", method, METHODS))
@@ -112,15 +124,18 @@ def _check(hierarchy: Hierarchy, method: str, acceptance: float, draws: int) -> 
 
 
 def _convergence(hierarchy: Hierarchy, run: Draws, group: dict[str, Any]) -> tuple[Convergence, pd.DataFrame]:
-    labels = hierarchy.data.participants
-    own = {
-        f"{name}[{label}]": run.values[name][..., index]
+    labels, shared = hierarchy.data.participants, {site.name for site in hierarchy.joint.shared}
+    places = {
+        f"{name}[{label}]": (name, index)
         for name in hierarchy.model.parameters
         for index, label in enumerate(labels)
     }
+    own = {row: run.values[name][..., index] for row, (name, index) in places.items() if name not in shared}
     main = {name: draws for name, (_, draws) in groups.scalars(run.values, group).items()}
     alone = hierarchy.pooling == "none"
     checks = check_convergence(main | own if alone else main, run.statistics, max_tree_depth=MAX_TREE_DEPTH)
     if not checks.ok:
         warnings.warn(str(checks), ConvergenceWarning, stacklevel=3)
-    return checks, checks.table.loc[list(own)] if alone else check_convergence(own).table
+    table = checks.table if alone or not own else pd.concat([checks.table, check_convergence(own).table])
+    rows = [f"group_{name}" if name in shared else row for row, (name, _) in places.items()]
+    return checks, table.loc[rows].set_axis(pd.Index(list(places), name="parameter"))
