@@ -40,7 +40,7 @@ def compare(
         unit: What PSIS-LOO leaves out.
 
     Warns:
-        UserWarning: If a fit failed for someone, or PSIS-LOO is unreliable. Nobody is left out for that.
+        UserWarning: If a fit or a posterior did not converge, or PSIS-LOO is unreliable. Nobody is left out.
     """
     criterion = _checked(results, criterion, unit)
     data = next(iter(results.values())).data
@@ -157,16 +157,28 @@ def _loo(
     if unit == "block" and not all(np.array_equal(layouts[0], each) for each in layouts):
         raise DataError('The posteriors\' data have different blocks. Compare them with unit="trial".')
     scores, problems = {}, []
+    remedy = "Draw more" if unit == "trial" else "Leave out a smaller `unit`"
     with bar("Leaving out", len(posteriors), progress, "model") as shown:
         for name, posterior in posteriors.items():
             scores[name], units = loo.loo_scores(posterior, unit)
             shown.update()
+            problems += _doubts(name, posterior)
             if high := scores[name]["n_high_k"].sum():
                 problems.append(
                     f"PSIS-LOO is unreliable for {name!r}: Pareto k is too high for {high:,} of "
-                    f"{count(units, unit)}. Leave out a smaller `unit`, or refit with kf.cross_validate."
+                    f"{count(units, unit)}. {remedy}, or refit with kf.cross_validate."
                 )
     return scores, [_LEFT_OUT[unit]], problems
+
+
+def _doubts(name: str, posterior: Any) -> list[str]:
+    """PSIS-LOO takes the draws to be the posterior's, and Pareto k does not check that."""
+    if posterior.convergence is None:
+        return [f'{name!r} is a variational approximation, so its PSIS-LOO is rough. Use method="nuts".']
+    failed = (
+        f"{name!r} failed some checks of convergence, so its PSIS-LOO may be wrong. Print it to see which."
+    )
+    return [] if posterior.convergence.ok else [failed]
 
 
 def _totals(scores: dict[str, pd.DataFrame]) -> pd.DataFrame:

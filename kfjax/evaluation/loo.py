@@ -23,7 +23,7 @@ class Loo(NamedTuple):
 
 def loo_scores(posterior: Any, unit: str) -> tuple[pd.DataFrame, int]:
     """Each participant's LOO score, effective parameters and unreliable units; and the number of units."""
-    pointwise = posterior.log_likelihood(unit=unit).transpose("chain", "draw", "observation")
+    pointwise = posterior.log_likelihood(unit=unit, progress=False).transpose("chain", "draw", "observation")
     draws, labels = pointwise.sizes["chain"] * pointwise.sizes["draw"], posterior.data.participants
     loo = leave_one_out(pointwise.to_numpy().reshape(draws, -1))
     reliable = loo.pareto_k <= min(1 - 1 / np.log10(draws), 0.7)

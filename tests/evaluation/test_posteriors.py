@@ -47,6 +47,15 @@ def test_leaving_out_a_person_with_their_own_parameters_warns(posteriors):
     assert "unreliable" in comparison.conclusion()
 
 
+def test_draws_that_may_not_be_the_posteriors_are_pointed_out(data):
+    with pytest.warns(kf.ConvergenceWarning):
+        short = kf.sample(STICKY, data, pooling="complete", chains=2, warmup=100, draws=50)
+    quick = kf.sample(STICKY, data, pooling="complete", method="variational")
+    with pytest.warns(UserWarning, match="PSIS-LOO"):
+        notes = " ".join(kf.compare({"short": short, "quick": quick}).notes)
+    assert "'short' failed some checks" in notes and "'quick' is a variational" in notes
+
+
 def test_a_posterior_predictive_check_carries_the_parameters_uncertainty(data, posteriors):
     check = kf.predictive_check(posteriors["complete"])
     rate = stays(data).mean()
