@@ -29,7 +29,7 @@ def items(given: list[str] | None) -> list[str] | None:
 
 def pairs(option: str, given: list[str] | None) -> dict[str, str]:
     """Each `name=value`, of which one argument may hold several, separated by commas."""
-    found = {}
+    found: dict[str, str] = {}
     for text in given or ():
         for part in [text] if option == "effects" else re.split(r",\s*(?=[^,=()]+=)", text):
             name, equals, value = part.partition("=")
