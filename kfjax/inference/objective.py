@@ -17,6 +17,7 @@ from kfjax.engine.pool import Pool
 from kfjax.models import names
 from kfjax.models.agent import Agent
 from kfjax.models.editing import replace
+from kfjax.models.likelihood import IMPOSSIBLE
 from kfjax.models.model import Model
 from kfjax.models.space import Space
 
@@ -45,6 +46,7 @@ class Objective(eqx.Module):
     def __call__(self, x: Float[Array, "lanes parameters"], trials: Trials, prior: Prior | None) -> Array:
         values = self.space.from_search(x)
         log_density = self.agent.log_likelihood(self.space.named(values), trials)
+        log_density = jnp.where(log_density < IMPOSSIBLE, -jnp.inf, log_density)
         return -log_density if prior is None else -log_density - self.log_prior(values, prior)
 
     def log_prior(self, values: Array, prior: Prior) -> Array:

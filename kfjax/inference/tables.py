@@ -55,7 +55,7 @@ def measured(
     columns["starts_agreed"] = np.minimum(optima.agreed, starts)
     variances = np.where(lacking | entangled, np.nan, np.diagonal(covariance, axis1=1, axis2=2))
     flags = _flags(data, columns) | {
-        "best start not repeated": (optima.agreed < 2) & (starts > 1) & model.rule.smooth,
+        "best start not repeated": (optima.agreed < 2) & known.any(axis=1) & (starts > 1) & model.rule.smooth,
         "twin optimum": _twins(model, data, optima, np.sqrt(variances)),
         "on a bound": _listed(space.names, on_bound),
         "flat": _listed(space.names, flat & model.rule.smooth),

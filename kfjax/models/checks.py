@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 
 from kfjax.data.dataset import Data
 from kfjax.errors import DataError, unknown
@@ -50,9 +51,10 @@ def as_data(data: Any) -> Data:
 def in_order(name: str, value: Any, data: Data) -> None:
     """Refuse a column of a sorted table of participants, since values are matched by position."""
     index = getattr(value, "index", None)
-    if getattr(index, "name", None) != "participant" or data.traced:
+    unlabelled = isinstance(index, pd.RangeIndex) and index.name is None
+    if not isinstance(index, pd.Index) or unlabelled or data.traced:
         return
-    labels = list(value.index)
+    labels = list(index)
     if labels != data.participants and set(labels) == set(data.participants):
         raise ValueError(
             f"{name} lists the participants in another order than the data. Take it from "
@@ -146,6 +148,8 @@ def suits_data(model: "Model", data: Data) -> None:
 
 def off_scale(model: "Model", data: Data) -> str:
     """A warning if the fixed values or the settled defaults suit quite different rewards. Else empty."""
+    if not data.trials().feedback.any():
+        return "No choice has a reward, so nothing is learned. Check `reward`."
     center, scale = reward_scale(data.trials().reward[data.trials().feedback])
     odd = []
     for name, value in model.fixed.items():
@@ -159,7 +163,7 @@ def off_scale(model: "Model", data: Data) -> str:
             size = np.max(np.abs(value)) / scale**power
             far = power and size and not declared.variance * model.rule.scale_free and not 1e-5 < size < 1e4
         odd += [f"{name} is fixed at {describe(value)}"] * bool(far)
-    if model.scales is not None and data.trials().feedback.any():
+    if model.scales is not None:
         own_center, own_scale = float(model.scales.center), float(model.scales.reward)
         if (
             abs(own_center - center) > _FAR_LOCATION * max(scale, own_scale)

@@ -20,6 +20,9 @@ from kfjax.models.model import Model, as_model
 
 Params = Mapping[str, Any]
 
+# Thompson sampling keeps an impossible choice between certain arms finite. The verbs take it as log 0.
+IMPOSSIBLE = -1e18
+
 
 class Filtered(NamedTuple):
     """Beliefs before each choice, in arrays padded to the longest participant.
@@ -55,7 +58,8 @@ def trial_log_probabilities(model: Model, params: Params, data: Data) -> np.ndar
     with jax.enable_x64(True):
         agent, values, trials = prepare(model, params, data, specialise=True)
         batch = min(agent.lanes(trials.choice.shape[1]), 4096)
-        return devices.map_rows(functools.partial(_log_probabilities, agent), (values, trials), batch)
+        log_p = devices.map_rows(functools.partial(_log_probabilities, agent), (values, trials), batch)
+    return np.where(log_p < IMPOSSIBLE, -np.inf, log_p)
 
 
 def log_likelihoods(model: Model, params: Params, data: Data) -> np.ndarray:

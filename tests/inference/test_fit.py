@@ -227,3 +227,20 @@ def test_sizes_beyond_the_limits_are_refused_before_any_search():
         kf.read(
             study().to_frame()[["participant", "trial", "choice", "reward"]], choice="reward", reward="choice"
         )
+
+
+def test_data_without_any_reward_are_pointed_out():
+    data = kf.read(pd.DataFrame({"participant": 1, "choice": [1, 2], "reward": np.nan}))
+    with pytest.warns(UserWarning, match="No choice has a reward"):
+        kf.fit(kf.preset("random"), data)
+
+
+def test_thompson_sampling_cannot_take_the_worse_of_two_certain_arms():
+    choices = {"participant": list("aaaabbbb"), "choice": [1, 2, 2, 1, 1, 2, 2, 2]}
+    data = kf.read(pd.DataFrame(choices).assign(reward=lambda frame: frame["choice"] * 3.0))
+    model = kf.preset("kf-thompson").fix(prior_mean=0, innovation_variance=0, noise_variance=0)
+    with pytest.warns(UserWarning, match="likelihood is zero for 1 participant"):
+        table = kf.fit(model, data).table
+    assert table["prior_variance"].isna().tolist() == [True, False]
+    assert table["converged"].tolist() == [False, True]
+    assert table.loc["a", "flags"] == "likelihood is zero"

@@ -69,3 +69,11 @@ def test_a_learner_without_a_variance_has_no_such_columns():
 def test_a_model_alone_is_refused():
     with pytest.raises(TypeError, match=r"kf\.latents\(model, params, data\)"):
         kf.latents(MODEL)
+
+
+@pytest.mark.parametrize("name", [None, "id"])
+def test_values_indexed_by_participant_in_another_order_are_refused(name):
+    data = kf.read(pd.DataFrame({"participant": ["b", "a"], "choice": [1, 2], "reward": 1.0}))
+    lapse = pd.Series([0.1, 0.2], pd.Index(["a", "b"], name=name))
+    with pytest.raises(ValueError, match="another order"):
+        kf.latents(kf.preset("random", lapse=True), {"lapse": lapse}, data)
