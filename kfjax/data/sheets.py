@@ -3,7 +3,6 @@
 Cells stay text until their column's role is known, so that a participant 007 keeps its zeros.
 """
 
-import codecs
 import csv
 import io
 import re
@@ -33,13 +32,9 @@ def read_text(path: Path, expected: Collection[str]) -> Sheet:
     """Read `path`, taking as its header the line with the most of the `expected` names, in lower case."""
     text = _decode(path)
     head = [line[:100_000] for line in text.split("\n", _TITLE_LINES)[:_TITLE_LINES]]
-    delimiters = [each for each in _DELIMITERS if each in "".join(head)]
-    if not delimiters:
-        delimiters = [" " if any(_likeness(_split(line, " "), expected)[0] for line in head) else ","]
-        text = re.sub(r"(?m)(?<! ) +$", "", text)  # or a last space could make up for a cell that is left out
-    rows = {each: [_split(line, each) for line in head] for each in delimiters}
-    delimiter = max(rows, key=lambda each: max(_likeness(row, expected) for row in rows[each]))
-    title = _title_length(rows[delimiter], expected, path)
+    rows = {each: [_split(line, each) for line in head] for each in _DELIMITERS if each in "".join(head)}
+    delimiter = max(rows, key=lambda each: max(_likeness(row, expected) for row in rows[each]), default=",")
+    title = _title_length(rows.get(delimiter, [[]]), expected, path)
     body = text.split("\n", title)[-1].rstrip("\n")
     table = _below_header(_grid(body, delimiter, title, path))
     if "'" in body:
@@ -74,9 +69,7 @@ def read_workbook(path: Path, expected: Collection[str]) -> Sheet:
 def _decode(path: Path) -> str:
     remedy = "Save the table as CSV UTF-8 or as .xlsx, or read it with pandas and pass the data frame."
     try:
-        content = path.read_bytes()
-        wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = io.TextIOWrapper(io.BytesIO(content), "utf-16" if wide else "utf-8").read()
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise DataError(f"{path} is not UTF-8 text. {remedy}") from error
     if "\0" in text:  # pandas would cut the cell short

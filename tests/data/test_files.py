@@ -54,9 +54,7 @@ VARIANTS = {
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "quoted decimal commas": CLEAN.replace("1.5", '"1,5"').replace("-20.25", '"-20,25"'),
     "byte-order mark": "\ufeff" + CLEAN,
-    "UTF-16": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
     "joined files with marks": "\ufeff" + CLEAN.replace("\n7,", f"\n\ufeff{HEADER}7,"),
-    "only spaces between cells": CLEAN.replace(",,,", ",NA,NA,NA").replace(",", "  "),
     "2.0 among other labels": CLEAN + "7.0,2,,,\n",
     "windows": CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
@@ -100,7 +98,7 @@ def test_variants_read_as_the_clean_file(tmp_path, text):
         (CLEAN.removeprefix(HEADER) + HEADER + "8,1,1,1,1\n", "Row 1 .* looks like a trial"),
         (CLEAN + "Total,7,4,-15.75,1009.5\n", "'Total' on line 6.*summary"),
         (CLEAN.replace("rt", "durée").encode("cp1252"), "not UTF-8"),
-        ("participant choice reward \n1 1 5 \n1  2 \n", "Line 3 .* has 2 cells"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.replace("1.5", "1\0.5"), "NUL"),
     ],
 )
