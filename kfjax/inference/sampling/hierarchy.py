@@ -58,7 +58,10 @@ class Hierarchy:
         """Every site and every participant's parameters under the prior, with the draws on the first axis."""
         with jax.enable_x64(True):
             predictive = Predictive(self.joint.sample_parameters, num_samples=whole_number("draws", draws))
-            sites = jax.device_get(predictive(jax.random.key(whole_number("seed", seed, 0))))
+            try:
+                sites = jax.device_get(predictive(jax.random.key(whole_number("seed", seed, 0))))
+            except NotImplementedError as error:
+                raise ValueError("An improper prior has no draws. Replace it with a proper one.") from error
         return groups.completed(self.joint, sites)
 
     def simulate(self, task: Any = None, *, seed: int = 0) -> Data:

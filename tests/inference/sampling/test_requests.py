@@ -99,6 +99,12 @@ def test_priors_that_play_no_part_are_pointed_out(data):
         kf.numpyro_model(MODEL.group_prior(effect_prior_mean=dist.Normal(0.0, 5.0)), data)
 
 
+def test_an_improper_prior_cannot_be_drawn_from(data):
+    model = MODEL.group_prior(mu_prior_mean=dist.ImproperUniform(dist.constraints.real, (), ()))
+    with pytest.raises(ValueError, match="improper prior has no draws"):
+        kf.numpyro_model(model, data).prior_draws(2)
+
+
 def test_a_faulty_group_prior_is_refused():
     with pytest.raises(ValueError, match="Did you mean 'mu_prior_mean'"):
         MODEL.group_prior(mu_prior_meen=dist.Normal(0.0, 1.0))
