@@ -57,7 +57,8 @@ def _within(posterior: "Posterior", members: list[str]) -> tuple[str, Difference
         pooled = posterior.pooling == "partial" and not all(is_shared(model, name) for name in members)
         return "difference of " + ("group medians" if pooled else "everyone's values"), _pairs(base, by_level)
     # Without pooling, a person's value for a condition that they never met is only the prior.
-    met, differences = {name: names.met(model, posterior.data, name) for name in members}, {}
+    met = {name: names.met(model, posterior.data, name) for name in members}
+    differences: Differences = {}
     for first, second in itertools.combinations(members, 2):
         if (both := met[first] & met[second]).any():
             by_level = {names.level(name): values[name][..., both].mean(axis=-1) for name in (first, second)}

@@ -98,7 +98,7 @@ def evaluate(formula: str, data: Data) -> Effects:
 
 def _columns(factor: Any) -> set[str]:
     """The columns that one factor of a formula reads. Formulaic's own list misses those in `center(age)`."""
-    from formulaic.transforms import TRANSFORMS
+    from formulaic import transforms
 
     if factor.eval_method.value != "python":
         return {factor.expr} if factor.eval_method.value == "lookup" else set()
@@ -106,7 +106,7 @@ def _columns(factor: Any) -> set[str]:
     nodes = list(ast.walk(ast.parse(re.sub("`.+?`", "0", factor.expr).strip())))
     called = [node.func for node in nodes if isinstance(node, ast.Call)]
     read = {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}
-    return quoted | (read - set(TRANSFORMS))
+    return quoted | (read - set(transforms.TRANSFORMS))
 
 
 def _people(data: Data, columns: list[str]) -> pd.DataFrame:

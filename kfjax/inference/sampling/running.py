@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 import pandas as pd
 
 from kfjax.data.dataset import Data
@@ -100,7 +100,7 @@ def _prior_heights(hierarchy: Hierarchy) -> list[str]:
     """Two log densities of each prior, which tell apart even those that the saved format cannot hold."""
     with jax.enable_x64(True):
         return [
-            f"{site.log_density(np.full(site.shape, place)).sum():.8g}"
+            f"{site.log_density(jnp.full(site.shape, place)).sum():.8g}"
             for site in hierarchy.joint.group_sites + hierarchy.joint.separate
             for place in (-0.7, 0.3)
         ]
