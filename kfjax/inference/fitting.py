@@ -200,7 +200,17 @@ def run_identity(model: Model, data: Data) -> dict[str, Any]:
     """What a checkpoint must share with a run. A user's own parts are known by one log-likelihood."""
     typical = model.space.named(model.space.from_standard(np.full(len(model.parameters), 0.3)))
     sample = f"{log_likelihoods(model, typical, data.select(data.participants[:1]))[0]:.8g}"
-    return {"data": [*data.trials(names.columns_read(model))], "model": [model, sample]}
+    found = {"data": [*data.trials(names.columns_read(model))], "model": [model, sample]}
+    return found | {"priors": [_heights(each) for each in (model.priors | model.group_priors).values()]}
+
+
+def _heights(prior: Any) -> list[str]:
+    """Two log densities, which tell apart even the priors that the saved format cannot hold."""
+    from numpyro.distributions import biject_to
+
+    with jax.enable_x64(True):
+        points = (biject_to(prior.support)(np.full(prior.shape(), place)) for place in (-0.7, 0.3))
+        return [f"{prior.log_prob(point).sum():.8g}" for point in points]
 
 
 def shared_mask(model: Model) -> np.ndarray:

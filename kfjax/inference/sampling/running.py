@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 import jax
-import jax.numpy as jnp
 import pandas as pd
 
 from kfjax.data.dataset import Data
@@ -72,8 +71,7 @@ def sample(
 
     def identity() -> dict[str, Any]:
         options = [pooling, chains, warmup, draws, seed, method, target_acceptance, runs_together(chains)]
-        found = run_identity(model, data) | {"options": options, "effects": hierarchy.effects}
-        return found | ({"priors": _prior_heights(hierarchy)} if model.priors or model.group_priors else {})
+        return run_identity(model, data) | {"options": options, "effects": hierarchy.effects}
 
     saved = Checkpoint(checkpoint, identity, writes=jax.process_index() == 0)
     devices.require_same([checkpoint is None, len(saved.steps)], "Put the checkpoint where all can read it.")
@@ -94,16 +92,6 @@ def sample(
     checks, each = _convergence(hierarchy, Draws(values, run.statistics), group) if total else (None, None)
     setting = model, data, pooling, hierarchy.effects, structure, method, warmup, seed
     return Posterior(*setting, values, group, run.statistics, checks, each, str(crew))
-
-
-def _prior_heights(hierarchy: Hierarchy) -> list[str]:
-    """Two log densities of each prior, which tell apart even those that the saved format cannot hold."""
-    with jax.enable_x64(True):
-        return [
-            f"{site.log_density(jnp.full(site.shape, place)).sum():.8g}"
-            for site in hierarchy.joint.group_sites + hierarchy.joint.separate
-            for place in (-0.7, 0.3)
-        ]
 
 
 def _check(hierarchy: Hierarchy, method: str, acceptance: float, draws: int) -> None:
