@@ -121,7 +121,8 @@ class Agent(eqx.Module):
 
     def lanes(self, trials: int) -> int:
         """How many participants of so many trials one core or device should work on at once."""
-        widest = (4096 if self.heavy else 65_536) if devices.on_accelerator() else 16 if self.heavy else 128
+        on_cpu = 16 if self.n_arms > _FEW_ARMS else 32 if self.heavy else 128
+        widest = (4096 if self.heavy else 65_536) if devices.on_accelerator() else on_cpu
         room = _STATES_IN_MEMORY * (16 if devices.on_accelerator() else 1) // (trials * self.n_arms)
         return int(2 ** np.floor(np.log2(np.clip(room, 4, widest))))
 
