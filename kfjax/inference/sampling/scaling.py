@@ -14,7 +14,6 @@ from kfjax.inference.sampling.links import Link
 from kfjax.models import names
 from kfjax.models.known import Columns
 from kfjax.models.model import Model
-from kfjax.models.parameters import Parameter
 
 
 class Scaling(eqx.Module):
@@ -36,9 +35,10 @@ class Scaling(eqx.Module):
     def of(cls, model: Model, links: list[Link], personal: list[bool]) -> "Scaling":
         """Only the `personal` parameters, which have a value for each participant, get a factor."""
         declared = [model.declared[names.base(name)] for name in model.parameters]
-        weights = {i: np.asarray(_weight(each)) for i, each in enumerate(declared) if _weight(each)}
+        shares = [_weight(model, name) for name in model.parameters]
+        weights = {index: np.asarray(share) for index, share in enumerate(shares) if share}
         known = sum(
-            _weight(model.declared[names.base(name)])
+            _weight(model, name)
             * np.max(model.column_maxima.get(name, 0) if isinstance(value, Columns) else value)
             for name, value in model.fixed.items()
         )
@@ -67,6 +67,9 @@ class Scaling(eqx.Module):
         return xp.stack([(variance**a if a else one) * (inverse**b if b else one) for a, b in self.powers])
 
 
-def _weight(declared: Parameter) -> float:
+def _weight(model: Model, name: str) -> float:
+    if names.base(name) == "prior_variance":  # however large it is, an arm's first reward wipes it out
+        return 0.0
+    declared = model.declared[names.base(name)]
     is_variance = (declared.support, declared.variance, declared.reward) == ("positive", 1, 0)
     return 1 / np.sqrt(np.prod(declared.typical)) if is_variance else 0.0
