@@ -3,6 +3,7 @@ from pathlib import Path
 
 import jax
 import matplotlib.pyplot as plt
+import numpyro  # noqa: F401  (before any test imports ArviZ, whose lazy loading of it breaks `factor`)
 import pytest
 from hypothesis import settings
 

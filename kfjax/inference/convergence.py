@@ -138,6 +138,7 @@ def _measures(values: Chains, moving: np.ndarray) -> Float[np.ndarray, "paramete
 
 def _block_measures(values: Chains) -> Float[np.ndarray, "parameters 3"]:
     """ArviZ's estimators on draws that are split and ranked here, because its own ranking is slow."""
+    import numpyro  # noqa: F401  (if ArviZ 1.3 loads it first, lazily, `numpyro.factor` can break)
     from arviz_stats.base import array_stats
 
     half = values.shape[-1] // 2
