@@ -18,7 +18,7 @@ def results():
     """A simulation, its fit and its profiles, each large enough to occupy four devices."""
     from tests import fitted
 
-    fit = fitted.fit()
+    fit = kf.fit(fitted.MODEL, fitted.study(), starts=48)
     return {
         "choices": fitted.study(1100).to_frame()["choice"].to_numpy(int),
         "log_likelihood": fit.table["log_likelihood"].to_numpy(),
@@ -31,7 +31,7 @@ def long_fit(checkpoint=None):
     """Three batches on one core."""
     from tests import fitted
 
-    return kf.fit(fitted.MODEL, fitted.study(), starts=160, checkpoint=checkpoint)
+    return kf.fit(fitted.MODEL, fitted.study(), starts=320, checkpoint=checkpoint)
 
 
 def die(*_):
