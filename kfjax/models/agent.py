@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, Scalar
 from kfjax.data.dataset import Data
 from kfjax.data.trials import Trials, level_code
 from kfjax.engine import devices
-from kfjax.models import names
+from kfjax.models import names, whole_blocks
 from kfjax.models.batching import vmap_last
 from kfjax.models.editing import replace
 from kfjax.models.known import Columns
@@ -98,19 +98,21 @@ class Agent(eqx.Module):
     n_arms: int = eqx.field(static=True)
     resets: bool = eqx.field(static=True)  # whether any block starts after the first trial
     unroll: int = eqx.field(static=True)
+    block: int | None = eqx.field(static=True)  # the length of blocks that can be scored at once
 
     @classmethod
     def of(cls, model: Model, data: Data, *, specialise: bool = False) -> "Agent":
         """`model` must be placed on `data`. To `specialise` is faster, but compiles for each block layout."""
         first = data.trials().first
-        resets, longest = True, first.shape[1]
+        resets, longest, block = True, first.shape[1], None
         if specialise:
             resets, longest = bool(first[:, 1:].any()), _longest_block(data.trials())
+            block = whole_blocks.block_length(model, data.trials())
         unused: dict[str, Any] = {
             n: {} for n in ("bounds", "priors", "group_priors", "ranges", "column_maxima")
         }
         model = replace(model, learner=model.learner.sized(longest), scales=None, shared=(), **unused)
-        agent = cls(model, data.n_arms, resets, 1)
+        agent = cls(model, data.n_arms, resets, 1, block)
         # Several trials in one step let a GPU fuse their kernels. On a CPU that only slows compiling.
         return replace(agent, unroll=4) if devices.on_accelerator() and not agent.heavy else agent
 
@@ -121,12 +123,15 @@ class Agent(eqx.Module):
 
     def lanes(self, trials: int) -> int:
         """How many participants of so many trials one core or device should work on at once."""
-        on_cpu = 16 if self.n_arms > _FEW_ARMS else 32 if self.heavy else 128
+        on_cpu = 4 if self.block else 16 if self.n_arms > _FEW_ARMS else 32 if self.heavy else 128
         widest = (4096 if self.heavy else 65_536) if devices.on_accelerator() else on_cpu
         room = _STATES_IN_MEMORY * (16 if devices.on_accelerator() else 1) // (trials * self.n_arms)
         return int(2 ** np.floor(np.log2(np.clip(room, 4, widest))))
 
     def log_likelihood(self, params: Values, trials: Trials) -> Float[Array, " participants"]:
+        if self.block and trials.choice.shape[1] % self.block == 0 and jnp.zeros(()).dtype == jnp.float64:
+            blocks = jax.tree.map(lambda a: a.reshape(len(a), -1, self.block, *a.shape[2:]), trials)
+            return jax.vmap(jax.vmap(self._score_block, (None, 0)))(params, blocks).sum(axis=1)
         return self.play(params, trials, self._score)[0]
 
     def pointwise(self, params: Values, trials: Trials) -> tuple[Belief, Float[Array, "participants trials"]]:
@@ -169,6 +174,16 @@ class Agent(eqx.Module):
 
     def _score(self, decision: Decision, trial: Any, _: None) -> tuple[Any, Scalar, None]:
         return trial, decision.log_probability(self.one_hot(trial.choice), trial.scored), None
+
+    def _score_block(self, params: dict[str, Scalar], block: Trials) -> Scalar:
+        def score(state: Any, previous: Array, trial: Any) -> Scalar:
+            decision = within._decide(self._values(params, trial.columns), state, previous, trial)
+            return self._score(decision, trial, None)[1]
+
+        within, columns = replace(self, resets=False), {name: each[0] for name, each in block.columns.items()}
+        learner: Any = names.bound(self.model.learner, self._values(params, columns))
+        states = whole_blocks.states_before(learner, block.choice, block.reward, block.feedback)
+        return jax.vmap(score)(states, jnp.roll(block.choice, 1), block).sum()
 
     def _decide(self, values: dict[str, Array], state: Any, previous: Array, trial: Any) -> Decision:
         model, learner = self.model, names.bound(self.model.learner, values)

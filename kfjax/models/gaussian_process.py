@@ -23,7 +23,7 @@ KERNELS = {
     "matern52": lambda d: (1 + 5**0.5 * d + 5 / 3 * d**2) * jnp.exp(-(5**0.5) * d),
 }
 
-_ROUNDING = 16  # a bound on the error of a variance, in units of the prior variance's last digit
+ROUNDING = 16  # a bound on the error of a variance, in units of the prior variance's last digit
 
 
 class Prior(NamedTuple):
@@ -87,11 +87,11 @@ class GaussianProcess(AbstractLearner):
         arm = jnp.argmax(chosen)
         column = state.explained[:, arm]
         explained = jnp.sum(column[:, None] * state.explained, axis=0) if self.rows else column
-        covariance = jnp.where(chosen, state.variance, self._covariance(state.prior, arm) - explained)
+        covariance = jnp.where(chosen, state.variance, self.covariance(state.prior, arm) - explained)
         noise = _at(self.noise_variance, arm)
         total = state.variance[arm] + noise
         # An arm that is already certain, to rounding error, teaches nothing.
-        informative = total > _ROUNDING * jnp.finfo(total.dtype).eps * _at(state.prior.variance, arm)
+        informative = total > ROUNDING * jnp.finfo(total.dtype).eps * _at(state.prior.variance, arm)
         weight = jnp.where(informative, 1 / jnp.sqrt(jnp.where(informative, total, 1)), 0)
         vector = covariance * weight
         if self.rows:
@@ -103,7 +103,7 @@ class GaussianProcess(AbstractLearner):
         variance = jnp.where(chosen, vector * weight * noise, jnp.maximum(state.variance - vector**2, 0))
         return State(mean, variance, more, state.seen + 1, state.prior)
 
-    def _covariance(self, prior: Prior, arm: Array) -> Float[Array, " arms"]:
+    def covariance(self, prior: Prior, arm: Array) -> Float[Array, " arms"]:
         positions = jnp.asarray(self.positions)
         distance = jnp.linalg.norm(positions - positions[arm][None, :], axis=1)
         scale = (

@@ -1,0 +1,77 @@
+"""A Gaussian process's beliefs before every trial of a block, all at once.
+
+Updating trial by trial is the Cholesky factorisation of the chosen arms' covariance. When the choices are
+known beforehand, as in a likelihood, a few matrix products give the same beliefs several times as fast.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from kfjax.data.trials import Trials
+from kfjax.models.gaussian_process import ROUNDING, GaussianProcess, State
+from kfjax.models.known import Columns
+from kfjax.models.model import Model
+
+Square = Float[Array, "trials trials"]
+
+_SHORTEST = 4
+
+
+def block_length(model: Model, trials: Trials) -> int | None:
+    """The length of all blocks, if there is one and `states_before` suits the model."""
+    if type(model.learner) is not GaussianProcess:
+        return None
+    changing = {*dict(model.varied), *(n for n, value in model.fixed.items() if isinstance(value, Columns))}
+    if changing & {"prior_mean", "prior_variance", "noise_variance", "length_scale"}:
+        return None
+    people, width = trials.first.shape
+    length = int(np.gcd.reduce([width, *np.flatnonzero(trials.first.any(axis=0))]))
+    empty = (trials.choice < 0).reshape(people, -1, length).all(axis=2)
+    regular = np.all(trials.first[:, ::length] | empty)
+    return length if regular and _SHORTEST <= length <= len(model.learner.positions) else None
+
+
+def states_before(
+    learner: GaussianProcess,
+    choice: Int[Array, " trials"],
+    reward: Float[Array, " trials"],
+    feedback: Bool[Array, " trials"],
+) -> State:
+    """The state before each trial, on a first axis, without the parts that only `learn` needs."""
+    start, arm = learner.start(len(learner.positions)), jnp.maximum(choice, 0)
+    covariance = jax.vmap(learner.covariance, (None, 0))(start.prior, arm)
+    covariance = jnp.where(
+        arm[:, None] == jnp.arange(len(start.mean))[None], start.variance[None], covariance
+    )
+    noise = jnp.broadcast_to(learner.noise_variance, start.mean.shape)[arm]
+    floor = jnp.where(feedback, ROUNDING * jnp.finfo(noise.dtype).eps * start.variance[arm], jnp.inf)
+    whitening = _inverse_factor(covariance[:, arm] + jnp.diag(noise), floor)
+    vectors, earlier = whitening @ covariance, np.tri(len(arm), k=-1)
+    surprise = whitening @ jnp.where(feedback, reward - start.mean[arm], 0)
+    mean = start.mean[None] + (earlier * surprise[None]) @ vectors
+    variance = jnp.maximum(start.variance[None] - earlier @ vectors**2, 0)
+    return State(mean, variance, None, None, None)  # type: ignore[arg-type]
+
+
+@jax.custom_jvp
+def _inverse_factor(matrix: Square, floor: Float[Array, " trials"]) -> Square:
+    """The inverse of the Cholesky factor. A trial whose pivot is not above `floor` teaches nothing."""
+    size = len(matrix)
+
+    def eliminate(table: Array, trial: Array) -> tuple[Array, Array]:
+        pivot = table[trial, trial]
+        row = jnp.where(pivot > floor[trial], table[trial] / jnp.sqrt(pivot), 0)
+        return table - row[:size, None] * row[None], row[size:]
+
+    return jax.lax.scan(eliminate, jnp.hstack([matrix, jnp.eye(size)]), jnp.arange(size))[1]
+
+
+@_inverse_factor.defjvp
+def _inverse_factor_jvp(
+    primals: tuple[Square, Array], tangents: tuple[Square, Array]
+) -> tuple[Square, Square]:
+    inverse = _inverse_factor(*primals)
+    lower = np.tri(len(inverse)) - np.eye(len(inverse)) / 2
+    return inverse, -(lower * (inverse @ tangents[0] @ inverse.T)) @ inverse
