@@ -130,8 +130,9 @@ class Agent(eqx.Module):
 
     def log_likelihood(self, params: Values, trials: Trials) -> Float[Array, " participants"]:
         if self.block and trials.choice.shape[1] % self.block == 0 and jnp.zeros(()).dtype == jnp.float64:
-            blocks = jax.tree.map(lambda a: a.reshape(len(a), -1, self.block, *a.shape[2:]), trials)
-            return jax.vmap(jax.vmap(self._score_block, (None, 0)))(params, blocks).sum(axis=1)
+            blocks = jax.tree.map(lambda a: jnp.reshape(a, (len(a), -1, self.block, *a.shape[2:])), trials)
+            blocks = jax.tree.map(lambda array: array.swapaxes(0, 1), blocks)
+            return whole_blocks.summed(params, eqx.Partial(Agent._score_block, self), blocks)
         return self.play(params, trials, self._score)[0]
 
     def pointwise(self, params: Values, trials: Trials) -> tuple[Belief, Float[Array, "participants trials"]]:

@@ -103,15 +103,14 @@ class GaussianProcess(AbstractLearner):
         variance = jnp.where(chosen, vector * weight * noise, jnp.maximum(state.variance - vector**2, 0))
         return State(mean, variance, more, state.seen + 1, state.prior)
 
-    def covariance(self, prior: Prior, arm: Array) -> Float[Array, " arms"]:
-        positions = jnp.asarray(self.positions)
-        distance = jnp.linalg.norm(positions - positions[arm][None, :], axis=1)
-        scale = (
-            safe_sqrt(prior.variance * prior.variance[arm]) if jnp.ndim(prior.variance) else prior.variance
-        )
+    def covariance(self, prior: Prior, arm: Array, others: Any = ...) -> Float[Array, " others"]:
+        """The prior covariance of `arm` with `others`, which by default are all arms."""
+        distance = jnp.sqrt(sum((axis[others] - axis[arm]) ** 2 for axis in jnp.asarray(self.positions).T))
+        variance = prior.variance
+        scale = safe_sqrt(variance[others] * variance[arm]) if jnp.ndim(variance) else variance
         # A length scale of 0 makes the arms independent.
         length_scale = jnp.maximum(prior.length_scale, jnp.finfo(distance.dtype).tiny ** 0.25)
-        return scale * KERNELS[self.kernel](distance / length_scale)
+        return scale * KERNELS[self.kernel](distance * (1 / length_scale))
 
     @property
     def n_arms(self) -> int | None:

@@ -4,6 +4,10 @@ Updating trial by trial is the Cholesky factorisation of the chosen arms' covari
 known beforehand, as in a likelihood, a few matrix products give the same beliefs several times as fast.
 """
 
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -41,13 +45,11 @@ def states_before(
 ) -> State:
     """The state before each trial, on a first axis, without the parts that only `learn` needs."""
     start, arm = learner.start(len(learner.positions)), jnp.maximum(choice, 0)
-    covariance = jax.vmap(learner.covariance, (None, 0))(start.prior, arm)
-    covariance = jnp.where(
-        arm[:, None] == jnp.arange(len(start.mean))[None], start.variance[None], covariance
-    )
+    covariance = jax.vmap(lambda one: learner.covariance(start.prior, one))(arm)
+    among_chosen = jax.vmap(lambda one: learner.covariance(start.prior, one, arm))(arm)
     noise = jnp.broadcast_to(learner.noise_variance, start.mean.shape)[arm]
     floor = jnp.where(feedback, ROUNDING * jnp.finfo(noise.dtype).eps * start.variance[arm], jnp.inf)
-    whitening = _inverse_factor(covariance[:, arm] + jnp.diag(noise), floor)
+    whitening = _inverse_factor(among_chosen + jnp.diag(noise), floor)
     vectors, earlier = whitening @ covariance, np.tri(len(arm), k=-1)
     surprise = whitening @ jnp.where(feedback, reward - start.mean[arm], 0)
     mean = start.mean[None] + (earlier * surprise[None]) @ vectors
@@ -58,14 +60,19 @@ def states_before(
 @jax.custom_jvp
 def _inverse_factor(matrix: Square, floor: Float[Array, " trials"]) -> Square:
     """The inverse of the Cholesky factor. A trial whose pivot is not above `floor` teaches nothing."""
-    size = len(matrix)
+    size, start = len(matrix), jnp.hstack([matrix, jnp.eye(len(matrix))])
 
-    def eliminate(table: Array, trial: Array) -> tuple[Array, Array]:
-        pivot = table[trial, trial]
-        row = jnp.where(pivot > floor[trial], table[trial] / jnp.sqrt(pivot), 0)
-        return table - row[:size, None] * row[None], row[size:]
+    def row_of(table: Array, trial: Array | int) -> Array:
+        row = table[trial]
+        return jnp.where(row[trial] > floor[trial], row / jnp.sqrt(row[trial]), 0)
 
-    return jax.lax.scan(eliminate, jnp.hstack([matrix, jnp.eye(size)]), jnp.arange(size))[1]
+    # Carrying the row keeps XLA from computing it again for every entry of the table.
+    def eliminate(carry: tuple[Array, Array], following: Array) -> tuple[tuple[Array, Array], Array]:
+        table, row = carry
+        table = table - row[:size, None] * row[None]
+        return (table, row_of(table, following)), row[size:]
+
+    return jax.lax.scan(eliminate, (start, row_of(start, 0)), np.roll(np.arange(size), -1))[1]
 
 
 @_inverse_factor.defjvp
@@ -75,3 +82,21 @@ def _inverse_factor_jvp(
     inverse = _inverse_factor(*primals)
     lower = np.tri(len(inverse)) - np.eye(len(inverse)) / 2
     return inverse, -(lower * (inverse @ tangents[0] @ inverse.T)) @ inverse
+
+
+@eqx.filter_custom_jvp
+def summed(params: dict[str, Array], score: Callable[..., Array], blocks: Trials) -> Array:
+    """Each participant's `score(params, block)`, summed over the first axis of `blocks`.
+
+    Only `params` has derivatives. They are taken a block at a time, which keeps the work within the cache.
+    """
+    return jax.lax.map(lambda block: jax.vmap(score)(params, block), blocks).sum(axis=0)
+
+
+@summed.def_jvp
+def _summed_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+    params, score, blocks = primals
+    each = jax.lax.map(lambda block: jax.vmap(jax.value_and_grad(score))(params, block), blocks)
+    value, slopes = jax.tree.map(lambda array: array.sum(axis=0), each)
+    moved = [slopes[name] * change for name, change in tangents[0].items() if change is not None]
+    return value, sum(moved, jnp.zeros_like(value))
