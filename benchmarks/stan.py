@@ -1,6 +1,6 @@
 """Hierarchical UCB on 40 people against CmdStan, with equal priors and iterations, and a chain a core.
 
-It needs CmdStan, as from `conda install -c conda-forge cmdstan`, and takes about a quarter of an hour.
+It needs CmdStan, as from `conda install -c conda-forge cmdstan`, and takes ten to twenty minutes.
 """
 
 import logging
@@ -18,7 +18,7 @@ from benchmarks.common import UCB, Rows, speekenbrink, timed
 from benchmarks.peers.search import cores
 from kfjax.inference.convergence import Convergence, check_convergence
 
-WARMUP, DRAWS = 300, 1000
+WARMUP, DRAWS = 300, 500
 
 
 def compiled() -> cmdstanpy.CmdStanModel:

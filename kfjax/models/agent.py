@@ -176,7 +176,7 @@ class Agent(eqx.Module):
     def _score(self, decision: Decision, trial: Any, _: None) -> tuple[Any, Scalar, None]:
         return trial, decision.log_probability(self.one_hot(trial.choice), trial.scored), None
 
-    def _score_block(self, params: dict[str, Scalar], block: Trials) -> Scalar:
+    def _score_block(self, params: dict[str, Scalar], block: Any) -> Scalar:
         def score(state: Any, previous: Array, trial: Any) -> Scalar:
             decision = within._decide(self._values(params, trial.columns), state, previous, trial)
             return self._score(decision, trial, None)[1]

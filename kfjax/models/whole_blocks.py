@@ -72,7 +72,7 @@ def _inverse_factor(matrix: Square, floor: Float[Array, " trials"]) -> Square:
         table = table - row[:size, None] * row[None]
         return (table, row_of(table, following)), row[size:]
 
-    return jax.lax.scan(eliminate, (start, row_of(start, 0)), np.roll(np.arange(size), -1))[1]
+    return jax.lax.scan(eliminate, (start, row_of(start, 0)), jnp.roll(jnp.arange(size), -1))[1]
 
 
 @_inverse_factor.defjvp
@@ -80,7 +80,7 @@ def _inverse_factor_jvp(
     primals: tuple[Square, Array], tangents: tuple[Square, Array]
 ) -> tuple[Square, Square]:
     inverse = _inverse_factor(*primals)
-    lower = np.tri(len(inverse)) - np.eye(len(inverse)) / 2
+    lower = jnp.tri(len(inverse)) - jnp.eye(len(inverse)) / 2
     return inverse, -(lower * (inverse @ tangents[0] @ inverse.T)) @ inverse
 
 
