@@ -18,7 +18,7 @@ def measure(file: Path, warm: bool) -> tuple[float, float]:
     data = kf.read(file)
     if warm:
         kf.fit(UCB, data, starts=1)
-    seconds, _ = timed(lambda: kf.fit(UCB, data, starts=1))
+    seconds, _ = timed(lambda: kf.fit(UCB, data, starts=1), repeats=3 if warm else 1)
     return seconds, int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**20
 
 

@@ -25,6 +25,7 @@ from kfjax.models.traits import Rule
 Values = dict[str, Float[Array, " participants"]]
 
 _FEW_ARMS = 16  # more than this fill a vector register by themselves
+_TRIALS_IN_CACHE = 2**16  # lanes × trials
 _STATES_IN_MEMORY = 2**22  # lanes × trials × arms
 
 
@@ -123,7 +124,8 @@ class Agent(eqx.Module):
 
     def lanes(self, trials: int) -> int:
         """How many participants of so many trials one core or device should work on at once."""
-        on_cpu = 4 if self.block else 16 if self.n_arms > _FEW_ARMS else 32 if self.heavy else 128
+        light = np.clip(_TRIALS_IN_CACHE // trials, 32, 128)
+        on_cpu = 4 if self.block else 16 if self.n_arms > _FEW_ARMS else 32 if self.heavy else light
         widest = (4096 if self.heavy else 65_536) if devices.on_accelerator() else on_cpu
         room = _STATES_IN_MEMORY * (16 if devices.on_accelerator() else 1) // (trials * self.n_arms)
         return int(2 ** np.floor(np.log2(np.clip(room, 4, widest))))
