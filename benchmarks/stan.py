@@ -64,7 +64,7 @@ def run() -> Rows:
 
     model, given = compiled(), inputs(posterior.numpyro_model)
     options = {"iter_warmup": WARMUP, "iter_sampling": DRAWS, "inits": 0.5, "seed": 1, "show_progress": False}
-    stan_seconds, fit = timed(lambda: model.sample(given, chains, chains, **options))
+    stan_seconds, fit = timed(lambda: model.sample(given, chains=chains, parallel_chains=chains, **options))
     theirs = {name: fit.stan_variable(role)[:, i].reshape(chains, DRAWS) for name, (role, i) in names.items()}
     statistics = fit.method_variables()
     their_checks = check_convergence(theirs, {"diverging": statistics["divergent__"].T})
