@@ -19,10 +19,10 @@ from kfjax.models.editing import replace
 from kfjax.models.known import Columns
 from kfjax.models.learners import AbstractLearner, Belief, Chosen, select
 from kfjax.models.model import Model
+from kfjax.models.pieces import Values, in_pieces
+from kfjax.models.quadrature import INTEGRAL
 from kfjax.models.rules import Available, LogProbabilities
 from kfjax.models.traits import Rule
-
-Values = dict[str, Float[Array, " participants"]]
 
 _FEW_ARMS = 16  # more than this fill a vector register by themselves
 _TRIALS_IN_CACHE = 2**16  # lanes × trials
@@ -124,17 +124,22 @@ class Agent(eqx.Module):
 
     def lanes(self, trials: int) -> int:
         """How many participants of so many trials one core or device should work on at once."""
-        light = np.clip(_TRIALS_IN_CACHE // trials, 32, 128)
-        on_cpu = 4 if self.block else 16 if self.n_arms > _FEW_ARMS else 32 if self.heavy else light
-        widest = (4096 if self.heavy else 65_536) if devices.on_accelerator() else on_cpu
-        room = _STATES_IN_MEMORY * (16 if devices.on_accelerator() else 1) // (trials * self.n_arms)
-        return int(2 ** np.floor(np.log2(np.clip(room, 4, widest))))
+        states = _STATES_IN_MEMORY
+        if devices.on_accelerator():
+            widest, states = 4096 if self.heavy else 65_536, 16 * states
+        elif self.block:
+            widest = 4
+        elif self.heavy:
+            widest = 16 if self.n_arms > _FEW_ARMS else 32
+        else:
+            widest = np.clip(_TRIALS_IN_CACHE // trials, 32, 128)
+        return int(2 ** np.floor(np.log2(np.clip(states // (trials * self.n_arms), 4, widest))))
 
     def log_likelihood(self, params: Values, trials: Trials) -> Float[Array, " participants"]:
         if self.block and trials.choice.shape[1] % self.block == 0 and jnp.zeros(()).dtype == jnp.float64:
             blocks = jax.tree.map(lambda a: jnp.reshape(a, (len(a), -1, self.block, *a.shape[2:])), trials)
             blocks = jax.tree.map(lambda array: array.swapaxes(0, 1), blocks)
-            return whole_blocks.summed(params, eqx.Partial(Agent._score_block, self), blocks)
+            return in_pieces(params, self._score_blocks, eqx.Partial(whole_blocks.summed, blocks))
         return self.play(params, trials, self._score)[0]
 
     def pointwise(self, params: Values, trials: Trials) -> tuple[Belief, Float[Array, "participants trials"]]:
@@ -166,8 +171,9 @@ class Agent(eqx.Module):
         inputs = jax.tree.map(lambda array: jnp.moveaxis(array, 0, axis), (trials, extra))
         start = everyone(begin)(params, jax.tree.map(lambda array: array[0], inputs[0]))
         # Computing a trial again in the backward pass is faster than storing its intermediate values,
-        # except for a few that are slow on a CPU.
-        stored = None if self.heavy or devices.on_accelerator() else slow_on_cpu
+        # except for an integral, and for a few operations that are slow on a CPU.
+        integrals = jax.checkpoint_policies.save_only_these_names(INTEGRAL)
+        stored = integrals if self.heavy or devices.on_accelerator() else slow_on_cpu
         body = jax.checkpoint(functools.partial(everyone(step), params), prevent_cse=False, policy=stored)
         carry, records = jax.lax.scan(body, start, inputs, unroll=self.unroll)
         return carry[2][0], jax.tree.map(lambda array: jnp.moveaxis(array, axis, 0), records)
@@ -177,6 +183,9 @@ class Agent(eqx.Module):
 
     def _score(self, decision: Decision, trial: Any, _: None) -> tuple[Any, Scalar, None]:
         return trial, decision.log_probability(self.one_hot(trial.choice), trial.scored), None
+
+    def _score_blocks(self, params: Values, blocks: Trials) -> Float[Array, " participants"]:
+        return jax.vmap(self._score_block)(params, blocks)
 
     def _score_block(self, params: dict[str, Scalar], block: Any) -> Scalar:
         def score(state: Any, previous: Array, trial: Any) -> Scalar:

@@ -13,8 +13,9 @@ from jaxtyping import Array
 from kfjax.data.dataset import Data
 from kfjax.data.trials import Trials
 from kfjax.engine import devices
-from kfjax.models.agent import Agent, Decision, Values
+from kfjax.models.agent import Agent, Decision
 from kfjax.models.likelihood import Params, prepare
+from kfjax.models.pieces import Values
 
 
 def latents(model: Any, params: Params | None = None, data: Data | None = None) -> pd.DataFrame:

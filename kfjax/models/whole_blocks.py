@@ -4,10 +4,8 @@ Updating trial by trial is the Cholesky factorisation of the chosen arms' covari
 known beforehand, as in a likelihood, a few matrix products give the same beliefs several times as fast.
 """
 
-from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +15,7 @@ from kfjax.data.trials import Trials
 from kfjax.models.gaussian_process import ROUNDING, GaussianProcess, State
 from kfjax.models.known import Columns
 from kfjax.models.model import Model
+from kfjax.models.pieces import Score, Values
 
 Square = Float[Array, "trials trials"]
 
@@ -84,19 +83,7 @@ def _inverse_factor_jvp(
     return inverse, -(lower * (inverse @ tangents[0] @ inverse.T)) @ inverse
 
 
-@eqx.filter_custom_jvp
-def summed(params: dict[str, Array], score: Callable[..., Array], blocks: Trials) -> Array:
-    """Each participant's `score(params, block)`, summed over the first axis of `blocks`.
-
-    Only `params` has derivatives. They are taken a block at a time, which keeps the work within the cache.
-    """
-    return jax.lax.map(lambda block: jax.vmap(score)(params, block), blocks).sum(axis=0)
-
-
-@summed.def_jvp
-def _summed_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
-    params, score, blocks = primals
-    each = jax.lax.map(lambda block: jax.vmap(jax.value_and_grad(score))(params, block), blocks)
-    value, slopes = jax.tree.map(lambda array: array.sum(axis=0), each)
-    moved = [slopes[name] * change for name, change in tangents[0].items() if change is not None]
-    return value, sum(moved, jnp.zeros_like(value))
+def summed(blocks: Trials, score: Score, params: Values) -> Any:
+    """`score` summed over the first axis of `blocks`. One block at a time keeps the work within the cache."""
+    each = jax.lax.map(lambda block: score(params, block), blocks)
+    return jax.tree.map(lambda array: array.sum(axis=0), each)

@@ -12,8 +12,9 @@ from jaxtyping import Array, Float
 from kfjax.data.dataset import Data
 from kfjax.data.trials import Trials
 from kfjax.models import names
-from kfjax.models.agent import Agent, Values
+from kfjax.models.agent import Agent
 from kfjax.models.model import Model
+from kfjax.models.pieces import Score, Values, in_pieces
 
 _SPLIT = PartitionSpec("batches")
 
@@ -35,20 +36,13 @@ class Likelihood(eqx.Module):
         return cls(agent, jax.tree.map(lambda array: array[index], trials), count, mesh)
 
     def __call__(self, params: Values) -> Float[Array, " participants"]:
-        return _separable(params, self)
+        return in_pieces(params, self.agent.log_likelihood, self._each_batch)
 
-    def with_slopes(self, params: Values) -> tuple[Array, Values]:
-        def batch(inputs: tuple[Values, Trials]) -> tuple[Array, Values]:
-            value, pull_back = jax.vjp(lambda values: self.agent.log_likelihood(values, inputs[1]), inputs[0])
-            return value, pull_back(jnp.ones_like(value))[0]
-
-        return self.each_batch(batch, params)
-
-    def each_batch(self, function: Any, params: Values) -> Any:
+    def _each_batch(self, score: Score, params: Values) -> Any:
         def share(*inputs: Any) -> Any:
             if len(inputs[1].choice) > 1:
-                return jax.lax.map(function, inputs)
-            return jax.tree.map(lambda a: a[None], function(jax.tree.map(lambda a: a[0], inputs)))
+                return jax.lax.map(lambda batch: score(*batch), inputs)
+            return jax.tree.map(lambda a: a[None], score(*jax.tree.map(lambda a: a[0], inputs)))
 
         params = {name: jnp.resize(value, self.trials.choice.shape[:2]) for name, value in params.items()}
         if self.mesh is None:
@@ -58,15 +52,3 @@ class Likelihood(eqx.Module):
             whole = NamedSharding(self.mesh, PartitionSpec())
             results = jax.lax.with_sharding_constraint(spread(params, self.trials), whole)
         return jax.tree.map(lambda array: array.reshape(-1)[: self.count], results)
-
-
-@eqx.filter_custom_jvp
-def _separable(params: Values, likelihood: Likelihood) -> Array:
-    return likelihood.each_batch(lambda inputs: likelihood.agent.log_likelihood(*inputs), params)
-
-
-@_separable.def_jvp
-def _separable_jvp(primals: tuple[Values, Likelihood], tangents: Any) -> tuple[Array, Array]:
-    value, slopes = primals[1].with_slopes(primals[0])
-    moved = [slopes[name] * change for name, change in tangents[0].items() if change is not None]
-    return value, sum(moved, jnp.zeros_like(value))

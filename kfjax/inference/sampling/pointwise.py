@@ -12,8 +12,9 @@ from kfjax.data.dataset import Data
 from kfjax.data.trials import Trials
 from kfjax.errors import unknown
 from kfjax.models import names
-from kfjax.models.agent import Agent, Values
+from kfjax.models.agent import Agent
 from kfjax.models.model import Model
+from kfjax.models.pieces import Values
 from kfjax.storage.progress import bar
 
 UNITS = ("trial", "block", "participant")
