@@ -16,6 +16,7 @@ from kfjax.data import cells
 from kfjax.data.dataset import Data
 from kfjax.data.study import Study
 from kfjax.engine import devices
+from kfjax.errors import DataError
 from kfjax.models import checks, names
 from kfjax.models.agent import Agent, Decision
 from kfjax.models.editing import replace
@@ -44,6 +45,8 @@ def simulate(
     template = task.draw(whole_number("participants", participants), whole_number("seed", seed, 0))
     if isinstance(model, Model) and task.participants:  # some arms' positions may show only in the whole data
         model = replace(model, learner=model.learner.placed(task.example()))
+    if isinstance(model, Model) and not task.participants:
+        _refuse_absent_columns(model, template)
     return play(model, params, template, seed)[0]
 
 
@@ -73,6 +76,17 @@ def _schedule(study: Study) -> np.ndarray:
     people, length = len(study.participants), study.lengths.max()
     in_order = np.array_equal(study.participant * length + study.trial, np.arange(people * length))
     return study.payoffs.reshape(people, length, -1) if in_order else study.grid.pad(study.payoffs, 0.0)
+
+
+def _refuse_absent_columns(model: Model, template: Data) -> None:
+    for column in names.columns_read(model):
+        try:
+            template.find(column)
+        except DataError as error:
+            raise DataError(
+                f"The model reads a column that this task does not give. {error} To take it from your data, "
+                "simulate on kf.tasks.replay(data, payoffs=task)."
+            ) from None
 
 
 def _refuse_gaps(agent: Agent, values: dict[str, np.ndarray], template: Data) -> None:

@@ -117,6 +117,12 @@ def test_wrong_requests_are_refused(params, options, message):
         kf.simulate(kf.preset("kf-softmax"), params, TASK, **options)
 
 
+def test_a_condition_that_the_task_lacks_is_named_with_the_remedy():
+    model = kf.preset("kf-softmax").vary(inverse_temperature="drug")
+    with pytest.raises(kf.DataError, match=r"task does not give.*'drug'.*replay\(data, payoffs=task\)"):
+        kf.simulate(model, SOFTMAX, TASK)
+
+
 @pytest.mark.parametrize("task", ["restless", kf.tasks.restless])
 def test_only_a_task_can_be_played(task):
     with pytest.raises(TypeError, match=r"kf\.tasks"):

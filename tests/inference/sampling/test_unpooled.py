@@ -33,6 +33,15 @@ def test_a_contrast_counts_only_those_who_met_both_conditions(posterior):
     assert posterior.contrast("inverse_temperature")["mean"].item() == pytest.approx(np.mean(second - first))
 
 
+@pytest.mark.parametrize("pooling", ["none", "partial"])
+def test_a_contrast_includes_a_fixed_level(data, pooling):
+    posterior = kf.sample(MODEL.fix(**{LEVELS[0]: 0.04}), data, pooling=pooling, method="variational")
+    values, row = posterior.values, posterior.contrast("inverse_temperature").iloc[0]
+    second = values[LEVELS[1]][..., 2:] if pooling == "none" else values[f"group_{LEVELS[1]}"]
+    assert row.name == ("inverse_temperature", "second − first")
+    assert row["mean"] == pytest.approx(second.mean() - 0.04)
+
+
 def test_groups_have_no_difference_within_people(data):
     posterior = kf.sample(BASE.vary(inverse_temperature="left"), data, pooling="none", method="variational")
     with pytest.raises(ValueError, match="Nobody met two"):
