@@ -20,6 +20,7 @@ from kfjax.storage import text
 from kfjax.storage.result import Record
 
 MAX_R_HAT = 1.01
+COVERED_R_HAT = 1.1  # above it, the chains have not even covered the posterior
 MIN_ESS_PER_CHAIN = 100
 MIN_BFMI = 0.3
 # A tree cut short costs time but biases nothing, so a few are no problem.
@@ -199,7 +200,7 @@ def _mixing_problems(table: pd.DataFrame, chains: int) -> list[str]:
             f"The {'chains' if chains > 1 else 'halves of the chain'} disagree about "
             f"{text.listing(r_hat.index, limit=5)}: R-hat reaches {r_hat.iloc[0]:.3f}, and should be at most "
             f"{MAX_R_HAT}. Do not report these estimates yet. Warm up and draw for longer; if that does not "
-            "help, the posterior has a ridge or several modes, which `kf.diagnose` looks for."
+            "help, suspect a ridge or several modes."
         )
     needed = MIN_ESS_PER_CHAIN * chains
     ess = table[["ess_bulk", "ess_tail"]].min(axis=1)
@@ -217,8 +218,8 @@ def _sampler_problems(divergences: int | None, hits: int | None, bfmi: Any, tota
     if divergences:
         problems.append(
             f"{divergences:,} of {total:,} transitions ({divergences / total:.2%}) diverged: the sampler "
-            "could not follow the posterior somewhere, so estimates may be biased. Raise the target "
-            "acceptance rate to 0.95 or more; if they persist, reparameterise or tighten priors on scales."
+            "could not follow the posterior somewhere, so estimates may be biased. Raise "
+            "`target_acceptance`, up to 0.99; if they persist, reparameterise or tighten priors on scales."
         )
     if hits and hits > MAX_SHARE_AT_DEPTH * total:
         problems.append(
@@ -229,6 +230,6 @@ def _sampler_problems(divergences: int | None, hits: int | None, bfmi: Any, tota
         problems.append(
             f"E-BFMI is below {MIN_BFMI} in {text.count(int(low.sum()), 'chain')} (as low as "
             f"{bfmi[low].min():.2f}): the sampler moves too slowly between the centre and the tails. "
-            "Use a non-centred form for group effects, or priors with lighter tails."
+            "Use priors with lighter tails or, in a model of your own, non-centred group effects."
         )
     return problems

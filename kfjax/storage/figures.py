@@ -1,5 +1,6 @@
 """The look that all plots share. Matplotlib loads on first use, and none of its settings is changed."""
 
+import textwrap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -42,6 +43,12 @@ def panels(
 def plain(text: object) -> str:
     """A user's text as a label, in which `$` does not start mathematics."""
     return str(text).replace("$", r"\$")
+
+
+def wrapped(name: str) -> str:
+    """A parameter's name as a label, on several lines if it is long."""
+    lines = textwrap.wrap(name.replace("[", " [", 1), 30, break_long_words=False)
+    return plain("\n".join(lines) if len(lines) > 1 else name)
 
 
 def dots(count: int) -> dict[str, Any]:

@@ -24,7 +24,7 @@ _PURSUITS, _MOST_PURSUED = 4, 30
 
 def find(survey: Survey) -> list[Finding]:
     """Walk each constrained coordinate towards each of its edges."""
-    sites = set(survey.having("constrained")) & set(survey.reported)
+    sites = set(survey.having("constrained")) & set(survey.reported) - survey.effects
     summit = float(np.nanquantile(survey.terms @ NATURAL, 0.9))
     spikes: dict[tuple[str, str], float] = {}
     for index in np.flatnonzero(survey.coordinates(sites)).tolist():

@@ -20,6 +20,7 @@ def diagnose(
     chains: int = 4,
     warmup: int = 500,
     draws: int = 500,
+    target_acceptance: float = 0.8,
     progress: bool | None = None,
     **model_kwargs: Any,
 ) -> Diagnosis:
@@ -30,7 +31,7 @@ def diagnose(
             For draws of your own, pass an `Evidence`.
         *args, **model_kwargs: The NumPyro model's arguments.
         seed: For the sampler and the searches.
-        chains, warmup, draws: For the sampler; the last two count iterations a chain.
+        chains, warmup, draws, target_acceptance: For the sampler, as in `kf.sample`.
         progress: Whether to show a bar while sampling. By default, only in a terminal or a notebook.
 
     Returns:
@@ -45,7 +46,8 @@ def diagnose(
     if not callable(target):
         raise TypeError(f"`diagnose` takes a posterior or a NumPyro model, not a {type(target).__name__}.")
     run: dict[str, Any] = {"chains": chains, "warmup": warmup, "draws": draws, "progress": progress}
-    return examine(run_nuts(target, args, model_kwargs, seed=seed, **run), seed=seed)
+    evidence = run_nuts(target, args, model_kwargs, seed=seed, target_acceptance=target_acceptance, **run)
+    return examine(evidence, seed=seed)
 
 
 def examine(evidence: Evidence, *, seed: int = 0) -> Diagnosis:
@@ -56,12 +58,9 @@ def examine(evidence: Evidence, *, seed: int = 0) -> Diagnosis:
         latent = dict(zip(survey.density.names, np.moveaxis(survey.values, -1, 0), strict=True))
         convergence = check_convergence(latent, evidence.statistics, max_tree_depth=evidence.max_tree_depth)
         r_hat = convergence.table["r_hat"]
-        several, notes = modes.find(survey)
-        findings = [
-            *ridges.find(survey, r_hat, evidence.ridge_length),
-            *several,
-            *edges.find(survey),
-        ]
+        several, stuck = modes.find(survey)
+        long, hills = ridges.find(survey, r_hat, evidence.ridge_length)
+        findings, notes = [*long, *several, *edges.find(survey)], stuck + hills * (not evidence.known)
         findings += silence.find(survey, {name for finding in findings for name in finding.parameters})
         findings = _with_known(findings, evidence)
         table = influence.table(survey, r_hat)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from kfjax.inference.convergence import Convergence
+from kfjax.inference.convergence import COVERED_R_HAT, Convergence
 from kfjax.inference.diagnosis import plots
 from kfjax.storage import text
 from kfjax.storage.result import Record, Result
@@ -64,7 +64,7 @@ class Diagnosis(Result):
         table: Each parameter's `mean`, `sd`, `contraction`, `prior_sensitivity` and `likelihood_sensitivity`.
         convergence: The checks of the chains that the findings rest on.
         draws: Of the parameters in `table`, in natural units.
-        notes: Remarks that are no fault of the posterior, such as a chain that is stuck where it has no mass.
+        notes: Remarks that are no fault of the posterior, such as a hill, or a chain stuck where it has no mass.
     """
 
     saved_as: ClassVar[str] = "diagnosis"
@@ -78,6 +78,8 @@ class Diagnosis(Result):
     def __str__(self) -> str:
         if self.findings:
             verdict = f"Diagnosis: {text.count(len(self.findings), 'finding')}"
+        elif (self.convergence.table["r_hat"] > COVERED_R_HAT).any():
+            verdict = "Diagnosis: inconclusive, since the chains have not covered the posterior"
         else:
             verdict = "Diagnosis: no ridge, second mode, unbounded density or uninformed parameter was found"
         head = text.summary(verdict, self.table, *self.notes)

@@ -3,12 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from kfjax.inference.convergence import COVERED_R_HAT
 from kfjax.inference.diagnosis.survey import Survey, spread
 
 # The power that the prior or the likelihood is raised to, and its inverse.
 _POWER = 1.01
-# Chains with a higher R-hat have not covered the posterior, and would make it look narrow beside the prior.
-_COVERED = 1.1
 
 
 def table(survey: Survey, r_hat: pd.Series) -> pd.DataFrame:
@@ -22,7 +21,8 @@ def table(survey: Survey, r_hat: pd.Series) -> pd.DataFrame:
     reported = survey.parameters(survey.reported)
     draws = survey.values.reshape(-1, len(reported))[:, reported]
     contraction = 1 - (spread(draws) / spread(survey.prior_values[:, reported])) ** 2
-    unknown = survey.parameters(survey.without_sampler) | (r_hat.to_numpy() > _COVERED)
+    # Chains that have not covered the posterior would make it look narrow beside the prior.
+    unknown = survey.parameters(survey.without_sampler) | (r_hat.to_numpy() > COVERED_R_HAT)
     top = [name not in survey.effects for name in survey.density.sites]
     columns = {
         "mean": draws.mean(axis=0),

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from kfjax.inference.diagnosis.density import Density
+from kfjax.inference.diagnosis.density import LIKELIHOOD, Density
 
 # Fewer numbers than this make no population.
 MIN_EFFECTS = 3
@@ -59,12 +59,41 @@ def describe(density: Density, position: np.ndarray) -> dict[str, Traits]:
     return traits
 
 
-def random_effects(density: Density, traits: dict[str, Traits]) -> set[str]:
-    """The sites that look like a population's members: centred on other sites, or non-centred N(0, 1)."""
+def random_effects(density: Density, traits: dict[str, Traits], position: np.ndarray, most: int) -> set[str]:
+    """The sites that look like a population's members: centred on other sites, or non-centred N(0, 1).
+
+    In a model of up to `most` coordinates, an N(0, 1) site counts only if other sites scale it.
+    """
     sizes = {name: math.prod(site.shape) for name, site in density.sites.items()}
     centred = {name for name in sizes if traits[name].dependent}
     standard = {name for name in sizes if traits[name].standard and sizes[name] >= MIN_EFFECTS}
+    if standard and density.size <= most:
+        standard = _scaled(density, sorted(standard), position)
     return standard | (centred if sum(sizes[name] for name in centred) >= MIN_EFFECTS else set())
+
+
+def _scaled(density: Density, sites: list[str], position: np.ndarray) -> set[str]:
+    """Those sites whose stretching one fixed move of the others can undo, as τ does in τ·z, whatever z is.
+
+    The likelihood's slope along the stretch is then a fixed combination of its other slopes.
+    """
+    own = np.zeros((len(sites), density.size), bool)
+    for row, name in zip(own, sites, strict=True):
+        row[density.sites[name].coordinates] = True
+    rest = ~own.any(axis=0)
+    noise = np.random.default_rng(0).normal(size=(2 * (rest.sum() + len(sites)) + 20, density.size))
+    points = np.where(rest, position, noise)
+    slopes = np.array([density.slope(point, LIKELIHOOD)[1] for point in points])
+    table = np.column_stack([(slopes * points) @ own.T, slopes[:, rest]])
+    for axis in 0, 1:  # every column and every point then counts alike
+        table = np.nan_to_num(table / np.nanmax(np.abs(table), axis=axis, keepdims=True))
+
+    def is_explained(column: int) -> bool:
+        others, stretch = np.delete(table, column, axis=1), table[:, column]
+        left = stretch - others @ np.linalg.lstsq(others, stretch)[0]
+        return bool(np.linalg.norm(left) <= 1e-6 * np.linalg.norm(stretch))
+
+    return {name for column, name in enumerate(sites) if is_explained(column)}
 
 
 def draw(

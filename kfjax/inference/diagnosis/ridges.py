@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import linalg
 from scipy.sparse.csgraph import connected_components
 
+from kfjax.inference.convergence import COVERED_R_HAT
 from kfjax.inference.diagnosis.density import LIKELIHOOD, PRIOR, Position
 from kfjax.inference.diagnosis.findings import Finding, Kind
 from kfjax.inference.diagnosis.survey import Survey
@@ -21,8 +22,10 @@ from kfjax.storage import text
 CLOSED_RIDGE_LENGTH = 50
 # The precision below which a direction runs along a ridge.
 _ALONG = 3.0
-# Below these, the data have no share of the precision along a ridge, or a lesser one than the prior.
-_NONE, _LESSER = 0.01, 0.5
+# Below these, the data have no share of the precision along a ridge, a slight one, or less than the prior.
+_NONE, _SLIGHT, _LESSER = 0.01, 0.05, 0.5
+# A level direction that is too short to be a ridge gets a note from this length over width.
+_HILL_LENGTH = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,27 +35,31 @@ class Ridge:
     share: float  # The data's share of the precision along it.
 
 
-def find(survey: Survey, r_hat: pd.Series, shortest: float) -> list[Finding]:
-    """Find the ridges. One that the prior holds counts if it is `shortest` times longer than wide."""
+def find(survey: Survey, r_hat: pd.Series, shortest: float) -> tuple[list[Finding], list[str]]:
+    """The ridges, and notes on those that the prior keeps under `shortest` times their width."""
     top = survey.coordinates(set(survey.reported) - survey.effects)
     if top.sum() < 2:
-        return []
+        return [], []
     anchor, precision = _from_curvature(survey) if survey.simple else _from_draws(survey, top)
 
-    def among(coordinates: np.ndarray) -> list[Ridge]:
-        thin = coordinates & (np.diag(precision) > min(5, shortest / 1.5) ** 2)
-        found = [_ridge(survey, precision, group, r_hat) for group in _groups(precision, thin)]
-        return [ridge for ridge in found if ridge.length > shortest]
+    def among(coordinates: np.ndarray, share: float, length: float) -> list[Ridge]:
+        thin = coordinates & (np.diag(precision) > min(5, length / 1.5) ** 2)
+        found = [_ridge(survey, precision, group, r_hat, share) for group in _groups(precision, thin)]
+        return [ridge for ridge in found if ridge.length > length]
 
-    flat = among(top & survey.coordinates(survey.having("improper")))
+    def besides(ridges: list[Ridge]) -> np.ndarray:
+        return top & ~np.any([ridge.basis.any(axis=0) for ridge in ridges], axis=0)
+
+    flat = among(top & survey.coordinates(survey.having("improper")), _NONE, shortest)
     improper = [ridge for ridge in flat if ridge.share < _NONE and not _ends_at_bounds(survey, anchor, ridge)]
-    for ridge in improper:
-        top = top & ~ridge.basis.any(axis=0)
-    weak = [ridge for ridge in among(top) if ridge.share < _LESSER or ridge.length > CLOSED_RIDGE_LENGTH]
-    return [
+    held = among(besides(improper), _LESSER, shortest)
+    weak = [ridge for ridge in held if ridge.share < _LESSER or ridge.length > CLOSED_RIDGE_LENGTH]
+    hills = among(besides(improper + weak), _SLIGHT, _HILL_LENGTH) if survey.simple else []
+    findings = [
         _finding(survey, anchor, ridge, improper=index < len(improper))
         for index, ridge in enumerate(improper + weak)
     ]
+    return findings, [_hill(survey, anchor, ridge) for ridge in hills if ridge.share < _SLIGHT]
 
 
 def _from_curvature(survey: Survey) -> tuple[Position, np.ndarray]:
@@ -98,21 +105,36 @@ def _groups(precision: np.ndarray, thin: np.ndarray) -> list[np.ndarray]:
     return [group for group in groups if len(group) > 1 and len(_soft(precision, group)[0])]
 
 
-def _ridge(survey: Survey, precision: np.ndarray, members: np.ndarray, r_hat: pd.Series) -> Ridge:
+def _ridge(
+    survey: Survey, precision: np.ndarray, members: np.ndarray, r_hat: pd.Series, held: float
+) -> Ridge:
+    """The directions in which the data's share is below `held` or, if there are none, all long ones.
+
+    A well determined parameter, such as the slope beside two intercepts, is also long for its width.
+    """
     eigenvalues, basis = _soft(precision, members)
-    carriers = np.square(basis).sum(axis=0) > 0.1 / len(members)
-    length = float(np.sqrt(np.diag(precision)[carriers].max()))
-    variance = np.var(_centred(survey.positions / survey.sd) @ basis[0])
+    shares = np.array([_share(survey, *each, r_hat) for each in zip(eigenvalues, basis, strict=True)])
+    kept = shares < held if shares.min() < held else np.full(len(shares), True)
+    carriers = np.square(basis[kept]).sum(axis=0) > 0.1 / len(members)
+    fewer = np.flatnonzero(carriers)
+    if not kept.all() and len(fewer) < len(members) and len(_soft(precision, fewer)[0]) >= kept.sum():
+        return _ridge(survey, precision, fewer, r_hat, held)
+    return Ridge(basis[kept], float(np.sqrt(np.diag(precision)[carriers].max())), float(shares[kept][0]))
+
+
+def _share(survey: Survey, eigenvalue: float, direction: np.ndarray, r_hat: pd.Series) -> float:
+    """The data's share of the precision in one direction."""
+    variance = np.var(_centred(survey.positions / survey.sd) @ direction)
     if survey.simple:
-        return Ridge(basis, length, float(np.clip(eigenvalues[0] * variance, 0, 1)))
+        return float(np.clip(eigenvalue * variance, 0, 1))
     # The draws show only the total precision, so the data's part is what the prior leaves. That takes chains
     # that have covered the ridge; where they have not, nothing has been seen to hold it.
-    step = basis[0] * survey.sd
-    covered = r_hat[survey.names(survey.tangent(survey.typical, step) != 0)].max() < 1.1
+    step, main = direction * survey.sd, direction**2 > 0.1 * np.max(direction**2)
+    covered = r_hat[survey.names(survey.tangent(survey.typical, step * main) != 0)].max() < COVERED_R_HAT
     ahead, behind = (
         survey.density.slope(survey.typical + side * step, PRIOR)[1] @ step for side in (0.5, -0.5)
     )
-    return Ridge(basis, length, float(np.clip(1 - (behind - ahead) * variance, 0, 1)) if covered else 0.0)
+    return float(np.clip(1 - (behind - ahead) * variance, 0, 1)) if covered else 0.0
 
 
 def _weights(survey: Survey, anchor: Position, ridge: Ridge) -> tuple[np.ndarray, np.ndarray]:
@@ -179,8 +201,20 @@ def _finding(survey: Survey, anchor: Position, ridge: Ridge, *, improper: bool) 
     return Finding(kind, names, evidence, remedy, direction, pd.DataFrame(_unit(weights), columns=names))
 
 
+def _hill(survey: Survey, anchor: Position, ridge: Ridge) -> str:
+    return (
+        f"The likelihood is level along {_finding(survey, anchor, ridge, improper=False).direction}, so the "
+        f"data determine only a combination. Priors or bounds keep the posterior to {_length(ridge)} its "
+        "width there, which is a hill and no ridge; but they, and not the data, tell these parameters apart."
+    )
+
+
+def _length(ridge: Ridge) -> str:
+    return f"{text.number(float(f'{ridge.length:.2g}')).removesuffix('.0')} times"
+
+
 def _explain(ridge: Ridge, direction: str, improper: bool) -> tuple[str, str]:
-    length = f"{text.number(float(f'{ridge.length:.2g}')).removesuffix('.0')} times"
+    length = _length(ridge)
     combine = "Keep only the combination that the data determine, or fix one of these parameters."
     if improper:
         return (

@@ -26,6 +26,7 @@ def run_nuts(
     chains: int = 4,
     warmup: int = 500,
     draws: int = 500,
+    target_acceptance: float = 0.8,
     progress: bool | None = None,
 ) -> Evidence:
     """Sample in float64 with NumPyro's default settings, from starts that are uniform on (−2, 2)."""
@@ -33,10 +34,12 @@ def run_nuts(
         raise ValueError(
             f"chains, warmup and draws must be positive, but are {chains}, {warmup} and {draws}."
         )
+    if not 0 < target_acceptance < 1:
+        raise ValueError(f"`target_acceptance` must lie between 0 and 1, not {target_acceptance!r}.")
     rng, total = np.random.default_rng(seed), warmup + draws
     with jax.enable_x64(True), bar("Sampling", chains * total, progress, "iteration") as meter:
         density = Density(model, args, kwargs or {})
-        begin, advance = _kernel(density, warmup)
+        begin, advance = _kernel(density, warmup, target_acceptance)
         runs = []
         for _ in range(chains):
             state, pieces = _start(begin, density.size, rng), []
@@ -51,11 +54,14 @@ def run_nuts(
     return Evidence(model, by_site, args, kwargs or {}, statistics)
 
 
-def _kernel(density: Density, warmup: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
+def _kernel(
+    density: Density, warmup: int, acceptance: float
+) -> tuple[Callable[..., Any], Callable[..., Any]]:
     init, transition = hmc(lambda position: -density.log_density(position), algo="NUTS")
 
     def begin(position: Position, seed: int) -> Any:
-        state = init(position, warmup, trajectory_length=None, rng_key=jax.random.PRNGKey(seed))
+        key = jax.random.PRNGKey(seed)
+        state = init(position, warmup, target_accept_prob=acceptance, trajectory_length=None, rng_key=key)
         # Weak types would differ from those that a transition returns, and compile it twice.
         return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype=jnp.asarray(leaf).dtype), state)
 

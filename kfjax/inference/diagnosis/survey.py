@@ -55,10 +55,9 @@ class Survey:
         self.sd, self.value_sd = (_within_chains(each) for each in (self.positions, self.values))
         self.traits = priors.describe(density, self.typical)
         self.reported = list(evidence.sites or density.sites)
-        named = evidence.sites is not None
-        self.effects = (
-            set(density.sites) - set(self.reported) if named else priors.random_effects(density, self.traits)
-        )
+        self.effects = set(density.sites) - set(self.reported)
+        if evidence.sites is None:
+            self.effects = priors.random_effects(density, self.traits, self.typical, SMALL)
         self.prior_positions, self.prior_values, self.without_sampler = priors.draw(
             density, self.traits, self.sample(_PRIOR_DRAWS), seed
         )

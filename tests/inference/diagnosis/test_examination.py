@@ -11,6 +11,8 @@ import pytest
 from numpyro import factor, sample
 
 import kfjax as kf
+from kfjax.inference.diagnosis import priors
+from kfjax.inference.diagnosis.density import Density
 from kfjax.inference.diagnosis.evidence import Evidence
 from kfjax.inference.diagnosis.examination import diagnose
 
@@ -41,6 +43,53 @@ def test_a_ridge_runs_along_the_null_space(diagnosis):
     np.testing.assert_allclose(finding.points, [[1, -0.5]], rtol=1e-6)
     assert "supply 0%" in finding.evidence
     assert not jax.config.jax_enable_x64
+
+
+def linear(weights, prior_sd):
+    """Exact draws of b, given that each row of `weights` times b was measured as 0 ± 1."""
+    weights = np.array(weights, float)
+    covariance = np.linalg.inv(weights.T @ weights + np.eye(3) / prior_sd**2)
+    draws = np.random.default_rng(0).multivariate_normal(np.zeros(3), covariance, (2, 400))
+
+    def model():
+        factor("y", -((weights @ sample("b", dist.Normal(0, prior_sd).expand([3]))) ** 2).sum() / 2)
+
+    return Evidence(model, {"b": draws})
+
+
+@pytest.mark.parametrize(
+    ("weights", "prior_sd"), [([[20, 20, 800], [0, 0, 80]], 20), ([[100, 100, 0], [0, 0, 100]], 1)]
+)
+def test_a_ridge_names_just_its_own_parameters_under_any_prior(weights, prior_sd):
+    (finding,) = diagnose(linear(weights, prior_sd)).findings
+    assert (finding.kind, finding.direction) == ("weak_ridge", "b[0] − b[1]")
+
+
+def test_a_hill_is_a_note_and_no_finding():
+    diagnosis = diagnose(linear([[10, 10, 0], [0, 0, 10]], 1))
+    assert not diagnosis.findings
+    assert "level along b[0] − b[1]" in diagnosis.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("mean", "effects"),
+    [
+        (lambda z, w, tau: tau.sum() + z + w, set()),
+        (lambda z, w, tau: tau[0] ** 0.5 * z + w, {"z"}),
+        (lambda z, w, tau: tau[0] * (z + w[::-1]), {"z", "w"}),
+        (lambda z, w, tau: (z[:, None] * tau[None]).sum(axis=1) ** 3 + jax.numpy.sin(w), {"z"}),
+    ],
+)
+def test_standard_normal_sites_are_random_effects_only_if_scaled(mean, effects):
+    def model():
+        z, w = (sample(name, dist.Normal().expand([4])) for name in "zw")
+        tau = sample("tau", dist.HalfCauchy().expand([2]))
+        sample("y", dist.Normal(mean(z, w, tau), sample("sigma", dist.HalfNormal())), obs=np.arange(4.0))
+
+    with jax.enable_x64(True), np.errstate(all="ignore"):
+        density = Density(model, (), {})
+        position = np.linspace(0.1, 0.5, density.size)
+        assert priors.random_effects(density, priors.describe(density, position), position, 150) == effects
 
 
 def test_a_product_keeps_its_direction_when_chains_drift_to_extremes():
@@ -113,6 +162,7 @@ def test_a_chain_stuck_without_mass_is_a_note_and_no_finding():
         Evidence(model, {"x": np.random.default_rng(0).normal([[3], [-3]], 1 / 60, (2, 100))})
     )
     assert (diagnosis.findings, len(diagnosis.notes), diagnosis.convergence.ok) == ([], 1, False)
+    assert str(diagnosis).startswith("Diagnosis: inconclusive")
 
 
 def test_density_is_judged_in_natural_units():
@@ -157,3 +207,5 @@ def test_bad_calls_are_refused(evidence):
         diagnose(evidence, 1.0)
     with pytest.raises(ValueError, match="must be positive"):
         diagnose(weighted_sum, chains=0)
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        diagnose(weighted_sum, target_acceptance=95)

@@ -35,17 +35,26 @@ def product(rng, prior):
     return locations(rng, [prior] * 2, combine=lambda parts: parts[0] * parts[1], mean=2.0)
 
 
-def regression(rng, prior_sd, difference, unused=False):
+def regression(rng, prior_sd, difference, unused=False, noise=1.0):
     x = rng.normal(size=(100, 3))
     x[:, 1] = x[:, 0] + difference * x[:, 1]
     x[:, 2] *= not unused
-    y = x.sum(axis=1) + rng.normal(size=100)
+    y = x.sum(axis=1) + rng.normal(0, noise, 100)
 
     def model():
         beta = sample("beta", dist.Normal(0, prior_sd).expand([3]))
         factor("y", dist.Normal(x @ beta, sample("sigma", dist.HalfNormal(2))).log_prob(y).sum())
 
     return model
+
+
+def intercepts(rng, prior):
+    """The slope is well determined, though it is correlated with the sum a + b."""
+    age = rng.normal(40, 4, 100)
+    y = rng.normal(0.5 * age - 19, 0.5)
+    return lambda: sample(
+        "y", dist.Normal(sample("a", prior) + sample("b", prior) + sample("slope", prior) * age, 0.5), obs=y
+    )
 
 
 def mixture(rng, ordered=False, gap=6.0, scale=None, centre=0.0):
@@ -155,6 +164,28 @@ def groups(rng, centred=False, priors=None):
     return model
 
 
+def rates(rng):
+    y = rng.binomial(20, rng.beta(1, 6, 15))
+
+    def model():
+        mean, size = sample("mean", dist.Beta(2, 2)), sample("size", dist.Gamma(2, 0.2))
+        rate = sample("rate", dist.Beta(mean * size, (1 - mean) * size).expand([15]))
+        sample("y", dist.Binomial(20, rate), obs=y)
+
+    return model
+
+
+def item_location(rng):
+    y = rng.logistic(size=(40, 10)) < rng.normal(size=(40, 1)) - rng.normal(size=(1, 10))
+
+    def model():
+        ability = sample("ability", dist.Normal(sample("a", dist.Normal(0, 20))).expand([40, 1]))
+        difficulty = sample("difficulty", dist.Normal(sample("b", dist.Normal(0, 20))).expand([1, 10]))
+        sample("y", dist.Bernoulli(logits=ability - difficulty), obs=y)
+
+    return model
+
+
 AB, BETAS, WIDE = {"a", "b"}, {"beta[0]", "beta[1]"}, dist.Normal(0, 10)
 # Each case has a builder, its arguments, and each kind that applies with parameters that it must name.
 CASES = {
@@ -176,6 +207,9 @@ CASES = {
     "collinear, vague": (regression, [1e4, 0], {WEAK: BETAS}),
     "collinear, scaled": (regression, [5, 0], {WEAK: BETAS}),
     "nearly collinear": (regression, [1e4, 1e-3], {WEAK: BETAS}),
+    "collinear, standard": (regression, [1, 0, False, 0.1], {WEAK: BETAS}),
+    "two wide intercepts": (intercepts, [dist.Normal(0, 20)], {WEAK: AB}),
+    "two flat intercepts": (intercepts, [FLAT], {IMPROPER: AB}),
     "correlated": (regression, [1e4, 0.3], {}),
     "empty column": (regression, [5, 1, True], {PRIOR: {"beta[2]"}}),
     "labels": (mixture, [], {MODES: {"mu[0]", "mu[1]"}}),
@@ -205,6 +239,8 @@ CASES = {
     "eight schools, centred": (schools, [True], {}),
     "random effects": (groups, [], {}),
     "random effects, centred": (groups, [True], {}),
+    "rates, some zero": (rates, [], {}),
+    "item location": (item_location, [], {WEAK: AB}),
     "two vague means": (groups, [True, [dist.Normal(0, 100)] * 2], {WEAK: AB}),
     "two flat means": (groups, [True, [FLAT] * 2], {IMPROPER: AB}),
 }
