@@ -27,6 +27,7 @@ for axes, (title, model) in zip(panels, MODELS.items(), strict=True):
     print(f"\n{title}\n{posterior}", *findings or ["The diagnosis has no finding."], sep="\n")
     x, y = (np.ravel(posterior.values[f"group_{name}"]) for name in ("innovation_variance", "prior_variance"))
     axes.scatter(x, y, **figures.dots(len(x)))
-    axes.plot(8, 100, "+", color="black", ms=12)
+    axes.plot(8, 100, "+", color="black", ms=12, label="Truth")
     axes.set(title=title, xscale="log", yscale="log", xlabel="Innovation variance", ylabel="Prior variance")
+panels[0].legend(frameon=False)
 options.save(figure, "kalman")

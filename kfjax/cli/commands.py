@@ -1,6 +1,7 @@
 """What each command does: a thin layer over the public verbs."""
 
 import sys
+import warnings
 from argparse import Namespace
 from typing import Any
 
@@ -45,7 +46,10 @@ def sample(arguments: Namespace) -> None:
     data = _read(arguments)
     options = _take(arguments, "pooling", "chains", "warmup", "draws", "target_acceptance", "checkpoint")
     effects = inputs.pairs("effects", arguments.effects)
-    result = kf.sample(inputs.model(arguments, data), data, effects=effects, **options)
+    with warnings.catch_warnings():
+        if not arguments.quiet:  # the summary says the same
+            warnings.simplefilter("ignore", kf.ConvergenceWarning)
+        result = kf.sample(inputs.model(arguments, data), data, effects=effects, **options)
     if arguments.save:
         result.save(arguments.save)
     write_csv(result.summary(participants=True), arguments.out, index=True)

@@ -120,7 +120,7 @@ class Data:
         return Data(dataclasses.replace(study, scored=study.scored & rows))
 
     def levels(self, column: str) -> tuple[str, ...]:
-        """The sorted names of a condition's levels. `level_code(name)` stands for each in the arrays."""
+        """A condition's levels, sorted or as an ordered categorical has them. See also `level_code`."""
         name, source = self.find(column), self._study.source
         codes, labels = cells.distinct(source.table[name])
         chosen = self._study.choice >= 0
@@ -133,6 +133,9 @@ class Data:
                 f"The levels {twins[0]!r} and {twins[1]!r} of column {column!r} are too alike to tell apart. "
                 "Spell them the same if they are one level, and rename one if not."
             )
+        if getattr(dtype := source.table[name].dtype, "ordered", False):
+            order = [str(cells.plain(each)) for each in dtype.categories.to_numpy()]
+            levels.sort(key=order.index)
         return tuple(levels)
 
     def require_numbers(self, column: str) -> None:

@@ -258,5 +258,5 @@ def group_prior_suits(model: "Model", site: str, distribution: Any) -> None:
 
 
 def prior_limits(distribution: Any) -> tuple[float, float]:
-    support = distribution.support
+    support = getattr(distribution.support, "base_constraint", distribution.support)
     return float(getattr(support, "lower_bound", -np.inf)), float(getattr(support, "upper_bound", np.inf))

@@ -85,7 +85,9 @@ def levels(model: "Model", data: Data, known: Iterable[str]) -> tuple[tuple[str,
         if data.traced:
             named += [level(each) for each in model.fixed if base(each) == name]
         seen = () if data.traced else data.levels(column)
-        found[name] = tuple(sorted({*own.get(name, named), *seen}, key=sort_key))
+        every = {*own.get(name, named), *seen}
+        orders = [order for order in (own.get(name, ()), seen) if set(order) == every]
+        found[name] = orders[0] if orders else tuple(sorted(every, key=sort_key))
     if "bias" in model.modifiers and "bias" not in model.fixed:
         arms = tuple(map(str, data.arms))
         found["bias"] = own.get("bias", arms)

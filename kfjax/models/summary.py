@@ -48,5 +48,7 @@ def describe_distribution(distribution: object) -> str:
     if hasattr(distribution, "base_dist") and "Truncated" in type(distribution).__name__:
         limits = ", ".join(f"{float(value):.4g}" for value in arguments if value is not None)
         return f"{describe_distribution(distribution.base_dist)} truncated at {limits}"
-    numbers = [f"{float(value):.4g}" for value in arguments if value is not None and np.ndim(value) == 0]
-    return f"{type(distribution).__name__}({', '.join(numbers)})"
+    parts = [f"{float(value):.4g}" for value in arguments if value is not None and np.ndim(value) == 0]
+    if not parts and hasattr(distribution, "base_dist"):
+        parts = [describe_distribution(distribution.base_dist)]
+    return f"{type(distribution).__name__}({', '.join(parts)})"

@@ -93,7 +93,8 @@ def evaluate(formula: str, data: Data) -> Effects:
             }
             for column in people
         }
-    return Effects(formula, terms, values - values.mean(axis=0), settings)
+    named = [re.sub(r"(\[(?:[A-Z]\.)?-?\d+)\.0\]", r"\1]", term) for term in terms]  # group 2, and not 2.0
+    return Effects(formula, named, values - values.mean(axis=0), settings)
 
 
 def _columns(factor: Any) -> set[str]:

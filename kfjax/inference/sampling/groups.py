@@ -47,7 +47,12 @@ def subject(joint: Joint, term: Term) -> str:
         return f"the levels' average {link.formula(names.base(members[0]))}"
     if len(members) == 2:
         return f"{link.formula(members[1])} − {link.formula(members[0])}"
-    return f"each Helmert contrast of {link.formula(names.base(members[0]))}"
+    return f"each level's shift in {link.formula(names.base(members[0]))} from the levels before it"
+
+
+def repeats_typical(row: str) -> bool:
+    """Whether a row of a summary only gives a `group_<name>` again, on the link's scale."""
+    return row.startswith("mu_") and not names.base(row).endswith("_shift")
 
 
 def effects_of(effects: Mapping[str, Effects], joint: Joint, term: Term) -> Effects:

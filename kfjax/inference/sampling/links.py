@@ -59,7 +59,8 @@ class Link(eqx.Module):
         margin = 0.025 * (min(upper, high) - max(lower, low))
         inside = [lower if lower > low else low + margin, upper if upper < high else high - margin]
         first, last = self.inverse(np.array(inside))
-        return np.asarray((first + last) / 2), np.asarray((last - first) / (2 * 1.96))
+        middle = 0.0 if np.isclose(first, -last, rtol=1e-12, atol=0) else (first + last) / 2
+        return np.asarray(middle), np.asarray((last - first) / (2 * 1.96))
 
 
 def _is_numpy(value: Any) -> bool:

@@ -1,7 +1,6 @@
 """Forest, trace, pair and prior-against-posterior plots."""
 
 import itertools
-import textwrap
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from kfjax.errors import unknown
 from kfjax.inference.sampling import groups
+from kfjax.models.names import base, met
 from kfjax.storage import figures
 
 if TYPE_CHECKING:
@@ -24,10 +24,12 @@ def forest(posterior: "Posterior", parameters: Names) -> "Figure":
     known, labels = posterior.model.parameters, posterior.data.participants
     chosen = _known(known if parameters is None else parameters, known)
     figure, panels = figures.panels(len(chosen), size=(3.4, 3.4))
-    places, width = np.arange(len(labels)), float(np.clip(60 / len(labels), 0.3, 1.2))
+    width, shares = float(np.clip(60 / len(labels), 0.3, 1.2)), [0.025, 0.25, 0.5, 0.75, 0.975]
+    quantiles = {name: np.quantile(posterior.values[name], shares, axis=(0, 1)) for name in chosen}
     for axes, name in zip(panels, chosen, strict=True):
-        cuts = np.quantile(posterior.values[name], [0.025, 0.25, 0.5, 0.75, 0.975], axis=(0, 1))
-        cuts = cuts[:, order := np.argsort(cuts[2], kind="stable")]
+        order = np.argsort(quantiles[name][2], kind="stable")
+        order = order[met(posterior.model, posterior.data, name)[order]]
+        cuts, places = quantiles[name][:, order], np.arange(len(order))
         axes.hlines(places, cuts[0], cuts[4], figures.SKY, lw=width, label="95% interval")
         axes.hlines(places, cuts[1], cuts[3], figures.BLUE, lw=2 * width, label="50% interval")
         axes.plot(cuts[2], places, ".", color="black", ms=3 * width, label="median")
@@ -46,7 +48,10 @@ def forest(posterior: "Posterior", parameters: Names) -> "Figure":
         axes.set(
             xlabel=figures.plain(name), ylabel="Participant" + ", by rank" * (len(labels) > _MOST_LABELS)
         )
-        figures.suit_scale(axes, "x", cuts)
+        levels = [each for each in chosen if base(each) == base(name)]
+        if name != levels[0]:
+            axes.sharex(panels[chosen.index(levels[0])])
+        figures.suit_scale(axes, "x", np.array([quantiles[each] for each in levels]))
     entries = max((axes.get_legend_handles_labels() for axes in panels), key=lambda each: len(each[0]))
     figure.legend(*entries, loc="outside upper center", ncols=2 if len(chosen) > 1 else 1, frameon=False)
     return figure
@@ -81,8 +86,9 @@ def pair(posterior: "Posterior", names: Names) -> "Figure":
         x, y = arrays[column], arrays[row + 1]
         axes.scatter(x, y, color=figures.BLUE, rasterized=True, **figures.dots(x.size))
         axes.scatter(x[diverging], y[diverging], 14, figures.RED, marker="x", label="divergent")
-        axes.set_xlabel(_wrapped(labels[column]) * (row == side - 1), fontsize=8)
-        axes.set_ylabel(_wrapped(labels[row + 1]) * (column == 0), fontsize=8)
+        axes.set_xlabel(figures.wrapped(labels[column]) * (row == side - 1), fontsize=8)
+        axes.set_ylabel(figures.wrapped(labels[row + 1]) * (column == 0), fontsize=8)
+        axes.locator_params(nbins=4)
         figures.suit_scale(axes, "x", x)
         figures.suit_scale(axes, "y", y)
     if diverging.any():
@@ -105,7 +111,7 @@ def against_prior(posterior: "Posterior", names: Names) -> "Figure":
             axes.stairs(
                 heights / max(heights.max(), 1), edges, fill=True, color=colour, alpha=0.55, label=label
             )
-        axes.set(xlabel=_wrapped(name), ylabel="Density / its peak", yticks=[])
+        axes.set(xlabel=figures.wrapped(name), ylabel="Density / its peak", yticks=[])
         axes.set_xscale("log" if logarithmic else "linear")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
     return figure
@@ -121,16 +127,11 @@ def _chosen(posterior: "Posterior", values: Mapping[str, np.ndarray], names: Nam
     }
     if names is None:
         first = posterior.data.participants[0]
-        names = [name for name in group if not name.startswith("mu_")]
+        names = [name for name in group if not groups.repeats_typical(name)]
         names += [f"{name}[{first}]" for name in posterior.model.parameters if f"group_{name}" not in group]
     everything = group | own
     wanted = [f"group_{name}" if f"group_{name}" in group else name for name in _listed(names)]
     return {name: everything[name] for name in _known(wanted, [*everything])}
-
-
-def _wrapped(label: str) -> str:
-    lines = textwrap.wrap(label.replace("[", " [", 1), 30, break_long_words=False)
-    return figures.plain("\n".join(lines) if len(lines) > 1 else label)
 
 
 def _listed(names: Any) -> list[str]:

@@ -27,8 +27,9 @@ if TYPE_CHECKING:
 
     from kfjax.inference.diagnosis.evidence import Evidence
 
+WHAT_NEXT = "`kf.diagnose(posterior)` looks for the cause."
 _CHECKS = ["r_hat", "ess_bulk", "ess_tail"]
-_SHORT_MEANING = r"(?:group|everyone's|participant's) (.*)|(SD|effect) .*"
+_SHORT_MEANING = r"group (mean) of .*|(?:group|everyone's|participant's) (.*)|(SD|effect) .*"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -141,7 +142,9 @@ class Posterior(Result):
             f"Posterior of {self.model.name} for {count(len(self.data.participants), 'participant')}, with "
             f"{pooling} pooling",
             self._short_table(),
-            "SDs and effects are on the scale of each parameter's link; summary() names it."
+            "Shared parameters have one value; summary() gives its interval."
+            * (self.pooling == "none" and bool(self.group) and len(self.data.participants) > 1),
+            "Shifts, SDs and effects are on the scale of each parameter's link; summary() names it."
             * (self.pooling == "partial"),
             *self._checks(),
             "" if structure.identifiable else f"Not identifiable. {structure.explanation()}",
@@ -179,11 +182,11 @@ class Posterior(Result):
             return quartiles.set_axis(["median of participants", "25%", "75%"], axis=1)
         table = self.summary().drop(columns=["median", "ess_tail"], errors="ignore")
         table = table.set_axis(table.index.get_level_values("parameter").rename(None))
-        table["meaning"] = table["meaning"].str.replace(_SHORT_MEANING, r"\1\2", regex=True)
+        table["meaning"] = table["meaning"].str.replace(_SHORT_MEANING, r"\1\2\3", regex=True)
         if self.convergence is not None:
             table["r_hat"] = table["r_hat"].map("{:.3f}".format)
             table["ess_bulk"] = table["ess_bulk"].map("{:,.0f}".format)
-        return table.loc[~table.index.str.startswith("mu_")]
+        return table.loc[~table.index.map(groups.repeats_typical).to_numpy(bool)]
 
     def _checks(self) -> list[str]:
         if self.convergence is None or self.participant_convergence is None:
@@ -192,9 +195,10 @@ class Posterior(Result):
             ]
         checks, r_hat = self.convergence, self.participant_convergence["r_hat"]
         high = int((r_hat > MAX_R_HAT).sum()) * (self.pooling == "partial")
+        fine = f"{checks} No transition diverged, and tree depth and E-BFMI are fine."
         return [
             self.hardware,
-            *(checks.problems or [f"{checks} No transition diverged, and tree depth and E-BFMI are fine."]),
+            *([fine] if checks.ok else [*checks.problems, WHAT_NEXT]),
             f"R-hat is above {MAX_R_HAT} for {high:,} of the participants' {len(r_hat):,} values, and "
             f"reaches {r_hat.max():.3f}. Check summary(participants=True) before you report those."
             * bool(high),

@@ -20,7 +20,7 @@ from kfjax.inference.sampling.chains import Draws, Sampler
 from kfjax.inference.sampling.crew import Crew, mesh_for, runs_together
 from kfjax.inference.sampling.hierarchy import Hierarchy, Pooling, numpyro_model
 from kfjax.inference.sampling.kernels import MAX_TREE_DEPTH
-from kfjax.inference.sampling.posterior import Posterior
+from kfjax.inference.sampling.posterior import WHAT_NEXT, Posterior
 from kfjax.models.model import Model
 from kfjax.simulation.design import whole_number
 from kfjax.storage.checkpoint import Checkpoint
@@ -123,7 +123,7 @@ def _convergence(hierarchy: Hierarchy, run: Draws, group: dict[str, Any]) -> tup
     alone = hierarchy.pooling == "none"
     checks = check_convergence(main | own if alone else main, run.statistics, max_tree_depth=MAX_TREE_DEPTH)
     if not checks.ok:
-        warnings.warn(str(checks), ConvergenceWarning, stacklevel=3)
+        warnings.warn(f"{checks}\n{WHAT_NEXT}", ConvergenceWarning, stacklevel=3)
     table = checks.table if alone or not own else pd.concat([checks.table, check_convergence(own).table])
     rows = [f"group_{name}" if name in shared else row for row, (name, _) in places.items()]
     return checks, table.loc[rows].set_axis(pd.Index(list(places), name="parameter"))

@@ -104,6 +104,10 @@ def test_the_summary_says_whether_a_group_value_is_a_mean_or_a_median(posterior)
         meaning["sigma_inverse_temperature"]
         == "SD between people of log(inverse_temperature), beyond the effects"
     )
+    assert (
+        "mu_exploration_bonus_shift" in str(posterior)
+        and "mu_inverse_temperature" not in str(posterior).split("ran on")[0]
+    )
     label = posterior.data.participants[3]
     row = posterior.summary(participants=True).loc["inverse_temperature", label]
     assert row["median"] == pytest.approx(posterior.params["inverse_temperature"][3])
@@ -129,7 +133,7 @@ def test_it_is_saved_and_loaded_whole(posterior, tmp_path):
     assert str(loaded.numpyro_model) == str(posterior.numpyro_model)
 
 
-@pytest.mark.parametrize(("kind", "panels"), [("forest", 3), ("trace", 10), ("pair", 15), ("prior", 10)])
+@pytest.mark.parametrize(("kind", "panels"), [("forest", 3), ("trace", 11), ("pair", 15), ("prior", 11)])
 def test_plots_draw(posterior, kind, panels):
     figure = getattr(posterior, f"plot_{kind}")()
     figure.canvas.draw()

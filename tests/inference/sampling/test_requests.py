@@ -58,6 +58,26 @@ def test_a_formula_finds_its_columns_inside_transforms(data, term):
     np.testing.assert_allclose(effects.matrix[:, 0], np.arange(6) ** 2 - 55 / 6)
 
 
+def test_numbered_groups_keep_their_numbers(data):
+    numbered = kf.read(data.to_frame().assign(wing=lambda frame: frame["participant"] % 2 + 1))
+    effects = kf.numpyro_model(MODEL, numbered, effects={"prior_mean": "~ C(wing)"}).effects
+    assert effects["prior_mean"].terms == ["C(wing)[T.2]"]
+
+
+def test_an_ordered_categorical_sets_the_order_of_a_conditions_levels(data):
+    time = pd.Categorical.from_codes(np.arange(60) % 2, ["pre", "post", "never"], ordered=True)
+    timed = kf.read(data.to_frame().assign(time=time))
+    hierarchy = kf.numpyro_model(MODEL.vary(prior_mean="time"), timed)
+    assert "prior_mean[post] − prior_mean[pre] ~" in str(hierarchy)
+
+
+def test_priors_are_judged_and_printed_by_what_they_wrap(data):
+    flat = dist.ImproperUniform(dist.constraints.positive, (), ())
+    half_t = dist.FoldedDistribution(dist.StudentT(3, 0, 2))
+    model = MODEL.group_prior(sigma_prior_mean=flat, sigma_exploration_bonus=half_t)
+    assert "FoldedDistribution(StudentT(3, 0, 2))" in str(kf.numpyro_model(model, data))
+
+
 def test_a_condition_that_only_one_group_met_is_confounded_with_it(data):
     with pytest.raises(kf.DataError, match="confounded"):
         kf.sample(MODEL.vary(exploration_bonus="site"), data, effects={"exploration_bonus": "~ group"})
