@@ -20,7 +20,7 @@ MODELS = {
 figure, panels = figures.panels(3, size=(3.4, 3.3), sharex=True, sharey=True)
 for axes, (title, model) in zip(panels, MODELS.items(), strict=True):
     truth = {name: TRUTH[name] for name in model.parameters}
-    data = kf.simulate(model, truth, kf.tasks.restless(arms=2, trials=50), participants=120)
+    data = kf.simulate(model, truth, kf.tasks.restless(arms=2, trials=50), participants=120, seed=1)
     with warnings.catch_warnings(action="ignore"):  # the printed summary says the same
         posterior = kf.sample(model, data, pooling="complete", **options.run)
     findings = kf.diagnose(posterior).findings

@@ -61,7 +61,7 @@ def examine(evidence: Evidence, *, seed: int = 0) -> Diagnosis:
         several, stuck = modes.find(survey)
         long, hills = ridges.find(survey, r_hat, evidence.ridge_length)
         findings, notes = [*long, *several, *edges.find(survey)], stuck + hills * (not evidence.known)
-        findings += silence.find(survey, {name for finding in findings for name in finding.parameters})
+        findings += silence.find(survey, {name for finding in findings for name in finding.parameters}, r_hat)
         findings = _with_known(findings, evidence)
         table = influence.table(survey, r_hat)
     return Diagnosis(

@@ -64,7 +64,7 @@ class Diagnosis(Result):
         table: Each parameter's `mean`, `sd`, `contraction`, `prior_sensitivity` and `likelihood_sensitivity`.
         convergence: The checks of the chains that the findings rest on.
         draws: Of the parameters in `table`, in natural units.
-        notes: Remarks that are no fault of the posterior, such as a hill, or a chain stuck where it has no mass.
+        notes: What is no fault of the posterior, such as a hill, or a chain stuck where it has no mass.
     """
 
     saved_as: ClassVar[str] = "diagnosis"

@@ -15,7 +15,8 @@ from scipy.sparse.csgraph import connected_components
 from kfjax.inference.convergence import COVERED_R_HAT
 from kfjax.inference.diagnosis.density import LIKELIHOOD, PRIOR, Position
 from kfjax.inference.diagnosis.findings import Finding, Kind
-from kfjax.inference.diagnosis.survey import Survey
+from kfjax.inference.diagnosis.survey import SMALL, Survey
+from kfjax.inference.diagnosis.widening import widened
 from kfjax.storage import text
 
 # A ridge that the data do close counts from this length over width, a variance inflation of 2,500.
@@ -23,7 +24,7 @@ CLOSED_RIDGE_LENGTH = 50
 # The precision below which a direction runs along a ridge.
 _ALONG = 3.0
 # Below these, the data have no share of the precision along a ridge, a slight one, or less than the prior.
-_NONE, _SLIGHT, _LESSER = 0.01, 0.05, 0.5
+_NONE, _SLIGHT, _LESSER = 0.01, 0.2, 0.5
 # A level direction that is too short to be a ridge gets a note from this length over width.
 _HILL_LENGTH = 3
 
@@ -40,10 +41,22 @@ def find(survey: Survey, r_hat: pd.Series, shortest: float) -> tuple[list[Findin
     top = survey.coordinates(set(survey.reported) - survey.effects)
     if top.sum() < 2:
         return [], []
+    findings, notes = _search(survey, top, r_hat, shortest)
+    if findings or not (r_hat > COVERED_R_HAT).any():
+        return findings, notes
+    if survey.density.size > SMALL:
+        return [], []
+    wider, closed = widened(survey, _from_curvature(survey)[0] if survey.simple else survey.typical)
+    return _search(wider, top, r_hat.clip(upper=1) if closed else r_hat, shortest)
+
+
+def _search(
+    survey: Survey, top: np.ndarray, r_hat: pd.Series, shortest: float
+) -> tuple[list[Finding], list[str]]:
     anchor, precision = _from_curvature(survey) if survey.simple else _from_draws(survey, top)
 
     def among(coordinates: np.ndarray, share: float, length: float) -> list[Ridge]:
-        thin = coordinates & (np.diag(precision) > min(5, length / 1.5) ** 2)
+        thin = coordinates & (np.diag(precision) > min(5, length / 4) ** 2)
         found = [_ridge(survey, precision, group, r_hat, share) for group in _groups(precision, thin)]
         return [ridge for ridge in found if ridge.length > length]
 
@@ -202,10 +215,11 @@ def _finding(survey: Survey, anchor: Position, ridge: Ridge, *, improper: bool) 
 
 
 def _hill(survey: Survey, anchor: Position, ridge: Ridge) -> str:
+    direction = _finding(survey, anchor, ridge, improper=False).direction
     return (
-        f"The likelihood is level along {_finding(survey, anchor, ridge, improper=False).direction}, so the "
-        f"data determine only a combination. Priors or bounds keep the posterior to {_length(ridge)} its "
-        "width there, which is a hill and no ridge; but they, and not the data, tell these parameters apart."
+        f"The likelihood is level along {direction}, or nearly so. The posterior runs that way for only "
+        f"{_length(ridge)} its width, which is a hill and no ridge. But it is the priors or the bounds that "
+        "tell these parameters apart, and the data determine only their combination."
     )
 
 
@@ -219,8 +233,8 @@ def _explain(ridge: Ridge, direction: str, improper: bool) -> tuple[str, str]:
     if improper:
         return (
             f"Neither the likelihood nor the prior falls along {direction}, so the posterior does not "
-            f"exist. The chains have drifted over {length} the ridge's width, and means and SDs "
-            "only tell how far.",
+            f"exist. The ridge was followed for {length} its width, and means and SDs only tell how "
+            "far the chains drifted.",
             f"{combine} Proper priors would make the posterior exist, but leave a ridge.",
         )
     shape = f"The posterior runs along {direction} for {length} its width."

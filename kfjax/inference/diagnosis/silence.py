@@ -1,7 +1,9 @@
 """Parameters that the likelihood does not respond to."""
 
 import numpy as np
+import pandas as pd
 
+from kfjax.inference.convergence import COVERED_R_HAT
 from kfjax.inference.diagnosis.density import LIKELIHOOD
 from kfjax.inference.diagnosis.findings import Finding
 from kfjax.inference.diagnosis.survey import Survey
@@ -12,7 +14,7 @@ NEGLIGIBLE, NIL = 0.1, 1e-3
 _SWAPS = 40
 
 
-def find(survey: Survey, explained: set[str]) -> list[Finding]:
+def find(survey: Survey, explained: set[str], r_hat: pd.Series) -> list[Finding]:
     """Find the parameters, other than those `explained`, that the data say nothing of, or bound on one side.
 
     The likelihood of both is level at the draws. If it stays level when the parameter is redrawn from its
@@ -38,8 +40,11 @@ def find(survey: Survey, explained: set[str]) -> list[Finding]:
             groups[_prior_only][index] = True
         else:
             groups[_one_sided][index] = changes.max() > 1 and np.nanmedian(response[:, index]) < NIL
+    # A chain that runs away can fling the other parameters to where the likelihood ignores everything.
+    flung = set(r_hat.index[~(r_hat < COVERED_R_HAT)]) if groups[_improper].any() else set()
+    left_out = {_improper: explained, _one_sided: explained | flung, _prior_only: explained | flung}
     named = {
-        write: [name for name in _moved_only_by(survey, group) if name not in explained]
+        write: [name for name in _moved_only_by(survey, group) if name not in left_out[write]]
         for write, group in groups.items()
     }
     return [write(names) for write, names in named.items() if names]

@@ -65,6 +65,14 @@ def test_a_ridge_names_just_its_own_parameters_under_any_prior(weights, prior_sd
     assert (finding.kind, finding.direction) == ("weak_ridge", "b[0] − b[1]")
 
 
+def test_a_ridge_is_measured_even_if_the_chains_stood_still_on_it():
+    evidence, rng = linear([[10, 10, 0], [0, 0, 10]], 5), np.random.default_rng(0)
+    stuck = rng.normal(0, [0.07, 0.07, 0.1], (2, 400, 3)) + np.multiply.outer([[1], [-1]], [1, -1, 0])
+    (finding,) = diagnose(dataclasses.replace(evidence, draws={"b": stuck})).findings
+    assert (finding.kind, finding.direction) == ("weak_ridge", "b[0] − b[1]")
+    assert "for 35 times its width" in finding.evidence  # an SD of 5/√2, and of 0.1 with the other fixed
+
+
 def test_a_hill_is_a_note_and_no_finding():
     diagnosis = diagnose(linear([[10, 10, 0], [0, 0, 10]], 1))
     assert not diagnosis.findings

@@ -169,18 +169,18 @@ def rates(rng):
 
     def model():
         mean, size = sample("mean", dist.Beta(2, 2)), sample("size", dist.Gamma(2, 0.2))
-        rate = sample("rate", dist.Beta(mean * size, (1 - mean) * size).expand([15]))
+        rate = sample("rate", dist.Beta(jnp.full(15, mean * size), jnp.full(15, (1 - mean) * size)))
         sample("y", dist.Binomial(20, rate), obs=y)
 
     return model
 
 
-def item_location(rng):
+def item_location(rng, prior):
     y = rng.logistic(size=(40, 10)) < rng.normal(size=(40, 1)) - rng.normal(size=(1, 10))
 
     def model():
-        ability = sample("ability", dist.Normal(sample("a", dist.Normal(0, 20))).expand([40, 1]))
-        difficulty = sample("difficulty", dist.Normal(sample("b", dist.Normal(0, 20))).expand([1, 10]))
+        ability = sample("ability", dist.Normal(sample("a", prior)).expand([40, 1]))
+        difficulty = sample("difficulty", dist.Normal(sample("b", prior)).expand([1, 10]))
         sample("y", dist.Bernoulli(logits=ability - difficulty), obs=y)
 
     return model
@@ -240,7 +240,9 @@ CASES = {
     "random effects": (groups, [], {}),
     "random effects, centred": (groups, [True], {}),
     "rates, some zero": (rates, [], {}),
-    "item location": (item_location, [], {WEAK: AB}),
+    "item location": (item_location, [dist.Normal(0, 20)], {WEAK: AB}),
+    "flat item location": (item_location, [FLAT], {IMPROPER: AB}),
+    "anchored item location": (item_location, [dist.Normal(0, 1)], {}),
     "two vague means": (groups, [True, [dist.Normal(0, 100)] * 2], {WEAK: AB}),
     "two flat means": (groups, [True, [FLAT] * 2], {IMPROPER: AB}),
 }
