@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from kfjax.inference.convergence import check_convergence
-from kfjax.inference.diagnosis import edges, influence, modes, ridges, silence
+from kfjax.inference.diagnosis import divergences, edges, influence, modes, ridges, silence
 from kfjax.inference.diagnosis.evidence import Evidence
 from kfjax.inference.diagnosis.findings import Diagnosis, Finding
 from kfjax.inference.diagnosis.sampling import run_nuts
@@ -62,6 +62,7 @@ def examine(evidence: Evidence, *, seed: int = 0) -> Diagnosis:
         long, hills = ridges.find(survey, r_hat, evidence.ridge_length)
         findings, notes = [*long, *several, *edges.find(survey)], stuck + hills * (not evidence.known)
         findings += silence.find(survey, {name for finding in findings for name in finding.parameters}, r_hat)
+        notes += divergences.locate(survey, evidence.statistics.get("diverging"))
         findings = _with_known(findings, evidence)
         table = influence.table(survey, r_hat)
     return Diagnosis(

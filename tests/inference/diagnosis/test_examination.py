@@ -188,6 +188,15 @@ def test_density_is_judged_in_natural_units():
     assert (idle.kind, idle.parameters) == ("prior_only", ["idle"])
 
 
+def test_divergences_are_placed_only_if_they_gather_in_a_tail(evidence):
+    low = evidence.draws["c"] < np.quantile(evidence.draws["c"], 0.02)
+    gathered, scattered = (
+        diagnose(dataclasses.replace(evidence, statistics={"diverging": each})) for each in (low, low[::-1])
+    )
+    assert "gather where c is low" in gathered.notes[0]
+    assert not scattered.notes
+
+
 def test_only_the_sites_asked_for_are_reported(evidence):
     diagnosis = diagnose(dataclasses.replace(evidence, sites=["a", "c"]))
     assert (diagnosis.findings, list(diagnosis.table.index)) == ([], ["a", "c"])

@@ -1,0 +1,36 @@
+"""Where in the posterior the sampler diverges."""
+
+from typing import Any
+
+import numpy as np
+
+from kfjax.inference.diagnosis.survey import Survey
+from kfjax.storage import text
+
+_FEWEST = 10
+_TAIL = 0.15  # the typical divergent draw must lie in a tail with no more than this share of all draws
+
+
+def locate(survey: Survey, diverging: Any) -> list[str]:
+    """A note that names the parameter in whose tail the divergences gather, if there is one."""
+    diverging = np.ravel(False if diverging is None else diverging).astype(bool)
+    top = survey.parameters(set(survey.reported) - survey.effects)
+    if not _FEWEST <= diverging.sum() <= _TAIL * len(diverging) or not top.any():
+        return []
+    draws = survey.values.reshape(len(diverging), -1)[:, top]
+    there = np.median(draws[diverging], axis=0)
+    tails = np.stack([np.mean(draws <= there, axis=0), np.mean(draws >= there, axis=0)])
+    side, column = np.unravel_index(tails.argmin(), tails.shape)
+    if tails[side, column] > _TAIL:
+        return []
+    name = survey.names(top)[column]
+    value, usual = text.number(there[column]), text.number(np.median(draws[:, column]))
+    remedy = "A prior that keeps it out of that tail should remove them."
+    if survey.effects and side:
+        remedy += " If it is a spread between people, so should one value for all, as `model.share` gives."
+    elif survey.effects:
+        remedy += " If it is the scale of centred random effects, so should their non-centred form."
+    return [
+        f"The divergences gather where {name} is {('low', 'high')[side]}: around {value}, against a median "
+        f"of {usual}. The posterior bends too sharply there for steps that suit the rest. {remedy}"
+    ]
