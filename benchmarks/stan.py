@@ -1,6 +1,6 @@
 """Hierarchical UCB on 40 people against CmdStan, with equal priors and iterations, and a chain a core.
 
-It needs CmdStan, as from `conda install -c conda-forge cmdstan`, and takes ten to twenty minutes.
+It needs CmdStan, as from `conda install -c conda-forge cmdstan`, and takes up to an hour.
 """
 
 import logging
@@ -18,7 +18,7 @@ from benchmarks.common import UCB, Rows, speekenbrink, timed
 from benchmarks.peers.search import cores
 from kfjax.inference.convergence import Convergence, check_convergence
 
-WARMUP, DRAWS = 300, 500
+WARMUP, DRAWS = 500, 2000
 
 
 def compiled() -> cmdstanpy.CmdStanModel:
@@ -47,6 +47,13 @@ def describe(seconds: float, checks: Convergence, steps: np.ndarray) -> str:
     )
 
 
+def best_chain(draws: dict[str, np.ndarray]) -> float:
+    """The smallest bulk ESS if every chain had done as well as the best, since one can get stuck."""
+    chains = len(next(iter(draws.values())))
+    alone = ({name: each[[chain]] for name, each in draws.items()} for chain in range(chains))
+    return chains * max(check_convergence(each).table["ess_bulk"].min() for each in alone)
+
+
 def run() -> Rows:
     logging.getLogger("cmdstanpy").disabled = True
     data, chains = speekenbrink(), min(cores(), 4)
@@ -71,10 +78,11 @@ def run() -> Rows:
     yield "Stan, without compilation", describe(stan_seconds, their_checks, statistics["n_leapfrog__"])
 
     ess, stan_ess = our_checks.table["ess_bulk"], their_checks.table["ess_bulk"]
-    yield (
-        "Smallest bulk ESS a second",
-        f"kfjax has {ess.min() / seconds / (stan_ess.min() / stan_seconds):.0f}× Stan's",
-    )
+    for label, least in (
+        ("Stan's", stan_ess.min()),
+        ("that of Stan's best chain on every core", best_chain(theirs)),
+    ):
+        yield "Smallest bulk ESS a second", f"{ess.min() / seconds / (least / stan_seconds):.0f}× {label}"
     errors = [
         abs(ours[n].mean() - theirs[n].mean())
         / np.sqrt(ours[n].var() / ess[n] + theirs[n].var() / stan_ess[n])
