@@ -15,23 +15,18 @@ Own = Float[Array, "own participants"]
 Each = Float[Array, " participants"]
 
 
-class Quadratic(NamedTuple):
-    """information·x − ½ x·precision·x for each participant."""
-
-    precision: Float[np.ndarray, "size size participants"]
-    information: Float[np.ndarray, "size participants"]
-
-
 class StandIn(NamedTuple):
-    """What takes the place of the log-likelihoods.
+    """What takes the place of each log-likelihood: information·x − ½ x·precision·x.
 
     Attributes:
-        scaled: A function of the linked values times their factors.
-        linear: The same with the factors linearised, as a function of the linked values.
+        middle: Of the points that it was fitted to. Like x, it holds the linked values times their factors.
+        reach: How far from there the factors may be linearised.
     """
 
-    scaled: Quadratic
-    linear: Quadratic
+    precision: Float[np.ndarray, "parameters parameters participants"]
+    information: Float[np.ndarray, "parameters participants"]
+    middle: Float[np.ndarray, "parameters participants"]
+    reach: Float[np.ndarray, "parameters participants"]
 
 
 class Conditional(NamedTuple):
@@ -67,8 +62,23 @@ class Conditional(NamedTuple):
         return np.argsort(~self.joint.late, kind="stable")
 
     def _early_rows(self) -> list[Any]:
-        system = _posterior(self.stand_in.linear, self.center, self.stretch[self._order][..., None])
-        return _eliminated(system)[self.joint.late.sum() :]
+        """The margin needs linear factors. One Gauss–Newton step lets their anchor follow the group."""
+        late, middle, reach = self.joint.late, self.stand_in.middle, self.stand_in.reach
+        rows = self._margin(middle)
+        if not late.any():
+            return rows
+        xp = self.center.__array_namespace__()
+        early = _draw(rows, xp.zeros((len(rows), middle.shape[1])))[0]
+        away = self.center + _times(self.stretch[~late].T[..., None], early) - middle
+        return self._margin(middle + away * reach / (reach**2 + away**2 + 1e-12) ** 0.5)
+
+    def _margin(self, scaled: Any) -> list[Any]:
+        """With the factors linearised at these `scaled` values."""
+        scaling = self.joint.scaling
+        anchor = scaled / scaling.factors(scaled)
+        center = scaled + scaling.tangent(anchor, (self.center - anchor)[None])[0]
+        stretch = scaling.tangent(anchor, self.stretch[self._order][..., None])
+        return _eliminated(_posterior(self.stand_in, center, stretch))[self.joint.late.sum() :]
 
     def _late_rows(self, early: Own) -> list[Any]:
         if not (late := self.joint.late).any():
@@ -76,7 +86,7 @@ class Conditional(NamedTuple):
         center = self.center + _times(self.stretch[~late].T[..., None], early)
         factors = self.joint.scaling.factors(center)
         stretch = self.stretch[late][..., None] * factors[None]
-        return _eliminated(_posterior(self.stand_in.scaled, center * factors, stretch))
+        return _eliminated(_posterior(self.stand_in, center * factors, stretch))
 
 
 def _joined(arrays: list[Any], axis: int = 0) -> Any:
@@ -87,7 +97,7 @@ def _times(matrix: Any, vector: Any) -> Any:
     return (matrix * vector[None]).sum(axis=1)
 
 
-def _posterior(likelihood: Quadratic, center: Any, stretch: Any) -> Any:
+def _posterior(likelihood: StandIn, center: Any, stretch: Any) -> Any:
     """[precision | information] of N(0, I) coordinates, given a likelihood of `center + stretch.T @ them`."""
     pull = _times(stretch, likelihood.information - _times(likelihood.precision, center))
     bent = (stretch[:, None] * likelihood.precision[None]).sum(axis=2)

@@ -1,5 +1,6 @@
 """The joint density of a group's parameters and choices, as a pytree that is also a NumPyro model."""
 
+import math
 from typing import Any
 
 import equinox as eqx
@@ -62,6 +63,12 @@ class Joint(eqx.Module):
     def own_sites(self) -> list[Site]:
         """Those whose first axis is the participants."""
         return [term.offset for term in self.terms] + self.separate
+
+    @property
+    def sigmas(self) -> np.ndarray:
+        """The place of each term's sigma among the elements of the group's sites."""
+        sizes = [sum(math.prod(site.shape) for site in term.group_sites) for term in self.terms]
+        return np.cumsum(sizes, dtype=int) - 1
 
     @property
     def late(self) -> np.ndarray:

@@ -22,7 +22,7 @@ def jump(target: Whitened, inputs: tuple[Position, Any]) -> Position:
     The opposite pair of peaks is as likely and undoes the move, so the ratio needs only its Jacobian.
     """
     (position, seed), joint, split = inputs, target.joint, len(target.guide.mean)
-    given = Conditional(joint, target.guide.stand_in, *joint.affine(target.group(position)))
+    given = Conditional(joint, target.guide.stand_in, *joint.affine(target.group(position)[0]))
     peaks, people = target.guide.peaks, joint.likelihood.count
 
     def near(peak: Any) -> Conditional:
@@ -45,7 +45,7 @@ def jump(target: Whitened, inputs: tuple[Position, Any]) -> Position:
         return jnp.where(accepted[None], proposal, standard), jnp.where(accepted, new, height)
 
     uniform = jax.random.uniform(jax.random.fold_in(jax.random.key(seed), 1 << 20), (_TRIES + 1, 3, people))
-    pairs, thresholds = (uniform[:, :2] * len(peaks.linear.precision)).astype(int), jnp.log(uniform[:, 2])
+    pairs, thresholds = (uniform[:, :2] * len(peaks.precision)).astype(int), jnp.log(uniform[:, 2])
     start = given.standard(position[split:].reshape(-1, people))[0], jnp.zeros(people)
     standard, _ = jax.lax.fori_loop(0, _TRIES + 1, attempt, start)
     return jnp.concatenate([position[:split], given.white(standard)[0].ravel()])

@@ -66,6 +66,24 @@ class Scaling(eqx.Module):
         inverse = one if self.temperature is None else self.links[self.temperature](linked[self.temperature])
         return xp.stack([(variance**a if a else one) * (inverse**b if b else one) for a, b in self.powers])
 
+    def tangent(self, anchor: Any, directions: Any) -> Any:
+        """How the scaled values change at `anchor` along each of `directions`, which are on a first axis."""
+        xp = directions.__array_namespace__()
+
+        def change(i: int) -> Any:
+            return xp.exp(self.links[i].log_slope(anchor[i]))[None] * directions[:, i]
+
+        variance = self.known + sum(weight * self.links[i](anchor[i]) for i, weight in self.weights.items())
+        by_variance = sum(weight * change(i) / variance[None] for i, weight in self.weights.items())
+        t = self.temperature
+        by_inverse = 0 if t is None else change(t) / self.links[t](anchor[t])[None]
+        rows = [
+            directions[:, i]
+            + anchor[i][None] * ((a * by_variance if a else 0) + (b * by_inverse if b else 0))
+            for i, (a, b) in enumerate(self.powers)
+        ]
+        return xp.stack(rows, axis=1) * self.factors(anchor)[None]
+
 
 def _weight(model: Model, name: str) -> float:
     if names.base(name) == "prior_variance":  # however large it is, an arm's first reward wipes it out

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kfjax.inference.sampling.conditional import Quadratic, StandIn
+from kfjax.inference.sampling.conditional import StandIn
 from kfjax.inference.sampling.kernels import Probe
 from kfjax.inference.sampling.scaling import Scaling
 
@@ -26,8 +26,13 @@ class Averages(NamedTuple):
         return cls(np.zeros((count, size, size)), np.zeros((count, 1, size)), np.zeros((count, 1, size)))
 
 
-def refitted(old: Averages, scaling: Scaling, found: Probe, share: float) -> tuple[Averages, StandIn]:
-    """Move `share` of the way to a regression of the slopes that were `found` on the linked values."""
+def refitted(
+    old: Averages, scaling: Scaling, found: Probe, share: float, reach: float = 0.0
+) -> tuple[Averages, StandIn]:
+    """Move `share` of the way to a regression of the slopes that were `found` on the linked values.
+
+    `reach` is in SDs of the points. Leave it at 0 while the fit is rough, or its errors feed on themselves.
+    """
     linked, slopes = found.linked.transpose(2, 0, 1), found.slopes.transpose(2, 0, 1)
     affine = found.center.mean(axis=0), found.stretch.mean(axis=0)
     usable = np.isfinite(slopes + linked).all(axis=-1, keepdims=True)
@@ -48,8 +53,9 @@ def refitted(old: Averages, scaling: Scaling, found: Probe, share: float) -> tup
     linear = jacobian.mT @ precision @ jacobian
     excess = _excess(linear, slope @ jacobian, anchor, *affine, jacobian.mT @ whiten)
     slope -= excess @ np.linalg.inv(jacobian)
-    quadratics = _quadratic(precision, middle, slope), _quadratic(linear, anchor, slope @ jacobian)
-    return Averages(curvature, middle, slope), StandIn(*quadratics)
+    sd = np.sqrt(np.sum(((points - middle) * usable) ** 2, axis=1) / total[:, 0])
+    rows = precision, (slope + middle @ precision)[:, 0], middle[:, 0], reach * sd * ~scaling.scaled
+    return Averages(curvature, middle, slope), StandIn(*(np.moveaxis(each, 0, -1) for each in rows))
 
 
 def _factors(scaling: Scaling, linked: np.ndarray) -> np.ndarray:
@@ -58,9 +64,7 @@ def _factors(scaling: Scaling, linked: np.ndarray) -> np.ndarray:
 
 def _jacobian(scaling: Scaling, linked: np.ndarray) -> np.ndarray:
     """Of the scaled values by the linked ones."""
-    factors, steps = _factors(scaling, linked), 1e-6 * np.eye(linked.shape[-1])
-    changes = np.stack([_factors(scaling, linked + step) - factors for step in steps], axis=-1)
-    return (factors[..., None] * steps + linked[..., None] * changes) / 1e-6
+    return scaling.tangent(linked.T, np.eye(linked.shape[-1])[..., None, None]).T
 
 
 def _spread(points: np.ndarray, usable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -93,7 +97,3 @@ def _excess(
     pull = slope @ stretch.T - (anchor - center.T[:, None]) @ inverse
     length = np.linalg.norm(np.linalg.solve(posterior, pull.mT).mT @ stretch @ whiten, axis=-1, keepdims=True)
     return pull * (1 - _LONGEST_STEP / np.maximum(length, _LONGEST_STEP)) @ inverse.T
-
-
-def _quadratic(precision: np.ndarray, middle: np.ndarray, slope: np.ndarray) -> Quadratic:
-    return Quadratic(np.moveaxis(precision, 0, -1), (slope + middle @ precision)[:, 0].T)

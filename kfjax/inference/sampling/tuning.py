@@ -7,10 +7,13 @@ import numpy as np
 from kfjax.inference.sampling.conditional import Conditional
 from kfjax.inference.sampling.joint import Joint
 from kfjax.inference.sampling.kernels import Probes
+from kfjax.inference.sampling.knees import bent, best_knees, straightened
 from kfjax.inference.sampling.standins import Averages, refitted
 from kfjax.inference.sampling.whitening import Guide
 
 _PRIOR_DRAWS = 5  # the weight of the old scales against the new draws
+_LEAN = 0.75  # the weight of the gradients' scales against the draws', in a geometric mean
+_REACH = 2.0  # of a stand-in, in SDs of the draws
 
 
 class StepSize(NamedTuple):
@@ -41,25 +44,41 @@ def retuned(
 ) -> tuple[Guide, np.ndarray, np.ndarray]:
     """A guide and an inverse mass that suit `draws`, and those draws in the new guide's coordinates.
 
-    The group's scales are the draws' own. The participants' lean on their gradients' fourth moments, since
-    the steepest place of any one of them limits everyone's step. For a normal, both are the SD.
+    The scales lean on the gradients more than on the draws, since the steepest direction limits every step.
+    For a normal, both give the SD. The participants' use fourth moments, to heed rare steep places.
     """
     split, found = len(guide.mean), probes(guide, draws)
     if joint.own_sites:
         flat = Averages.flat(joint.likelihood.count, len(joint.names))
-        guide = guide._replace(stand_in=refitted(flat, joint.scaling, found, 1.0)[1])
+        guide = guide._replace(stand_in=refitted(flat, joint.scaling, found, 1.0, _REACH)[1])
         own = [
             Conditional(joint, guide.stand_in, center, stretch).white(standard)[0].ravel()
             for center, stretch, standard in zip(found.center, found.stretch, found.standard, strict=True)
         ]
-        draws = np.column_stack([draws[:, :split], np.array(own)])
+        guide, group = _with_knees(guide, joint.sigmas, draws[:, :split])
+        draws = np.column_stack([group, np.array(own)])
         found = probes(guide, draws)
     middle, root = draws[:, :split].mean(axis=0), np.linalg.cholesky(_covariance(draws[:, :split]))
+    curvatures, axes = np.linalg.eigh(_covariance(found.gradient[:, :split] @ root))
+    root = root @ axes / curvatures ** (_LEAN / 2)
     guide = guide._replace(mean=guide.mean + guide.root @ middle, root=guide.root @ root)
     draws = np.column_stack([(draws[:, :split] - middle) @ np.linalg.inv(root).T, draws[:, split:]])
     variance = _shrunk(draws[:, split:].var(axis=0), len(draws))
     steepness = _shrunk(np.sqrt(np.mean(found.gradient[:, split:] ** 4, axis=0) / 3), len(draws))
-    return guide, np.concatenate([np.ones(split), variance**0.25 / steepness**0.75]), draws
+    return guide, np.concatenate([np.ones(split), variance ** (1 - _LEAN) / steepness**_LEAN]), draws
+
+
+def _with_knees(guide: Guide, sigmas: np.ndarray, draws: np.ndarray) -> tuple[Guide, np.ndarray]:
+    """The guide with the knees that suit the group's `draws`, and those draws in its coordinates."""
+    packed = guide.mean + draws @ guide.root.T
+    old, mean, root = packed[:, sigmas], guide.mean.copy(), guide.root.copy()
+    log_sds = bent(old, guide.knees)[0]
+    knees = best_knees(log_sds)
+    packed[:, sigmas] = new = straightened(log_sds, knees)
+    slope = np.exp((bent(old, guide.knees)[1] - bent(new, knees)[1]).mean(axis=0))
+    mean[sigmas] = new.mean(axis=0) + slope * (mean[sigmas] - old.mean(axis=0))
+    root[sigmas] *= slope[:, None]
+    return guide._replace(mean=mean, root=root, knees=knees), np.linalg.solve(root, (packed - mean).T).T
 
 
 def _shrunk(variance: np.ndarray, draws: int) -> np.ndarray:

@@ -9,9 +9,10 @@ import jax
 import numpy as np
 
 from kfjax.engine.multistart import PEAKS
-from kfjax.inference.sampling.conditional import Quadratic, StandIn
+from kfjax.inference.sampling.conditional import StandIn
 from kfjax.inference.sampling.joint import Joint
 from kfjax.inference.sampling.kernels import Probes
+from kfjax.inference.sampling.knees import NO_KNEE
 from kfjax.inference.sampling.standins import Averages, refitted
 from kfjax.inference.sampling.whitening import Guide, Whitened
 
@@ -58,9 +59,9 @@ def first_guide(joint: Joint) -> Guide:
 
     count, size = joint.likelihood.count, len(joint.names)
     root = np.diag(packed("spread")) / np.sqrt(count)
-    flat = Quadratic(np.zeros((size, size, count)), np.zeros((size, count)))
-    peaks = jax.tree.map(lambda array: np.stack([array] * PEAKS), StandIn(flat, flat))
-    return Guide(packed("center"), root, StandIn(flat, flat), peaks)
+    flat = StandIn(np.zeros((size, size, count)), *np.zeros((3, size, count)))
+    peaks = jax.tree.map(lambda array: np.stack([array] * PEAKS), flat)
+    return Guide(packed("center"), root, packed("center")[joint.sigmas] + NO_KNEE, flat, peaks)
 
 
 def _with_group(

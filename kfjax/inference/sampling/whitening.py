@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, Scalar
 
 from kfjax.inference.sampling.conditional import Conditional, Own, StandIn
 from kfjax.inference.sampling.joint import Joint
+from kfjax.inference.sampling.knees import bent
 from kfjax.inference.sampling.sites import Site
 
 Position = Float[Array, " coordinates"]
@@ -26,11 +27,13 @@ class Guide(NamedTuple):
 
     Attributes:
         root: The normal's covariance is `root @ root.T`.
+        knees: Of each term's sigma, whose coordinate is normal before it is `bent`.
         peaks: Along a first axis, further stand-ins that each describe one peak of every participant.
     """
 
     mean: Float[np.ndarray, " group"]
     root: Float[np.ndarray, "group group"]
+    knees: Float[np.ndarray, " terms"]
     stand_in: StandIn
     peaks: StandIn
 
@@ -52,18 +55,22 @@ class Whitened(eqx.Module):
     def size(self) -> int:
         return sum(math.prod(site.shape) for site in self.joint.group_sites + self.joint.own_sites)
 
-    def group(self, position: Position) -> dict[str, Array]:
-        mean, root = self.guide.mean, self.guide.root
-        return _unpack(self.joint.group_sites, mean + root @ position[: len(mean)])
+    def group(self, position: Position) -> tuple[dict[str, Array], Scalar]:
+        """The group's sites on their links' scales, and the log Jacobian of that map up to a constant."""
+        mean, root, sigmas = self.guide.mean, self.guide.root, self.joint.sigmas
+        packed = jnp.asarray(mean + root @ position[: len(mean)])
+        log_sds, log_slopes = bent(packed[sigmas], self.guide.knees)
+        return _unpack(self.joint.group_sites, packed.at[sigmas].set(log_sds)), log_slopes.sum()
 
     def point(self, position: Position) -> Point:
-        joint, sites = self.joint, self.group(position)
+        joint, (sites, log_slope) = self.joint, self.group(position)
         center, stretch = joint.affine(sites)
         if not joint.own_sites:
-            return Point(sites, center, center[:0], jnp.zeros(()))
+            return Point(sites, center, center[:0], log_slope)
         given = Conditional(joint, self.guide.stand_in, center, stretch)
         standard, log_volume = given.standard(position[len(self.guide.mean) :].reshape(len(stretch), -1))
-        return Point(sites | self.own(standard), given.linked(standard), standard, log_volume.sum())
+        sites |= self.own(standard)
+        return Point(sites, given.linked(standard), standard, log_slope + log_volume.sum())
 
     def own(self, standard: Own) -> dict[str, Array]:
         """The participants' sites on their links' scales."""

@@ -10,7 +10,7 @@ from scipy import special, stats
 
 import kfjax as kf
 from kfjax.inference.sampling import variational
-from kfjax.inference.sampling.conditional import Conditional, Quadratic, StandIn
+from kfjax.inference.sampling.conditional import Conditional, StandIn
 from kfjax.inference.sampling.whitening import Whitened
 
 PEOPLE = 6
@@ -67,15 +67,14 @@ def by_hand(hierarchy, sites):
 
 
 def whitened(joint, rng):
-    def quadratic():
-        root = 0.3 * rng.normal(size=(PEOPLE, len(joint.names), len(joint.names)))
-        return Quadratic(
-            np.moveaxis(root @ root.mT, 0, -1), 0.1 * rng.normal(size=(len(joint.names), PEOPLE))
-        )
-
-    return Whitened(
-        joint, variational.first_guide(joint)._replace(stand_in=StandIn(quadratic(), quadratic()))
+    size, guide = len(joint.names), variational.first_guide(joint)
+    root, (information, middle) = (
+        0.3 * rng.normal(size=(PEOPLE, size, size)),
+        rng.normal(size=(2, size, PEOPLE)),
     )
+    reach = np.outer(~joint.scaling.scaled, np.ones(PEOPLE))
+    stand_in = StandIn(np.moveaxis(root @ root.mT, 0, -1), information / 10, middle, reach)
+    return Whitened(joint, guide._replace(stand_in=stand_in, knees=guide.mean[joint.sigmas]))
 
 
 def test_the_potential_is_the_posterior_with_the_jacobian_of_the_coordinates(hierarchy, x64):
@@ -125,6 +124,14 @@ def test_new_coordinates_can_be_found_for_a_draw(hierarchy, x64):
     center, stretch, standard = jax.device_get(jax.jit(forward)(position))
     found, _ = Conditional(joint, target.guide.stand_in, center, stretch).white(standard)
     np.testing.assert_allclose(found.ravel(), position[len(target.guide.mean) :], atol=1e-9)
+
+
+def test_the_tangent_of_the_scaled_values_matches_automatic_differentiation(hierarchy, x64):
+    rng, scaling = np.random.default_rng(2), hierarchy.joint.scaling
+    anchor, direction = rng.normal(size=(2, len(hierarchy.joint.names), PEOPLE))
+    expected = jax.jvp(lambda linked: linked * scaling.factors(linked), (anchor,), (direction,))[1]
+    assert scaling.scaled.any()
+    np.testing.assert_allclose(scaling.tangent(anchor, direction[None])[0], expected, rtol=1e-12)
 
 
 def test_priors_print_with_their_links(hierarchy):
