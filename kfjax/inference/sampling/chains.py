@@ -19,6 +19,7 @@ from kfjax.storage.checkpoint import Checkpoint
 
 # The share of the warm-up at which each window ends. The last window tunes only the step size.
 _WINDOWS = (0.12, 0.35, 0.8, 1.0)
+REVISION = 1  # raise it when the same seed stops giving the same steps, so that no checkpoint mixes two
 _SEGMENT = 25  # iterations between two checkpoints
 _FEWEST_TO_TUNE, _MOST_TO_TUNE = 30, 600  # draws of all chains together
 

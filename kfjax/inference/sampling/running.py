@@ -16,7 +16,7 @@ from kfjax.inference.convergence import Convergence, check_convergence
 from kfjax.inference.fitting import run_identity, warn_of_symmetry
 from kfjax.inference.sampling import groups
 from kfjax.inference.sampling.assembly import assemble
-from kfjax.inference.sampling.chains import Draws, Sampler
+from kfjax.inference.sampling.chains import REVISION, Draws, Sampler
 from kfjax.inference.sampling.crew import Crew, mesh_for, runs_together
 from kfjax.inference.sampling.hierarchy import Hierarchy, Pooling, numpyro_model
 from kfjax.inference.sampling.kernels import MAX_TREE_DEPTH
@@ -71,7 +71,11 @@ def sample(
 
     def identity() -> dict[str, Any]:
         options = [pooling, chains, warmup, draws, seed, method, target_acceptance, runs_together(chains)]
-        return run_identity(model, data) | {"options": options, "effects": hierarchy.effects}
+        return run_identity(model, data) | {
+            "options": options,
+            "effects": hierarchy.effects,
+            "sampler": REVISION,
+        }
 
     saved = Checkpoint(checkpoint, identity, writes=jax.process_index() == 0)
     devices.require_same([checkpoint is None, len(saved.steps)], "Put the checkpoint where all can read it.")

@@ -109,6 +109,9 @@ def test_a_seed_gives_the_same_draws_however_the_run_is_interrupted(data, tmp_pa
     assert len(calls) < 30  # a whole run has 24 pieces
     with pytest.raises(ValueError, match="another run, which differs in its options"):
         kf.sample(BONUS, data, **options, seed=1)
+    monkeypatch.setattr("kfjax.inference.sampling.running.REVISION", 0)
+    with pytest.raises(ValueError, match="another run, which differs in its sampler"):
+        kf.sample(BONUS, data, **options)
     other = kf.sample(BONUS, data, **options | {"checkpoint": None}, seed=1).values["exploration_bonus"]
     assert not np.any(other == whole)
 
