@@ -111,6 +111,8 @@ class Sampler:
                 "The likelihood is zero or not finite wherever the sampler tried to start. Check the bounds "
                 "and priors, or allow for choices that the rule never makes with `lapse=True`."
             )
+        # The worst can be so far up a wall that no step is accepted.
+        usable = usable[found.potential[usable] <= np.median(found.potential[usable])]
         chosen = np.resize(usable, self.crew.chains)
         return State(white[chosen], found.potential[chosen], found.gradient[chosen])
 

@@ -8,7 +8,7 @@ from kfjax.inference.sampling.conditional import StandIn
 from kfjax.inference.sampling.kernels import Probe
 from kfjax.inference.sampling.scaling import Scaling
 
-_LONGEST_STEP = 1.5  # in SDs of the points
+_LONGEST_STEP, _REACH = 1.5, 2.0  # in SDs of the points
 
 
 class Averages(NamedTuple):
@@ -27,16 +27,18 @@ class Averages(NamedTuple):
 
 
 def refitted(
-    old: Averages, scaling: Scaling, found: Probe, share: float, reach: float = 0.0
+    old: Averages, scaling: Scaling, found: Probe, share: float, settled: bool = False
 ) -> tuple[Averages, StandIn]:
     """Move `share` of the way to a regression of the slopes that were `found` on the linked values.
 
-    `reach` is in SDs of the points. Leave it at 0 while the fit is rough, or its errors feed on themselves.
+    Unless the points are `settled` draws of the posterior, they come from the last stand-in, whose errors can
+    feed on themselves. So the anchor then stays put, and curvature of the wrong sign restrains a step too.
     """
     linked, slopes = found.linked.transpose(2, 0, 1), found.slopes.transpose(2, 0, 1)
     affine = found.center.mean(axis=0), found.stretch.mean(axis=0)
-    usable = np.isfinite(slopes + linked).all(axis=-1, keepdims=True)
-    linked, slopes = np.nan_to_num(linked, posinf=0, neginf=0), np.where(usable, slopes, 0)
+    with np.errstate(all="ignore"):
+        usable = np.isfinite(slopes + linked + np.log(_factors(scaling, linked))).all(axis=-1, keepdims=True)
+    linked, slopes = np.where(usable, linked, 0), np.where(usable, slopes, 0)
     points = linked * _factors(scaling, linked)
     slopes = np.linalg.solve(_jacobian(scaling, linked).mT, slopes[..., None])[..., 0]
     middle, whiten = _spread(points, usable)
@@ -47,14 +49,15 @@ def refitted(
     slope = (1 - share) * (old.slope - (middle - old.middle) @ old.curvature)
     slope += share * slopes.sum(axis=1, keepdims=True) / total
 
-    precision = _concave(curvature, whiten)
+    precision = _concave(curvature, whiten, settled)
     anchor = middle / _factors(scaling, middle)
     jacobian = _jacobian(scaling, anchor)[:, 0]
     linear = jacobian.mT @ precision @ jacobian
     excess = _excess(linear, slope @ jacobian, anchor, *affine, jacobian.mT @ whiten)
     slope -= excess @ np.linalg.inv(jacobian)
     sd = np.sqrt(np.sum(((points - middle) * usable) ** 2, axis=1) / total[:, 0])
-    rows = precision, (slope + middle @ precision)[:, 0], middle[:, 0], reach * sd * ~scaling.scaled
+    reach = _REACH * settled * sd * ~scaling.scaled
+    rows = precision, (slope + middle @ precision)[:, 0], middle[:, 0], reach
     return Averages(curvature, middle, slope), StandIn(*(np.moveaxis(each, 0, -1) for each in rows))
 
 
@@ -77,10 +80,10 @@ def _spread(points: np.ndarray, usable: np.ndarray) -> tuple[np.ndarray, np.ndar
     return middle, axes / sd.mT / np.sqrt(np.maximum(variances, 1e-6))[:, None]
 
 
-def _concave(curvature: np.ndarray, whiten: np.ndarray) -> np.ndarray:
+def _concave(curvature: np.ndarray, whiten: np.ndarray, settled: bool) -> np.ndarray:
     values, vectors = np.linalg.eigh(whiten.mT @ curvature @ whiten)
     back = np.linalg.inv(whiten).mT @ vectors
-    return (back * np.maximum(values, 0)[:, None]) @ back.mT
+    return (back * np.maximum(values, 0 if settled else -values)[:, None]) @ back.mT
 
 
 def _excess(

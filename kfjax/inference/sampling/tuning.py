@@ -6,14 +6,13 @@ import numpy as np
 
 from kfjax.inference.sampling.conditional import Conditional
 from kfjax.inference.sampling.joint import Joint
-from kfjax.inference.sampling.kernels import Probes
+from kfjax.inference.sampling.kernels import Probe, Probes
 from kfjax.inference.sampling.knees import bent, best_knees, straightened
 from kfjax.inference.sampling.standins import Averages, refitted
 from kfjax.inference.sampling.whitening import Guide
 
 _PRIOR_DRAWS = 5  # the weight of the old scales against the new draws
 _LEAN = 0.75  # the weight of the gradients' scales against the draws', in a geometric mean
-_REACH = 2.0  # of a stand-in, in SDs of the draws
 
 
 class StepSize(NamedTuple):
@@ -49,15 +48,11 @@ def retuned(
     """
     split, found = len(guide.mean), probes(guide, draws)
     if joint.own_sites:
-        flat = Averages.flat(joint.likelihood.count, len(joint.names))
-        guide = guide._replace(stand_in=refitted(flat, joint.scaling, found, 1.0, _REACH)[1])
-        own = [
-            Conditional(joint, guide.stand_in, center, stretch).white(standard)[0].ravel()
-            for center, stretch, standard in zip(found.center, found.stretch, found.standard, strict=True)
-        ]
-        guide, group = _with_knees(guide, joint.sigmas, draws[:, :split])
-        draws = np.column_stack([group, np.array(own)])
-        found = probes(guide, draws)
+        with np.errstate(all="ignore"):
+            new, moved = _reshaped(joint, guide, draws, found)
+        # A chain that is still far out can lie where the new coordinates have no precision left.
+        if np.isfinite((again := probes(new, moved)).gradient).all():
+            guide, draws, found = new, moved, again
     middle, root = draws[:, :split].mean(axis=0), np.linalg.cholesky(_covariance(draws[:, :split]))
     curvatures, axes = np.linalg.eigh(_covariance(found.gradient[:, :split] @ root))
     root = root @ axes / curvatures ** (_LEAN / 2)
@@ -66,6 +61,18 @@ def retuned(
     variance = _shrunk(draws[:, split:].var(axis=0), len(draws))
     steepness = _shrunk(np.sqrt(np.mean(found.gradient[:, split:] ** 4, axis=0) / 3), len(draws))
     return guide, np.concatenate([np.ones(split), variance ** (1 - _LEAN) / steepness**_LEAN]), draws
+
+
+def _reshaped(joint: Joint, guide: Guide, draws: np.ndarray, found: Probe) -> tuple[Guide, np.ndarray]:
+    """The guide with new stand-ins and knees, and `draws` in its coordinates."""
+    flat = Averages.flat(joint.likelihood.count, len(joint.names))
+    stand_in = refitted(flat, joint.scaling, found, 1.0, settled=True)[1]
+    own = [
+        Conditional(joint, stand_in, center, stretch).white(standard)[0].ravel()
+        for center, stretch, standard in zip(found.center, found.stretch, found.standard, strict=True)
+    ]
+    guide, group = _with_knees(guide._replace(stand_in=stand_in), joint.sigmas, draws[:, : len(guide.mean)])
+    return guide, np.column_stack([group, np.array(own)])
 
 
 def _with_knees(guide: Guide, sigmas: np.ndarray, draws: np.ndarray) -> tuple[Guide, np.ndarray]:
