@@ -1,24 +1,51 @@
-"""Hierarchical UCB on 40 people against CmdStan, with equal priors and iterations, and a chain a core.
+"""Hierarchical UCB against CmdStan, with equal priors and iterations, and a chain a core.
 
-It needs CmdStan, as from `conda install -c conda-forge cmdstan`, and takes up to an hour.
+It needs CmdStan, as from `conda install -c conda-forge cmdstan`, and takes over an hour.
 """
 
 import logging
+import re
 import shutil
+import tempfile
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cmdstanpy
 import numpy as np
 import platformdirs
+from arviz_stats.base import array_stats
 
 import kfjax as kf
-from benchmarks.common import UCB, Rows, speekenbrink, timed
+from benchmarks.common import UCB, Rows, simulated, speekenbrink, timed
 from benchmarks.peers.search import cores
-from kfjax.inference.convergence import Convergence, check_convergence
+from kfjax.inference.convergence import check_convergence
 
-WARMUP, DRAWS = 500, 2000
+WARMUP, DRAWS, CHAINS = 500, 2000, min(cores(), 4)
+GROUP = {f"{role}_{name}": (role, i) for role in ("mu", "sigma") for i, name in enumerate(UCB.parameters)}
+
+
+class Run(NamedTuple):
+    draws: dict[str, np.ndarray]  # of the group's parameters, by chain and draw
+    diverging: np.ndarray
+    steps: np.ndarray
+    seconds: np.ndarray  # of each chain
+
+    def chain(self, index: int) -> "Run":
+        draws = {name: each[[index]] for name, each in self.draws.items()}
+        return Run(draws, self.diverging[[index]], self.steps[[index]], self.seconds[[index]])
+
+    def rate(self) -> float:
+        """The smallest bulk ESS a second."""
+        return check_convergence(self.draws).table["ess_bulk"].min() / self.seconds.max()
+
+    def __str__(self) -> str:
+        table = check_convergence(self.draws).table
+        return (
+            f"{self.seconds.max():,.0f} s; smallest bulk ESS {table['ess_bulk'].min():,.0f}; R-hat at most "
+            f"{table['r_hat'].max():.3f}; {self.diverging.sum():.0f} divergences; "
+            f"{self.steps.mean():.0f} steps a draw"
+        )
 
 
 def compiled() -> cmdstanpy.CmdStanModel:
@@ -28,8 +55,8 @@ def compiled() -> cmdstanpy.CmdStanModel:
     return cmdstanpy.CmdStanModel(stan_file=source, stanc_options={"O1": True}, cpp_options=options)
 
 
-def inputs(hierarchy: Any) -> dict[str, Any]:
-    trials, terms = hierarchy.data.trials(), hierarchy.joint.terms
+def inputs(data: kf.Data) -> dict[str, Any]:
+    trials, terms = data.trials(), kf.numpyro_model(UCB, data).joint.terms
     sizes = dict(zip(("people", "trials", "arms"), (*trials.choice.shape, 4), strict=True))
     priors = {
         "center": [float(t.mu.prior.loc) for t in terms],
@@ -39,53 +66,58 @@ def inputs(hierarchy: Any) -> dict[str, Any]:
     return sizes | priors | {"choice": trials.choice + 1, "reward": trials.reward}
 
 
-def describe(seconds: float, checks: Convergence, steps: np.ndarray) -> str:
-    return (
-        f"{seconds:,.0f} s; smallest bulk ESS {checks.table['ess_bulk'].min():,.0f}; R-hat at most "
-        f"{checks.table['r_hat'].max():.3f}; {checks.divergences} divergences; "
-        f"{steps.mean():.0f} steps a draw"
-    )
+def with_kfjax(data: kf.Data) -> Run:
+    with warnings.catch_warnings(action="ignore"):
+        seconds, posterior = timed(lambda: kf.sample(UCB, data, chains=CHAINS, warmup=WARMUP, draws=DRAWS))
+    draws, statistics = {name: posterior.values[name] for name in GROUP}, posterior.statistics
+    return Run(draws, statistics["diverging"], statistics["n_steps"], np.full(CHAINS, seconds))
 
 
-def best_chain(draws: dict[str, np.ndarray]) -> float:
-    """The smallest bulk ESS if every chain had done as well as the best, since one can get stuck."""
-    chains = len(next(iter(draws.values())))
-    alone = ({name: each[[chain]] for name, each in draws.items()} for chain in range(chains))
-    return chains * max(check_convergence(each).table["ess_bulk"].min() for each in alone)
+def with_stan(data: kf.Data, **options: Any) -> Run:
+    logging.getLogger("cmdstanpy").disabled = True
+    options |= {"iter_warmup": WARMUP, "iter_sampling": DRAWS, "inits": 0.5, "show_progress": False}
+    with tempfile.TemporaryDirectory() as folder:
+        fit = compiled().sample(
+            inputs(data), chains=CHAINS, parallel_chains=CHAINS, seed=2, output_dir=folder, **options
+        )
+        draws = {name: fit.stan_variable(role)[:, i].reshape(CHAINS, -1) for name, (role, i) in GROUP.items()}
+        statistics = fit.method_variables()
+        files = sorted(Path(folder).glob("*.csv"))
+        seconds = [float(re.findall(r"(\S+) seconds \(Total\)", file.read_text())[0]) for file in files]
+    return Run(draws, statistics["divergent__"].T, statistics["n_leapfrog__"].T, np.array(seconds))
+
+
+def agreement(ours: Run, theirs: Run) -> Rows:
+    for label, statistic, method in ("means", np.mean, "mean"), ("SDs", np.std, "sd"):
+        errors = []
+        for name in GROUP:
+            both = ours.draws[name], theirs.draws[name]
+            error = np.hypot(*(array_stats.mcse(each, method=method) for each in both))
+            errors.append(abs(statistic(both[0]) - statistic(both[1])) / error)
+        yield f"The ten group parameters' {label}", f"differ by at most {max(errors):.1f} Monte Carlo errors"
+
+
+def speed() -> Rows:
+    data = speekenbrink()
+    data = data.select(data.participants[1::2])
+    yield "40 real people: kfjax, with compilation", str(ours := with_kfjax(data))
+    yield "Stan, without compilation", str(theirs := with_stan(data))
+    # A chain can get stuck, which would flatter kfjax.
+    best = max((theirs.chain(index) for index in range(CHAINS)), key=Run.rate)
+    yield "Stan's best chain", str(best)
+    yield "Smallest bulk ESS a second", f"{ours.rate() / theirs.rate():.0f}× Stan's"
+    yield "Against Stan's best chain on every core", f"{ours.rate() / (CHAINS * best.rate()):.0f}×"
+    yield from agreement(ours, theirs)
+
+
+def accuracy() -> Rows:
+    """A study small enough for Stan to take short steps, so that its draws can serve as the truth."""
+    data = simulated(12, trials=100)
+    yield "12 simulated people: kfjax", str(ours := with_kfjax(data))
+    yield "Stan, with a target acceptance of 0.95", str(theirs := with_stan(data, adapt_delta=0.95))
+    yield from agreement(ours, theirs)
 
 
 def run() -> Rows:
-    logging.getLogger("cmdstanpy").disabled = True
-    data, chains = speekenbrink(), min(cores(), 4)
-    data = data.select(data.participants[1::2])
-    with warnings.catch_warnings(action="ignore"):
-        seconds, posterior = timed(lambda: kf.sample(UCB, data, chains=chains, warmup=WARMUP, draws=DRAWS))
-    names = {
-        f"{role}_{name}": (role, index)
-        for role in ("mu", "sigma")
-        for index, name in enumerate(UCB.parameters)
-    }
-    ours = {name: posterior.values[name] for name in names}
-    our_checks = check_convergence(ours, posterior.statistics)
-    yield "kfjax, with compilation", describe(seconds, our_checks, posterior.statistics["n_steps"])
-
-    model, given = compiled(), inputs(posterior.numpyro_model)
-    options = {"iter_warmup": WARMUP, "iter_sampling": DRAWS, "inits": 0.5, "seed": 1, "show_progress": False}
-    stan_seconds, fit = timed(lambda: model.sample(given, chains=chains, parallel_chains=chains, **options))
-    theirs = {name: fit.stan_variable(role)[:, i].reshape(chains, DRAWS) for name, (role, i) in names.items()}
-    statistics = fit.method_variables()
-    their_checks = check_convergence(theirs, {"diverging": statistics["divergent__"].T})
-    yield "Stan, without compilation", describe(stan_seconds, their_checks, statistics["n_leapfrog__"])
-
-    ess, stan_ess = our_checks.table["ess_bulk"], their_checks.table["ess_bulk"]
-    for label, least in (
-        ("Stan's", stan_ess.min()),
-        ("that of Stan's best chain on every core", best_chain(theirs)),
-    ):
-        yield "Smallest bulk ESS a second", f"{ess.min() / seconds / (least / stan_seconds):.0f}× {label}"
-    errors = [
-        abs(ours[n].mean() - theirs[n].mean())
-        / np.sqrt(ours[n].var() / ess[n] + theirs[n].var() / stan_ess[n])
-        for n in names
-    ]
-    yield "The ten group means", f"differ by at most {max(errors):.1f} Monte Carlo errors"
+    yield from speed()  # first, since it counts kfjax's compilation
+    yield from accuracy()
