@@ -7,7 +7,8 @@ import numpy as np
 from kfjax.inference.diagnosis.survey import Survey
 from kfjax.storage import text
 
-_FEWEST = 10
+_FEWEST = 10  # bursts
+_QUIET = 3  # divergences this many draws apart, or fewer, are one burst
 _TAIL = 0.15  # the typical divergent draw must lie in a tail with no more than this share of all draws
 
 
@@ -15,10 +16,13 @@ def locate(survey: Survey, diverging: Any) -> list[str]:
     """A note that names the parameter in whose tail the divergences gather, if there is one."""
     diverging = np.ravel(False if diverging is None else diverging).astype(bool)
     top = survey.parameters(set(survey.reported) - survey.effects)
-    if not _FEWEST <= diverging.sum() <= _TAIL * len(diverging) or not top.any():
+    # A stuck chain diverges many times in one place, where it would outvote all the others.
+    bursts = np.flatnonzero(diverging)
+    bursts = bursts[np.diff(bursts, prepend=-np.inf) > _QUIET]
+    if len(bursts) < _FEWEST or diverging.mean() > _TAIL or not top.any():
         return []
     draws = survey.values.reshape(len(diverging), -1)[:, top]
-    there = np.median(draws[diverging], axis=0)
+    there = np.median(draws[bursts], axis=0)
     tails = np.stack([np.mean(draws <= there, axis=0), np.mean(draws >= there, axis=0)])
     side, column = np.unravel_index(tails.argmin(), tails.shape)
     if tails[side, column] > _TAIL:

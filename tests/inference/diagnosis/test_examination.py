@@ -197,6 +197,15 @@ def test_divergences_are_placed_only_if_they_gather_in_a_tail(evidence):
     assert not scattered.notes
 
 
+def test_a_stuck_chain_does_not_outvote_the_other_divergences(evidence):
+    draws = {name: np.array(each) for name, each in evidence.draws.items()}
+    diverging = draws["c"] < np.quantile(draws["c"], 0.02)
+    stuck = 0, slice(2 * diverging.sum())
+    draws["c"][stuck], diverging[stuck] = draws["c"].max(), True
+    diagnosis = diagnose(dataclasses.replace(evidence, draws=draws, statistics={"diverging": diverging}))
+    assert any("gather where c is low" in note for note in diagnosis.notes)
+
+
 def test_only_the_sites_asked_for_are_reported(evidence):
     diagnosis = diagnose(dataclasses.replace(evidence, sites=["a", "c"]))
     assert (diagnosis.findings, list(diagnosis.table.index)) == ([], ["a", "c"])
