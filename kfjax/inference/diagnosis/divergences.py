@@ -3,13 +3,14 @@
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from kfjax.inference.diagnosis.survey import Survey
 from kfjax.storage import text
 
-_FEWEST = 10  # bursts
+_CHANCE = 0.01  # of naming a parameter when the divergences fall anywhere
 _QUIET = 3  # divergences this many draws apart, or fewer, are one burst
-_TAIL = 0.15  # the typical divergent draw must lie in a tail with no more than this share of all draws
+_TAIL = 0.25  # the typical divergent draw must lie in a tail with no more than this share of all draws
 
 
 def locate(survey: Survey, diverging: Any) -> list[str]:
@@ -19,13 +20,14 @@ def locate(survey: Survey, diverging: Any) -> list[str]:
     # A stuck chain diverges many times in one place, where it would outvote all the others.
     bursts = np.flatnonzero(diverging)
     bursts = bursts[np.diff(bursts, prepend=-np.inf) > _QUIET]
-    if len(bursts) < _FEWEST or diverging.mean() > _TAIL or not top.any():
+    if not len(bursts) or diverging.mean() > _TAIL or not top.any():
         return []
     draws = survey.values.reshape(len(diverging), -1)[:, top]
     there = np.median(draws[bursts], axis=0)
     tails = np.stack([np.mean(draws <= there, axis=0), np.mean(draws >= there, axis=0)])
     side, column = np.unravel_index(tails.argmin(), tails.shape)
-    if tails[side, column] > _TAIL:
+    chance = tails.size * stats.binom.sf((len(bursts) - 1) // 2, len(bursts), tails.min())
+    if tails.min() > _TAIL or chance > _CHANCE:
         return []
     name = survey.names(top)[column]
     value, usual = text.number(there[column]), text.number(np.median(draws[:, column]))
