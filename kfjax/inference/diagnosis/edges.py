@@ -17,6 +17,9 @@ MIN_POWER = 0.01
 # A spike counts if it overtakes the draws' density within this many e-folds, all that float64 can resolve.
 REACH = 36.0
 _STEP = 2.0
+# How often a pursuit climbs in a step. Long strides can strand a mixture's part between two data points,
+# where the density is flat. Short ones lead most starts to the same cluster, which fails at a near tie.
+_CLIMBS = (4, 1)
 # A search goes at least this far, and ends before a logit's distance to its edge is lost to rounding.
 _DEPTH, _DEEPEST = 14.0, 30.0
 _PURSUITS, _MOST_PURSUED = 4, 30
@@ -52,12 +55,13 @@ def _spike(survey: Survey, index: int, side: int, summit: float) -> float | None
     """The power with which the density grows towards this edge, if it does."""
     pursue = survey.simple and 1 < survey.density.size <= _MOST_PURSUED
     outermost = survey.pooled[np.nanargmax(side * survey.pooled[:, index])]
-    walks = [(survey.typical, False), (outermost, False)]
-    walks += [(start, True) for start in (outermost, *survey.sample(_PURSUITS)) if pursue]
+    walks = [(survey.typical, 0), (outermost, 0)]
+    if pursue:
+        walks += [(start, climbs) for climbs in _CLIMBS for start in (outermost, *survey.sample(_PURSUITS))]
     end = max(_DEPTH, side * survey.typical[index] + _DEPTH)
     end = min(end, _DEEPEST) if side > 0 else end
-    for start, follow in walks:
-        heights = list(_walk(survey, start, index, side, end, summit, follow=follow))
+    for start, climbs in walks:
+        heights = list(_walk(survey, start, index, side, end, summit, climbs=climbs))
         if len(heights) >= 3 and np.isfinite(heights[-3:]).all():
             earlier, power = np.diff(heights[-3:]) / _STEP
             steady = power > MIN_POWER and abs(power - earlier) < 0.02 * power
@@ -67,11 +71,11 @@ def _spike(survey: Survey, index: int, side: int, summit: float) -> float | None
 
 
 def _walk(
-    survey: Survey, start: Position, index: int, side: int, end: float, summit: float, *, follow: bool
+    survey: Survey, start: Position, index: int, side: int, end: float, summit: float, *, climbs: int
 ) -> Iterator[float]:
     """The natural log density on the way to an edge.
 
-    With `follow`, the other coordinates climb after each step. That keeps a mixture's part centred on a data
+    The other coordinates climb `climbs` times in each step. That keeps a mixture's part centred on a data
     point as its scale shrinks, which neither a straight walk nor the sampler would do.
     """
     others = np.arange(len(start)) != index
@@ -81,11 +85,12 @@ def _walk(
         return height, gradient * others
 
     position = start.copy()
-    steps = max(int((end - side * start[index]) / _STEP), 3) if follow else 3
+    steps = max(int((end - side * start[index]) / _STEP), 3) if climbs else 3
     for depth in end - _STEP * np.arange(min(steps, 20))[::-1]:
-        position[index] = side * depth
-        if follow:
+        for short in np.linspace(0, _STEP, climbs, endpoint=False)[::-1]:
+            position[index] = side * (depth - short)
             position = survey.climb(with_coordinate_held, position, steps=60)[1]
+        position[index] = side * depth
         yield (height := survey.density.height(position, NATURAL))
         if height < summit - 2 * REACH:
             return
