@@ -235,21 +235,3 @@ def test_bad_calls_are_refused(evidence):
         diagnose(weighted_sum, chains=0)
     with pytest.raises(ValueError, match="between 0 and 1"):
         diagnose(weighted_sum, target_acceptance=95)
-
-
-@pytest.mark.parametrize("seed", [17, 57, 58, 69])
-def test_a_shrinking_part_is_followed_onto_a_data_point(seed):
-    """With its mean on a data point, the part's density is 1 / (σ √2π), so the power is 1."""
-    rng = np.random.default_rng(seed)
-    y = rng.normal(size=30)
-
-    def model():
-        part = dist.Normal(sample("mu", dist.Normal(0, 2)), sample("sigma", dist.HalfNormal(1)))
-        factor("y", jax.numpy.logaddexp(part.log_prob(y), dist.Normal().log_prob(y)).sum())
-
-    mu, sigma = rng.normal(0, 2, (50_000, 1)), np.abs(rng.normal(size=(50_000, 1)))
-    weights = np.prod(np.exp(-(((y - mu) / sigma) ** 2) / 2) / sigma + np.exp(-(y**2) / 2), axis=1)
-    chosen = rng.choice(len(weights), (2, 200), p=weights / weights.sum())
-    findings = diagnose(Evidence(model, {"mu": mu[chosen, 0], "sigma": sigma[chosen, 0]})).findings
-    (spike,) = (finding for finding in findings if finding.kind == "unbounded_density")
-    assert "as sigma nears 0 (like 1/distance^1)" in spike.evidence

@@ -7,7 +7,9 @@ import numpyro.distributions as dist
 import pytest
 from numpyro import factor, plate, sample
 from numpyro.distributions import constraints
+from numpyro.infer import log_likelihood
 
+from kfjax.inference.diagnosis.evidence import Evidence
 from kfjax.inference.diagnosis.examination import diagnose
 
 FLAT = dist.ImproperUniform(constraints.real, (), ())
@@ -269,3 +271,17 @@ def test_a_short_run_finds_what_applies_and_no_more(case):
 def test_defaults_find_what_applies_and_no_more(case, seed):
     check(case, seed)
     jax.clear_caches()  # So many compiled samplers would exhaust the process's memory maps.
+
+
+@pytest.mark.parametrize("seed", [17, 57, 58, 69])
+def test_a_shrinking_part_is_followed_onto_a_data_point(seed):
+    """With its mean on a data point, the part's density is 1 / (σ √2π), so the power is 1."""
+    rng = np.random.default_rng(seed)
+    model = shrinking_part(rng)
+    prior = {"mu": rng.normal(0, 2, 50_000), "sigma": np.abs(rng.normal(size=50_000))}
+    with jax.enable_x64(True):
+        weights = np.exp(log_likelihood(model, prior, parallel=True)["y"])
+    chosen = rng.choice(len(weights), (2, 200), p=weights / weights.sum())
+    findings = diagnose(Evidence(model, {name: each[chosen] for name, each in prior.items()})).findings
+    (spike,) = (finding for finding in findings if finding.kind == SPIKE)
+    assert "as sigma nears 0 (like 1/distance^1)" in spike.evidence
