@@ -48,6 +48,16 @@ def load(source: Any, expected: Collection[str], *, name_participants: bool) -> 
     return _join([_open(path, expected) for path in paths], labels, expected, name_participants)
 
 
+def input_files(source: Any) -> list[Path]:
+    """Every file that reading `source` may open: none for a data frame. No output may replace one."""
+    if isinstance(source, list | tuple):
+        return [path for each in source for path in input_files(each)]
+    if not isinstance(source, str | os.PathLike):
+        return []
+    path = Path(source).expanduser()
+    return _matches(path) if path.is_dir() or (glob.has_magic(str(path)) and not path.exists()) else [path]
+
+
 def _matches(path: Path) -> list[Path]:
     """The tables in a folder, or the files that match a pattern, in natural order."""
     if path.is_dir():
