@@ -5,6 +5,7 @@ import pkgutil
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from kfjax.migration import migrate
 from kfjax.models import records
 from kfjax.models.model import Model
 from kfjax.storage import archive
@@ -44,6 +45,7 @@ def load(
     given = (
         list(model.values()) if isinstance(model, Mapping) else [model] if isinstance(model, Model) else model
     )
+    kind, record, version = archive.read_with_version(path)
 
     def build(value: Any) -> Any:
         if isinstance(value, dict):
@@ -52,13 +54,14 @@ def load(
             return type(value)(map(build, value))
         if not isinstance(value, Saved):
             return value
-        if value.kind == Model.saved_as:
-            return records.from_record(value.record, list(given or ()))
-        if value.kind not in KINDS:
+        if value.kind not in (Model.saved_as, *KINDS):
             raise ValueError(f"{path} holds a {value.kind!r}, which this kfjax does not know. Upgrade kfjax.")
-        return pkgutil.resolve_name(KINDS[value.kind]).from_record(build(value.record))
+        fields = migrate(value.kind, build(value.record), version)
+        if value.kind == Model.saved_as:
+            return records.from_record(fields, list(given or ()))
+        return pkgutil.resolve_name(KINDS[value.kind]).from_record(fields)
 
     try:
-        return build(Saved(*archive.read(path)))
+        return build(Saved(kind, record))
     except (KeyError, TypeError) as error:
         raise ValueError(f"{path} is damaged, or was saved by a newer kfjax ({error!r}).") from error

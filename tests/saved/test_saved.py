@@ -12,10 +12,12 @@ import pytest
 
 import kfjax as kf
 from kfjax.loading import KINDS
-from kfjax.storage.archive import VERSION
 
 FOLDER = Path(__file__).parent
 FILES = sorted(FOLDER.glob("v*/*.kf"))
+RESTATED: dict[str, set[str]] = {
+    "v1": set()
+}  # fields that the migration changes, and test_migration.py checks
 
 
 def contents(path):
@@ -35,8 +37,8 @@ def contents(path):
         return dict(walk({name: manifest[name] for name in ("kind", "record")}, ()))
 
 
-def test_there_is_a_file_of_each_kind_in_the_current_format():
-    values = [item for path in FOLDER.glob(f"v{VERSION}/*.kf") for item in contents(path).items()]
+def test_there_is_a_file_of_each_kind_in_the_latest_format():
+    values = [item for path in FILES[-1].parent.glob("*.kf") for item in contents(path).items()]
     assert {value for place, value in values if place[-1] == "kind"} >= set(KINDS)
 
 
@@ -48,7 +50,8 @@ def test_a_file_opens_whole(path, tmp_path):
     result.save(tmp_path / "again.kf")
     again = contents(tmp_path / "again.kf")
     for place, value in contents(path).items():
-        if "dtype" not in place:  # pandas versions name their text columns differently
+        # pandas versions name their text columns differently
+        if not {"dtype", *RESTATED.get(path.parent.name, ())} & set(place):
             np.testing.assert_array_equal(again[place], value, err_msg=str(place))
 
 

@@ -97,7 +97,7 @@ def test_the_format_is_strict_json_and_plain_arrays(saved):
     with zipfile.ZipFile(saved) as zipped:
         manifest = json.loads(zipped.read("manifest.json"), parse_constant=pytest.fail)
         array = np.load(io.BytesIO(zipped.read(manifest["record"]["x"]["member"])), allow_pickle=False)
-    assert (manifest["format"], manifest["version"], manifest["kind"]) == ("kfjax", 1, "fit")
+    assert (manifest["format"], manifest["version"], manifest["kind"]) == ("kfjax", 2, "fit")
     np.testing.assert_array_equal(array, np.arange(500))
 
 
@@ -116,7 +116,7 @@ def test_a_failed_write_keeps_the_old_file(saved, monkeypatch):
 
 
 def test_a_newer_version_asks_for_an_upgrade(saved):
-    rewrite(saved, {"manifest": {"version": 2, "kfjax": "9.0"}})
+    rewrite(saved, {"manifest": {"version": archive.VERSION + 1, "kfjax": "9.0"}})
     with pytest.raises(ValueError, match=r"newer kfjax \(9.0\).*Upgrade"):
         archive.read(saved)
 
@@ -133,6 +133,19 @@ def test_damage_is_noticed_or_harmless(saved):
             assert archive.read(saved)[1]["x"].tolist() == list(range(500))
         except ValueError as error:
             assert "truncated or damaged" in str(error)
+
+
+def test_an_edit_is_refused_but_zipping_again_is_not(saved):
+    whole, other = saved.read_bytes(), io.BytesIO()
+    np.save(other, np.arange(500.0) + 1)
+    edits = [{"record": {"y": 1}}, {"kind": "profile"}, {"version": 1}, {"checksum": None}]
+    for change in [{"arrays/0.npy": other.getvalue()}, *({"manifest": edit} for edit in edits)]:
+        saved.write_bytes(whole)
+        rewrite(saved, {})
+        assert archive.read(saved)[0] == "fit"
+        rewrite(saved, change)
+        with pytest.raises(ValueError, match="edited after it was saved"):
+            archive.read(saved)
 
 
 def test_a_pickled_array_is_refused(saved):

@@ -17,13 +17,26 @@ from kfjax.models import names
 from kfjax.models.model import Model
 from kfjax.models.parameters import LIMITS
 
+Priors = dict[
+    str, dict[str, float]
+]  # by site, the `loc` and `scale` of a normal, or of a sigma's half-normal
 
-def assemble(model: Model, data: Data, pooling: str, effects: dict[str, Effects], mesh: Any = None) -> Joint:
-    families = pooled_families(model, pooling)
+
+def assemble(
+    model: Model,
+    data: Data,
+    pooling: str,
+    effects: dict[str, Effects],
+    mesh: Any = None,
+    *,
+    priors: Priors | None = None,
+) -> Joint:
+    """`priors`, by default `default_priors`, serve the sites for which the model holds none of the user's."""
+    families, priors = pooled_families(model, pooling), priors or default_priors(model, pooling, effects)
     terms = [
         term
         for family, members in families.items()
-        for term in _terms(model, data, family, members, names.setting(effects, family))
+        for term in _terms(model, data, family, members, names.setting(effects, family), priors)
     ]
     links: dict[str, Link] = {}
     shared: list[Site] = []
@@ -33,7 +46,7 @@ def assemble(model: Model, data: Data, pooling: str, effects: dict[str, Effects]
         if not any(name in members for members in families.values()):
             common = pooling == "complete" or is_shared(model, name)
             shape = () if common else (len(data.participants),)
-            site = Site.normal(name, shape, *_moments(model, name), link)
+            site = Site.normal(name, shape, priors[name]["loc"], priors[name]["scale"], link)
             site = site.under(names.setting(model.priors, name))
             links[name] = site.link
             (shared if common else separate).append(site)
@@ -64,13 +77,33 @@ def pooled_families(model: Model, pooling: str) -> dict[str, list[str]]:
     return families
 
 
-def _moments(model: Model, name: str) -> tuple[np.ndarray, np.ndarray]:
+def default_priors(model: Model, pooling: str, effects: dict[str, Effects]) -> Priors:
+    """Each site's prior on the link's scale. An effect's scale multiplies its design's `covariance`."""
+    families = pooled_families(model, pooling)
+    pooled = set().union(*families.values())
+    found = {name: _moments(model, name) for name in model.parameters if name not in pooled}
+    for family, members in families.items():
+        center, spread = _moments(model, members[0])
+        terms = {family: (center, spread)}
+        if len(members) > 1:
+            terms[f"{family}_shift"] = 0.0, spread / 2
+        for name, (mean, variation) in terms.items():
+            found |= {f"mu_{name}": (mean, spread), f"sigma_{name}": (0.0, variation)}
+            if names.setting(effects, family) is not None:
+                found[f"effect_{name}"] = 0.0, spread
+    return {site: {"loc": loc, "scale": scale} for site, (loc, scale) in found.items()}
+
+
+def _moments(model: Model, name: str) -> tuple[float, float]:
     typical = model.ranges[name]
-    return link_of(model, name).moments(float(typical.typical_lower), float(typical.typical_upper))
+    mean, sd = link_of(model, name).moments(float(typical.typical_lower), float(typical.typical_upper))
+    return float(mean), float(sd)
 
 
-def _terms(model: Model, data: Data, family: str, members: list[str], effects: Effects | None) -> list[Term]:
-    count, (center, spread) = len(data.participants), _moments(model, members[0])
+def _terms(
+    model: Model, data: Data, family: str, members: list[str], effects: Effects | None, priors: Priors
+) -> list[Term]:
+    count = len(data.participants)
     columns = tuple(model.parameters.index(name) for name in members)
     axes = np.eye(len(model.parameters))[list(columns)]
     # With these weights, a person's difference between any two levels has the SD sigma. For two levels, the
@@ -79,7 +112,7 @@ def _terms(model: Model, data: Data, family: str, members: list[str], effects: E
     if effects is not None:
         _refuse_confounded(model, data, members, shifts, effects)
 
-    def term(suffix: str, loadings: np.ndarray, mean: Any, variation: Any) -> Term:
+    def term(suffix: str, loadings: np.ndarray) -> Term:
         name, shape = family + suffix, (len(loadings),) * (len(loadings) > 1)
 
         def own(site: Site) -> Site:
@@ -87,11 +120,12 @@ def _terms(model: Model, data: Data, family: str, members: list[str], effects: E
 
         effect = None
         if effects is not None:
-            scale = (spread / effects.steps).reshape(-1, *[1] * len(shape))
+            scale = priors[f"effect_{name}"]["scale"] * np.sqrt(np.diag(effects.covariance))
+            scale = scale.reshape(-1, *[1] * len(shape))
             effect = own(Site.normal(f"effect_{name}", (len(effects.terms), *shape), 0, scale))
         return Term(
-            own(Site.normal(f"mu_{name}", shape, mean, spread)),
-            own(Site.half_normal(f"sigma_{name}", variation)),
+            own(Site.normal(f"mu_{name}", shape, priors[f"mu_{name}"]["loc"], priors[f"mu_{name}"]["scale"])),
+            own(Site.half_normal(f"sigma_{name}", priors[f"sigma_{name}"]["scale"])),
             effect,
             Site.normal(f"offset_{name}", (count, *shape), 0, 1),
             None if effects is None else effects.matrix,
@@ -99,8 +133,8 @@ def _terms(model: Model, data: Data, family: str, members: list[str], effects: E
             columns,
         )
 
-    average = term("", axes.sum(axis=0, keepdims=True), center, spread)
-    return [average, term("_shift", shifts @ axes, 0, spread / 2)] if len(members) > 1 else [average]
+    average = term("", axes.sum(axis=0, keepdims=True))
+    return [average, term("_shift", shifts @ axes)] if len(members) > 1 else [average]
 
 
 def _refuse_confounded(

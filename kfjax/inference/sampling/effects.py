@@ -26,6 +26,7 @@ class Effects(Record):
         matrix: Participants × terms. Its columns are centred, so the group mean is that of the whole sample.
         settings: For each column of the data and each of its values, the mean row of `matrix` if everyone
             had that value.
+        covariance: Of the default prior of the terms' effects, for a parameter whose typical SD is 1.
     """
 
     saved_as: ClassVar[str] = "effects"
@@ -34,15 +35,13 @@ class Effects(Record):
     terms: list[str]
     matrix: np.ndarray
     settings: dict[str, dict[str, np.ndarray]]
+    covariance: np.ndarray
 
-    @property
-    def steps(self) -> np.ndarray:
-        """A large step in each term: from one group to the other, or two SDs of a covariate."""
-        return np.minimum(np.ptp(self.matrix, axis=0), np.where(self._binary, np.inf, 2 * self.matrix.std(0)))
 
-    @property
-    def _binary(self) -> np.ndarray:
-        return np.array([len(np.unique(column)) == 2 for column in self.matrix.T])
+def _steps(matrix: np.ndarray) -> np.ndarray:
+    """A large step in each term: from one group to the other, or two SDs of a covariate."""
+    binary = np.array([len(np.unique(column)) == 2 for column in matrix.T])
+    return np.minimum(np.ptp(matrix, axis=0), np.where(binary, np.inf, 2 * matrix.std(0)))
 
 
 def evaluate(formula: str, data: Data) -> Effects:
@@ -94,7 +93,7 @@ def evaluate(formula: str, data: Data) -> Effects:
             for column in people
         }
     named = [re.sub(r"(\[(?:[A-Z]\.)?-?\d+)\.0\]", r"\1]", term) for term in terms]  # group 2, and not 2.0
-    return Effects(formula, named, values - values.mean(axis=0), settings)
+    return Effects(formula, named, values - values.mean(axis=0), settings, np.diag(_steps(values) ** -2.0))
 
 
 def _columns(factor: Any) -> set[str]:

@@ -16,7 +16,7 @@ from kfjax.data.dataset import Data
 from kfjax.errors import unknown
 from kfjax.inference.fitting import prepared
 from kfjax.inference.sampling import groups
-from kfjax.inference.sampling.assembly import assemble, pooled_families
+from kfjax.inference.sampling.assembly import Priors, assemble, pooled_families
 from kfjax.inference.sampling.effects import Effects, evaluate
 from kfjax.inference.sampling.joint import Joint
 from kfjax.inference.sampling.sites import Site
@@ -42,11 +42,12 @@ class Hierarchy:
     data: Data
     pooling: str
     effects: dict[str, Effects]
+    priors: Priors | None = None  # a loaded posterior's, in place of today's defaults
 
     @functools.cached_property
     def joint(self) -> Joint:
         with jax.enable_x64(True):
-            return assemble(self.model, self.data, self.pooling, self.effects)
+            return assemble(self.model, self.data, self.pooling, self.effects, priors=self.priors)
 
     def __call__(self) -> dict[str, Array]:
         joint = jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, self.joint)

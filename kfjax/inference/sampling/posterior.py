@@ -12,6 +12,7 @@ from kfjax.data.dataset import Data
 from kfjax.identifiability.structure import Identifiability
 from kfjax.inference.convergence import MAX_R_HAT, Convergence
 from kfjax.inference.sampling import contrasts, groups, plots, pointwise
+from kfjax.inference.sampling.assembly import Priors, default_priors
 from kfjax.inference.sampling.effects import Effects
 from kfjax.inference.sampling.estimates import estimates
 from kfjax.inference.sampling.hierarchy import Hierarchy
@@ -43,6 +44,7 @@ class Posterior(Result):
         convergence: The checks of the sampler and the group's parameters (without pooling, everyone's).
         participant_convergence: R-hat and ESS of each participant's parameters.
         hardware: Where the chains ran, in words.
+        priors: The default priors that it was drawn with, once it has been saved. A user's are in `model`.
     """
 
     saved_as: ClassVar[str] = "posterior"
@@ -61,6 +63,11 @@ class Posterior(Result):
     convergence: Convergence | None
     participant_convergence: pd.DataFrame | None
     hardware: str
+    priors: Priors | None = None
+
+    def to_record(self) -> dict[str, Any]:
+        priors = self.priors or default_priors(self.model, self.pooling, self.effects)
+        return super().to_record() | {"priors": priors}
 
     @functools.cached_property
     def tree(self) -> "xarray.DataTree":
@@ -88,7 +95,7 @@ class Posterior(Result):
     @functools.cached_property
     def numpyro_model(self) -> Hierarchy:
         """The model that was sampled. Print it to see the priors."""
-        return Hierarchy(self.model, self.data, self.pooling, self.effects)
+        return Hierarchy(self.model, self.data, self.pooling, self.effects, self.priors)
 
     def draws(self, count: int, *, seed: int = 0) -> dict[str, np.ndarray]:
         """So many joint draws of everyone's parameters, picked at random, as draws × participants."""

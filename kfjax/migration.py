@@ -1,0 +1,75 @@
+"""Bring a record of format 1 up to format 2, as `kf.load` reads it.
+
+A step takes the fields of one kind of record, in which nested records are already today's objects, and gives
+today's fields. What format 1 left to the code, such as the default priors, is written out here as its release
+computed it. So a step never calls code whose defaults may change.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kfjax.models import names
+from kfjax.models.model import Model
+
+Fields = dict[str, Any]
+
+_LIMITS = {"real": (-np.inf, np.inf), "positive": (0.0, np.inf), "unit": (0.0, 1.0)}
+
+
+def migrate(kind: str, fields: Fields, version: int) -> Fields:
+    """The fields of a record of this `kind`, saved in format `version`, as today's class takes them."""
+    return _STEPS[kind](fields) if version == 1 and kind in _STEPS else fields
+
+
+def _effects(fields: Fields) -> Fields:
+    """Each term had an independent prior, for the step between two groups or for two SDs of a covariate."""
+    steps = [
+        np.ptp(column) if len(np.unique(column)) == 2 else min(np.ptp(column), 2 * column.std())
+        for column in fields["matrix"].T
+    ]
+    return fields | {"covariance": np.diag(1 / np.square(steps))}
+
+
+def _posterior(fields: Fields) -> Fields:
+    """The default priors followed each parameter's typical range."""
+    model, drawn, priors = fields["model"], fields["values"], {}
+    for name in reversed(model.parameters):  # levels that are pooled together took the first one's range
+        mean, sd = _typical_normal(model, name)
+        family = name if f"mu_{name}" in drawn else names.base(name)
+        sites = {
+            f"mu_{family}": (mean, sd),
+            f"sigma_{family}": (0.0, sd),
+            f"effect_{family}": (0.0, sd),
+            f"mu_{family}_shift": (0.0, sd),
+            f"sigma_{family}_shift": (0.0, sd / 2),
+            f"effect_{family}_shift": (0.0, sd),
+        }
+        if f"mu_{family}" not in drawn:
+            sites = {name: (mean, sd)}
+        priors |= {
+            site: {"loc": loc, "scale": scale} for site, (loc, scale) in sites.items() if site in drawn
+        }
+    return fields | {"priors": priors}
+
+
+def _typical_normal(model: Model, name: str) -> tuple[float, float]:
+    """The normal, on the link's scale, with 95% of its mass on the typical range within the user's bounds."""
+    limits, bounds = _LIMITS[model.declared[names.base(name)].support], names.setting(model.bounds, name)
+    low, high = limits if bounds is None else np.where(np.isnan(bounds), limits, bounds)
+    lower, upper = float(model.ranges[name].typical_lower), float(model.ranges[name].typical_upper)
+    if lower >= high:
+        lower, upper = high - upper + lower, high
+    elif upper <= low:
+        lower, upper = low, low + upper - lower
+    margin = 0.025 * (min(upper, high) - max(lower, low))
+    ends = np.array([lower if lower > low else low + margin, upper if upper < high else high - margin])
+    if np.isfinite(low) or np.isfinite(high):
+        above = np.log(ends - low) if np.isfinite(low) else 0
+        ends = above - (np.log(high - ends) if np.isfinite(high) else 0)
+    mean = 0.0 if np.isclose(ends[0], -ends[1], rtol=1e-12, atol=0) else ends.mean()
+    return float(mean), float(np.diff(ends)[0] / (2 * 1.96))
+
+
+_STEPS: dict[str, Callable[[Fields], Fields]] = {"effects": _effects, "posterior": _posterior}

@@ -1,0 +1,33 @@
+"""A result of format 1 means what it did.
+
+The release that wrote format 1 saved earlier/three_levels.kf, and gave the log priors of its first draws in
+earlier/log_priors.json.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import kfjax as kf
+from kfjax.inference.sampling import assembly
+
+FOLDER = Path(__file__).parent
+LOG_PRIORS = json.loads((FOLDER / "earlier/log_priors.json").read_text())
+
+
+def log_priors(posterior):
+    def first(name):
+        return posterior.values.get(f"group_{name}", posterior.values[name])[0, 0]
+
+    sites = posterior.numpyro_model.joint.group_sites
+    return {site.name: float(site.distribution.log_prob(first(site.name)).sum()) for site in sites}
+
+
+@pytest.mark.parametrize("name", LOG_PRIORS)
+def test_a_posterior_keeps_its_priors_whatever_the_defaults_become(name, tmp_path, monkeypatch, x64):
+    monkeypatch.setattr(assembly, "_moments", lambda model, name: (3.0, 7.0))
+    posterior = kf.load(FOLDER / name)
+    assert log_priors(posterior) == pytest.approx(LOG_PRIORS[name], rel=1e-12)
+    posterior.save(tmp_path / "again.kf")
+    assert log_priors(kf.load(tmp_path / "again.kf")) == pytest.approx(LOG_PRIORS[name], rel=1e-12)
