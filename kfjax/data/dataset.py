@@ -1,21 +1,24 @@
 """`Data`: a checked table of choices that `jax.jit` can take as an argument."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
 from kfjax.data import cells
 from kfjax.data.choices import brief
+from kfjax.data.keys import Keys, refuse_if
 from kfjax.data.study import Study
 from kfjax.data.trials import Trials, level_code
 from kfjax.errors import DataError, unknown
 from kfjax.storage.text import count
 
-_Leaves = tuple[Trials, Any]  # the trials with every column, and the schedule
+_Leaves = tuple[Trials, Any, Keys]  # the trials with every column, the schedule, and the keys
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,8 +35,8 @@ class _Structure:
 class Data:
     """People's choices and rewards, checked and ready for any verb. Make one with `kf.read`.
 
-    It is an immutable pytree whose leaves are the padded arrays. Under `jit` or `vmap`, rely only on
-    `trials`, `schedule` and `n_arms`: the table and the labels may be those of an earlier call.
+    It is an immutable pytree whose leaves are the padded arrays. As an argument of `jit` or `vmap` it has
+    `trials`, `schedule`, `n_arms` and `scoring`. What needs the table or the labels is refused there.
     """
 
     saved_as: ClassVar[str] = "data"
@@ -44,12 +47,12 @@ class Data:
     @property
     def participants(self) -> list[Any]:
         """The participants' labels, in order of first appearance. Everything per participant follows it."""
-        return list(self._study.participants)
+        return list(self.study.participants)
 
     @property
     def arms(self) -> list[Any]:
         """The arms' labels. Everything per arm follows their order."""
-        return list(self._study.arms)
+        return list(self.study.arms)
 
     @property
     def n_arms(self) -> int:
@@ -58,25 +61,40 @@ class Data:
     @property
     def schedule(self) -> np.ndarray | None:
         """Every arm's payoff or true mean, as participants × trials × arms, if `kf.read` was given them."""
-        return _fresh(self._study.schedule if self._leaves is None else self._leaves[1])
+        return _fresh(self._arrays[1] if self.traced else self._study.schedule)
 
-    @property
+    @functools.cached_property
     def traced(self) -> bool:
-        """Whether a transformation has replaced the arrays, so that the table may no longer describe them."""
-        return self._leaves is not None
+        """Whether a transformation has changed the arrays, so that the table may no longer describe them."""
+        return self._leaves is not None and not _same_values(self._leaves, Data(self._study)._arrays)
 
     @property
     def study(self) -> Study:
         """The table with what each row means, for kfjax's own use."""
+        if self.traced:
+            raise DataError(
+                "These data have passed through jit, vmap or tree.map, which keep their arrays but not "
+                "their table. Do this with the data that `kf.read` gave, before JAX transforms them."
+            )
         return self._study
+
+    @property
+    def array_keys(self) -> Keys:
+        """The labels and rows as arrays, which stay right under `jit`, for kfjax's own use."""
+        return _fresh(self._arrays[2])
+
+    @property
+    def arms_when_traced(self) -> list[Any]:
+        """The arms' labels on the call that `jit` compiles. Check them against `array_keys` on every call."""
+        return list(self._study.arms)
 
     def trials(self, columns: Iterable[str] = ()) -> Trials:
         """The padded arrays, with the named `columns` under the names given here."""
         column: Callable[[str], np.ndarray]
-        if self._leaves is None:
-            trials, column = self._study.trials, self._study.column
+        if self.traced:
+            trials, column = self._arrays[0], self._arrays[0].columns.__getitem__
         else:
-            trials, column = self._leaves[0], self._leaves[0].columns.__getitem__
+            trials, column = self._study.trials, self._study.column
         names = [columns] if isinstance(columns, str) else columns
         return _fresh(trials._replace(columns={name: column(self.find(name)) for name in names}))
 
@@ -86,19 +104,15 @@ class Data:
         It starts with `participant`, `block` if there are blocks, `trial`, `choice` and `reward`. Another
         column that had one of those names gets the suffix `_original`.
         """
-        return self._study.table.reset_index(drop=True)
+        return self.study.table.reset_index(drop=True)
 
     def positions(self) -> tuple[np.ndarray, np.ndarray]:
         """The participant index and the trial index of each row of `to_frame()` in the padded arrays."""
-        return self._study.participant.copy(), self._study.trial.copy()
+        return self.study.participant.copy(), self.study.trial.copy()
 
     def select(self, participants: Any) -> "Data":
         """The data of one participant, or of several in the order given. The arms stay the same."""
-        if self.traced:
-            raise DataError(
-                "Select participants from the data that `kf.read` gave, before JAX transforms it."
-            )
-        labels = self._study.participants
+        labels = self.study.participants
         known = {str(label): index for index, label in enumerate(labels)}
         one = isinstance(participants, tuple) and str(cells.plain(participants)) in known
         one = one or isinstance(participants, str) or not np.iterable(participants)
@@ -114,14 +128,25 @@ class Data:
 
         `rows` is true or false for each row of `to_frame()`, as `data.to_frame()["trial"] == 5` is.
         """
+        if self.traced or isinstance(rows, jax.core.Tracer):
+            return self._scoring_arrays(rows if isinstance(rows, jax.Array) else np.asarray(rows))
         rows, study = np.asarray(rows), self._study
         if rows.dtype != bool or rows.shape != study.scored.shape:
             raise DataError(f"Give true or false for each of the {len(study.scored):,} rows of `to_frame()`.")
         return Data(dataclasses.replace(study, scored=study.scored & rows))
 
+    def _scoring_arrays(self, rows: Any) -> "Data":
+        trials, schedule, keys = _fresh(self._arrays)
+        message = "`scoring` needs true or false for each row of these data's `to_frame()`."
+        if rows.dtype != bool or rows.ndim != 1:
+            raise DataError(message)
+        row = refuse_if(keys.n_rows != len(rows), message, keys.row)
+        scored = jnp.logical_and(trials.scored, jnp.asarray(rows)[row])
+        return Data(self._study, (trials._replace(scored=scored), schedule, keys))
+
     def levels(self, column: str) -> tuple[str, ...]:
         """A condition's levels, sorted or as an ordered categorical has them. See also `level_code`."""
-        name, source = self.find(column), self._study.source
+        name, source = self.find(column), self.study.source
         codes, labels = cells.distinct(source.table[name])
         chosen = self._study.choice >= 0
         source.refuse(
@@ -140,7 +165,7 @@ class Data:
 
     def require_numbers(self, column: str) -> None:
         """Raise a `DataError` unless `column` holds a finite number on every trial with a choice."""
-        name, source = self.find(column), self._study.source
+        name, source = self.find(column), self.study.source
         values = cells.as_numbers(source.table[name])[0]
         wrong = ~np.isfinite(values) | (values != self._study.column(name)[self.positions()])
         remedy = "The model reads a number from it on every trial with a choice. Write one, such as 1.5."
@@ -148,23 +173,27 @@ class Data:
 
     def to_record(self) -> dict[str, Any]:
         """Everything that `from_record` needs, as values that the saved format can hold."""
-        return self._study.fields()
+        return self.study.fields()
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Data":
         return cls(Study(**record))
 
     def tree_flatten(self) -> tuple[_Leaves, _Structure]:
-        leaves = _own_leaves(self._study) if self._leaves is None else self._leaves
         order = tuple(sorted(range(self.n_arms), key=lambda arm: cells.sort_key(self._study.arms[arm])))
-        return _fresh(leaves), _Structure(order, frozenset(self._names().items()), self._study)
+        return _fresh(self._arrays), _Structure(order, frozenset(self._names().items()), self._study)
 
     @classmethod
     def tree_unflatten(cls, structure: _Structure, children: _Leaves) -> "Data":
-        study, leaves = structure.study, (children[0], children[1])
-        own = isinstance(leaves[0], Trials) and _memory(leaves[0].choice) == _memory(study.trials.choice)
-        own = own and _memory(leaves) == _memory(_own_leaves(study))
-        return cls(study, None if own else leaves)
+        return cls(structure.study, (children[0], children[1], children[2]))
+
+    @functools.cached_property
+    def _arrays(self) -> _Leaves:
+        if self._leaves is not None:
+            return self._leaves
+        study = self._study
+        columns = {name: study.column(name) for name in study.table}
+        return study.trials._replace(columns=columns), study.schedule, Keys.of(study)
 
     def __repr__(self) -> str:
         if self.traced:
@@ -203,10 +232,6 @@ class Data:
         return alike.pop()
 
 
-def _own_leaves(study: Study) -> _Leaves:
-    return study.trials._replace(columns={name: study.column(name) for name in study.table}), study.schedule
-
-
 def _fresh(tree: Any) -> Any:
     """New views of the NumPy arrays in `tree`.
 
@@ -216,9 +241,18 @@ def _fresh(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, tree)
 
 
-def _memory(tree: Any) -> list[Any]:
-    """Where and how each leaf is stored, which is the same for all of an array's fresh views."""
-    return [leaf.__array_interface__ if type(leaf) is np.ndarray else None for leaf in jax.tree.leaves(tree)]
+def _same_values(leaves: Any, own: _Leaves) -> bool:
+    """Whether `leaves` still hold the study's `own` values, as after `jax.device_put`."""
+
+    def same(leaf: Any, array: np.ndarray) -> bool:
+        if isinstance(leaf, jax.core.Tracer) or not isinstance(leaf, np.ndarray | jax.Array):
+            return False
+        with np.errstate(over="ignore"):
+            expected = array.astype(np.float32) if leaf.dtype == np.float32 else array
+        return leaf.dtype.kind == array.dtype.kind and np.array_equal(leaf, expected)
+
+    found, expected = jax.tree.leaves(leaves), jax.tree.leaves(own)
+    return len(found) == len(expected) and all(map(same, found, expected))
 
 
 def _collision(levels: list[str]) -> tuple[str, str] | None:

@@ -13,6 +13,7 @@ from jaxtyping import Array
 from kfjax.data.dataset import Data
 from kfjax.data.trials import Trials
 from kfjax.engine import devices
+from kfjax.models import checks
 from kfjax.models.agent import Agent, Decision
 from kfjax.models.likelihood import Params, prepare
 from kfjax.models.pieces import Values
@@ -31,9 +32,10 @@ def latents(model: Any, params: Params | None = None, data: Data | None = None) 
         raise TypeError(
             "Call kf.latents(model, params, data), or kf.latents(result) with a fit or a posterior."
         )
+    study = checks.as_data(data).study
     arrays = trial_arrays(model, params, data)
     rows = {name: array[data.positions()] for name, array in arrays.items()}
-    frame, study = data.to_frame(), data.study
+    frame = data.to_frame()
     reward = frame["reward"].to_numpy()
     offered = np.ones(rows["mean"].shape, bool) if study.available is None else study.available
     columns = _columns(rows, study.choice, reward, offered, data.arms)

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from kfjax.data.dataset import Data
+from kfjax.data.keys import arms_checksum, refuse_if
 from kfjax.data.trials import Trials
 from kfjax.engine import devices
 from kfjax.models import checks, names
@@ -79,6 +80,10 @@ def prepare(
     for name, value in params.items():
         checks.in_order(name, value, data)
     trials = data.trials(names.columns_read(model))
+    if data.traced and "bias" in model.modifiers and (arms := dict(model.levels).get("bias")):
+        other = (data.array_keys.arms != arms_checksum(arms)[None]).any()
+        message = f"The model's biases are for the arms {arms}, but the data have others."
+        trials = trials._replace(choice=refuse_if(other, message, trials.choice))
     values = {name: _per_participant(model, name, params[name], len(trials.choice)) for name in params}
     return jax.tree.map(_in_precision, (Agent.of(model, data, specialise=specialise), values, trials))
 

@@ -1,5 +1,7 @@
 """`Model`: a learner and a rule, with what is fixed, bounded, varied, shared or given a prior."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
 import equinox as eqx
@@ -8,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kfjax.data.dataset import Data
+from kfjax.data.keys import refuse_if
 from kfjax.errors import unknown
 from kfjax.models import checks, names, summary
 from kfjax.models.editing import replace
@@ -169,7 +172,7 @@ class Model(eqx.Module):
         if self.scales is not None:
             found = self.scales.center, self.scales.reward
         elif data is not None:
-            found = reward_scale(data.trials().reward[data.trials().feedback])
+            found = reward_scale(data.study.trials.reward[data.study.trials.feedback])
         elif center is None or scale is None:
             raise ValueError("`resolve` needs data, a task, or both `center` and `scale`.")
         center, scale = (found[0] if center is None else center), (found[1] if scale is None else scale)
@@ -196,24 +199,34 @@ class Model(eqx.Module):
         return Space.of({name: self._declaration(name).support for name in self.parameters}, self.ranges)
 
     def init(self, key: Any = None, *, participants: int | None = None) -> dict[str, jax.Array]:
-        """Unconstrained values to start your own optimiser from: typical ones, or random ones given a key."""
+        """Unconstrained values to start your own optimiser from: typical ones, or random ones given a key.
+
+        Each has one entry for each of so many `participants`, except that a shared parameter is one number.
+        """
         space = self.space
         starts = space.from_search(space.starts(256, 0))
         typical = jnp.asarray(np.quantile(_logit(space, starts), [0.1, 0.5, 0.9], axis=0))
         shape = (len(space),) if participants is None else (participants, len(space))
         low, middle, high = (jnp.broadcast_to(row, shape) for row in typical)
-        return space.named(middle if key is None else jax.random.uniform(key, shape, minval=low, maxval=high))
+        start = middle if key is None else jax.random.uniform(key, shape, minval=low, maxval=high)
+        return {
+            name: value.ravel()[0] if names.is_shared(self, name) else value
+            for name, value in space.named(start).items()
+        }
 
     def constrain(self, unconstrained: dict[str, Any]) -> dict[str, jax.Array]:
-        """Map any real numbers smoothly to parameters within their bounds."""
+        """Map any real numbers smoothly to parameters within their bounds. A shared one is one number."""
         space = self.space
-        share = jax.nn.sigmoid(_stack(space, unconstrained))
-        lower, upper = (jnp.broadcast_to(side, share.shape) for side in space.box)
-        return space.named(space.from_search(lower + share * (upper - lower)))
+
+        def bounded(stacked: jax.Array) -> jax.Array:
+            lower, upper = (jnp.broadcast_to(side, stacked.shape) for side in space.box)
+            return space.from_search(lower + jax.nn.sigmoid(stacked) * (upper - lower))
+
+        return _transform(self, bounded, unconstrained)
 
     def unconstrain(self, params: dict[str, Any]) -> dict[str, jax.Array]:
         """The inverse of `constrain`. A value on a bound maps to a large, finite number."""
-        return self.space.named(_logit(self.space, _stack(self.space, params)))
+        return _transform(self, functools.partial(_logit, self.space), params)
 
     def to_record(self) -> dict[str, Any]:
         from kfjax.models.records import to_record
@@ -257,10 +270,28 @@ def _column_maxima(model: Model, data: Data) -> dict[str, np.ndarray]:
     }
 
 
-def _stack(space: Space, params: dict[str, Any]) -> jax.Array:
-    names.check_given(list(space.names), params)
-    values = jnp.broadcast_arrays(*(jnp.asarray(params[name], float) for name in space.names))
-    return jnp.stack(values, -1) if values else jnp.zeros(0)
+def _transform(
+    model: Model, function: Callable[[jax.Array], jax.Array], params: dict[str, Any]
+) -> dict[str, jax.Array]:
+    """Apply a function of the vector of free parameters, and keep each shared one a single number."""
+    names.check_given(model.parameters, params)
+    shared = {name: _one_for_all(name, params[name]) for name in params if names.is_shared(model, name)}
+    given = (jnp.asarray(shared.get(name, params[name]), float) for name in model.parameters)
+    columns = jnp.broadcast_arrays(*given)
+    values = model.space.named(function(jnp.stack(columns, -1) if columns else jnp.zeros(0)))
+    for name, value in shared.items():  # undo the broadcasting
+        shape = np.shape(value)
+        values[name] = values[name][(0,) * (values[name].ndim - len(shape)) + tuple(map(slice, shape))]
+    return values
+
+
+def _one_for_all(name: str, value: Any) -> Any:
+    """A shared parameter's one value, given once or for each participant."""
+    if np.ndim(value) != 1:
+        return value
+    value = jnp.asarray(value, float)
+    message = f"{name} is shared, but its values differ between participants. Give one number."
+    return refuse_if(jnp.nanmax(value) > jnp.nanmin(value), message, jnp.nanmax(value))
 
 
 def _logit(space: Space, values: Any) -> Any:

@@ -54,6 +54,10 @@ def setting(settings: Mapping[str, Any], name: str) -> Any:
     return settings.get(name, settings.get(base(name)))
 
 
+def is_shared(model: "Model", name: str) -> bool:
+    return name in model.shared or base(name) in model.shared
+
+
 def expanded(model: "Model") -> list[str]:
     """Every parameter's name, with one for each level where the levels are known."""
     known = dict(model.levels)
@@ -89,7 +93,7 @@ def levels(model: "Model", data: Data, known: Iterable[str]) -> tuple[tuple[str,
         orders = [order for order in (own.get(name, ()), seen) if set(order) == every]
         found[name] = orders[0] if orders else tuple(sorted(every, key=sort_key))
     if "bias" in model.modifiers and "bias" not in model.fixed:
-        arms = tuple(map(str, data.arms))
+        arms = tuple(map(str, data.arms_when_traced))
         found["bias"] = own.get("bias", arms)
         if len(found["bias"]) != len(arms) or (found["bias"] != arms and not data.traced):
             raise DataError(f"The model's biases are for the arms {found['bias']}, but the data have {arms}.")

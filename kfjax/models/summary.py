@@ -30,7 +30,7 @@ def describe(model: "Model") -> str:
 def _status(model: "Model", name: str) -> str:
     if (value := names.setting(model.fixed, name)) is not None:
         return f"fixed at {known.describe(value)}"
-    words = ["shared" if {name, names.base(name)} & set(model.shared) else "free"]
+    words = ["shared" if names.is_shared(model, name) else "free"]
     if name in dict(model.varied):
         words.append(f"by {dict(model.varied)[name]}")
     if name in model.ranges:

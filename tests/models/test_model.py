@@ -212,3 +212,16 @@ def test_constrain_stays_within_the_bounds_and_unconstrain_undoes_it(x64):
 def test_a_model_without_free_parameters_has_nothing_to_constrain():
     model = kf.preset("random").resolve(data())
     assert model.unconstrain(model.constrain(model.init())) == {}
+
+
+def test_a_shared_parameter_is_one_number_for_your_own_optimiser():
+    model = kf.preset("delta-softmax").fix(prior_mean=0).share("learning_rate").resolve(data())
+    start = model.init(jax.random.key(0), participants=3)
+    params = model.constrain(start)
+    assert jax.tree.map(np.shape, params) == {"learning_rate": (), "inverse_temperature": (3,)}
+    repeated = params | {"learning_rate": np.full(3, params["learning_rate"])}
+    assert_allclose(
+        model.unconstrain(repeated)["learning_rate"], start["learning_rate"], atol=1e-4, strict=True
+    )
+    with pytest.raises(ValueError, match="learning_rate is shared"):
+        model.constrain(start | {"learning_rate": np.arange(3.0)})
