@@ -57,7 +57,6 @@ def sample(arguments: Namespace) -> None:
 
 
 def simulate(arguments: Namespace) -> None:
-    inputs.check_outputs(arguments)
     task = inputs.task(arguments)
     layout = (
         {"positions": task.positions} if hasattr(task, "positions") and "gp-" in arguments.model[0] else {}
@@ -91,12 +90,10 @@ def report(arguments: Namespace) -> None:
 def demo(arguments: Namespace) -> None:
     from kfjax.reporting.demo import run
 
-    inputs.check_outputs(arguments)
     print(run(arguments.out, **_take(arguments)))
 
 
 def _read(arguments: Namespace) -> kf.Data:
-    inputs.check_outputs(arguments)
     data = inputs.data(arguments)
     _tell(arguments, data)
     return data

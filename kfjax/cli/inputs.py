@@ -204,20 +204,3 @@ def _task_setting(name: str, text: str) -> Any:
         return text.lower() == "true"
     values = tuple(cells.plain(number(name, part)) for part in text.split(","))
     return values if len(values) > 1 else values[0]
-
-
-def check_outputs(arguments: Namespace) -> None:
-    """Make the folders of the outputs now, not after a long fit, and refuse to write over an input."""
-    given = [getattr(arguments, name, None) for name in ("out", "save", "latents", "checkpoint")]
-    outputs = [Path(each).expanduser().resolve() for each in given if each]
-    taken = [Path(each).expanduser().resolve() for each in getattr(arguments, "file", ())]
-    for path in outputs:
-        if path in taken or outputs.count(path) > 1:
-            raise ValueError(f"{path} is already an input or an output of this command. Choose another name.")
-        if path.is_dir():
-            raise ValueError(f"{path} is a folder. Name a file to write.")
-        if path.suffix.lower() in (".xlsx", ".xls", ".parquet"):
-            raise ValueError(
-                f"Tables are written as CSV, so {path.name} would not open. End its name in .csv."
-            )
-        path.parent.mkdir(parents=True, exist_ok=True)

@@ -8,32 +8,45 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from kfjax.cli.parser import parser
+from kfjax.cli import interrupts
+from kfjax.storage import console
 
-_BAD_INPUT, _INTERRUPTED = 2, 130
+_BAD_INPUT = 2
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and give its exit status."""
-    arguments = parser().parse_args(argv)
     if argv is None:  # the process is ours, so its settings are too
-        _keep_compilations()
+        interrupts.install()
+        console.spell_out(sys.stdout, sys.stderr)
         os.environ["MPLBACKEND"] = "agg"  # figures only go to files
-    from kfjax.cli import commands
+    try:
+        from kfjax.cli.parser import parser
+
+        arguments = parser().parse_args(argv)
+        if argv is None:
+            _keep_compilations()
+        return _run(arguments)
+    except KeyboardInterrupt:
+        print(interrupts.MESSAGE, file=sys.stderr)
+        return interrupts.STATUS
+
+
+def _run(arguments: Namespace) -> int:
+    from kfjax.cli import commands, outputs
 
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
             warnings.showwarning = lambda message, *_, **__: _say("warning", message, arguments)
-            getattr(commands, arguments.command)(arguments)
+            with outputs.prepared(arguments):
+                getattr(commands, arguments.command)(arguments)
+        sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ValueError, OSError) as error:
         _say("error", error, arguments)
         return _BAD_INPUT
-    except KeyboardInterrupt:
-        print("kfjax: interrupted", file=sys.stderr)
-        return _INTERRUPTED
     return 0
 
 

@@ -4,9 +4,11 @@ A spreadsheet runs a cell that starts with `=`, `+`, `-` or `@`. Such text is wr
 which `kf.read` takes off again. Numbers are written as they are, to full precision.
 """
 
+import functools
 import os
 import re
 import sys
+from typing import TextIO
 
 import pandas as pd
 
@@ -16,19 +18,23 @@ _FORMULA = re.compile(r"['\s]*[=+\-@]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
-def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str] | None, *, index: bool) -> None:
-    """Write `frame` to `path` in one step, or to standard output if `path` is None."""
+def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str] | TextIO | None, *, index: bool) -> None:
+    """Write `frame` in UTF-8: to a file in one step, to a stream, or to standard output if `path` is None."""
     table = frame.reset_index(allow_duplicates=True) if index else frame.copy(deep=False)
     for position, dtype in enumerate(table.dtypes):
         if dtype.kind not in "biufmM":
             table.isetitem(position, table.iloc[:, position].astype(object).map(_guard, na_action="ignore"))
     table = table.rename(columns=_guard)
     table.columns = table.columns.set_names([_guard(name) for name in table.columns.names])
-    if path is None:
-        table.to_csv(sys.stdout, index=False, lineterminator="\n")
-        return
-    with replacing(path) as file:
-        table.to_csv(file, index=False, lineterminator="\n", encoding="utf-8")
+    write = functools.partial(table.to_csv, index=False, lineterminator="\n", encoding="utf-8")
+    if isinstance(path, str | os.PathLike):
+        with replacing(path) as file:
+            write(file)
+    else:
+        stream = path or sys.stdout
+        stream.flush()
+        write(getattr(stream, "buffer", stream))  # the stream's own encoding may lack a label's letters
+        stream.flush()
 
 
 def unguard(text: str) -> str:

@@ -6,7 +6,7 @@ import html
 import os
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from kfjax.storage import archive
+from kfjax.storage import archive, destinations
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -43,6 +43,9 @@ class Result(Record, abc.ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole result to one file for `kf.load`. A failure leaves any older file as it was."""
+        if (data := getattr(self, "data", None)) is not None:
+            destinations.refuse_inputs(path, destinations.files_of(data))
+        destinations.refuse_other_kinds(path)
         archive.write(path, self.saved_as, self.to_record())
 
     def __repr__(self) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from kfjax.storage.console import printable
+
 WIDTH = 100
 
 
@@ -21,7 +23,7 @@ def listing(items: Iterable[object], joiner: str = "and", limit: int = 8) -> str
 
 
 def summary(title: str, *parts: str | pd.DataFrame | None) -> str:
-    """A title over indented paragraphs and tables. Empty parts are left out."""
+    """A title over indented paragraphs and tables. Empty parts are left out, and any console can print it."""
     lines = [title]
     for part in parts:
         if isinstance(part, pd.DataFrame):
@@ -30,7 +32,7 @@ def summary(title: str, *parts: str | pd.DataFrame | None) -> str:
                 lines.append(textwrap.indent(table, "  "))
         elif part:
             lines.append(textwrap.fill(part, WIDTH, initial_indent="  ", subsequent_indent="    "))
-    return "\n".join(lines)
+    return printable("\n".join(lines))
 
 
 def number(value: float) -> str:

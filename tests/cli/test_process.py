@@ -28,3 +28,41 @@ def test_a_second_run_takes_its_programs_from_the_cache(tmp_path):
     assert "cache hit" not in first.stderr
     assert "cache hit for 'jit__play'" in second.stderr
     assert first.stdout == second.stdout != ""
+
+
+INTERRUPTED = """
+import signal, sys
+
+def interrupt(*_):
+    signal.raise_signal(signal.SIGINT)
+
+class Importing:
+    def find_spec(self, name, *_):
+        if name == sys.argv[-1]:
+            try:
+                interrupt()
+            except KeyboardInterrupt as error:
+                raise ImportError("as an extension module does") from error
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.meta_path.insert(0, Importing())
+from kfjax.cli.main import main
+sys.argv[1:] = "check", "--model", "random", "--fix", sys.argv[-1]
+sys.exit(main())
+"""
+
+
+@pytest.mark.parametrize("module", ["kfjax.cli.parser", "platformdirs", "numpy"])
+def test_ctrl_c_during_an_import_gives_one_line(module):
+    done = subprocess.run([sys.executable, "-c", INTERRUPTED, module], capture_output=True, check=False)
+    assert (done.returncode, done.stderr.strip()) == (130, b"kfjax: interrupted")
+
+
+def test_a_cp1252_console_takes_the_table_whole_and_the_summary_spelled_out(tmp_path):
+    path = tmp_path / "study.csv"
+    path.write_text("participant,choice,reward\n王,左,1\n王,右,2\n", encoding="utf-8")
+    command = [sys.executable, "-m", "kfjax", "fit", path, "--model", "random"]
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252", "KFJAX_CACHE": str(tmp_path)}
+    done = subprocess.run(command, capture_output=True, env=environment, check=True)
+    assert done.stdout.decode("utf-8").splitlines()[1].startswith("王,")
+    assert rb"\u5de6" in done.stderr
