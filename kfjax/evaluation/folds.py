@@ -18,18 +18,31 @@ Mask = Bool[np.ndarray, "participants trials"]
 
 
 class Folds(NamedTuple):
-    """The fold that holds out each trial, or `NEVER`."""
+    """A plan of folds.
+
+    Attributes:
+        part: The fold that each trial lies in, whether or not it is scored, or `NEVER`.
+    """
 
     scheme: str
-    fold: Int[np.ndarray, "participants trials"]
+    part: Int[np.ndarray, "participants trials"]
     scored: Mask
+
+    @property
+    def fold(self) -> Int[np.ndarray, "participants trials"]:
+        """The fold that holds out each trial, or `NEVER`."""
+        return np.where(self.scored, self.part, NEVER)
 
     @property
     def numbers(self) -> list[int]:
         return np.unique(self.fold[self.fold != NEVER]).tolist()
 
+    def seen(self, number: int) -> Mask:
+        """The trials that a fold's fit may know of."""
+        return self.part != number if self.scheme == "blocks" else self.part < number
+
     def fitted(self, number: int) -> Mask:
-        return self.scored & (self.fold != number if self.scheme == "blocks" else self.fold < number)
+        return self.scored & self.seen(number)
 
 
 def plan(data: Data, scheme: str | None, folds: int | None) -> Folds:
@@ -45,20 +58,23 @@ def plan(data: Data, scheme: str | None, folds: int | None) -> Folds:
                 f"Participant {listing(single)} has only one block, so none can be left out. Read the "
                 'data with `block=`, or use scheme="forward".'
             )
-        fold = block if folds is None else block % whole_number("folds", folds, 2)
+        dealt = block if folds is None else block % whole_number("folds", folds, 2)
+        part = np.where(block == NEVER, NEVER, dealt)
     else:
         rank, total = np.cumsum(scored, axis=1) - 1, scored.sum(axis=1, keepdims=True)
         early = -(-total // 2)
         stretches = _FORWARD_FOLDS if folds is None else whole_number("folds", folds)
-        fold = np.where(rank < early, NEVER, (rank - early) * stretches // np.maximum(total - early, 1))
-    found = Folds(scheme, np.where(scored, fold, NEVER), scored)
+        part = np.where(rank < early, NEVER, (rank - early) * stretches // np.maximum(total - early, 1))
+    found = Folds(scheme, part, scored)
     if not found.numbers:
         raise DataError("Nobody has two scored choices, so none can be held out.")
     return found
 
 
 def _scored_blocks(data: Data) -> Int[np.ndarray, "participants trials"]:
-    """Each trial's block, counting from 0 only those that have a scored choice."""
+    """Each trial's block, counting from 0 only those that have a scored choice. The others are `NEVER`."""
     trials = data.trials()
-    latest = np.maximum.accumulate(np.where(trials.scored, np.cumsum(trials.first, axis=1), 0), axis=1)
-    return np.cumsum(np.diff(latest, axis=1, prepend=0) > 0, axis=1) - 1
+    block, people = np.cumsum(trials.first, axis=1), np.arange(len(trials.first))[:, None]
+    counted = np.zeros((len(block), block.max() + 1), bool)
+    counted[np.nonzero(trials.scored)[0], block[trials.scored]] = True
+    return np.where(counted, np.cumsum(counted, axis=1) - 1, NEVER)[people, block]

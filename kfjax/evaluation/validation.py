@@ -1,21 +1,24 @@
 """`kf.cross_validate`: how well a model predicts choices that it was not fitted to."""
 
 import dataclasses
-from typing import TYPE_CHECKING, ClassVar, Literal
+import math
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from kfjax.data.dataset import Data
 from kfjax.data.trials import level_code
 from kfjax.errors import DataError
-from kfjax.evaluation.folds import NEVER, Folds, plan
+from kfjax.evaluation.folds import NEVER, Folds, Mask, plan
 from kfjax.identifiability.bandits import check_model
 from kfjax.identifiability.structure import Identifiability
 from kfjax.inference.fits import METHOD_NAMES, Fit
 from kfjax.inference.fitting import Options, prepared, run, shared_mask, warn_of_symmetry
 from kfjax.inference.tables import chance_log_likelihood
 from kfjax.models import names
+from kfjax.models.editing import replace
 from kfjax.models.likelihood import trial_log_probabilities
 from kfjax.models.model import Model
 from kfjax.storage.progress import bar
@@ -27,9 +30,12 @@ if TYPE_CHECKING:
 
     from kfjax.engine.pool import Progress
 
+_EQUAL_FIT = 1e-3  # in log-likelihood, on the fitted choices
+_SAME_SCORE = 0.1  # in log-likelihood, on the held-out choices
+_STEP_RULE_SEEDS = (0, 1, 2)
 _OVERFITTED = (
-    "Some people are predicted far worse than by guessing, and weigh heavily in the total. A lapse or "
-    'method="map" tempers such overconfident estimates.'
+    "Some people are predicted far worse than by guessing, because maximum likelihood on few choices is "
+    'overconfident. They weigh heavily in the total. method="map" or a lapse is less confident.'
 )
 
 
@@ -39,10 +45,10 @@ class CrossValidation(Result):
 
     Attributes:
         table: For each participant: the `held_out` log-likelihood of `n_trials` choices, that of guessing
-            (`chance`), the held-out and the fitted choices' geometric mean probabilities, and whether every
-            fold `converged`.
+            (`chance`), the held-out and the fitted choices' geometric mean probabilities, whether every
+            fold `converged`, and whether some fold's likelihood was `flat`, which leaves `held_out` blank.
         fold: The fold that held out each trial, or -1, as participants × trials.
-        log_probability: Of each held-out choice, and 0 elsewhere.
+        log_probability: Of each held-out choice, with NaN in a flat fold, and 0 elsewhere.
     """
 
     saved_as: ClassVar[str] = "cross_validation"
@@ -58,6 +64,8 @@ class CrossValidation(Result):
     def conclusion(self) -> str:
         """The result in two or three sentences."""
         table = self.table[self.table["n_trials"] > 0]
+        if (blank := table["held_out"].isna()).any():
+            return flat_folds(table.index[blank])
         held_out, chance = np.exp(table[["held_out", "chance"]].sum() / table["n_trials"].sum())
         better, failed = (table["held_out"] > table["chance"] + 1e-6).sum(), (~table["converged"]).sum()
         caution = f" Some fold did not converge for {count(failed, 'participant')}." if failed else ""
@@ -75,11 +83,12 @@ class CrossValidation(Result):
             "the choices before it.",
         }
         overfitted = self.method == "ml" and (table["held_out"] < 2 * table["chance"]).any()
+        total = table["held_out"].sum(skipna=False)
+        score = f" Held-out log-likelihood {total:,.2f} on {count(table['n_trials'].sum(), 'choice')}."
         return summary(
             f"Cross-validation of {self.model.name} on {count(len(table), 'participant')}, by "
             + METHOD_NAMES[self.method],
-            f"{scheme[self.scheme]} Held-out log-likelihood {table['held_out'].sum():,.2f} on "
-            f"{count(table['n_trials'].sum(), 'choice')}.",
+            scheme[self.scheme] + ("" if np.isnan(total) else score),
             self.conclusion(),
             _OVERFITTED if overfitted else "",
         )
@@ -89,6 +98,15 @@ class CrossValidation(Result):
         from kfjax.evaluation.plots.comparisons import cross_validation
 
         return cross_validation(self)
+
+
+def flat_folds(participants: pd.Index) -> str:
+    """Why these participants have no held-out score."""
+    return (
+        f"There is no held-out score for participant {listing(participants)}, and so no total. The "
+        "likelihood of some fold was flat: different parameters fit its choices equally well, and predict "
+        'the held-out ones differently. Cross-validate with method="map", where the prior settles that.'
+    )
 
 
 def cross_validate(
@@ -105,23 +123,34 @@ def cross_validate(
     """Refit without some choices, and score those. A held-out trial still teaches the learner.
 
     Args:
-        model: A model, or a fit whose model, data, method and starts are then the defaults.
+        model: A model, or a fit whose model and data are then the defaults.
         scheme: `"blocks"` leaves out whole blocks, and is the default if everyone has several. `"forward"`
             predicts the second half of each person's choices, a stretch at a time, from all before it.
         folds: By default one for each block, or five stretches. With fewer, blocks are dealt out in turn.
+        method: By default `"map"`, or `"em"` for an EM fit. A rule without gradients has only `"ml"`.
+        starts: For each participant and fold. By default twice as many as `kf.fit` takes.
     """
-    fit_method: str | None = None
-    if isinstance(model, Fit):
-        fit_method, starts = model.method, (model.starts or None) if starts is None else starts
-        data = model.data if data is None else data
+    fit = model if isinstance(model, Fit) else None
+    data = fit.data if data is None and fit is not None else data
     if data is None:
         raise TypeError("Call kf.cross_validate(model, data), or kf.cross_validate(fit).")
-    options = Options(method or fit_method or "ml", starts, seed)
     model = prepared(model.model if isinstance(model, Fit) else model, data)
+    options = Options(method or default_method(model, fit and fit.method), starts, seed)
+    if starts is None and model.rule.smooth:  # a short fold has more local optima than the whole study
+        options = dataclasses.replace(
+            options, starts=max(2 * options.starts_for(model), fit.starts if fit else 0)
+        )
     planned, structure = plan(data, scheme, folds), check_model(model, data)
     warn_of_symmetry(structure)
     with bar("Cross-validating", len(planned.numbers), progress, "fold") as shown:
-        return validated(model, data, structure, options, planned, shown.update)
+        return validated(model, data, structure, options, planned, shown.update, fit and fit.data)
+
+
+def default_method(model: Model, fitted_by: str | None) -> str:
+    """MAP in place of maximum likelihood, which a short fold often leaves without a single maximum."""
+    if not model.rule.smooth:
+        return "ml"
+    return "em" if fitted_by == "em" else "map"
 
 
 def validated(
@@ -131,28 +160,109 @@ def validated(
     options: Options,
     folds: Folds,
     progress: "Progress" = None,
+    fitted_to: Data | None = None,
 ) -> CrossValidation:
-    """Cross-validate a resolved model whose structure is known. No fold starts from another's estimates."""
+    """Cross-validate a resolved model whose structure is known. No fold starts from another's estimates.
+
+    Args:
+        fitted_to: Other data that the model may have taken its scales from.
+    """
     if options.method == "ml":
         _require_levels(model, data, folds)
-    rows, log_probability, tables = data.positions(), np.zeros(folds.fold.shape), []
+    stated = _stated_scales(model, [data] if fitted_to is None else [data, fitted_to])
+    log_probability, scores = np.zeros(folds.fold.shape), []
     for number in folds.numbers:
-        fit = run(model, data.scoring(folds.fitted(number)[rows]), structure, options)
-        held = folds.fold == number
-        log_probability[held] = trial_log_probabilities(model, fit.params, data)[held]
-        log_probability[held & np.isneginf(fit.table[["log_likelihood"]].to_numpy())] = -np.inf
-        tables.append(fit.table[["log_likelihood", "n_trials", "converged"]])
+        held, training = folds.fold == number, data.scoring(folds.fitted(number)[data.positions()])
+        scaled = _unresolved(model).resolve(_rewarded(data, folds.seen(number)), **stated)
+        scores.append(score := _score(scaled, training, data, held, structure, options))
+        log_probability[held] = score.log_probability[held]
         if progress:
             progress(1)
-    tested, fitted = folds.fold != NEVER, sum(tables[1:], tables[0].astype(float))
+    tested = folds.fold != NEVER
+    fitted = sum(each.log_likelihood for each in scores)
     table = pd.DataFrame(
         {"held_out": log_probability.sum(axis=1), "n_trials": tested.sum(axis=1)}, data.study.index
     )
-    table["chance"] = chance_log_likelihood(data.scoring(tested[rows]))
+    table["chance"] = chance_log_likelihood(data.scoring(tested[data.positions()]))
     table["held_out_per_choice"] = np.exp(table["held_out"] / table["n_trials"])
-    table["fitted_per_choice"] = np.exp(fitted["log_likelihood"] / fitted["n_trials"])
-    table["converged"] = fitted["converged"] == len(tables)
+    n_fitted = pd.Series(sum(folds.fitted(number).sum(axis=1) for number in folds.numbers), table.index)
+    table["fitted_per_choice"] = np.exp(fitted / n_fitted)
+    table["converged"] = np.all([each.converged for each in scores], axis=0)
+    table["flat"] = table["held_out"].isna()
     return CrossValidation(model, data, table, folds.scheme, options.method, folds.fold, log_probability)
+
+
+class _Score(NamedTuple):
+    """One fold: the log probability of every choice, and each participant's fit to the training choices."""
+
+    log_probability: np.ndarray
+    log_likelihood: np.ndarray
+    converged: np.ndarray
+
+
+def _score(
+    model: Model, training: Data, data: Data, held: Mask, structure: Identifiability, options: Options
+) -> _Score:
+    """Fit one fold. Maximum likelihood is searched more than once, to learn if its prediction is unique.
+
+    A rule without gradients has a likelihood that is flat everywhere, so its equally good predictions are
+    averaged. For any other rule, they are blank where they disagree.
+    """
+    seeds: tuple[int, ...] = (options.seed,)
+    if options.method == "ml" and model.parameters:
+        seeds = (options.seed, options.seed + 1) if model.rule.smooth else _STEP_RULE_SEEDS
+    fits = [run(model, training, structure, dataclasses.replace(options, seed=seed)) for seed in seeds]
+    fitted, converged = (np.stack([fit.table[n] for fit in fits]) for n in ("log_likelihood", "converged"))
+    log_p = np.stack([trial_log_probabilities(model, fit.params, data) for fit in fits])
+    log_p[np.isneginf(fitted)] = -np.inf
+    merit = fitted
+    if model.shared:  # one search is then best for everyone
+        merit = np.broadcast_to(np.nansum(fitted, axis=1, keepdims=True), fitted.shape)
+    best, tied = (merit.argmax(axis=0), np.arange(fitted.shape[1])), merit >= merit.max(axis=0) - _EQUAL_FIT
+    predicted = log_p[best]
+    if not model.rule.smooth:
+        weights = (tied / tied.sum(axis=0))[..., None]
+        predicted = special.logsumexp(log_p, axis=0, b=weights)
+    elif len(fits) > 1:
+        totals = np.sum(log_p, axis=2, where=held)
+        flat = np.any(tied & ~np.isclose(totals, totals[best], rtol=0, atol=_SAME_SCORE), axis=0)
+        if not shared_mask(model).all():
+            flat |= _predicted_perfectly(predicted, training.trials().scored)
+        predicted[flat] = np.nan
+    return _Score(predicted, fitted[best], converged[best])
+
+
+def _predicted_perfectly(log_probability: np.ndarray, scored: Mask) -> np.ndarray:
+    """Whose choices are all certain, but for ties among arms. Their likelihood has no maximum."""
+    arms = np.exp(-np.maximum(log_probability, -20))  # that tie, if it is a whole number
+    certain, tie = arms < 1 + _EQUAL_FIT, np.abs(arms - arms.round()) < _EQUAL_FIT
+    return np.all(tie, axis=1, where=scored) & np.any(certain, axis=1, where=scored)
+
+
+def _unresolved(model: Model) -> Model:
+    return replace(model, scales=None, ranges={})
+
+
+def _stated_scales(model: Model, studies: list[Data]) -> dict[str, float]:
+    """The model's `center` and `scale`, unless they were taken from the rewards of one of these studies."""
+
+    def scales(resolved: Model) -> dict[str, float]:
+        assert resolved.scales is not None
+        return {"center": float(resolved.scales.center), "scale": float(resolved.scales.reward)}
+
+    taken = [scales(_unresolved(model).resolve(data)) for data in studies]
+    return {
+        name: value
+        for name, value in scales(model).items()
+        if not any(math.isclose(value, each[name]) for each in taken)
+    }
+
+
+def _rewarded(data: Data, shown: Mask) -> Data:
+    """The data with rewards only on these trials."""
+    table = data.study.table
+    hidden = table.assign(reward=table["reward"].where(shown[data.positions()]))
+    return Data(dataclasses.replace(data.study, table=hidden))
 
 
 def _require_levels(model: Model, data: Data, folds: Folds) -> None:

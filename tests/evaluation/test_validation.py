@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import optimize, special
 
 import kfjax as kf
 from kfjax.evaluation.folds import NEVER, plan
@@ -14,7 +15,7 @@ def blocked(data):
 
 
 def test_forward_folds_predict_each_stretch_from_all_before_it(data, fits):
-    result, stayed = kf.cross_validate(fits["sticky"]), stays(data)
+    result, stayed = kf.cross_validate(fits["sticky"], method="ml"), stays(data)
     # The first choice of each stretch is judged against an earlier one, which must still have been seen.
     expected = np.hstack(
         [log_probabilities(stayed[:, n : n + 10], stayed[:, :n].mean(axis=1)) for n in range(49, 99, 10)]
@@ -28,7 +29,7 @@ def test_forward_folds_predict_each_stretch_from_all_before_it(data, fits):
 
 
 def test_each_block_is_predicted_from_the_others(data, blocked):
-    result = kf.cross_validate(STICKY, blocked)
+    result = kf.cross_validate(STICKY, blocked, method="ml")
     stayed = np.diff(data.trials().choice.reshape(-1, 4, 25)) == 0
     expected = sum(
         np.log(0.5) + log_probabilities(stayed[:, n], np.delete(stayed, n, 1).mean(axis=(1, 2))).sum(axis=1)
@@ -44,6 +45,72 @@ def test_em_estimates_its_group_without_the_held_out_choices(data):
     early = kf.fit(STICKY, data.scoring(data.to_frame()["trial"].to_numpy() <= 50), method="em")
     rate = 1 / (1 + np.exp(-early.params["perseveration"]))
     assert_allclose(result.log_probability[:, 50:], log_probabilities(stays(data)[:, 49:], rate), atol=1e-9)
+
+
+def test_the_default_scores_the_posterior_mode_even_where_a_fold_is_predicted_perfectly(data, fits):
+    frame = data.to_frame()
+    frame.loc[(frame["participant"] == 1) & (frame["trial"] <= 60), "choice"] = 1
+    loyal = kf.read(frame)
+    stayed = stays(loyal)
+
+    def mode(stays):
+        return optimize.brentq(lambda x: stays - 49 * special.expit(x) - x * (1.96 / 1.5) ** 2, -9, 9)
+
+    rate = special.expit([mode(each) for each in stayed[:, :49].sum(axis=1)])
+    for result in (
+        kf.cross_validate(STICKY, loyal, folds=1),
+        kf.cross_validate(fits["sticky"], loyal, folds=1),
+    ):
+        assert_allclose(result.log_probability[:, 50:], log_probabilities(stayed[:, 49:], rate), atol=1e-3)
+
+    flat = kf.cross_validate(STICKY, loyal, folds=1, method="ml")
+    assert list(flat.table.index[flat.table["flat"]]) == list(flat.table.index[flat.table["held_out"].isna()])
+    assert list(flat.table.index[flat.table["flat"]]) == [1]
+    assert "no held-out score for participant 1" in str(flat) and "Held-out log" not in str(flat)
+    assert flat.plot().axes[0].has_data()
+    with pytest.raises(ValueError, match="no held-out score for participant 1"):
+        kf.compare({"sticky": flat, "guess": kf.cross_validate(GUESS, loyal, folds=1)})
+
+
+def test_held_out_rewards_do_not_set_the_priors_scale(data, blocked):
+    # STICKY learns nothing, so rewards can reach its predictions only through the scale of its prior.
+    model = kf.preset("delta-softmax", perseveration=True).fix(**STICKY.fixed)
+    for study, folds, held, options in (
+        (data, 1, "trial > 50", {}),
+        (blocked, 2, "block % 2 == 0", {"block": "block"}),
+    ):
+        frame = study.to_frame().eval("reward = reward / 20")
+        changed = frame.assign(reward=frame["reward"].mask(frame.eval(held), 3 * frame["reward"]))
+        one, other = (kf.read(each, **options) for each in (frame, changed))
+        expected = kf.cross_validate(model, one, folds=folds)
+        for found in (
+            kf.cross_validate(model, other, folds=folds),
+            kf.cross_validate(kf.fit(model, other), folds=folds),
+        ):
+            assert_allclose(*(each.log_probability[each.fold == 0] for each in (found, expected)), atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("study", range(3))
+def test_a_small_study_of_the_delta_rule_beats_chance_whatever_the_seed(study):
+    model, task = kf.preset("delta-softmax"), kf.tasks.restless(arms=2, trials=60)
+    truth = {"prior_mean": 50, "learning_rate": 0.4, "inverse_temperature": 0.2}
+    data = kf.simulate(model, truth, task, participants=8, seed=study)
+    totals = [kf.cross_validate(model, data, seed=seed).table["held_out"].sum() for seed in range(5)]
+    assert np.ptp(totals) < 0.01 and min(totals) > 8 * 30 * np.log(0.5)
+    by_ml = [kf.cross_validate(model, data, method="ml", seed=seed).table["held_out"] for seed in range(3)]
+    assert not (np.ptp(by_ml, axis=0) > 1).any()  # each person's score is the same, or blank
+
+
+@pytest.mark.slow
+def test_a_rule_without_gradients_is_scored_whatever_the_seed():
+    known = studies.KALMAN | {"prior_mean": 50, "lapse": 0.2}
+    model = kf.preset("kf-ucb-greedy", lapse=True).fix(**known)
+    data = kf.simulate(model, {"exploration_bonus": 2}, kf.tasks.restless(arms=2, trials=60), participants=4)
+    one, other = (kf.cross_validate(model, data, folds=1, seed=seed).table for seed in (0, 5))
+    assert_array_equal(one["held_out"], other["held_out"])
+    true = kf.log_likelihood(model, {"exploration_bonus": 2}, data.scoring(data.to_frame()["trial"] > 30))
+    assert one["held_out"].sum() == pytest.approx(true.sum(), abs=10)
 
 
 def test_folds_hold_out_only_scored_choices_and_never_fit_the_future():
@@ -74,7 +141,7 @@ def test_folds_that_cannot_work_are_refused(data, blocked):
 @pytest.mark.slow
 def test_a_condition_that_only_the_held_out_block_has_is_refused(blocked):
     with pytest.raises(kf.DataError, match=r"no choice to estimate perseveration\[0\]"):
-        kf.cross_validate(STICKY.vary(perseveration="block"), blocked)
+        kf.cross_validate(STICKY.vary(perseveration="block"), blocked, method="ml")
 
 
 @pytest.mark.slow
@@ -83,7 +150,9 @@ def test_held_out_trials_still_teach_a_kalman_learner():
     model, frame = kf.preset("kf-softmax").fix(**known), studies.table()
     data = studies.read(frame)
     result, rows = kf.cross_validate(model, data, method="map", folds=1), data.positions()
-    early = kf.fit(model, data.scoring(result.fold[rows] == NEVER), method="map").table["inverse_temperature"]
+    begun = np.cumsum(result.fold == 0, axis=1)[rows] > 0
+    scaled = model.resolve(studies.read(frame.assign(reward=frame["reward"].mask(begun))))
+    early = kf.fit(scaled, data.scoring(~begun), method="map").table["inverse_temperature"]
     params = known | {"inverse_temperature": lambda row: early[row["participant"]]}
     steps = plain.everyone(frame, 3, plain.Kalman, plain.softmax, params)
     scores = np.array([step.score for person in steps for step in person])
