@@ -13,6 +13,7 @@ from kfjax.evaluation import criteria, loo
 from kfjax.evaluation.comparison import Comparison
 from kfjax.evaluation.selection import random_effects, wins
 from kfjax.evaluation.sources import kind, require_named
+from kfjax.evaluation.validation import flat_folds
 from kfjax.storage.progress import bar
 from kfjax.storage.text import count, listing
 
@@ -22,6 +23,9 @@ _LEFT_OUT = {
     "block": "One block is left out at a time.",
     "participant": "One participant is left out at a time.",
 }
+_DEFAULTS = {"cross_validation": "held_out", "posterior": "loo"}
+_BY_PERSON = ["n_best", "alpha", "frequency", "exceedance", "protected_exceedance"]
+_MOST_HIGH_K = 0.05  # of the units, beyond which their errors could decide a comparison
 
 
 def compare(
@@ -35,8 +39,8 @@ def compare(
 
     Args:
         results: Two or more fits, cross-validations or posteriors, by name.
-        criterion: For fits, `"bic"` (the default), `"aic"`, `"log_evidence"` after MAP or EM, or `"ibic"`
-            after EM. Cross-validations are compared by `"held_out"`, and posteriors by `"loo"`.
+        criterion: By default `"bic"` for maximum likelihood, `"log_evidence"` for MAP, `"ibic"` for EM,
+            `"held_out"` for cross-validations and `"loo"` for posteriors. Fits also have `"aic"`.
         unit: What PSIS-LOO leaves out.
 
     Warns:
@@ -54,7 +58,9 @@ def compare(
         notes.append(
             f"Participant {listing(values.index[silent])} had no choice to score, and is not counted."
         )
-    verdicts, risk = _verdicts(values[~silent], criteria.CRITERIA[criterion].to_log)
+    verdicts, risk = _verdicts(values, silent, criteria.CRITERIA[criterion].to_log)
+    if not criteria.scores_each_person([(each.model, each.method) for each in results.values()], criterion):
+        verdicts[_BY_PERSON] = risk = np.nan
     table = pd.concat([_totals(scores), verdicts], axis=1).rename_axis("model")
     for problem in problems:
         warnings.warn(problem, stacklevel=2)
@@ -68,7 +74,7 @@ def _checked(results: Mapping[str, Any], criterion: str | None, unit: str) -> st
         raise ValueError(unknown("unit", unit, loo.UNITS))
     (first_name, first), *_ = results.items()
     for name, result in results.items():
-        if kind(result) not in criteria.DEFAULTS:
+        if kind(result) not in ("fit", *_DEFAULTS):
             raise TypeError(
                 f"{name!r} is a {type(result).__name__}, not a fit, a cross-validation or a posterior."
             )
@@ -86,12 +92,21 @@ def _checked(results: Mapping[str, Any], criterion: str | None, unit: str) -> st
             raise ValueError(
                 f"{first_name!r} and {name!r} have different folds. Use one `scheme` and `folds`."
             )
-    criterion = criterion or criteria.DEFAULTS[kind(first)]
+    criterion = (
+        criterion
+        or _DEFAULTS.get(kind(first))
+        or criteria.suiting(_methods(results), "Fit them all with one `method`, or state the `criterion`.")
+    )
     wanted = criteria.criterion_named(criterion)
     for name, result in results.items():
         if criterion not in (["loo"] if kind(result) == "posterior" else criteria.scores(result)):
             raise ValueError(f"{name!r} has no {wanted.label}, which comes from {wanted.source}.")
     return criterion
+
+
+def _methods(results: Mapping[str, Any]) -> dict[str, str]:
+    """How each model that has parameters was fitted."""
+    return {name: result.method for name, result in results.items() if result.model.parameters}
 
 
 def _difference(one: Data, other: Data) -> str:
@@ -125,6 +140,8 @@ def _fitted(
     scores, notes, problems = {}, [], []
     for name, result in results.items():
         own = criteria.scores(result)
+        if criterion == "held_out" and (blank := own[criterion].isna()).any():
+            raise ValueError(f"{name!r} cannot be compared. {flat_folds(own.index[blank])}")
         impossible = ~np.isfinite(own[criterion])
         unfinished = ~result.table["converged"] & _judged(result) & ~impossible
         scores[name] = own.assign(n_failed=impossible | unfinished)
@@ -138,14 +155,21 @@ def _fitted(
                 f"{name!r} did not converge for participant {listing(own.index[unfinished])}. The best "
                 "values found are used, which may understate it."
             )
-    methods = {name: result.method for name, result in results.items() if result.model.parameters}
-    if criterion in ("aic", "bic") and (shrunk := [name for name in methods if methods[name] != "ml"]):
+    methods = _methods(results)
+    shrunk = [name for name, method in methods.items() if method != "ml" and criterion != "held_out"]
+    if shrunk and criterion in criteria.AT_MAXIMUM:
         notes.append(
             f"{criterion.upper()} assumes the maximum likelihood, but priors moved the estimates of "
-            f'{listing(shrunk)}. criterion="log_evidence" suits such fits.'
+            f'{listing(shrunk)}. Fit with method="ml" to report it.'
         )
+    elif shrunk:
+        scores |= {name: scores[name].assign(aic=np.nan, bic=np.nan) for name in shrunk}
+        notes.append("AIC and BIC are left blank, as they hold only for maximum likelihood.")
     if criterion == "log_evidence" and "em" in methods.values():
-        notes.append('EM fitted the priors to these data, free of charge. criterion="ibic" charges for that.')
+        notes.append(
+            "EM fitted its priors to these same data, so this log evidence favours the model with more "
+            'parameters. criterion="ibic" corrects for that.'
+        )
     return scores, notes, problems
 
 
@@ -165,9 +189,12 @@ def _loo(
             problems += _doubts(name, posterior)
             if high := scores[name]["n_high_k"].sum():
                 problems.append(
-                    f"PSIS-LOO is unreliable for {name!r}: Pareto k is too high for {high:,} of "
-                    f"{count(units, unit)}. {remedy}, or refit with kf.cross_validate."
+                    f"PSIS-LOO is unreliable for {name!r}: leaving out {high:,} of the {count(units, unit)} "
+                    "moves the posterior too far to estimate from its draws (their Pareto k is high). "
+                    f"{remedy}, or refit with kf.cross_validate."
                 )
+            if high > _MOST_HIGH_K * units:
+                scores[name] = scores[name].assign(loo=np.nan, p_loo=np.nan)
     return scores, [_LEFT_OUT[unit]], problems
 
 
@@ -190,17 +217,20 @@ def _totals(scores: dict[str, pd.DataFrame]) -> pd.DataFrame:
     )
 
 
-def _verdicts(values: pd.DataFrame, to_log: float) -> tuple[pd.DataFrame, float]:
-    """Each model's distance from the best and its share of the people; and the omnibus risk."""
+def _verdicts(values: pd.DataFrame, silent: np.ndarray, to_log: float) -> tuple[pd.DataFrame, float]:
+    """Each model's distance from the best and its share of the people; and the omnibus risk.
+
+    Those who are `silent` made no scored choice. They only carry their part of a penalty on the whole study.
+    """
+    if values.isna().any(axis=None):
+        return pd.DataFrame(np.nan, values.columns, ["difference", "difference_se", *_BY_PERSON]), np.nan
     log_score = values.to_numpy() * to_log
-    for person, model in np.argwhere(np.isnan(log_score))[:1]:
-        raise ValueError(f"{values.columns[model]!r} has no score for participant {values.index[person]!r}.")
     if len(hopeless := values.index[np.isneginf(log_score).all(axis=1)]):
         raise ValueError(f"No model can make the choices of participant {listing(hopeless)}. Add a lapse.")
     with np.errstate(invalid="ignore"):
         gaps = pd.DataFrame((log_score[:, [log_score.sum(axis=0).argmax()]] - log_score) / abs(to_log))
-        total, error = gaps.sum(skipna=False), np.sqrt(len(gaps)) * gaps.std(skipna=False)
-    selection, best = random_effects(log_score), wins(log_score).sum(axis=0)
+        total, error = gaps.sum(skipna=False), np.sqrt(np.sum(~silent)) * gaps[~silent].std(skipna=False)
+    selection, best = random_effects(log_score[~silent]), wins(log_score[~silent]).sum(axis=0)
     columns = {
         "difference": total.to_numpy(),
         "difference_se": error.to_numpy(),

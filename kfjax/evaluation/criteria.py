@@ -1,5 +1,6 @@
 """The criteria that models are compared by, for each participant."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +8,10 @@ import pandas as pd
 
 from kfjax.errors import unknown
 from kfjax.evaluation.sources import kind
-from kfjax.inference.fits import Fit
+from kfjax.inference.fits import METHOD_NAMES, Fit
+from kfjax.inference.fitting import shared_mask
+from kfjax.models.model import Model
+from kfjax.storage.text import listing
 
 
 class Criterion(NamedTuple):
@@ -24,13 +28,42 @@ CRITERIA = {
     "held_out": Criterion("held-out log-likelihood", 1, "kf.cross_validate"),
     "loo": Criterion("PSIS-LOO", 1, "kf.sample"),
 }
-DEFAULTS = {"fit": "bic", "cross_validation": "held_out", "posterior": "loo"}
+BY_METHOD = {"ml": "bic", "map": "log_evidence", "em": "ibic"}
+AT_MAXIMUM = ("aic", "bic")  # which are defined at the maximum of the likelihood
 
 
 def criterion_named(name: str) -> Criterion:
     if name not in CRITERIA:
         raise ValueError(unknown("criterion", name, CRITERIA).replace("criterions", "criteria"))
     return CRITERIA[name]
+
+
+def suiting(methods: Mapping[str, str], remedy: str) -> str:
+    """The criterion for fits by these methods. Leave out a model without parameters, which suits any."""
+    if len(used := set(methods.values())) > 1:
+        each = listing(f"{name!r} by {METHOD_NAMES[method]}" for name, method in methods.items())
+        raise ValueError(
+            f"The models were fitted by different methods ({each}), so one could win by its method alone. "
+            f"{remedy}"
+        )
+    return BY_METHOD[used.pop() if used else "ml"]
+
+
+def scores_each_person(fits: Iterable[tuple[Model, str]], criterion: str) -> bool:
+    """Whether the criterion compares these models, fitted by these methods, person by person.
+
+    What a model pays for its shared parameters or its group belongs to the whole study. Unless all the models
+    pay the same, any way of dividing it among people moves them all toward one model.
+    """
+    if criterion in ("held_out", "loo"):
+        return True
+    sizes = set()
+    for model, method in fits:
+        shared = int(shared_mask(model).sum())
+        if shared and criterion not in AT_MAXIMUM:  # its cost is inside the evidence, and differs by model
+            return False
+        sizes.add((shared, len(model.parameters) - shared if method == "em" else 0))
+    return len(sizes) == 1
 
 
 def scores(result: Any) -> pd.DataFrame:
@@ -41,11 +74,12 @@ def scores(result: Any) -> pd.DataFrame:
 
 
 def _integrated(fit: Fit) -> dict[str, Any]:
-    """The log evidence, and under EM its BIC for the group's means and SDs (Huys et al. 2011)."""
+    """The log evidence, and its BIC for the group's means and SDs (Huys et al. 2011). MAP estimates none."""
     table = fit.table
     if not fit.model.parameters:  # there is nothing to integrate over
         return {"log_evidence": table["log_likelihood"], "ibic": table["bic"]}
-    if fit.group is None:
-        return {} if fit.method == "ml" else {"log_evidence": table["log_evidence"]}
-    penalty = 2 * len(fit.group) * np.log(table["n_trials"].sum()) / len(table)
+    if fit.method == "ml":
+        return {}
+    estimated = 2 * np.sum(~shared_mask(fit.model)) if fit.method == "em" else 0
+    penalty = estimated * np.log(table["n_trials"].sum()) / len(table)
     return {"log_evidence": table["log_evidence"], "ibic": penalty - 2 * table["log_evidence"]}

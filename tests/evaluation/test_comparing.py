@@ -7,7 +7,7 @@ from scipy import integrate, special, stats
 
 import kfjax as kf
 from kfjax.evaluation.selection import exceedance, random_effects, wins
-from tests.evaluation.sticky import GUESS, PEOPLE, STICKY, TRIALS, log_probabilities, simulated, stays
+from tests.evaluation.sticky import GUESS, PEOPLE, STICKY, TASK, TRIALS, log_probabilities, simulated, stays
 
 
 def changed(fit, participant, **values):
@@ -45,10 +45,46 @@ def test_bic_is_the_default_and_a_fit_ties_with_itself(fits):
 def test_log_evidence_is_better_when_higher(data, fits):
     fit = kf.fit(STICKY, data, method="map")
     gain = fit.table["log_evidence"] - TRIALS * np.log(0.5)
-    table = kf.compare(fits | {"sticky": fit}, criterion="log_evidence").table
+    comparison = kf.compare(fits | {"sticky": fit})
+    table = comparison.table
+    assert comparison.criterion == "log_evidence" and np.isnan(table.loc["sticky", "bic"])
     assert_allclose(table["difference"], [0, gain.sum()])
     assert table.loc["sticky", "n_best"] == np.sum(gain > 0)
-    assert "priors moved the estimates of sticky" in kf.compare(fits | {"sticky": fit}).notes[0]
+    stated = kf.compare(fits | {"sticky": fit}, criterion="bic")
+    assert "priors moved the estimates of sticky" in stated.notes[0]
+    assert stated.table.loc["sticky", "bic"] == pytest.approx(fit.table["bic"].sum())
+    with pytest.raises(ValueError, match="'sticky' by maximum likelihood and 'map' by MAP"):
+        kf.compare(fits | {"map": fit})
+
+
+def test_em_fits_pay_once_for_their_group_and_nobody_is_counted():
+    # BIC charges each person for the parameter, and misses a small effect that everyone has.
+    data = kf.simulate(STICKY, {"perseveration": 0.25}, TASK, participants=PEOPLE)
+    fits = {"sticky": kf.fit(STICKY, data, method="em"), "guess": kf.fit(GUESS, data)}
+    comparison = kf.compare(fits)
+    assert (comparison.criterion, comparison.best) == ("ibic", "sticky")
+    stayed = stays(data)
+    pooled = PEOPLE * np.log(0.5) + log_probabilities(stayed, np.full(PEOPLE, stayed.mean())).sum()
+    expected = 2 * np.log(PEOPLE * TRIALS) - 2 * pooled
+    assert comparison.table.loc["sticky", "ibic"] == pytest.approx(expected, abs=4)
+    assert comparison.table[["n_best", "exceedance", "protected_exceedance"]].isna().all(axis=None)
+    same_size = kf.compare({"a": fits["sticky"], "b": fits["sticky"]})
+    assert_allclose(same_size.table["protected_exceedance"], 0.5)
+
+
+def test_a_shared_penalty_does_not_vote_for_everyone():
+    # Nobody's choices tell these models apart, so only the penalty could make one of them common.
+    data = kf.simulate(STICKY, {"perseveration": 0}, TASK, participants=PEOPLE)
+    fits = {"shared": kf.fit(STICKY.share("perseveration"), data), "guess": kf.fit(GUESS, data)}
+    comparison = kf.compare(fits)
+    stayed = stays(data)
+    gain = log_probabilities(stayed, np.full(PEOPLE, stayed.mean())).sum() - stayed.size * np.log(0.5)
+    assert comparison.table.loc["shared", "difference"] == pytest.approx(
+        np.log(PEOPLE * TRIALS) - 2 * gain, abs=0.01
+    )
+    assert comparison.table[["n_best", "frequency", "protected_exceedance"]].isna().all(axis=None)
+    assert "most common is left blank" in comparison.conclusion() and "nan" not in str(comparison)
+    assert len(comparison.plot().axes) == 1
 
 
 def test_exceedance_matches_a_beta_and_dirichlet_draws():

@@ -44,7 +44,9 @@ def test_leaving_out_a_person_with_their_own_parameters_warns(posteriors):
     with pytest.warns(UserWarning, match="unreliable for 'none'"):
         comparison = kf.compare({name: posteriors[name] for name in ("none", "complete")}, unit="participant")
     assert comparison.table.loc["none", "n_high_k"] > comparison.table.loc["complete", "n_high_k"] == 0
-    assert "unreliable" in comparison.conclusion()
+    assert "unreliable" in comparison.conclusion() and comparison.best is None
+    assert comparison.table[["difference", "protected_exceedance"]].isna().all(axis=None)
+    assert comparison.plot().axes
 
 
 def test_draws_that_may_not_be_the_posteriors_are_pointed_out(data):

@@ -18,21 +18,25 @@ if TYPE_CHECKING:
 def comparison(result: "Comparison") -> Figure:
     table = result.ranked
     rows = np.arange(len(table))
-    figure, (total, share, common) = figures.panels(3, size=(3.1, 1.1 + 0.36 * len(table)), sharey=True)
+    by_person = not np.isnan(result.omnibus_risk)
+    size = (3.1 if by_person else 4.4, 1.1 + 0.36 * len(table))
+    figure, (total, *others) = figures.panels(3 if by_person else 1, size=size, sharey=True)
     gap, finite = table["difference"].to_numpy(), np.isfinite(table["difference"].to_numpy())
     error = np.nan_to_num(table["difference_se"].to_numpy())
     total.errorbar(gap[finite], rows[finite], xerr=error[finite], fmt="o", color=figures.BLUE, ms=5, lw=1.2)
     for row in rows[~finite]:
-        total.text(
-            1, row, "infinite", transform=total.get_yaxis_transform(), ha="right", va="center", fontsize=8
-        )
+        note = "unknown" if result.best is None else "infinite"
+        total.text(1, row, note, transform=total.get_yaxis_transform(), ha="right", va="center", fontsize=8)
     total.axvline(0, color=figures.GREY, lw=0.8, zorder=0)
     total.set_yticks(rows, [parts.label(name, 24) for name in table.index], fontsize=9)
     total.set(
         ylim=(len(table) - 0.5, -0.5), xlabel=f"Behind the best in\n{CRITERIA[result.criterion].label} (± SE)"
     )
     total.locator_params("x", nbins=5)
+    if not by_person:
+        return figure
 
+    share, common = others
     alpha = table["alpha"].to_numpy()
     share.barh(rows, table["frequency"], 0.6, color=figures.SKY)
     share.hlines(rows, *stats.beta.interval(0.95, alpha, alpha.sum() - alpha), color="black", lw=1.2)
