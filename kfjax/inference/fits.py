@@ -10,6 +10,7 @@ from kfjax.data.dataset import Data
 from kfjax.errors import unknown
 from kfjax.identifiability.structure import Identifiability
 from kfjax.inference.uncertainty import propagate
+from kfjax.models.labels import labelled
 from kfjax.models.model import Model
 from kfjax.storage.result import Result
 from kfjax.storage.text import count, listing, summary
@@ -51,7 +52,8 @@ class Fit(Result):
     @property
     def params(self) -> dict[str, np.ndarray]:
         """Each free parameter's estimates, as `kf.log_likelihood` and `kf.simulate` take them."""
-        return {name: self.table[name].to_numpy(copy=True) for name in self.model.parameters}
+        estimates = {name: self.table[name].to_numpy(copy=True) for name in self.model.parameters}
+        return labelled(estimates, self.table.index)
 
     def scale_note(self, *, regressors: bool = False) -> str:
         return self.identifiability.scale_note(regressors=regressors)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 
 from kfjax.data.dataset import Data
 from kfjax.errors import DataError, unknown
@@ -46,20 +45,6 @@ def as_data(data: Any) -> Data:
     if not isinstance(data, Data):
         raise TypeError(f"`data` must come from kf.read, not be a {type(data).__name__}. Call kf.read on it.")
     return data
-
-
-def in_order(name: str, value: Any, data: Data) -> None:
-    """Refuse a column of a sorted table of participants, since values are matched by position."""
-    index = getattr(value, "index", None)
-    unlabelled = isinstance(index, pd.RangeIndex) and index.name is None
-    if not isinstance(index, pd.Index) or unlabelled or data.traced:
-        return
-    labels = list(index)
-    if labels != data.participants and set(labels) == set(data.participants):
-        raise ValueError(
-            f"{name} lists the participants in another order than the data. Take it from "
-            "table.loc[data.participants], or pass a plain array."
-        )
 
 
 def parts_fit(model: "Model") -> None:

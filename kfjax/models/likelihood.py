@@ -14,7 +14,7 @@ from kfjax.data.dataset import Data
 from kfjax.data.keys import arms_checksum, refuse_if
 from kfjax.data.trials import Trials
 from kfjax.engine import devices
-from kfjax.models import checks, names
+from kfjax.models import checks, labels, names
 from kfjax.models.agent import Agent
 from kfjax.models.known import check_support
 from kfjax.models.model import Model, as_model
@@ -42,7 +42,8 @@ def log_likelihood(model: Model, params: Params, data: Data) -> Float[Array, " p
     """Each participant's log-likelihood, in the caller's precision.
 
     It works under `jit`, `grad`, `hessian` and `vmap`. `params` holds each free parameter in natural units,
-    as one number or one for each participant.
+    as one number or one for each participant. `fit.params` is matched to the data by participant, and plain
+    arrays by position.
     """
     return _log_likelihood(*prepare(model, params, data))
 
@@ -74,11 +75,10 @@ def prepare(
     as_model(model)
     if not hasattr(params, "keys"):
         raise TypeError(f"`params` must be a dict of the free parameters, not a {type(params).__name__}.")
-    params = dict(params)
+    params = params if isinstance(params, Mapping) else dict(params)
     model = model.placed(checks.as_data(data), params)
     names.check_given(model.parameters, params, model.fixed)
-    for name, value in params.items():
-        checks.in_order(name, value, data)
+    params = labels.aligned(params, data, [name for name in params if names.is_shared(model, name)])
     trials = data.trials(names.columns_read(model))
     if data.traced and "bias" in model.modifiers and (arms := dict(model.levels).get("bias")):
         other = (data.array_keys.arms != arms_checksum(arms)[None]).any()

@@ -12,7 +12,7 @@ import numpy as np
 from kfjax.data.dataset import Data
 from kfjax.data.keys import refuse_if
 from kfjax.errors import unknown
-from kfjax.models import checks, names, summary
+from kfjax.models import checks, labels, names, summary
 from kfjax.models.editing import replace
 from kfjax.models.known import Columns, Known, as_known
 from kfjax.models.learners import AbstractLearner
@@ -282,7 +282,7 @@ def _transform(
     for name, value in shared.items():  # undo the broadcasting
         shape = np.shape(value)
         values[name] = values[name][(0,) * (values[name].ndim - len(shape)) + tuple(map(slice, shape))]
-    return values
+    return labels.like(params, values)
 
 
 def _one_for_all(name: str, value: Any) -> Any:
