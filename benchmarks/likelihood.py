@@ -10,7 +10,7 @@ from scipy import stats
 
 import kfjax as kf
 from benchmarks.common import Rows, bahrami, timed
-from kfjax.engine.devices import COMPILER_OPTIONS
+from kfjax.engine.devices import compiler_options
 from kfjax.models.agent import Agent, slow_on_cpu
 
 VALUES = {"prior_mean": 50.0, "prior_variance": 100.0, "innovation_variance": 8.0, "noise_variance": 16.0}
@@ -23,7 +23,7 @@ def per_trial(function: Callable[..., Any], names: list[str], data: kf.Data) -> 
     with jax.enable_x64(True):
         compiled = jax.jit(
             jax.value_and_grad(lambda params, data: function(params, data).sum()),
-            compiler_options=COMPILER_OPTIONS,
+            compiler_options=compiler_options(),
         )
         arguments = jax.device_put((params, data))
         once, _ = [timed(lambda: jax.block_until_ready(compiled(*arguments)))[0] for _ in range(2)][::-1]

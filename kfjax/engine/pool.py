@@ -20,7 +20,7 @@ Progress = Callable[[int], Any] | None
 
 _QUEUE_PER_LANE = 4
 _WORTH_COMPILING = 50_000  # entries of padding, over all rows, that cost as much as one more compilation
-_advance = eqx.filter_jit(advance, compiler_options=devices.COMPILER_OPTIONS)  # type: ignore[call-overload]
+_advance = devices.tuned(eqx.filter_jit)(advance)
 
 
 class Solutions(NamedTuple):

@@ -119,7 +119,7 @@ class _Static:
     others: tuple[Any, ...]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2), compiler_options=devices.COMPILER_OPTIONS)
+@devices.tuned(jax.jit, static_argnums=(0, 1, 2))
 def _run(
     kernel: Callable[..., Any], together: bool, static: _Static, arrays: Sequence[Any], rows: Any
 ) -> Any:
