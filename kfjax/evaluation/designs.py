@@ -1,41 +1,16 @@
 """The task that simulated people play: the one given, or the design of some data."""
 
 import contextlib
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from kfjax.data.dataset import Data
-from kfjax.errors import DataError
+from kfjax.evaluation.noise import NoiseByBlock, TwoOutcomes, own_design
 from kfjax.models import checks
 from kfjax.simulation.design import AbstractTask, whole_number
 from kfjax.simulation.replay import Matched, Replay
-
-
-def own_design(data: Data) -> Replay:
-    """The data's design and schedule. A schedule of true means gets as much noise as the rewards show.
-
-    An arm that has often been chosen, and has always paid exactly its mean, gets none.
-    """
-    replay, study = Replay(data), data.study
-    assert study.payoffs is not None
-    reward = study.table["reward"].to_numpy()
-    rows = np.flatnonzero((study.choice >= 0) & ~np.isnan(reward))
-    if not len(rows) or np.allclose(reward[rows], scheduled := study.payoffs[rows, study.choice[rows]]):
-        return replay
-    arm, errors = study.choice[rows], (reward[rows] - scheduled) ** 2
-    safe = [np.sum(arm == each) >= 30 and not errors[arm == each].any() for each in range(data.n_arms)]
-    noise = float(errors[~np.take(safe, arm)].mean())
-    if noise > 2 * reward[rows].var():
-        raise DataError(
-            "The data's `schedule` is far from the rewards that the chosen arms paid. Check that its columns "
-            "follow the order of the arms, and are in the rewards' units."
-        )
-    return dataclasses.replace(
-        replay, noise_variance=[0.0 if each else noise for each in safe] if any(safe) else noise
-    )
 
 
 def recovery_task(task: Any, source: Any) -> AbstractTask:
@@ -58,8 +33,15 @@ def described(task: AbstractTask) -> str:
         return f"a {type(task).__name__} task"
     if task.payoffs is not None and not isinstance(task.payoffs, Replay):
         return f"the data's own design, with new payoffs from {described(task.payoffs)}"
-    noise = np.max(task.noise_variance or getattr(task.payoffs, "noise_variance", 0))
-    return "the data's own design and schedule" + f", with noise of variance {noise:.3g} added" * bool(noise)
+    own = "the data's own design and schedule"
+    paying = task.payoffs or task
+    if isinstance(paying, TwoOutcomes):
+        return f"{own}, read as the chances of its two rewards"
+    if isinstance(paying, NoiseByBlock):
+        return f"{own}, with the noise that each arm showed in each block"
+    noise = np.max(task.noise_variance or paying.noise_variance)
+    most = "up to " if np.ndim(paying.noise_variance) else ""
+    return f"{own}, with noise of variance {most}{noise:.3g} added" if noise else own
 
 
 def sizes(name: str, values: int | Sequence[int], least: int = 1) -> list[int]:

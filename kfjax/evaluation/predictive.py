@@ -11,6 +11,7 @@ from kfjax.data.dataset import Data
 from kfjax.errors import DataError
 from kfjax.evaluation import behaviour, designs
 from kfjax.evaluation.falsification import PredictiveCheck
+from kfjax.evaluation.noise import own_design
 from kfjax.evaluation.sources import Values, parameter_sets, require_fitted
 from kfjax.models import checks, names
 from kfjax.models.model import Model
@@ -86,19 +87,22 @@ def _by_person(sides: dict[str, list[Measured]]) -> pd.DataFrame:
 
 def _design(data: Data, task: Any) -> Replay:
     if task is None:
-        return designs.own_design(data)
+        return own_design(data)
     if isinstance(task, Matched):
         raise DataError(
             "kf.tasks.matched only invents payoffs, so a mismatch could be its fault and not the model's. "
             "Give the task that the people played, or read the data with `schedule=[...]`."
         )
-    return Replay(data, payoffs=designs.own_design(task) if isinstance(task, Data) else checks.as_task(task))
+    return Replay(data, payoffs=own_design(task) if isinstance(task, Data) else checks.as_task(task))
 
 
 def _setting(design: Replay, task: Any) -> str:
-    caution = " If people shared a few schedules, their rewards can stray further than these simulations' do."
+    caution = (
+        " Each got new payoffs. If the real people shared a few sequences of payoffs, read those with "
+        "`schedule`: an unusual sequence could fail the checks of reward through no fault of the model."
+    )
     fresh = task is not None and not isinstance(design.payoffs, Replay)
-    return f"Simulated people played {designs.described(design)}." + caution * fresh
+    return f"Simulated people played {designs.described(design)}.{caution if fresh else ''}"
 
 
 def _bare(model: Model, data: Data) -> Data:
