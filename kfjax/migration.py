@@ -5,11 +5,15 @@ today's fields. What format 1 left to the code, such as the default priors, is w
 computed it. So a step never calls code whose defaults may change.
 """
 
+import dataclasses
+import re
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.interpolate import make_interp_spline
 
+from kfjax.data.dataset import Data
 from kfjax.models import names
 from kfjax.models.model import Model
 
@@ -29,7 +33,26 @@ def _effects(fields: Fields) -> Fields:
         np.ptp(column) if len(np.unique(column)) == 2 else min(np.ptp(column), 2 * column.std())
         for column in fields["matrix"].T
     ]
-    return fields | {"covariance": np.diag(1 / np.square(steps))}
+    meanings = [
+        "slope" if len(np.unique(column)) > 2 and not re.search(r"\[[A-Z]\.", term) else "effect"
+        for term, column in zip(fields["terms"], fields["matrix"].T, strict=True)
+    ]
+    priors = {"covariance": np.diag(1 / np.square(steps)), "stated_covariance": None}
+    return fields | priors | {"meanings": meanings, "slopes": {}}
+
+
+def _with_slopes(effects: Any, data: Data) -> Any:
+    """A column that was fitted as a slope was kept at each of its values, if it had few, like groups."""
+    slopes = {}
+    for column, rows in effects.settings.items():
+        values = data.study.table[data.find(column)].groupby(data.study.participant).first()
+        grouped = re.search(rf"C\([^)]*(?<!\w){re.escape(column)}(?!\w)", effects.formula)
+        if "mean + 1 SD" in rows:
+            slopes[column] = np.array([rows["mean"], rows["mean + 1 SD"]])
+        elif values.dtype.kind in "iuf" and len(rows) > 2 and not grouped:
+            line = make_interp_spline([float(label) for label in rows], list(rows.values()), k=1)
+            slopes[column] = line([values.mean(), values.mean() + values.std()])
+    return dataclasses.replace(effects, slopes=slopes)
 
 
 def _posterior(fields: Fields) -> Fields:
@@ -51,7 +74,8 @@ def _posterior(fields: Fields) -> Fields:
         priors |= {
             site: {"loc": loc, "scale": scale} for site, (loc, scale) in sites.items() if site in drawn
         }
-    return fields | {"priors": priors}
+    effects = {name: _with_slopes(each, fields["data"]) for name, each in fields["effects"].items()}
+    return fields | {"priors": priors, "effects": effects}
 
 
 def _typical_normal(model: Model, name: str) -> tuple[float, float]:

@@ -4,10 +4,11 @@ import itertools
 from typing import Any
 
 import numpy as np
-from scipy.linalg import helmert
+from numpyro import distributions
 
 from kfjax.data.dataset import Data
 from kfjax.inference.sampling.effects import Effects, refuse_confounded
+from kfjax.inference.sampling.exchangeable import level_contrasts
 from kfjax.inference.sampling.joint import Joint, Term
 from kfjax.inference.sampling.likelihood import Likelihood
 from kfjax.inference.sampling.links import Link
@@ -108,7 +109,7 @@ def _terms(
     axes = np.eye(len(model.parameters))[list(columns)]
     # With these weights, a person's difference between any two levels has the SD sigma. For two levels, the
     # shift is the second less the first.
-    shifts = -helmert(len(members)) / np.sqrt(2)
+    shifts = level_contrasts(len(members))
     if effects is not None:
         _refuse_confounded(model, data, members, shifts, effects)
 
@@ -120,9 +121,10 @@ def _terms(
 
         effect = None
         if effects is not None:
-            scale = priors[f"effect_{name}"]["scale"] * np.sqrt(np.diag(effects.covariance))
-            scale = scale.reshape(-1, *[1] * len(shape))
-            effect = own(Site.normal(f"effect_{name}", (len(effects.terms), *shape), 0, scale))
+            site = f"effect_{name}"
+            effect = _effect(
+                site, shape, effects, priors[site]["scale"], names.setting(model.group_priors, site)
+            )
         return Term(
             own(Site.normal(f"mu_{name}", shape, priors[f"mu_{name}"]["loc"], priors[f"mu_{name}"]["scale"])),
             own(Site.half_normal(f"sigma_{name}", priors[f"sigma_{name}"]["scale"])),
@@ -135,6 +137,17 @@ def _terms(
 
     average = term("", axes.sum(axis=0, keepdims=True))
     return [average, term("_shift", shifts @ axes)] if len(members) > 1 else [average]
+
+
+def _effect(name: str, shifts: tuple[int, ...], effects: Effects, scale: float, prior: Any) -> Site:
+    shape = (len(effects.terms), *shifts)
+    if effects.stated_covariance is not None and is_centred_normal(prior):
+        return Site.correlated(name, shape, float(prior.scale) ** 2 * effects.stated_covariance)
+    return Site.correlated(name, shape, scale**2 * effects.covariance).under(prior)
+
+
+def is_centred_normal(prior: Any) -> bool:
+    return isinstance(prior, distributions.Normal) and float(prior.loc) == 0
 
 
 def _refuse_confounded(

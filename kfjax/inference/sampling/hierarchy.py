@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import warnings
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -15,7 +14,7 @@ from numpyro.infer import Predictive
 from kfjax.data.dataset import Data
 from kfjax.errors import unknown
 from kfjax.inference.fitting import prepared
-from kfjax.inference.sampling import groups
+from kfjax.inference.sampling import groups, stated_priors
 from kfjax.inference.sampling.assembly import Priors, assemble, pooled_families
 from kfjax.inference.sampling.effects import Effects, evaluate
 from kfjax.inference.sampling.joint import Joint
@@ -103,7 +102,7 @@ def numpyro_model(
     if families and len(data.participants) < 2:
         raise ValueError('Partial pooling estimates a group. For one participant, use pooling="none".')
     hierarchy = Hierarchy(model, data, pooling, _effects(model, data, families, effects or {}))
-    _warn_of_unused_priors(model, hierarchy.joint)
+    stated_priors.check(hierarchy)
     return hierarchy
 
 
@@ -123,22 +122,13 @@ def _effects(model: Model, data: Data, families: Mapping[str, Any], formulas: An
     return {name: each for name, each in evaluated.items() if each.terms}
 
 
-def _warn_of_unused_priors(model: Model, joint: Joint) -> None:
-    pooled = [joint.names[column] for term in joint.terms for column in term.columns]
-    if ignored := [name for name in dict.fromkeys(pooled) if names.setting(model.priors, name) is not None]:
-        warnings.warn(
-            f"With partial pooling the group is each participant's prior, so the prior given for "
-            f"{listing(ignored)} is not used. Set the group's priors with model.group_prior(...).",
-            stacklevel=3,
-        )
-    sites = {key for site in joint.group_sites for key in (site.name, names.base(site.name))}
-    if unused := [name for name in model.group_priors if name not in sites]:
-        warnings.warn(f"This model has no {listing(unused, 'or')}, so that prior is not used.", stacklevel=3)
-
-
 def _statement(site: Site) -> str:
     subject = site.link.formula(site.name) if site.on_link else site.name
     prior = describe_distribution(site.prior)
     if np.ndim(site.spread):
         prior = f"Normal(0, [{', '.join(f'{sd:.4g}' for sd in site.spread.ravel())}])"
-    return f"{subject} ~ {prior}" + f" within {site.link.low:g} to {site.link.high:g}" * site.truncated
+    if site.root is not None:
+        prior += ", correlated so that the order of the groups does not matter"
+    if site.truncated:
+        prior += f" within {site.link.low:g} to {site.link.high:g}"
+    return f"{subject} ~ {prior}"

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kfjax.errors import unknown
-from kfjax.inference.sampling import groups
-from kfjax.models.names import base, met
+from kfjax.inference.sampling import entangled, groups
+from kfjax.models.names import base
 from kfjax.storage import figures
 
 if TYPE_CHECKING:
@@ -21,14 +21,16 @@ _MOST_LABELS, _MOST_PAIRED = 25, 6
 
 
 def forest(posterior: "Posterior", parameters: Names) -> "Figure":
-    known, labels = posterior.model.parameters, posterior.data.participants
-    chosen = _known(known if parameters is None else parameters, known)
+    values, labels = entangled.with_combinations(posterior), posterior.data.participants
+    tangled = posterior.identifiability.entangled
+    default = [name for name in values if name not in tangled] or tangled
+    chosen = _known(default if parameters is None else parameters, list(values))
     figure, panels = figures.panels(len(chosen), size=(3.4, 3.4))
     width, shares = float(np.clip(60 / len(labels), 0.3, 1.2)), [0.025, 0.25, 0.5, 0.75, 0.975]
-    quantiles = {name: np.quantile(posterior.values[name], shares, axis=(0, 1)) for name in chosen}
+    quantiles = {name: np.quantile(values[name], shares, axis=(0, 1)) for name in chosen}
     for axes, name in zip(panels, chosen, strict=True):
         order = np.argsort(quantiles[name][2], kind="stable")
-        order = order[met(posterior.model, posterior.data, name)[order]]
+        order = order[entangled.informed(posterior, name)[order]]
         cuts, places = quantiles[name][:, order], np.arange(len(order))
         axes.hlines(places, cuts[0], cuts[4], figures.SKY, lw=width, label="95% interval")
         axes.hlines(places, cuts[1], cuts[3], figures.BLUE, lw=2 * width, label="50% interval")
@@ -45,10 +47,15 @@ def forest(posterior: "Posterior", parameters: Names) -> "Figure":
             )
         if len(labels) <= _MOST_LABELS:
             axes.set_yticks(places, [figures.plain(labels[index]) for index in order])
-        axes.set(
-            xlabel=figures.plain(name), ylabel="Participant" + ", by rank" * (len(labels) > _MOST_LABELS)
-        )
-        levels = [each for each in chosen if base(each) == base(name)]
+        axes.set_xlabel(figures.wrapped(name) if " " in name else figures.plain(name))
+        axes.set_ylabel("Participant, by rank" if len(labels) > _MOST_LABELS else "Participant")
+        if name in tangled:
+            axes.set_title("Not identifiable: set by the priors", fontsize=9)
+        levels = [
+            each
+            for each in chosen
+            if base(each) == base(name) and (each in posterior.values) == (name in posterior.values)
+        ]
         if name != levels[0]:
             axes.sharex(panels[chosen.index(levels[0])])
         figures.suit_scale(axes, "x", np.array([quantiles[each] for each in levels]))

@@ -11,13 +11,11 @@ import pandas as pd
 from kfjax.data.dataset import Data
 from kfjax.identifiability.structure import Identifiability
 from kfjax.inference.convergence import MAX_R_HAT, Convergence
-from kfjax.inference.sampling import contrasts, groups, plots, pointwise
+from kfjax.inference.sampling import contrasts, plots, pointwise, summaries
 from kfjax.inference.sampling.assembly import Priors, default_priors
 from kfjax.inference.sampling.effects import Effects
-from kfjax.inference.sampling.estimates import estimates
 from kfjax.inference.sampling.hierarchy import Hierarchy
 from kfjax.models.model import Model
-from kfjax.models.names import met
 from kfjax.simulation.design import whole_number
 from kfjax.storage.result import Result
 from kfjax.storage.text import count, summary
@@ -29,8 +27,6 @@ if TYPE_CHECKING:
     from kfjax.inference.diagnosis.evidence import Evidence
 
 WHAT_NEXT = "`kf.diagnose(posterior)` looks for the cause."
-_CHECKS = ["r_hat", "ess_bulk", "ess_tail"]
-_SHORT_MEANING = r"group (mean) of .*|(?:group|everyone's|participant's) (.*)|(SD|effect) .*"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -106,31 +102,16 @@ class Posterior(Result):
     def summary(self, *, participants: bool = False, level: float = 0.95) -> pd.DataFrame:
         """Posterior means, SDs, medians and central intervals of the group's parameters, with R-hat and ESS.
 
-        With `participants`, or without pooling, each participant's rows follow.
+        With `participants`, or without pooling, each participant's rows follow. What the data cannot
+        determine is blank, and under a symmetry the combinations that they can determine have rows too.
         """
-        found = groups.scalars(self.values, self.group)
-        table = estimates({name: draws for name, (_, draws) in found.items()}, level).rename_axis("parameter")
-        if self.convergence is not None:
-            table[_CHECKS] = self.convergence.table.reindex(table.index)
-        table["meaning"] = [meaning for meaning, _ in found.values()]
-        if not participants and self.pooling != "none":
-            return table
-        labels = self.data.participants
-        own = {(n, i): self.values[n][..., i] for n in self.model.parameters for i in range(len(labels))}
-        rows = estimates(own, level).set_axis(pd.Index([name for name, _ in own], name="parameter"))
-        if self.participant_convergence is not None:
-            rows[_CHECKS] = self.participant_convergence.to_numpy()
-        rows["meaning"] = "participant's value"
-        people = pd.Index(
-            [""] * len(table) + [labels[i] for _, i in own], object, name="participant", tupleize_cols=False
-        )
-        return pd.concat([table, rows] if len(table) else [rows]).set_index(people, append=True)
+        return summaries.full(self, participants, level)
 
     def contrast(self, parameter: str, column: str | None = None, *, level: float = 0.95) -> pd.DataFrame:
         """The difference in `parameter` between each pair of values of `column`, in natural units.
 
         `column` is one that `effects` or `model.vary` names for it, and can be left out if there is only one.
-        A covariate with many values is contrasted from its mean to one SD above.
+        A covariate gives one row, its slope: the change from its mean to one SD above.
         """
         return contrasts.contrast(self, parameter, column, level)
 
@@ -145,14 +126,19 @@ class Posterior(Result):
 
     def __str__(self) -> str:
         pooling, structure = "no" if self.pooling == "none" else self.pooling, self.identifiability
+        people, note = len(self.data.participants), ""
+        if self.pooling == "partial":
+            note = (
+                "Rows that start with group_ are in natural units. SDs, shifts and effects are on the "
+                "log scale for a positive parameter, and in log-odds for a bounded one: summary() spells out "
+                "each row."
+            )
+        elif self.pooling == "none" and self.group and people > 1:
+            note = "A shared parameter has one value for everyone, and summary() gives its interval."
         return summary(
-            f"Posterior of {self.model.name} for {count(len(self.data.participants), 'participant')}, with "
-            f"{pooling} pooling",
-            self._short_table(),
-            "Shared parameters have one value; summary() gives its interval."
-            * (self.pooling == "none" and bool(self.group) and len(self.data.participants) > 1),
-            "Shifts, SDs and effects are on the scale of each parameter's link; summary() names it."
-            * (self.pooling == "partial"),
+            f"Posterior of {self.model.name} for {count(people, 'participant')}, with {pooling} pooling",
+            summaries.short(self),
+            note,
             *self._checks(),
             "" if structure.identifiable else f"Not identifiable. {structure.explanation()}",
             self.scale_note(),
@@ -182,34 +168,22 @@ class Posterior(Result):
     def _shape(self) -> tuple[int, ...]:
         return self.values[self.model.parameters[0]].shape[:2]
 
-    def _short_table(self) -> pd.DataFrame:
-        if self.pooling == "none" and len(self.data.participants) > 1:
-            seen = {name: met(self.model, self.data, name) for name in self.model.parameters}
-            quartiles = pd.DataFrame(self.params).where(pd.DataFrame(seen)).quantile([0.5, 0.25, 0.75]).T
-            return quartiles.set_axis(["median of participants", "25%", "75%"], axis=1)
-        table = self.summary().drop(columns=["median", "ess_tail"], errors="ignore")
-        table = table.set_axis(table.index.get_level_values("parameter").rename(None))
-        table["meaning"] = table["meaning"].str.replace(_SHORT_MEANING, r"\1\2\3", regex=True)
-        if self.convergence is not None:
-            table["r_hat"] = table["r_hat"].map("{:.3f}".format)
-            table["ess_bulk"] = table["ess_bulk"].map("{:,.0f}".format)
-        return table.loc[~table.index.map(groups.repeats_typical).to_numpy(bool)]
-
     def _checks(self) -> list[str]:
         if self.convergence is None or self.participant_convergence is None:
             return [
-                "This is a variational approximation, whose intervals are often too narrow. Publish NUTS's."
+                "This is a variational approximation, for a quick look: its intervals are often too narrow. "
+                'For results to publish, use method="nuts", the default.'
             ]
         checks, r_hat = self.convergence, self.participant_convergence["r_hat"]
-        high = int((r_hat > MAX_R_HAT).sum()) * (self.pooling == "partial")
-        fine = f"{checks} No transition diverged, and tree depth and E-BFMI are fine."
-        return [
-            self.hardware,
-            *([fine] if checks.ok else [*checks.problems, WHAT_NEXT]),
-            f"R-hat is above {MAX_R_HAT} for {high:,} of the participants' {len(r_hat):,} values, and "
-            f"reaches {r_hat.max():.3f}. Check summary(participants=True) before you report those."
-            * bool(high),
-        ]
+        fine = f"{checks} The sampler's own checks (divergences, tree depth and E-BFMI) found nothing wrong."
+        lines = [self.hardware, *([fine] if checks.ok else [*checks.problems, WHAT_NEXT])]
+        if self.pooling == "partial" and (high := int((r_hat > MAX_R_HAT).sum())):
+            lines.append(
+                f"R-hat is above {MAX_R_HAT} for {high:,} of the participants' {len(r_hat):,} values, and "
+                f"reaches {r_hat.max():.3f}, so the chains disagree about those. summary(participants=True) "
+                "shows which. Draw more before you report them."
+            )
+        return lines
 
     def _evidence(self) -> "Evidence":
         from kfjax.inference.sampling.evidence import evidence

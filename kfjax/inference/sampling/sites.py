@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from typing import Any
 
 import equinox as eqx
@@ -12,6 +13,7 @@ from jaxtyping import Array, PRNGKeyArray
 from numpyro import distributions
 from numpyro.distributions import constraints
 
+from kfjax.inference.sampling.exchangeable import is_diagonal
 from kfjax.inference.sampling.links import Link
 from kfjax.models.checks import prior_limits
 from kfjax.models.editing import replace
@@ -26,6 +28,8 @@ class Site(eqx.Module):
         prior: Of the value, or of the linked value if `on_link`.
         center, spread: Roughly the prior's mean and SD on the link's scale. They only guide the sampler.
         truncated: Whether the link's range is narrower than the prior's.
+        root, whitener: For normals that are correlated along the first axis, the Cholesky factor of their
+            covariance, and its inverse. `prior` is then each element's marginal.
     """
 
     prior: Any
@@ -36,6 +40,8 @@ class Site(eqx.Module):
     shape: tuple[int, ...] = eqx.field(static=True)
     on_link: bool = eqx.field(static=True, default=False)
     truncated: bool = eqx.field(static=True, default=False)
+    root: np.ndarray | None = None
+    whitener: np.ndarray | None = None
 
     @classmethod
     def normal(
@@ -45,6 +51,15 @@ class Site(eqx.Module):
         mean, sd = np.asarray(mean, float), np.asarray(sd, float)
         link = link or Link(-np.inf, np.inf)
         return cls(distributions.Normal(mean, sd), link, mean, sd, name, shape, link.ends != "none")
+
+    @classmethod
+    def correlated(cls, name: str, shape: tuple[int, ...], covariance: np.ndarray) -> "Site":
+        """Normals around 0, with this covariance along the first axis and independent along any other."""
+        site = cls.normal(name, shape, 0, np.sqrt(np.diag(covariance)).reshape(-1, *[1] * len(shape[1:])))
+        if is_diagonal(covariance):
+            return site
+        root = np.linalg.cholesky(covariance)
+        return replace(site, root=root, whitener=np.linalg.inv(root))
 
     @classmethod
     def half_normal(cls, name: str, scale: Any) -> "Site":
@@ -68,10 +83,13 @@ class Site(eqx.Module):
             usual = np.quantile(inside, [0.025, 0.975]) if len(inside) > 20 else usual
         center, spread = link.moments(usual.min(), usual.max())
         changes = {"prior": prior, "link": link, "center": center, "spread": spread, "on_link": False}
-        return replace(self, **changes, truncated=(low, high) != limits)
+        return replace(self, **changes, truncated=(low, high) != limits, root=None, whitener=None)
 
     def log_density(self, linked: Array) -> Array:
-        """The prior's log density in the sampler's coordinate, for each element."""
+        """The prior's log density in the sampler's coordinate, for each element given those before it."""
+        if self.whitener is not None:
+            log_slope = jnp.log(jnp.diag(self.whitener)).reshape(self.spread.shape)
+            return jax.scipy.stats.norm.logpdf(self.whitener @ linked) + log_slope
         if self.on_link:
             return self._log_prob(linked)
         return self._log_prob(self.link(linked)) + self.link.log_slope(linked)
@@ -79,6 +97,8 @@ class Site(eqx.Module):
     @property
     def distribution(self) -> Any:
         """The prior of the value, as NumPyro takes it."""
+        if self.root is not None:
+            return _Correlated(self)
         return _Derived(self) if self.on_link or self.truncated else self.prior.expand(self.shape)
 
     def _log_prob(self, value: Array) -> Array:
@@ -114,3 +134,22 @@ class _Derived(distributions.Distribution):
         inside = (draws > site.link.low) & (draws < site.link.high)
         first = jnp.take_along_axis(draws, jnp.argmax(inside, axis=0, keepdims=True), axis=0)[0]
         return jnp.where(inside.any(axis=0), first, jnp.nan)
+
+
+class _Correlated(distributions.Distribution):
+    """A site's correlated normals, as one event."""
+
+    pytree_data_fields = ("site",)
+    support = property(lambda self: constraints.independent(constraints.real, len(self.event_shape)))
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        super().__init__((), site.shape)
+
+    def log_prob(self, value: Array) -> Array:
+        each = jax.vmap(self.site.log_density)(jnp.reshape(value, (-1, *self.event_shape)))
+        return each.reshape(*value.shape[: -len(self.event_shape)], -1).sum(axis=-1)
+
+    def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Array:
+        white = jax.random.normal(key, (math.prod(sample_shape), *self.event_shape))
+        return jnp.einsum("ij,nj...->ni...", self.site.root, white).reshape(*sample_shape, *self.event_shape)

@@ -112,11 +112,33 @@ def test_a_symmetry_is_named_before_any_sampling(data):
         kf.sample(kf.preset("kf-softmax"), data)
 
 
-def test_priors_that_play_no_part_are_pointed_out(data):
-    with pytest.warns(UserWarning, match="group_prior"):
-        kf.numpyro_model(MODEL.prior(prior_mean=dist.Normal(50.0, 5.0)), data)
-    with pytest.warns(UserWarning, match="no effect_prior_mean"):
-        kf.numpyro_model(MODEL.group_prior(effect_prior_mean=dist.Normal(0.0, 5.0)), data)
+NORMAL = dist.Normal(50.0, 5.0)
+
+
+@pytest.mark.parametrize(
+    ("model", "pooling", "message"),
+    [
+        (MODEL.prior(prior_mean=NORMAL), "partial", r'pooling="none".*group_prior\(mu_prior_mean='),
+        (MODEL.vary(prior_mean="half").prior(**{"prior_mean[1]": NORMAL}), "partial", "group_prior"),
+        (MODEL.group_prior(effect_prior_mean=NORMAL), "partial", "prior_mean has no effects"),
+        (MODEL.group_prior(mu_prior_mean=NORMAL), "none", r'pooling="partial".*model.prior\(prior_mean='),
+        (MODEL.group_prior(mu_prior_mean=NORMAL), "complete", "no group distribution"),
+        (MODEL.share("prior_mean").group_prior(mu_prior_mean=NORMAL), "partial", "is shared"),
+        (
+            MODEL.vary(prior_mean="lab").group_prior(mu_prior_mean_shift=NORMAL),
+            "partial",
+            "no such quantity",
+        ),
+    ],
+)
+def test_a_prior_that_would_play_no_part_is_refused(data, model, pooling, message):
+    with pytest.raises(ValueError, match=message):
+        kf.sample(model, data, pooling=pooling)
+
+
+def test_fixing_a_parameter_overrules_its_priors(data):
+    model = MODEL.prior(prior_mean=NORMAL).group_prior(mu_prior_mean=NORMAL).fix(prior_mean=50)
+    assert "prior_mean" not in str(kf.numpyro_model(model, data))
 
 
 def test_an_improper_prior_cannot_be_drawn_from(data):
