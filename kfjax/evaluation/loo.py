@@ -7,7 +7,9 @@ import pandas as pd
 from jaxtyping import Float
 from scipy import special
 
-UNITS = ("trial", "block", "participant")
+from kfjax.inference.sampling import pointwise
+
+UNITS = pointwise.UNITS
 _FEWEST_DRAWS = 100  # below which a Pareto tail cannot be fitted
 _BATCH = 256  # units
 _LEVEL = 1e-9  # log weights that are this close count as equal
@@ -23,12 +25,15 @@ class Loo(NamedTuple):
 
 def loo_scores(posterior: Any, unit: str) -> tuple[pd.DataFrame, int]:
     """Each participant's LOO score, effective parameters and unreliable units; and the number of units."""
-    pointwise = posterior.log_likelihood(unit=unit, progress=False).transpose("chain", "draw", "observation")
-    draws, labels = pointwise.sizes["chain"] * pointwise.sizes["draw"], posterior.data.participants
-    loo = leave_one_out(pointwise.to_numpy().reshape(draws, -1))
+    owners, parts, labels = [], [], posterior.data.participants
+    for owner, log_likelihood in pointwise.chunks(
+        posterior.model, posterior.data, posterior.values, unit, False
+    ):
+        owners.append(owner)
+        parts.append(leave_one_out(log_likelihood))
+        draws = len(log_likelihood)
+    person, loo = np.concatenate(owners), Loo(*map(np.concatenate, zip(*parts, strict=True)))
     reliable = loo.pareto_k <= min(1 - 1 / np.log10(draws), 0.7)
-    places = {str(label): place for place, label in enumerate(labels)}
-    person = np.array([places[str(label)] for label in pointwise["participant"].to_numpy()])
     columns = {"loo": loo.left_out, "p_loo": loo.kept_in - loo.left_out, "n_high_k": ~reliable}
     sums = {name: np.bincount(person, values, len(labels)) for name, values in columns.items()}
     return pd.DataFrame(sums, index=posterior.data.study.index).astype({"n_high_k": int}), len(person)

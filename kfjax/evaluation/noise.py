@@ -9,7 +9,7 @@ from kfjax.data.dataset import Data
 from kfjax.data.study import Study
 from kfjax.errors import DataError
 from kfjax.simulation.replay import Replay
-from kfjax.simulation.tasks import with_noise
+from kfjax.simulation.tasks import add_noise
 
 _OFTEN = 30  # choices, from which an arm's own noise can be measured
 _ROUNDING = 1e-6  # of the rewards' SD
@@ -64,7 +64,7 @@ class NoiseByBlock(Replay):
         np.add.at(count, (block[rows], study.choice[rows]), 1)
         average = (total.sum(axis=0) + errors.mean() * ~count.any(axis=0)) / np.maximum(count.sum(axis=0), 1)
         variance = np.where(count > 0, total / np.maximum(count, 1), average)[block]
-        payoffs = with_noise(np.asarray(study.payoffs), variance, np.random.default_rng([seed, 1]))
+        payoffs = add_noise(np.array(study.payoffs), variance, np.random.default_rng([seed, 1]))
         return Data(dataclasses.replace(study, payoffs=payoffs))
 
 

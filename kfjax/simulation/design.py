@@ -10,6 +10,9 @@ import pandas as pd
 
 from kfjax.data.dataset import Data
 from kfjax.data.study import Study
+from kfjax.simulation import limits
+
+_EXAMPLES = 200  # participants
 
 
 class AbstractTask(abc.ABC):
@@ -27,7 +30,7 @@ class AbstractTask(abc.ABC):
 
     def example(self) -> Data:
         """A study of random choices, which shows the task's design and the scale of its rewards."""
-        return self.draw(self.participants or 200, 0)
+        return self.draw(self.participants or _EXAMPLES, 0)
 
 
 class Layout(NamedTuple):
@@ -43,10 +46,19 @@ class Layout(NamedTuple):
 class AbstractGeneratedTask(AbstractTask):
     """A task whose design comes from its settings, which are the fields of a dataclass."""
 
+    @property
+    @abc.abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """Each participant's number of trials, and the number of arms."""
+
     @abc.abstractmethod
     def lay_out(self, participants: int, rng: np.random.Generator) -> Layout: ...
 
+    def example(self) -> Data:
+        return self.draw(max(min(_EXAMPLES, limits.most_participants(*self.shape)), 1), 0)
+
     def draw(self, participants: int, seed: int) -> Data:
+        limits.check_size(participants, *self.shape)
         rng = np.random.default_rng(seed)
         return Data(_study(self.lay_out(participants, rng), rng))
 
@@ -54,7 +66,8 @@ class AbstractGeneratedTask(AbstractTask):
         for field in dataclasses.fields(self):  # type: ignore[arg-type]
             value = getattr(self, field.name)
             if field.type is int:
-                whole_number(field.name, value, 2 if field.name == "arms" else 1)
+                least = 2 if field.name == "arms" else 1
+                object.__setattr__(self, field.name, whole_number(field.name, value, least))
             elif field.name.endswith("variance") and (value is not None or field.default is not None):
                 check_variance(
                     field.name, value, None if field.type is float else getattr(self, "arms", None)

@@ -17,7 +17,7 @@ from kfjax.data.dataset import Data
 from kfjax.data.study import Study
 from kfjax.engine import devices
 from kfjax.errors import DataError
-from kfjax.models import checks, names
+from kfjax.models import checks, labels, names
 from kfjax.models.agent import Agent, Decision
 from kfjax.models.editing import replace
 from kfjax.models.likelihood import Params, prepare
@@ -26,6 +26,7 @@ from kfjax.simulation.design import AbstractTask, whole_number
 from kfjax.simulation.replay import Replay
 
 _STANDARD_COLUMNS = ("participant", "block", "trial", "choice", "reward", "forced", "scored")
+_CHUNK = 2**24  # numbers in the largest array of the participants who play at once
 
 
 def simulate(
@@ -34,20 +35,34 @@ def simulate(
     """Simulate people who play `task` as `model` says. The result's `schedule` has every arm's payoffs.
 
     Args:
-        params: Each free parameter, as one number or one for each participant.
+        params: Each free parameter, as one number or one for each participant. With a fit's `params`, the
+            simulated people keep their labels.
         task: One of `kf.tasks`, or data with a schedule, whose design is then replayed.
         participants: How many. By default, as many as `params` has values or a replayed design has people.
     """
     task = as_task(task)
-    sizes = [np.size(params[name]) for name in params.keys()] if hasattr(params, "keys") else []  # noqa: SIM118
+    people = labels.participants_of(params)
     if participants is None:
-        participants = max(sizes, default=1) if max(sizes, default=1) > 1 else task.participants or 1
+        participants = task.participants if people and task.participants else _count(params, task)
     template = task.draw(whole_number("participants", participants), whole_number("seed", seed, 0))
+    if people and len(people) == participants != task.participants:
+        template = _labelled(template.study, list(people))
     if isinstance(model, Model) and task.participants:  # some arms' positions may show only in the whole data
         model = replace(model, learner=model.learner.placed(task.example()))
     if isinstance(model, Model) and not task.participants:
         _refuse_absent_columns(model, template)
     return play(model, params, template, seed)[0]
+
+
+def _count(params: Params, task: AbstractTask) -> int:
+    """As many participants as `params` has values, or else as the task is laid out for."""
+    sizes = [np.size(params[name]) for name in params.keys()] if hasattr(params, "keys") else []  # noqa: SIM118
+    return max(sizes) if max(sizes, default=1) > 1 else task.participants or 1
+
+
+def _labelled(study: Study, people: list[Any]) -> Data:
+    table = study.table.assign(participant=cells.spread(study.participant, people).array)
+    return Data(dataclasses.replace(study, table=table, participants=people))
 
 
 def as_task(task: Any) -> AbstractTask:
@@ -62,7 +77,8 @@ def play(model: Model, params: Params, template: Data, seed: int) -> tuple[Data,
         _refuse_gaps(agent, values, template)
         people, length = trials.choice.shape
         rows = values, trials, study.grid.pad(study.forced, False), _schedule(study), np.arange(people)
-        batch = min(4 * agent.lanes(length), 16_384)
+        largest = template.n_arms * max(length, template.n_arms)  # their payoffs, or a belief's covariance
+        batch = min(4 * agent.lanes(length), 16_384, max(_CHUNK // largest, 1))
         choice, exploited = devices.map_rows(
             functools.partial(_play, agent, jax.random.key(seed)), rows, batch
         )

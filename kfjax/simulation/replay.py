@@ -11,7 +11,8 @@ from kfjax.data.study import Study
 from kfjax.errors import DataError
 from kfjax.models import checks
 from kfjax.simulation.design import AbstractTask, check_variance, whole_number
-from kfjax.simulation.tasks import Variance, with_noise
+from kfjax.simulation.limits import check_size
+from kfjax.simulation.tasks import Variance, add_noise
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,12 +38,12 @@ class Replay(AbstractTask):
         object.__setattr__(self, "participants", len(self.data.participants))
 
     def draw(self, participants: int, seed: int) -> Data:
-        study = self.data.study
-        if participants != len(study.participants):
-            study = repeated(study, np.arange(participants) % len(study.participants))
+        study = _in_turn(self.data.study, participants)
         payoffs = study.payoffs if self.payoffs is None else _borrowed(self.payoffs, study, seed)
         if np.any(self.noise_variance):
-            payoffs = with_noise(np.asarray(payoffs), self.noise_variance, np.random.default_rng([seed, 1]))
+            payoffs = add_noise(
+                np.array(payoffs, float), self.noise_variance, np.random.default_rng([seed, 1])
+            )
         return Data(dataclasses.replace(study, payoffs=payoffs))
 
     def example(self) -> Data:
@@ -53,6 +54,14 @@ class Replay(AbstractTask):
         if whole_number("trials", trials) > study.lengths.max():
             raise ValueError(f"The data's own design has only {study.lengths.max()} trials, not {trials}.")
         return dataclasses.replace(self, data=Data(study.keeping(np.flatnonzero(study.trial < trials))))
+
+
+def _in_turn(study: Study, participants: int) -> Study:
+    """A study of so many participants, who take the designs of `study` in turn."""
+    if participants == len(study.participants):
+        return study
+    check_size(participants, int(study.lengths.max()), len(study.arms))
+    return repeated(study, np.arange(participants) % len(study.participants))
 
 
 def repeated(study: Study, sources: np.ndarray) -> Study:
@@ -100,16 +109,14 @@ class Matched(AbstractTask):
             object.__setattr__(self, name, value)
 
     def draw(self, participants: int, seed: int) -> Data:
-        study, rng = self.data.study, np.random.default_rng(seed)
-        if participants != len(study.participants):
-            study = repeated(study, np.arange(participants) % len(study.participants))
+        study, rng = _in_turn(self.data.study, participants), np.random.default_rng(seed)
         kept = np.where(study.trials.first, 0, self.decay)[..., None]
         walk = rng.standard_normal((*kept.shape[:2], len(study.arms))) * np.sqrt(
             self.variance * (1 - kept**2)
         )
         for trial in range(1, walk.shape[1]):
             walk[:, trial] += kept[:, trial] * walk[:, trial - 1]
-        payoffs = with_noise(self.mean + walk[study.participant, study.trial], self.noise_variance, rng)
+        payoffs = add_noise(self.mean + walk[study.participant, study.trial], self.noise_variance, rng)
         return Data(dataclasses.replace(study, payoffs=payoffs))
 
     def example(self) -> Data:
@@ -134,11 +141,10 @@ def _moments(data: Data) -> dict[str, Any]:
     variance, decay = total / 2, 1.0
     if len(change):
         variance, decay = _walk(change["reward"].to_numpy() ** 2 / 2, change["trial"].to_numpy(), total)
-    moments = {"mean": seen["reward"].mean(), "variance": variance, "decay": decay}
-    return {
-        name: float(f"{value:.6g}")
-        for name, value in (moments | {"noise_variance": total - variance}).items()
-    }
+    spreads = {"variance": variance, "decay": decay, "noise_variance": total - variance}
+    # Six digits of each, counted for the mean on the rewards' spread, however far from 0 they lie.
+    mean = round(float(seen["reward"].mean()), 5 - int(np.floor(np.log10(total or 1) / 2)))
+    return {"mean": mean} | {name: float(f"{value:.6g}") for name, value in spreads.items()}
 
 
 def _walk(half_square: np.ndarray, lag: np.ndarray, total: float) -> tuple[float, float]:

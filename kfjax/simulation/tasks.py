@@ -7,15 +7,19 @@ from typing import Any, Self
 import numpy as np
 
 from kfjax.simulation.design import AbstractGeneratedTask, Layout, finite, whole_number
+from kfjax.simulation.limits import MAX_GRID_ARMS
 
 Variance = float | Sequence[float]  # one for all arms, or one for each
+_CHUNK = 2**20  # payoffs
 
 
-def with_noise(means: np.ndarray, variance: Any, rng: np.random.Generator) -> np.ndarray:
-    payoffs = rng.standard_normal(means.shape)
-    payoffs *= np.sqrt(variance)
-    payoffs += means
-    return payoffs
+def add_noise(means: np.ndarray, variance: Any, rng: np.random.Generator) -> np.ndarray:
+    """`means` after normal noise is added to it in place, a chunk at a time, so that no copy is needed."""
+    sd, step = np.broadcast_to(np.sqrt(variance), means.shape), max(_CHUNK // means[0].size, 1)
+    for begin in range(0, len(means), step):
+        chunk = means[begin : begin + step]
+        chunk += sd[begin : begin + step] * rng.standard_normal(chunk.shape)
+    return means
 
 
 def _in_blocks(per_block: np.ndarray, trials: int) -> np.ndarray:
@@ -63,6 +67,10 @@ class Restless(AbstractGeneratedTask):
         if self.limits is not None and not (finite(self.limits, (2,)) and self.limits[0] < self.limits[1]):
             raise ValueError(f"`limits` must be a rising pair, as in (1, 100), not {self.limits!r}.")
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.trials, self.arms
+
     def lay_out(self, participants: int, rng: np.random.Generator) -> Layout:
         walk_rng, noise_rng = rng.spawn(2)
         initial: Any = self.initial_variance
@@ -75,8 +83,10 @@ class Restless(AbstractGeneratedTask):
                 self.decay * means[:, trial - 1] + np.sqrt(self.innovation_variance) * means[:, trial]
             )
         means += self.decay_center
-        payoffs = with_noise(means, self.noise_variance, noise_rng)
-        return Layout(payoffs if self.limits is None else np.clip(np.round(payoffs), *self.limits))
+        payoffs = add_noise(means, self.noise_variance, noise_rng)
+        if self.limits is not None:
+            payoffs.round(out=payoffs).clip(*self.limits, out=payoffs)
+        return Layout(payoffs)
 
     def with_trials(self, trials: int) -> Self:
         return dataclasses.replace(self, trials=trials)
@@ -98,9 +108,15 @@ class Stationary(AbstractGeneratedTask):
     variance: Variance = 100.0
     noise_variance: Variance = 10.0
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.blocks * self.trials, self.arms
+
     def lay_out(self, participants: int, rng: np.random.Generator) -> Layout:
-        means = with_noise(np.full((participants, self.blocks, self.arms), self.mean), self.variance, rng)
-        payoffs = with_noise(_in_blocks(means, self.trials), self.noise_variance, rng)
+        means = add_noise(
+            np.full((participants, self.blocks, self.arms), float(self.mean)), self.variance, rng
+        )
+        payoffs = add_noise(_in_blocks(means, self.trials), self.noise_variance, rng)
         return Layout(payoffs, _block_starts(self.blocks, self.trials))
 
     def with_trials(self, trials: int) -> Self:
@@ -121,13 +137,17 @@ class SafeRisky(AbstractGeneratedTask):
     variance: float = 100.0
     noise_variance: float = 16.0
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.blocks * self.trials, 2
+
     def lay_out(self, participants: int, rng: np.random.Generator) -> Layout:
         kind = _in_blocks(_balanced(4, participants, self.blocks, rng), self.trials)
         noise = self.noise_variance * np.array([[1.0, 0], [0, 1], [1, 1], [0, 0]])[kind]
-        means = with_noise(np.full((participants, self.blocks, 2), self.mean), self.variance, rng)
+        means = add_noise(np.full((participants, self.blocks, 2), float(self.mean)), self.variance, rng)
         columns = {"condition": np.array(["RS", "SR", "RR", "SS"])[kind]}
         columns |= {"noise_1": noise[..., 0], "noise_2": noise[..., 1]}
-        payoffs = with_noise(_in_blocks(means, self.trials), noise, rng)
+        payoffs = add_noise(_in_blocks(means, self.trials), noise, rng)
         return Layout(payoffs, _block_starts(self.blocks, self.trials), columns=columns)
 
     def with_trials(self, trials: int) -> Self:
@@ -149,6 +169,10 @@ class Horizon(AbstractGeneratedTask):
     noise_variance: float = 64.0
     score_all: bool = False
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return 5 * self.games + 5 * (self.games // 2), 2
+
     def lay_out(self, participants: int, rng: np.random.Generator) -> Layout:
         shape = participants, self.games
         kind = _balanced(4, *shape, rng)
@@ -163,7 +187,7 @@ class Horizon(AbstractGeneratedTask):
         )
         person = np.arange(participants)[:, None]
         return Layout(
-            payoffs=np.clip(np.round(with_noise(means[person, game], self.noise_variance, rng)), 1, 100),
+            payoffs=np.clip(np.round(add_noise(means[person, game], self.noise_variance, rng)), 1, 100),
             first=trial == 0,
             forced=np.where(trial < 4, shown[person, game, np.minimum(trial, 3)], -1),
             scored=trial >= 4 if self.score_all else trial == 4,
@@ -194,12 +218,18 @@ class Grid(AbstractGeneratedTask):
         super().__post_init__()
         if self.length_scale <= 0 or self.width * self.height < 2:
             raise ValueError("A grid needs two or more arms and a positive `length_scale`.")
+        if (arms := self.width * self.height) > MAX_GRID_ARMS:
+            raise ValueError(f"The grid has {arms:,} arms, and the limit is {MAX_GRID_ARMS:,}.")
 
     @property
     def positions(self) -> np.ndarray:
         """Each arm's x and y, with x counting fastest."""
         y, x = np.divmod(np.arange(self.width * self.height), self.width)
         return np.column_stack([x, y]).astype(float)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.blocks * self.trials, self.width * self.height
 
     def lay_out(self, participants: int, rng: np.random.Generator) -> Layout:
         squared = np.sum((self.positions[:, None] - self.positions[None]) ** 2, axis=-1)
@@ -210,7 +240,7 @@ class Grid(AbstractGeneratedTask):
         )
         means, first = self.mean + np.sqrt(self.variance) * draws, _block_starts(self.blocks, self.trials)
         forced = np.where(first, rng.integers(len(squared), size=(participants, len(first))), -1)
-        return Layout(with_noise(_in_blocks(means, self.trials), self.noise_variance, rng), first, forced)
+        return Layout(add_noise(_in_blocks(means, self.trials), self.noise_variance, rng), first, forced)
 
     def with_trials(self, trials: int) -> Self:
         return dataclasses.replace(self, blocks=_blocks_for(trials, self.trials))
@@ -240,7 +270,11 @@ class FromMeans(AbstractGeneratedTask):
     def arms(self) -> int:
         return self.means.shape[-1]
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.means.size // self.arms, self.arms
+
     def lay_out(self, participants: int, rng: np.random.Generator) -> Layout:
         course = self.means.reshape(-1, self.arms)
-        payoffs = with_noise(np.broadcast_to(course, (participants, *course.shape)), self.noise_variance, rng)
+        payoffs = add_noise(np.tile(course, (participants, 1, 1)), self.noise_variance, rng)
         return Layout(payoffs, _block_starts(*self.means.shape[:2]) if self.means.ndim == 3 else None)

@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import kfjax as kf
+from kfjax.models import labels
+from kfjax.simulation import playing, tasks
 from tests import plain, studies
 from tests.studies import KALMAN, SOFTMAX, UCB
 
@@ -127,3 +129,45 @@ def test_a_condition_that_the_task_lacks_is_named_with_the_remedy():
 def test_only_a_task_can_be_played(task):
     with pytest.raises(TypeError, match=r"kf\.tasks"):
         kf.simulate(kf.preset("kf-softmax"), SOFTMAX, task)
+
+
+def test_a_fits_people_keep_their_labels_and_their_own_values():
+    model, values = kf.preset("kf-softmax").fix(**KALMAN), {"inverse_temperature": np.array([0.0, 1e6])}
+    params = labels.labelled(values, ["b", "a"])
+    data = kf.simulate(model, params, TASK)
+    assert data.participants == ["b", "a"] == data.to_frame()["participant"].unique().tolist()
+    assert_array_equal(data.trials().choice, kf.simulate(model, values, TASK).trials().choice)
+    for order, temperatures in (["a", "b"], [1e6, 0]), (["a"], [1e6]):
+        design = data.select(order)
+        expected = kf.simulate(model, {"inverse_temperature": np.array(temperatures)}, design)
+        assert_array_equal(kf.simulate(model, params, design).trials().choice, expected.trials().choice)
+
+
+@pytest.mark.parametrize(
+    ("task", "participants", "message"),
+    [
+        (kf.tasks.restless(), 10**12, "the limit is 250,000"),
+        (kf.tasks.grid(), 10**11, "the limit is 19,531"),
+        (kf.tasks.restless(trials=10**12), 1, "the limit on trials × arms"),
+        (
+            kf.tasks.stationary(blocks=np.int32(10**9), trials=np.int32(10**9)),
+            1,
+            "the limit on trials × arms",
+        ),
+        (kf.tasks.restless(arms=10**12), 1, "the limit is 10,000"),
+        (kf.tasks.replay(TASK.draw(2, 0)), 10**12, "too many to hold in memory"),
+        (kf.tasks.matched(TASK.draw(2, 0)), 10**12, "too many to hold in memory"),
+    ],
+)
+def test_a_study_past_the_limits_is_refused_before_it_is_drawn(task, participants, message):
+    with pytest.raises(ValueError, match=message):
+        kf.simulate(kf.preset("kf-softmax"), SOFTMAX, task, participants=participants)
+
+
+def test_the_size_of_a_chunk_changes_nothing(monkeypatch):
+    whole = kf.simulate(kf.preset("kf-softmax"), SOFTMAX, TASK, participants=5)
+    monkeypatch.setattr(playing, "_CHUNK", 100)
+    monkeypatch.setattr(tasks, "_CHUNK", 100)
+    in_pairs = kf.simulate(kf.preset("kf-softmax"), SOFTMAX, TASK, participants=5)
+    assert_array_equal(in_pairs.schedule, whole.schedule)
+    assert_array_equal(in_pairs.trials().choice, whole.trials().choice)

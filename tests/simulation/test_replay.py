@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kfjax as kf
+from kfjax.evaluation.designs import own_design
 from tests import studies
 from tests.studies import SOFTMAX
 
@@ -86,3 +87,21 @@ def test_a_matched_task_finds_the_walk_behind_random_choices():
     found, expected = matched.draw(400, 1).schedule, task.draw(400, 1).schedule
     for lag in 1, 5, 50:
         assert_allclose(*(np.var(each[:, lag:] - each[:, :-lag]) for each in (found, expected)), rtol=0.05)
+
+
+def in_other_units(shift, scale):
+    """Random choices, a schedule of true means, and rewards whose noise has an SD of `scale`."""
+    drawn = kf.tasks.restless(arms=3, noise_variance=0).draw(20, 0)
+    frame, rng = drawn.to_frame(), np.random.default_rng(1)
+    frame[SCHEDULE] = shift + scale * drawn.schedule.reshape(-1, 3)
+    frame["reward"] = shift + scale * (frame["reward"] + rng.standard_normal(len(frame)))
+    return kf.read(frame, schedule=SCHEDULE)
+
+
+@pytest.mark.parametrize(("shift", "scale"), [(0, 1), (1e6, 1), (-1e9, 1), (0, 1e-10)])
+def test_replayed_and_matched_payoffs_follow_the_rewards_in_any_units(shift, scale):
+    data, ordinary = in_other_units(shift, scale), in_other_units(0, 1)
+    noise = own_design(data).draw(20, 1).schedule - data.schedule
+    assert noise.std() / scale == pytest.approx(1, abs=0.05)
+    moved, expected = (kf.tasks.matched(each).draw(20, 1).schedule for each in (data, ordinary))
+    assert_allclose((moved - shift) / scale, expected, atol=0.01)

@@ -148,3 +148,23 @@ def test_given_means_are_paid_in_their_blocks():
 def test_a_wrong_setting_is_named(task, settings):
     with pytest.raises(ValueError, match=f"`{next(iter(settings))}`"):
         task(**settings)
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        kf.tasks.restless(arms=3, trials=7),
+        kf.tasks.stationary(mean=1),
+        kf.tasks.safe_risky(mean=1),
+        *(kf.tasks.horizon(games=games) for games in (1, 2, 7)),
+        kf.tasks.grid(width=2, height=3),
+        kf.tasks.from_means(np.zeros((2, 5, 3))),
+    ],
+)
+def test_a_task_knows_its_size_before_it_is_drawn(task):
+    assert task.draw(2, 0).schedule.shape == (2, *task.shape)
+
+
+def test_a_grid_too_large_for_its_covariance_is_refused():
+    with pytest.raises(ValueError, match="1,000,000 arms, and the limit is 4,096"):
+        kf.tasks.grid(width=1000, height=1000)
