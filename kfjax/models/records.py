@@ -46,6 +46,10 @@ _FAMILIES = {
 _PLAIN = ("belief", "drift_first", "modifiers", "bounds", "varied", "levels", "shared", "column_maxima")
 
 
+class WrongModelError(ValueError):
+    """The model that a user gave to `kf.load` is not the one that was saved."""
+
+
 def _refuse(part: str) -> NoReturn:
     raise ValueError(
         f"This result was saved with {part}, which is not part of kfjax and so is not in the file. "
@@ -80,6 +84,7 @@ class _AbsentRule:
 @dataclasses.dataclass(frozen=True)
 class AbsentPrior:
     family: str
+    log_densities: tuple[float, ...] = ()
 
     def log_prob(self, value: Any) -> NoReturn:
         _refuse(f"a {self.family} prior")
@@ -101,6 +106,14 @@ def to_record(model: Model) -> dict[str, Any]:
     }
 
 
+def computes_with_own_parts(model: Model) -> bool:
+    """Whether the model has a user's own learner or rule, and no placeholder for one."""
+    absent = isinstance(model.learner, _AbsentLearner) or isinstance(model.rule.function, _AbsentRule)
+    return not absent and (
+        type(model.learner) not in _LEARNERS.values() or model.rule not in BUILT_IN.values()
+    )
+
+
 def from_record(record: dict[str, Any], supplied: list[Model]) -> Model:
     """The saved model, with a user's own parts taken from the first of `supplied` that has them."""
     learner, rule = record["learner"], record["rule"]
@@ -108,7 +121,7 @@ def from_record(record: dict[str, Any], supplied: list[Model]) -> Model:
     matching = [model for model in supplied if all(part in _parts(model) for part in wanted)]
     if supplied and not matching:
         needs = " and ".join(f"{name}({', '.join(declared)})" for name, declared in wanted)
-        raise ValueError(f"The saved result needs a model with {needs}, not {supplied[0].name}.")
+        raise WrongModelError(f"The saved result needs a model with {needs}, not {supplied[0].name}.")
     own = matching[0] if matching else None
     priors = own.priors | own.group_priors if own else {}
     return assemble(
@@ -179,18 +192,52 @@ def _known(record: Any) -> Any:
 
 
 def _prior_record(prior: Any) -> dict[str, Any]:
-    family = prior.family if isinstance(prior, AbsentPrior) else type(prior).__name__
-    if family not in _FAMILIES or not type(prior).__module__.startswith("numpyro."):
-        return {"family": family}
+    if isinstance(prior, AbsentPrior):
+        return dataclasses.asdict(prior)
+    family = type(prior).__name__
+    if not _is_listed(prior):
+        return {"family": family, "log_densities": _log_densities(prior)}
     values = {name: getattr(prior, name) for name in _FAMILIES[family]}
     arguments = {n: _prior_record(v) if n == "base_dist" else float(v) for n, v in values.items()}
-    whole = "arguments" in arguments.get("base_dist", {"arguments": None})  # type: ignore[operator]
-    return {"family": family, "arguments": arguments} if whole else {"family": family}
+    return {"family": family, "arguments": arguments}
+
+
+def _is_listed(prior: Any) -> bool:
+    family = type(prior).__name__
+    if family not in _FAMILIES or not type(prior).__module__.startswith("numpyro."):
+        return False
+    return "base_dist" not in _FAMILIES[family] or _is_listed(prior.base_dist)
+
+
+def _log_densities(prior: Any) -> tuple[float, ...]:
+    """At three points of its support, which tell apart the priors that the format cannot hold."""
+    from numpyro.distributions import biject_to
+
+    with jax.enable_x64(True):
+        points = (biject_to(prior.support)(np.float64(place)) for place in (-0.7, 0.3, 1.9))
+        return tuple(float(prior.log_prob(point)) for point in points)
+
+
+def _unlisted_prior(record: dict[str, Any], supplied: Any) -> Any:
+    saved = AbsentPrior(record["family"], tuple(record.get("log_densities", ())))
+    if supplied is None or isinstance(supplied, AbsentPrior):
+        return saved
+    same = type(supplied).__name__ == saved.family
+    if same and saved.log_densities:  # format 1 has none
+        same = np.allclose(
+            _log_densities(supplied), saved.log_densities, rtol=1e-5, atol=1e-5, equal_nan=True
+        )
+    if not same:
+        raise WrongModelError(
+            f"The result was saved with a {saved.family} prior that differs from the one in the model that "
+            "you gave. Give the model as it was, or leave out `model` to read only the tables."
+        )
+    return supplied
 
 
 def _prior(record: dict[str, Any], supplied: Any = None) -> Any:
     if "arguments" not in record:
-        return supplied or AbsentPrior(record["family"])
+        return _unlisted_prior(record, supplied)
     from numpyro import distributions
 
     values = {name: record["arguments"][name] for name in _FAMILIES[record["family"]]}

@@ -50,10 +50,13 @@ def test_priors_keep_their_density(tmp_path, x64):
 def test_a_prior_outside_the_list_must_be_supplied(tmp_path):
     model = kf.preset("kf-softmax").prior(prior_mean=dist.Gumbel(0, 1))
     absent = reloaded(model, tmp_path).priors["prior_mean"]
-    assert absent == records.AbsentPrior("Gumbel")
+    assert isinstance(absent, records.AbsentPrior)
     with pytest.raises(ValueError, match="saved with a Gumbel prior"):
         absent.log_prob(0)
     assert reloaded(model, tmp_path, model=model).priors["prior_mean"] is model.priors["prior_mean"]
+    for other in dist.Gumbel(0, 2), dist.Normal(0, 1):
+        with pytest.raises(ValueError, match="Gumbel prior that differs"):
+            reloaded(model, tmp_path, model=model.prior(prior_mean=other))
 
 
 @pytest.mark.parametrize("model", [own_rule.model, own_learner.model], ids=["rule", "learner"])

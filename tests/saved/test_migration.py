@@ -7,7 +7,9 @@ earlier/log_priors.json.
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy import special
 
 import kfjax as kf
 from kfjax.inference.sampling import assembly
@@ -31,3 +33,13 @@ def test_a_posterior_keeps_its_priors_whatever_the_defaults_become(name, tmp_pat
     assert log_priors(posterior) == pytest.approx(LOG_PRIORS[name], rel=1e-12)
     posterior.save(tmp_path / "again.kf")
     assert log_priors(kf.load(tmp_path / "again.kf")) == pytest.approx(LOG_PRIORS[name], rel=1e-12)
+
+
+def test_numbered_groups_that_were_fitted_as_a_slope_are_shown_as_one():
+    posterior = kf.load(FOLDER / "earlier/three_levels.kf")
+    mu, slope = posterior.values["mu_lapse"], posterior.values["effect_lapse"][..., 0]
+    sd = np.std(np.repeat([1, 2, 3], 3), ddof=1)
+    expected = 0.5 * (special.expit(mu + sd * slope) - special.expit(mu))
+    ((name, row),) = posterior.contrast("lapse").iterrows()
+    assert name == ("lapse", "slope per SD") and row["mean"] == pytest.approx(expected.mean())
+    assert len(posterior.contrast("inverse_temperature")) == 3

@@ -10,7 +10,7 @@ from kfjax.errors import unknown
 from kfjax.inference.sampling import entangled, groups
 from kfjax.inference.sampling.assembly import assemble, is_shared
 from kfjax.inference.sampling.estimates import estimates
-from kfjax.models import known, names
+from kfjax.models import names
 from kfjax.models.editing import replace
 from kfjax.storage.text import listing
 
@@ -78,10 +78,7 @@ def _between_levels(posterior: "Posterior", first: str, second: str) -> tuple[np
     model, values, pair = posterior.model, dict(posterior.values), (first, second)
     free = [name for name in pair if name in model.parameters]
     for name in set(pair) - set(free):
-        fixed = names.setting(model.fixed, name)
-        if isinstance(fixed, known.Columns) or np.ndim(fixed):
-            return None, f"no single difference: {name} is fixed at {known.describe(fixed)}"
-        values[name] = np.broadcast_to(fixed, values[model.parameters[0]].shape)
+        values[name] = np.broadcast_to(names.setting(model.fixed, name), values[model.parameters[0]].shape)
         values[f"group_{name}"] = values[name][..., 0]
     if entangled.moves_difference(posterior, first, second):
         return None, entangled.REASON

@@ -24,6 +24,7 @@ from kfjax.models.model import Model
 from kfjax.models.summary import describe_distribution
 from kfjax.simulation.design import whole_number
 from kfjax.simulation.playing import simulate
+from kfjax.storage.console import printable
 from kfjax.storage.text import count, listing
 
 Pooling = Literal["partial", "none", "complete"]
@@ -86,7 +87,8 @@ class Hierarchy:
                     f"    terms, centred: {listing(groups.effects_of(self.effects, joint, term).terms)}"
                 )
         lines += [f"  {_statement(site)}, one value for everyone" for site in joint.shared]
-        return "\n".join(lines + [f"  {_statement(site)}, for each participant" for site in joint.separate])
+        lines += [f"  {_statement(site)}, for each participant" for site in joint.separate]
+        return printable("\n".join(lines))
 
 
 def numpyro_model(

@@ -15,9 +15,10 @@ from kfjax.inference.sampling import contrasts, plots, pointwise, summaries
 from kfjax.inference.sampling.assembly import Priors, default_priors
 from kfjax.inference.sampling.effects import Effects
 from kfjax.inference.sampling.hierarchy import Hierarchy
+from kfjax.inference.stored_likelihood import ModelResult
+from kfjax.models.labels import labelled
 from kfjax.models.model import Model
 from kfjax.simulation.design import whole_number
-from kfjax.storage.result import Result
 from kfjax.storage.text import count, summary
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ WHAT_NEXT = "`kf.diagnose(posterior)` looks for the cause."
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Posterior(Result):
+class Posterior(ModelResult):
     """What `kf.sample` drew.
 
     Attributes:
@@ -86,7 +87,8 @@ class Posterior(Result):
     @property
     def params(self) -> dict[str, np.ndarray]:
         """Each participant's posterior medians, as `kf.latents` and `kf.simulate` take them."""
-        return {name: np.median(self.values[name], axis=(0, 1)) for name in self.model.parameters}
+        medians = {name: np.median(self.values[name], axis=(0, 1)) for name in self.model.parameters}
+        return labelled(medians, self.data.participants)
 
     @functools.cached_property
     def numpyro_model(self) -> Hierarchy:
@@ -167,6 +169,9 @@ class Posterior(Result):
     @property
     def _shape(self) -> tuple[int, ...]:
         return self.values[self.model.parameters[0]].shape[:2]
+
+    def _telling_params(self, model: Model) -> dict[str, np.ndarray]:
+        return {name: self.values[name][0, -1] for name in model.parameters}
 
     def _checks(self) -> list[str]:
         if self.convergence is None or self.participant_convergence is None:

@@ -138,8 +138,8 @@ def _meanings(posterior: "Posterior", array: str, stored: str, index: tuple[int,
 def _shift(posterior: "Posterior", members: list[str], place: int) -> str:
     """One of three or more levels against those before it, weighted as in `level_contrasts`."""
     levels = [names.level(name) for name in members]
-    difference = f"{levels[place]} − {levels[0]}"
+    difference = f"{levels[place]} - {levels[0]}"
     if place > 1:
         weight = np.sqrt(2 * place / (place + 1))
-        difference = f"{weight:.3g} × ({levels[place]} − the average of {listing(levels[:place])})"
+        difference = f"{weight:.3g} * ({levels[place]} - the average of {listing(levels[:place])})"
     return f"shift in {link_of(posterior.model, members[0]).formula(names.base(members[0]))}: {difference}"
