@@ -116,7 +116,6 @@ def test_numbered_groups_are_compared_as_groups_or_as_a_slope():
     with pytest.raises(kf.DataError, match=r"C\(group\).*scale\(group\)"):
         contrast("~ group")
     table = contrast("~ C(group)")
-    print(table.T)  # TMP
     assert (table["lower"] < [2, 0, -2]).all() and (table["upper"] > [2, 0, -2]).all()
     assert table.loc["2 − 1", "lower"] > 0
     assert contrast("~ scale(group)").index.tolist() == ["slope per SD"]
