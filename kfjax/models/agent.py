@@ -37,9 +37,14 @@ class Decision(NamedTuple):
     belief: Belief
     rule: Rule
     seen: Belief  # the belief with perseveration and bias
-    values: dict[str, Array]  # of the rule's parameters
+    values: dict[str, Array]  # of the rule's keyword arguments
     lapse: Scalar | None
     available: Available
+
+    @property
+    def first_variance(self) -> Scalar | None:
+        """The arms' summed variance on the block's first trial, if the rule needs it."""
+        return self.values["first_variance"] if self.rule.needs_first_variance else None
 
     def log_probabilities(self) -> LogProbabilities:
         log_p = self.rule.log_probabilities(self.seen, self.values, self.available)
@@ -55,12 +60,14 @@ class Decision(NamedTuple):
         return jnp.where(scored, log_p, 0)
 
     def choose(self, key: PRNGKeyArray) -> Array:
+        """A random arm, or −1 if the probabilities are NaN."""
         rule_key, lapse_key, guess_key = jax.random.split(key, 3)
         arm = self.rule.choose(self.seen, self.values, self.available, rule_key)
         if self.lapse is None:
             return arm
         guess = jax.random.categorical(guess_key, jnp.log(self._guess()))
-        return jnp.where(jax.random.uniform(lapse_key) < self.lapse, guess, arm)
+        lapsed = jnp.where(jax.random.uniform(lapse_key) < self.lapse, guess, arm)
+        return jnp.where((arm < 0) | jnp.isnan(self.lapse), -1, lapsed)
 
     def exploits(self, chosen: Chosen) -> Array:
         """Whether no arm on offer has a higher mean than the chosen one, beyond rounding error."""
@@ -76,7 +83,7 @@ class Decision(NamedTuple):
 def _with_lapse(log_p: Array, lapse: Scalar, guess: Array) -> Array:
     p = (1 - lapse) * jnp.exp(log_p) + lapse * guess
     # Without a lapse `log_p` is exact, while a tiny p would underflow or make the derivatives overflow.
-    usable = (lapse * guess > 0) | (p > jnp.finfo(p.dtype).tiny ** 0.25)
+    usable = (lapse * guess > 0) | (p > jnp.finfo(p.dtype).tiny ** 0.25) | jnp.isnan(p)
     return jnp.where(usable, jnp.log(jnp.where(usable, p, 1)), log_p)
 
 
@@ -156,15 +163,17 @@ class Agent(eqx.Module):
 
         def begin(params: dict[str, Scalar], trial: Any) -> Any:
             state = names.bound(self.model.learner, self._values(params, trial.columns)).start(self.n_arms)
-            return state, jnp.int32(-1), (jnp.zeros(()), jnp.zeros(()))
+            first_variance = jnp.zeros(()) if self.model.rule.needs_first_variance else None
+            return state, (jnp.int32(-1), first_variance), (jnp.zeros(()), jnp.zeros(()))
 
         def step(params: dict[str, Scalar], carry: Any, inputs: Any) -> tuple[Any, Any]:
-            (state, previous, (total, lost)), (trial, extra) = carry, inputs
-            decision = self._decide(self._values(params, trial.columns), state, previous, trial)
+            (state, earlier, (total, lost)), (trial, extra) = carry, inputs
+            decision = self._decide(self._values(params, trial.columns), state, trial, *earlier)
             trial, score, record = respond(decision, trial, extra)
             learned = decision.learner.learn(decision.state, self.one_hot(trial.choice), trial.reward)
             state = select(trial.feedback, learned, decision.state)
-            return (state, trial.choice, _add(total, lost, score)), record
+            earlier = trial.choice, decision.first_variance
+            return (state, earlier, _add(total, lost, score)), record
 
         everyone, axis = (vmap_last, -1) if self.n_arms <= _FEW_ARMS else (jax.vmap, 1)
         params = jax.tree.map(lambda array: jnp.moveaxis(array, 0, min(axis, 0)), params)
@@ -189,7 +198,7 @@ class Agent(eqx.Module):
 
     def _score_block(self, params: dict[str, Scalar], block: Any) -> Scalar:
         def score(state: Any, previous: Array, trial: Any) -> Scalar:
-            decision = within._decide(self._values(params, trial.columns), state, previous, trial)
+            decision = within._decide(self._values(params, trial.columns), state, trial, previous)
             return self._score(decision, trial, None)[1]
 
         within, columns = replace(self, resets=False), {name: each[0] for name, each in block.columns.items()}
@@ -197,7 +206,14 @@ class Agent(eqx.Module):
         states = whole_blocks.states_before(learner, block.choice, block.reward, block.feedback)
         return jax.vmap(score)(states, jnp.roll(block.choice, 1), block).sum()
 
-    def _decide(self, values: dict[str, Array], state: Any, previous: Array, trial: Any) -> Decision:
+    def _decide(
+        self,
+        values: dict[str, Array],
+        state: Any,
+        trial: Any,
+        previous: Array,
+        first_variance: Scalar | None = None,
+    ) -> Decision:
         model, learner = self.model, names.bound(self.model.learner, values)
         if self.resets:
             state = select(trial.first, learner.start(self.n_arms), state)
@@ -214,6 +230,8 @@ class Agent(eqx.Module):
             mean = mean + values["bias"]
         lapse = values["lapse"] if "lapse" in model.modifiers else None
         own = {name: values[name] for name in model.rule.declared}
+        if first_variance is not None:
+            own["first_variance"] = jnp.where(trial.first, jnp.sum(belief.variance), first_variance)
         seen = belief._replace(mean=mean)
         return Decision(learner, drifted, belief, model.rule, seen, own, lapse, trial.available)
 

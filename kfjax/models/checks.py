@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from kfjax.models.model import Model
 
 _FAR_LOCATION = 8  # SDs from the rewards' mean
+_FAR_SCALE = 50  # times the rewards' SD
 _ONE_FOR_ALL_ARMS = ("lapse", "length_scale", "value_weight", "directed_weight", "random_weight")
 
 
@@ -132,36 +133,55 @@ def suits_data(model: "Model", data: Data) -> None:
 
 
 def off_scale(model: "Model", data: Data) -> str:
-    """A warning if the fixed values or the settled defaults suit quite different rewards. Else empty."""
-    if not data.trials().feedback.any():
-        return "No choice has a reward, so nothing is learned. Check `reward`."
-    center, scale = reward_scale(data.trials().reward[data.trials().feedback])
-    odd = []
-    for name, value in model.fixed.items():
-        declared = model.declared[names.base(name)]
-        power = declared.reward + 2 * declared.variance * (not model.rule.scale_free)
-        if isinstance(value, Columns):
-            continue
-        if declared.location:
-            far = np.min(np.abs(value - center)) > _FAR_LOCATION * scale and np.any(value)
-        else:
-            size = np.max(np.abs(value)) / scale**power
-            far = power and size and not declared.variance * model.rule.scale_free and not 1e-5 < size < 1e4
-        odd += [f"{name} is fixed at {describe(value)}"] * bool(far)
-    if model.scales is not None:
-        own_center, own_scale = float(model.scales.center), float(model.scales.reward)
-        if (
-            abs(own_center - center) > _FAR_LOCATION * max(scale, own_scale)
-            or not 0.02 < own_scale / scale < 50
-        ):
-            odd.append(f"its defaults are for a mean of {own_center:.3g} and an SD of {own_scale:.3g}")
+    """A warning if the fixed values suit quite different rewards, or else "". Defaults that do are refused.
+
+    A fit under odd fixed values is still the right fit of that model. One under odd defaults is not, since
+    their bounds and priors hold the estimates back.
+    """
+    rewards = data.trials().reward[data.trials().feedback]
+    if not rewards.size:
+        return "No choice has a reward, so there is nothing to learn from. Check the `reward` column."
+    center, scale = reward_scale(rewards)
+    _check_defaults(model, center, scale, spread_known=np.ptp(rewards) > 0 and len(data.participants) > 1)
+    odd = [
+        f"{name} is fixed at {describe(value)}"
+        for name, value in model.fixed.items()
+        if not isinstance(value, Columns) and _far(model, name, value, center, scale)
+    ]
     if not odd:
         return ""
     return (
-        f"The model seems meant for other rewards: {listing(odd)}, but these have a mean of {center:.3g} "
-        f"and an SD of {scale:.3g}. Rescale the rewards, or change those values with model.fix(...) or "
-        "model.free(...)."
+        f"The model seems meant for other rewards: {listing(odd)}, but these rewards have a mean of "
+        f"{center:.3g} and an SD of {scale:.3g}. Rescale the rewards, or change those values with "
+        "model.fix(...) or model.free(...)."
     )
+
+
+def _far(model: "Model", name: str, value: np.ndarray, center: float, scale: float) -> bool:
+    declared = model.declared[names.base(name)]
+    if not np.any(value) or (declared.variance and model.rule.scale_free):
+        return False
+    if declared.location:
+        return bool(np.min(np.abs(value - center)) > _FAR_LOCATION * scale)
+    power = declared.reward + 2 * declared.variance
+    return power != 0 and not 1e-5 < np.max(np.abs(value)) / scale**power < 1e4
+
+
+def _check_defaults(model: "Model", center: float, scale: float, *, spread_known: bool) -> None:
+    """Refuse defaults that were taken from quite different rewards."""
+    if model.scales is None or model.scales.stated:
+        return
+    free = [model.declared[names.base(name)] for name in model.parameters]
+    own_center, own_scale = float(model.scales.center), float(model.scales.reward)
+    shifted = abs(own_center - center) > _FAR_LOCATION * max(scale, own_scale)
+    rescaled = spread_known and not 1 / _FAR_SCALE < own_scale / scale < _FAR_SCALE
+    if any((shifted and each.location) or (rescaled and (each.reward or each.variance)) for each in free):
+        raise ValueError(
+            f"This model's default bounds, starts and priors were set for rewards with a mean of "
+            f"{own_center:.3g} and an SD of {own_scale:.3g}, but these have {center:.3g} and {scale:.3g}. "
+            f"Set them for these rewards with model.resolve(center={center:.6g}, scale={scale:.6g}), or keep "
+            f"them with model.resolve(center={own_center:.6g}, scale={own_scale:.6g})."
+        )
 
 
 def may_be_fixed(model: "Model", name: str, value: Known) -> None:

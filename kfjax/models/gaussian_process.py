@@ -91,8 +91,8 @@ class GaussianProcess(AbstractLearner):
         noise = _at(self.noise_variance, arm)
         total = state.variance[arm] + noise
         # An arm that is already certain, to rounding error, teaches nothing.
-        informative = total > ROUNDING * jnp.finfo(total.dtype).eps * _at(state.prior.variance, arm)
-        weight = jnp.where(informative, 1 / jnp.sqrt(jnp.where(informative, total, 1)), 0)
+        certain = total <= ROUNDING * jnp.finfo(total.dtype).eps * _at(state.prior.variance, arm)
+        weight = jnp.where(certain, 0, 1 / jnp.sqrt(jnp.where(certain, 1, total)))
         vector = covariance * weight
         if self.rows:
             more = jnp.where((jnp.arange(self.rows) == state.seen)[:, None], vector[None, :], state.explained)

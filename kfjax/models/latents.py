@@ -8,15 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array
+from jaxtyping import Array, Scalar
 
 from kfjax.data.dataset import Data
 from kfjax.data.trials import Trials
 from kfjax.engine import devices
 from kfjax.models import checks
 from kfjax.models.agent import Agent, Decision
+from kfjax.models.gaussian_process import GaussianProcess
+from kfjax.models.learners import AbstractLearner, Chosen, DeltaRule, KalmanFilter, NoLearning
 from kfjax.models.likelihood import Params, prepare
 from kfjax.models.pieces import Values
+from kfjax.models.rules import total_uncertainty
+
+_LINEAR = (KalmanFilter, GaussianProcess, DeltaRule, NoLearning)
 
 
 def latents(model: Any, params: Params | None = None, data: Data | None = None) -> pd.DataFrame:
@@ -56,21 +61,44 @@ def trial_arrays(model: Any, params: Params, data: Data) -> dict[str, np.ndarray
 @eqx.filter_jit
 def _arrays(agent: Agent, rows: tuple[Values, Trials]) -> dict[str, Array]:
     def respond(decision: Decision, trial: Any, _: None) -> tuple[Any, Array, dict[str, Array]]:
-        learner, chosen = decision.learner, agent.one_hot(trial.choice)
-
-        def chosen_mean(state: Any) -> Array:
-            return jnp.sum(jnp.where(chosen, learner.belief(state).mean, 0))
-
-        # The gain of any learner is how far the chosen arm's mean moves for each unit of reward.
-        gain = jax.grad(lambda reward: chosen_mean(learner.learn(decision.state, chosen, reward)))(
-            trial.reward
-        )
-        record = {"mean": decision.belief.mean, "log_probability": decision.log_probabilities()}
+        chosen, belief = agent.one_hot(trial.choice), decision.belief
+        record = {"mean": belief.mean, "log_probability": decision.log_probabilities()}
         record["exploited"] = decision.exploits(chosen)
-        record |= {} if decision.belief.variance is None else {"variance": decision.belief.variance}
-        return trial, jnp.zeros(()), record | {"gain": gain, "prediction": chosen_mean(decision.state)}
+        record["prediction"] = _chosen_mean(decision.learner, decision.state, chosen)
+        record["gain"] = _gain(decision.learner, decision.state, chosen, trial.reward)
+        if belief.variance is not None:
+            record["variance"] = belief.variance
+        if decision.first_variance is not None:
+            record["total_uncertainty"] = total_uncertainty(jnp.sum(belief.variance), decision.first_variance)
+        return trial, jnp.zeros(()), record
 
     return agent.play(*rows, respond)[1]
+
+
+def _chosen_mean(learner: AbstractLearner, state: Any, chosen: Chosen) -> Scalar:
+    return jnp.sum(jnp.where(chosen, learner.belief(state).mean, 0))
+
+
+def _gain(learner: AbstractLearner, state: Any, chosen: Chosen, reward: Scalar) -> Scalar:
+    """How far the chosen arm's mean moves for each unit of prediction error.
+
+    It is the slope of an update that is linear from the prediction to the reward. For any other update it is
+    the change in the mean over the prediction error, or NaN if there was no error.
+    """
+
+    def updated(reward: Scalar) -> Scalar:
+        return _chosen_mean(learner, learner.learn(state, chosen, reward), chosen)
+
+    after, slope = jax.jvp(updated, (reward,), (jnp.ones_like(reward),))
+    if type(learner) in _LINEAR:
+        return slope
+    before = _chosen_mean(learner, state, chosen)
+    error, rounding = reward - before, 1e-12 * (jnp.abs(reward) + jnp.abs(before) + jnp.abs(after))
+    # A slope of 0 may be the flat part of a step, as when a learner counts wins.
+    far = 1 + jnp.abs(reward)
+    unmoved = (after == before) & (updated(reward - far) == before) & (updated(reward + far) == before)
+    linear = (jnp.abs(after - updated(before) - slope * error) <= rounding) & ((slope != 0) | unmoved)
+    return jnp.where(linear, slope, jnp.where(jnp.abs(error) > rounding, (after - before) / error, jnp.nan))
 
 
 def _columns(
@@ -91,11 +119,16 @@ def _columns(
         columns["value_difference"] = rows["mean"][:, 0] - rows["mean"][:, 1]
     if "variance" in rows:
         sd = np.sqrt(rows["variance"])
-        columns["total_uncertainty"] = np.sqrt(np.sum(sd**2, axis=1, where=offered))
+        total = np.sqrt(np.sum(sd**2, axis=1, where=offered))
+        # The hybrid rule has its own, so that V/TU is the regressor that it used.
+        columns["total_uncertainty"] = np.where(
+            offered.all(axis=1), rows.get("total_uncertainty", total), total
+        )
         if len(arms) == 2:
             columns["relative_uncertainty"] = sd[:, 0] - sd[:, 1]
         others = offered.sum(axis=1) - 1
         others_sd = (np.sum(sd, axis=1, where=offered) - chosen(sd)) / np.where(others > 0, others, np.nan)
         columns["chosen_relative_uncertainty"] = chosen(sd) - others_sd
-    columns["exploited"] = pd.arrays.BooleanArray(rows["exploited"], choice < 0)
+    unknown = (choice < 0) | np.any(np.isnan(rows["mean"]) & offered, axis=1)
+    columns["exploited"] = pd.arrays.BooleanArray(rows["exploited"], unknown)
     return columns

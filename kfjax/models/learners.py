@@ -30,7 +30,8 @@ class Belief(NamedTuple):
 
 
 def safe_sqrt(variance: Array) -> Array:
-    return jnp.where(variance > 0, jnp.sqrt(jnp.where(variance > 0, variance, 1)), 0)
+    certain = variance <= 0  # false for NaN, which must stay NaN
+    return jnp.where(certain, 0, jnp.sqrt(jnp.where(certain, 1, variance)))
 
 
 class AbstractLearner(eqx.Module):
@@ -129,7 +130,7 @@ class KalmanFilter(AbstractLearner):
     def learn(self, state: Belief, chosen: Chosen, reward: Scalar) -> Belief:
         mean, variance = state
         total = variance + self.noise_variance
-        gain = jnp.where(chosen, variance / jnp.where(total > 0, total, 1), 0)
+        gain = jnp.where(chosen, variance / jnp.where(total <= 0, 1, total), 0)
         # kr equals (1 − k)v, but does not cancel in float32.
         return Belief(mean + gain * (reward - mean), jnp.where(chosen, gain * self.noise_variance, variance))
 

@@ -20,6 +20,7 @@ from kfjax.models.parameters import STANDARD, Parameter
 from kfjax.models.ranges import Range, Scales, reward_scale, settle, variance_unit
 from kfjax.models.space import Space
 from kfjax.models.traits import Rule, as_rule
+from kfjax.storage.console import printable
 
 BELIEFS = ("predictive", "posterior", "outcome")
 
@@ -163,8 +164,9 @@ class Model(eqx.Module):
     ) -> "Model":
         """Settle the default bounds, starts and priors, and the levels of conditions.
 
-        The defaults follow the mean and SD of the rewards in `data`, or of a task, unless `center` and
-        `scale` are given. A resolved model keeps its own, so a second group gets the same defaults.
+        The defaults follow the mean and SD of the rewards in `data`, or of a task, without any strays far
+        beyond the rest, unless `center` and `scale` are given. A resolved model keeps its own, so a second
+        group gets the same defaults.
         """
         if data is not None and not isinstance(data, Data):
             data = checks.as_task(data).example()
@@ -175,14 +177,17 @@ class Model(eqx.Module):
             found = reward_scale(data.study.trials.reward[data.study.trials.feedback])
         elif center is None or scale is None:
             raise ValueError("`resolve` needs data, a task, or both `center` and `scale`.")
+        stated = center is not None or scale is not None
         center, scale = (found[0] if center is None else center), (found[1] if scale is None else scale)
         if not (np.isfinite(center) and 0 < scale < np.inf):
             raise ValueError(f"`center` must be finite and `scale` positive, not {center} and {scale}.")
         maxima = {} if data is None else _column_maxima(model, data)
         settled = set(model.parameters) == set(self.ranges) and maxima.keys() <= self.column_maxima.keys()
-        if self.scales and (center, scale) == found and settled:
+        if self.scales and not stated and settled:
             return model
-        scales = Scales(center, scale, scale**2, 1.0)
+        scales = Scales(
+            center, scale, scale**2, 1.0, float(stated or bool(self.scales and self.scales.stated))
+        )
         return model._changed(scales=scales, column_maxima=maxima | self.column_maxima)
 
     def placed(self, data: Data, known: Any = ()) -> "Model":
@@ -234,7 +239,7 @@ class Model(eqx.Module):
         return to_record(self)
 
     def __repr__(self) -> str:
-        return summary.describe(self)
+        return printable(summary.describe(self))
 
     def _declaration(self, name: str) -> Parameter:
         return self.declared[names.checked_base(self, name)]
@@ -247,7 +252,9 @@ class Model(eqx.Module):
         center, scale = float(model.scales.center), float(model.scales.reward)
         followed = variance_unit(model.declared, model.fixed, model.column_maxima)
         variance = followed if followed and model.rule.scale_free else scale**2
-        scales = Scales(*map(np.asarray, (center, scale, variance, model.learner.spacing)))
+        scales = Scales(
+            *map(np.asarray, (center, scale, variance, model.learner.spacing, model.scales.stated))
+        )
         ranges = {
             name: settle(name, model._declaration(name), scales, names.setting(model.bounds, name))
             for name in model.parameters

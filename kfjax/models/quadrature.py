@@ -111,9 +111,10 @@ def _standardise(mean: Arms, variance: Arms, *, chosen: ArmMask, available: ArmM
     own_mean, rival_mean = _split(mean, chosen)
     own_sd, rival_sd = _split(sd, chosen)
     gap, widest_gap = rival_mean - own_mean, (own_sd + rival_sd) / eps
-    # Between two certain arms p jumps, and is flat on either side.
+    # Between two certain arms p jumps, and is flat on either side. A gap of rounding error is a tie.
     both_certain = jnp.maximum(own_sd, rival_sd) ** 2 < 2 * floor
-    gap = jnp.where(both_certain, jax.lax.stop_gradient(gap), gap)
+    tied = jnp.abs(gap) <= 16 * eps * jnp.abs(own_mean)
+    gap = jnp.where(both_certain, jax.lax.stop_gradient(jnp.where(tied, 0, gap)), gap)
     gap = jnp.where(jnp.abs(gap) > widest_gap, jnp.sign(gap) * widest_gap, gap)
     narrowest = own_sd * eps**0.6
     rival_sd = jnp.where(rival_sd < narrowest, narrowest, rival_sd)

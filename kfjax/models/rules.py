@@ -8,12 +8,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Scalar
 
-from kfjax.models.learners import Belief, Chosen, safe_sqrt
+from kfjax.models.learners import Belief, Chosen
 from kfjax.models.normal import log_cdf
 from kfjax.models.quadrature import log_probability_largest
 
 LogProbabilities = Float[Array, " arms"]
 Available = Bool[Array, " arms"] | None
+
+_FLOOR = 1e-4
+_ROUNDING = 1e-15  # an update can leave this share of a variance where the exact result is 0
 
 
 def softmax(belief: Belief, *, inverse_temperature: Scalar) -> LogProbabilities:
@@ -32,7 +35,8 @@ def greedy_ucb(belief: Belief, *, exploration_bonus: Scalar, available: Availabl
     bound = _on_offer(belief.mean + bonus, available)
     rounding = 16 * jnp.finfo(bound.dtype).eps * jnp.max(jnp.abs(belief.mean) + jnp.abs(bonus))
     best = bound >= jnp.max(bound) - rounding
-    return jnp.where(best, -jnp.log(jnp.sum(best, dtype=bound.dtype)), -jnp.inf)
+    log_p = jnp.where(best, -jnp.log(jnp.sum(best, dtype=bound.dtype)), -jnp.inf)
+    return jnp.where(jnp.isnan(bound).any(), jnp.nan, log_p)
 
 
 def thompson(belief: Belief, *, available: Available = None) -> LogProbabilities:
@@ -54,18 +58,32 @@ def thompson_draw(belief: Belief, key: PRNGKeyArray, *, available: Available = N
 
 
 def hybrid(
-    belief: Belief, *, value_weight: Scalar, directed_weight: Scalar, random_weight: Scalar
+    belief: Belief,
+    *,
+    value_weight: Scalar,
+    directed_weight: Scalar,
+    random_weight: Scalar,
+    first_variance: Scalar | float = 1.0,
 ) -> LogProbabilities:
     """P(first of two arms) = Φ(w₁V + w₂RU + w₃V/TU) (Gershman 2018).
 
-    V = m₁ − m₂, RU = √v₁ − √v₂ and TU = √(v₁ + v₂). Where both arms are certain, V/TU is taken as 0.
+    V = m₁ − m₂, RU = √v₁ − √v₂, and TU is `total_uncertainty`. A model supplies `first_variance`.
     """
     value = belief.mean[0] - belief.mean[1]
     relative = belief.sd[0] - belief.sd[1]
-    total = safe_sqrt(jnp.sum(belief.variance))
-    scaled = jnp.where(total > 0, value / jnp.where(total > 0, total, 1), 0)
-    preference = value_weight * value + directed_weight * relative + random_weight * scaled
+    total = total_uncertainty(jnp.sum(belief.variance), first_variance)
+    preference = value_weight * value + directed_weight * relative + random_weight * value / total
     return log_cdf(jnp.stack([preference, -preference]))
+
+
+def total_uncertainty(variance: Scalar, first_variance: Scalar | float) -> Scalar:
+    """TU = √(v₁ + v₂), from that sum now and on the block's first trial.
+
+    Where both arms are certain V/TU would be infinite, so TU is 10⁻⁴ of what it was on the first trial, or
+    10⁻⁴ if that was 0 too. Being relative, this floor follows the variances' unit and keeps their symmetry.
+    """
+    floor = _FLOOR**2 * jnp.where(first_variance == 0, 1, first_variance)
+    return jnp.sqrt(jnp.where(variance <= _ROUNDING * first_variance, floor, variance))
 
 
 def random(belief: Belief) -> LogProbabilities:

@@ -41,6 +41,11 @@ class Rule:
     def name(self) -> str:
         return getattr(self.function, "__name__", type(self.function).__name__)
 
+    @property
+    def needs_first_variance(self) -> bool:
+        """Whether it takes `first_variance`, the arms' summed variance on the block's first trial."""
+        return self.function is rules.hybrid
+
     @functools.cached_property
     def declared(self) -> dict[str, Parameter]:
         declared = {}
@@ -70,14 +75,25 @@ class Rule:
     ) -> Scalar:
         if self.chosen:
             return self.chosen(belief, chosen, **values, available=available)
-        return jnp.sum(jnp.where(chosen, self.log_probabilities(belief, values, available), 0))
+        log_p = self.log_probabilities(belief, values, available)
+        # An overflow can leave NaN for one arm and a plain 0 for the chosen one, which would hide it.
+        counted = chosen if self in BUILT_IN.values() else chosen | _undefined(log_p, available)
+        return jnp.sum(jnp.where(counted, log_p, 0))
 
     def choose(
         self, belief: Belief, values: dict[str, Any], available: Available, key: PRNGKeyArray
     ) -> Array:
+        """A random arm, or −1 if the probabilities are NaN."""
         if self.draw:
-            return self.draw(belief, key, **values, available=available)
-        return jax.random.categorical(key, self.log_probabilities(belief, values, available))
+            arm = self.draw(belief, key, **values, available=available)
+            return jnp.where(_undefined(belief.mean + belief.variance, available).any(), -1, arm)
+        log_p = self.log_probabilities(belief, values, available)
+        return jnp.where(_undefined(log_p, available).any(), -1, jax.random.categorical(key, log_p))
+
+
+def _undefined(values: Array, available: Available) -> Array:
+    """Which arms on offer have NaN."""
+    return jnp.isnan(values) if available is None else jnp.isnan(values) & available
 
 
 BUILT_IN = {

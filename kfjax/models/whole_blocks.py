@@ -24,7 +24,7 @@ _SHORTEST = 4
 
 def block_length(model: Model, trials: Trials) -> int | None:
     """The length of all blocks, if there is one and `states_before` suits the model."""
-    if type(model.learner) is not GaussianProcess:
+    if type(model.learner) is not GaussianProcess or model.rule.needs_first_variance:
         return None
     changing = {*dict(model.varied), *(n for n, value in model.fixed.items() if isinstance(value, Columns))}
     if changing & {"prior_mean", "prior_variance", "noise_variance", "length_scale"}:
@@ -63,7 +63,7 @@ def _inverse_factor(matrix: Square, floor: Float[Array, " trials"]) -> Square:
 
     def row_of(table: Array, trial: Array | int) -> Array:
         row = table[trial]
-        return jnp.where(row[trial] > floor[trial], row / jnp.sqrt(row[trial]), 0)
+        return jnp.where(row[trial] <= floor[trial], 0, row / jnp.sqrt(row[trial]))
 
     # Carrying the row keeps XLA from computing it again for every entry of the table.
     def eliminate(carry: tuple[Array, Array], following: Array) -> tuple[tuple[Array, Array], Array]:

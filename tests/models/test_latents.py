@@ -1,5 +1,6 @@
 """Each column of `kf.latents`, against the plain loop and its definition."""
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -77,3 +78,40 @@ def test_values_indexed_by_participant_in_another_order_are_refused(name):
     lapse = pd.Series([0.1, 0.2], pd.Index(["a", "b"], name=name))
     with pytest.raises(ValueError, match="another order"):
         kf.latents(kf.preset("random", lapse=True), {"lapse": lapse}, data)
+
+
+class Wins(kf.learners.AbstractLearner):
+    """The mean of a Beta distribution that counts rewards above 0."""
+
+    def start(self, arms):
+        return jnp.ones(arms), jnp.full(arms, 2.0)
+
+    def learn(self, state, chosen, reward):
+        return state[0] + chosen * (reward > 0), state[1] + chosen
+
+    def belief(self, state):
+        return kf.Belief(state[0] / state[1])
+
+
+class Saturating(kf.learners.DeltaRule):
+    def learn(self, state, chosen, reward):
+        return kf.Belief(state.mean + chosen * self.learning_rate * jnp.tanh(reward - state.mean))
+
+
+class Renamed(kf.learners.DeltaRule):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("learner", "rewards", "gains"),
+    [
+        (Wins(), [0.5, 0.0, 0.0], [np.nan, 1 / 4, 1 / 5]),
+        (Saturating(), [0.0, 2.0, np.nan], [0.5, 0.5 * np.tanh(2) / 2, np.nan]),
+        (Renamed(), [0.0, 2.0, 1.0], [0.5, 0.5, 0.5]),
+    ],
+)
+def test_the_gain_of_your_own_learner_is_its_change_over_the_prediction_error(learner, rewards, gains):
+    model = kf.Model(learner, kf.rules.random)
+    params = {name: {"prior_mean": 0, "learning_rate": 0.5}[name] for name in model.parameters}
+    frame = pd.DataFrame({"participant": 1, "choice": [1, 1, 1, 2], "reward": [*rewards, np.nan]})
+    assert_allclose(kf.latents(model, params, kf.read(frame))["gain"][:3], gains)
