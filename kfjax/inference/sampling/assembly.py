@@ -45,7 +45,7 @@ def assemble(
     for name in model.parameters:
         links[name] = link = link_of(model, name)
         if not any(name in members for members in families.values()):
-            common = pooling == "complete" or is_shared(model, name)
+            common = pooling == "complete" or names.is_shared(model, name)
             shape = () if common else (len(data.participants),)
             site = Site.normal(name, shape, priors[name]["loc"], priors[name]["scale"], link)
             site = site.under(names.setting(model.priors, name))
@@ -56,10 +56,6 @@ def assemble(
     return Joint(terms, shared, separate, scaling, Likelihood.of(model, data, mesh), tuple(links))
 
 
-def is_shared(model: Model, name: str) -> bool:
-    return bool({name, names.base(name)} & set(model.shared))
-
-
 def link_of(model: Model, name: str) -> Link:
     """Onto the values that a parameter can take, within any bounds that the user has set."""
     limits, bounds = LIMITS[model.declared[names.base(name)].support], names.setting(model.bounds, name)
@@ -68,7 +64,7 @@ def link_of(model: Model, name: str) -> Link:
 
 def pooled_families(model: Model, pooling: str) -> dict[str, list[str]]:
     """The parameters that have a group distribution, with the levels of one condition kept together."""
-    pooled = [name for name in model.parameters if pooling == "partial" and not is_shared(model, name)]
+    pooled = [name for name in model.parameters if pooling == "partial" and not names.is_shared(model, name)]
     families: dict[str, list[str]] = {}
     for base, group in itertools.groupby(pooled, names.base):
         members = list(group)
@@ -91,7 +87,8 @@ def default_priors(model: Model, pooling: str, effects: dict[str, Effects]) -> P
         for name, (mean, variation) in terms.items():
             found |= {f"mu_{name}": (mean, spread), f"sigma_{name}": (0.0, variation)}
             if names.setting(effects, family) is not None:
-                found[f"effect_{name}"] = 0.0, spread
+                # Two groups may lie at opposite ends of the typical range, which is 2 × 1.96 spreads wide.
+                found[f"effect_{name}"] = 0.0, 2 * spread
     return {site: {"loc": loc, "scale": scale} for site, (loc, scale) in found.items()}
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from kfjax.errors import unknown
 from kfjax.inference.sampling import entangled, groups
-from kfjax.inference.sampling.assembly import assemble, is_shared
+from kfjax.inference.sampling.assembly import assemble
 from kfjax.inference.sampling.estimates import estimates
 from kfjax.models import names
 from kfjax.models.editing import replace
@@ -83,7 +83,7 @@ def _between_levels(posterior: "Posterior", first: str, second: str) -> tuple[np
     if entangled.moves_difference(posterior, first, second):
         return None, entangled.REASON
     if all(f"group_{name}" in values for name in pair):
-        pooled = posterior.pooling == "partial" and not all(is_shared(model, name) for name in free)
+        pooled = posterior.pooling == "partial" and not all(names.is_shared(model, name) for name in free)
         kind = "group medians" if pooled else "everyone's values" if free else "two fixed values"
         meaning = f"difference of {kind}{_relative(posterior, free)}"
         return values[f"group_{second}"] - values[f"group_{first}"], meaning
@@ -102,17 +102,12 @@ def _between(posterior: "Posterior", levels: list[str], column: str) -> list[Dif
     pairs = {name: _design_rows(posterior, name, column) for name in levels}
     labels, rows = next(filter(None, pairs.values())), []
     for name in levels:
-        if name not in model.parameters or is_shared(model, name) or not pairs[name]:
-            why = (
-                "fixed"
-                if name not in model.parameters
-                else "shared"
-                if is_shared(model, name)
-                else "modelled"
-            )
+        if name not in model.parameters or names.is_shared(model, name) or not pairs[name]:
+            why = "fixed" if name not in model.parameters else "modelled"
             zero = np.zeros(posterior.values[model.parameters[0]].shape[:2])
             rows += [
-                Difference(name, label, zero, f"0 by assumption: {why} alike for all") for label in labels
+                Difference(name, label, zero, f"0 by assumption: {why} as the same in every group")
+                for label in labels
             ]
         elif name in posterior.identifiability.entangled:
             rows += [Difference(name, label, None, entangled.REASON) for label in pairs[name]]

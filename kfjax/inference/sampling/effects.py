@@ -24,7 +24,7 @@ class Effects(Record):
         matrix: Participants × terms. Its columns are centred, so the group mean is that of the whole sample.
         settings: For each column of the data and each of its values, the mean row of `matrix` if everyone
             had that value.
-        covariance: Of the terms' effects under the default prior, for a parameter whose typical SD is 1.
+        covariance: Of the effects under the default prior, if a difference between groups has the SD 1.
         stated_covariance: The same under a user's Normal(0, 1), which takes covariates in their own units.
             None where a user's prior serves each term independently.
         meanings: Of each term's coefficient, such as "slope" or "effect where age is 0".

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kfjax.identifiability.symmetries import Symmetry, combinations, combined
-from kfjax.inference.sampling.assembly import is_shared, link_of, pooled_families
+from kfjax.inference.sampling.assembly import link_of, pooled_families
 from kfjax.models import names
 from kfjax.models.model import Model
 
@@ -28,7 +28,7 @@ def undetermined(posterior: "Posterior") -> set[str]:
             if not alike:
                 found |= {f"{role}_{family}_shift" for role in ("mu", "sigma", "effect")}
             # With a shared parameter in it, a symmetry moves everyone together.
-            if not (alike and any(is_shared(model, name) for name in symmetry.parameters)):
+            if not (alike and any(names.is_shared(model, name) for name in symmetry.parameters)):
                 found |= {f"sigma_{family}", f"effect_{family}"}
     return found
 

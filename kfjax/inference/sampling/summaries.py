@@ -8,7 +8,7 @@ import pandas as pd
 
 from kfjax.inference.convergence import check_convergence, element_names
 from kfjax.inference.sampling import entangled, groups
-from kfjax.inference.sampling.assembly import is_shared, link_of, pooled_families
+from kfjax.inference.sampling.assembly import link_of, pooled_families
 from kfjax.inference.sampling.estimates import estimates
 from kfjax.models import names
 from kfjax.storage.text import listing
@@ -79,7 +79,7 @@ def _group_table(posterior: "Posterior", rows: dict[str, Row], level: float) -> 
 def _participant_table(posterior: "Posterior", level: float) -> pd.DataFrame:
     model, rows = posterior.model, {}
     for name, draws in entangled.with_combinations(posterior).items():
-        alone = posterior.pooling == "none" and not is_shared(model, name)
+        alone = posterior.pooling == "none" and not names.is_shared(model, name)
         for person, informed in enumerate(entangled.informed(posterior, name)):
             if name in posterior.identifiability.entangled:
                 rows[name, person] = None, entangled.REASON

@@ -132,8 +132,9 @@ def test_every_difference_of_groups_and_of_conditions_has_the_same_prior():
     for first, second in pairs:
         between = cells[:, second] - cells[:, first]
         within = np.subtract(*(drawn[f"group_exploration_bonus[{'xyz'[each]}]"] for each in (first, second)))
-        for difference in [between.mean(axis=1), within, *(between[:, a] - between[:, b] for a, b in pairs)]:
-            assert difference.std() == pytest.approx(sd, rel=0.05)
+        assert within.std() == pytest.approx(sd, rel=0.05)
+        for difference in [between.mean(axis=1), *(between[:, a] - between[:, b] for a, b in pairs)]:
+            assert difference.std() == pytest.approx(2 * sd, rel=0.05)
 
 
 def test_the_density_of_correlated_effects_is_a_multivariate_normal(x64):

@@ -117,5 +117,5 @@ def test_numbered_groups_are_compared_as_groups_or_as_a_slope():
         contrast("~ group")
     table = contrast("~ C(group)")
     assert (table["lower"] < [2, 0, -2]).all() and (table["upper"] > [2, 0, -2]).all()
-    assert table.loc["2 − 1", "lower"] > 0
+    assert table.loc["2 − 1", "lower"] > 0 and table.loc["2 − 1", "mean"] == pytest.approx(2, abs=0.25)
     assert contrast("~ scale(group)").index.tolist() == ["slope per SD"]
