@@ -24,8 +24,8 @@ def invented(model: Model, rng: np.random.Generator) -> tuple[Model, Data]:
     if isinstance(getattr(model.learner, "positions", None), Columns):
         positions = rng.uniform(0, 3, (checks.arms_needed(model) or _USUAL_ARMS, 2))
         model = replace(model, learner=replace(model.learner, positions=positions))
-    levels, rows = dict(model.levels), HISTORIES * sum(_BLOCKS)
-    arms: list[Any] = [*(levels.get("bias") or range(1, 1 + (checks.arms_needed(model) or _USUAL_ARMS)))]
+    rows = HISTORIES * sum(_BLOCKS)
+    arms: list[Any] = [*(names.bias_arms(model) or range(1, 1 + (checks.arms_needed(model) or _USUAL_ARMS)))]
     center, scale = _reward_scale(model)
     columns = {
         "_person": np.repeat(np.arange(HISTORIES), sum(_BLOCKS)),
@@ -39,7 +39,8 @@ def invented(model: Model, rng: np.random.Generator) -> tuple[Model, Data]:
             names.level(each) for each in (*model.fixed, *model.bounds) if names.base(each) == name != each
         ]
         columns[column] = rng.choice(
-            levels.get(name) or list(dict.fromkeys([*named, "A", "B"]))[: max(2, len(named))], rows
+            names.conditions(model, name) or list(dict.fromkeys([*named, "A", "B"]))[: max(2, len(named))],
+            rows,
         )
     for name, value in model.fixed.items():
         declared = model.declared[names.base(name)]

@@ -239,19 +239,22 @@ class Agent(eqx.Module):
         """Every declared parameter's value on the trial that has these `columns`."""
         model, values = self.model, {}
         given: dict[str, Any] = model.fixed | params
-        levels, varied = dict(model.levels), dict(model.varied)
+        varied = dict(model.varied)
+
+        def on_this_trial(stem: str) -> Any:
+            if (name := names.base(stem)) not in varied:
+                return given[stem]
+            value: Any = jnp.nan  # a level that the model has no value for
+            for level in names.conditions(model, name):
+                present = columns[varied[name]] == level_code(level)
+                value = jnp.where(present, given[f"{stem}[{level}]"], value)
+            return value
+
         for name in model.declared:
-            if name in varied:
-                value: Any = jnp.nan  # a level that the model has no value for
-                for level in levels[name]:
-                    present = columns[varied[name]] == level_code(level)
-                    value = jnp.where(present, given[f"{name}[{level}]"], value)
-            elif name in levels:
-                value = jnp.stack([0.0, *(given[f"{name}[{arm}]"] for arm in levels[name][1:])])
-            elif isinstance(known := given[name], Columns):
-                value = jnp.squeeze(jnp.stack([columns[column] for column in known.names]))
-            else:
-                value = known
+            if name == "bias" and (arms := names.bias_arms(model)):
+                value = jnp.stack([0.0, *(on_this_trial(f"bias[{arm}]") for arm in arms[1:])])
+            elif isinstance(value := on_this_trial(name), Columns):
+                value = jnp.squeeze(jnp.stack([columns[column] for column in value.names]))
             values[name] = jnp.asarray(value, float)
         return values
 

@@ -106,8 +106,7 @@ def arm_counts(model: "Model") -> dict[str, int]:
     for name, value in model.fixed.items():
         size = len(value.names) if isinstance(value, Columns) else np.size(value)
         counts[f"The fixed {name}"] = size if size > 1 else None
-    if "bias" in model.modifiers:
-        counts["The bias"] = len(dict(model.levels).get("bias", ()))
+    counts["The bias"] = len(names.bias_arms(model))
     return {part: count for part, count in counts.items() if count}
 
 
@@ -219,8 +218,8 @@ def is_free(model: "Model", name: str, wanted: str) -> None:
 
 def may_vary(model: "Model", name: str, column: Any) -> None:
     is_free(model, name, "varied")
-    if name != names.base(name) or (name == "bias" and "bias" in model.modifiers):
-        raise ValueError(f"{name} already has levels, so it cannot also vary with a column.")
+    if name != (whole := names.base(name)):
+        raise ValueError(f"{name} is only a part of {whole}. Vary the whole, as in vary({whole}={column!r}).")
     if not isinstance(column, str):
         raise ValueError(f'Name one column, as in vary({name}="condition"), not {column!r}.')
 

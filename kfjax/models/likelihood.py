@@ -80,7 +80,7 @@ def prepare(
     names.check_given(model.parameters, params, model.fixed)
     params = labels.aligned(params, data, [name for name in params if names.is_shared(model, name)])
     trials = data.trials(names.columns_read(model))
-    if data.traced and "bias" in model.modifiers and (arms := dict(model.levels).get("bias")):
+    if data.traced and (arms := names.bias_arms(model)):
         other = (data.array_keys.arms != arms_checksum(arms)[None]).any()
         message = f"The model's biases are for the arms {arms}, but the data have others."
         trials = trials._replace(choice=refuse_if(other, message, trials.choice))

@@ -1,6 +1,7 @@
 """`Model`: a learner and a rule, with what is fixed, bounded, varied, shared or given a prior."""
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
@@ -52,6 +53,7 @@ class Model(eqx.Module):
     group_priors: dict[str, Any]
     varied: tuple[tuple[str, str], ...] = eqx.field(static=True)  # parameter, column
     levels: tuple[tuple[str, tuple[str, ...]], ...] = eqx.field(static=True)  # parameter, its levels
+    categorical: tuple[str, ...] = eqx.field(static=True)  # varied by C(column), until levels are known
     shared: tuple[str, ...] = eqx.field(static=True)
     scales: Scales | None
     column_maxima: dict[str, np.ndarray]  # of parameters that are read from the data
@@ -79,6 +81,7 @@ class Model(eqx.Module):
         self.fixed = {n: as_known(n, v, STANDARD[n]) for n, v in options.items() if v is not True}
         self.bounds, self.priors, self.varied, self.levels, self.shared = {}, {}, (), (), ()
         self.scales, self.column_maxima, self.ranges, self.group_priors = None, {}, {}, {}
+        self.categorical = ()
         checks.parts_fit(self)
 
     @property
@@ -103,7 +106,7 @@ class Model(eqx.Module):
             checks.may_be_fixed(self, name, value)
         kept = {name: value for name, value in self.fixed.items() if names.base(name) not in fixed}
         varied = tuple(pair for pair in self.varied if pair[0] not in fixed)
-        levels = tuple(pair for pair in self.levels if pair[0] not in fixed)
+        levels = tuple(pair for pair in self.levels if names.base(pair[0]) not in fixed)
         maxima = {name: value for name, value in self.column_maxima.items() if name not in fixed}
         return self._changed(fixed=kept | fixed, varied=varied, levels=levels, column_maxima=maxima)
 
@@ -139,12 +142,21 @@ class Model(eqx.Module):
         return self._changed(group_priors=self.group_priors | distributions)
 
     def vary(self, **conditions: str) -> "Model":
-        """Give a parameter one value for each level of a column, as `name="column"`."""
+        """Give a parameter one value for each level of a column, as `name="column"`.
+
+        A column of many numbers is refused as continuous, unless it is written `"C(column)"`.
+        """
+        varied, categorical = dict(self.varied), set(self.categorical) - set(conditions)
         for name, column in conditions.items():
             self._declaration(name)
             checks.may_vary(self, name, column)
-        varied = tuple(sorted((dict(self.varied) | conditions).items()))
-        return self._changed(varied=varied, levels=tuple(p for p in self.levels if p[0] not in conditions))
+            stated = re.fullmatch(r"C\((.+)\)", column)
+            varied[name] = stated[1] if stated else column
+            categorical |= {name} if stated else set()
+        levels = tuple(pair for pair in self.levels if names.base(pair[0]) not in conditions)
+        return self._changed(
+            varied=tuple(sorted(varied.items())), levels=levels, categorical=tuple(sorted(categorical))
+        )
 
     def share(self, *parameters: str) -> "Model":
         """Give parameters one value for all participants."""
@@ -192,7 +204,8 @@ class Model(eqx.Module):
 
     def placed(self, data: Data, known: Any = ()) -> "Model":
         """This model with the levels and positions in `data`, and any levels among the `known` names."""
-        model = replace(self, learner=self.learner.placed(data), levels=names.levels(self, data, known))
+        learner, levels = self.learner.placed(data), names.levels(self, data, known)
+        model = replace(self, learner=learner, levels=levels, categorical=())
         checks.suits_data(model, data)
         return model
 

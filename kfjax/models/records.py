@@ -126,6 +126,7 @@ def from_record(record: dict[str, Any], supplied: list[Model]) -> Model:
     priors = own.priors | own.group_priors if own else {}
     return assemble(
         Model,
+        categorical=(),
         **{name: record[name] for name in _PLAIN},
         learner=own.learner if own and "declared" in learner else _learner(learner),
         rule=own.rule if own and "declared" in rule else _rule(rule),

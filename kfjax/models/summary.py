@@ -23,7 +23,7 @@ def describe(model: "Model") -> str:
     lines += [f"  {site} ~ {describe_distribution(prior)}" for site, prior in model.group_priors.items()]
     if model.scales is not None and model.parameters:
         center, scale = model.scales.center, model.scales.reward
-        lines.append(f"  Defaults are for rewards of centre {center:.4g} and scale {scale:.4g}.")
+        lines.append(f"  Defaults are for rewards with a mean of {center:.4g} and an SD of {scale:.4g}.")
     return "\n".join([title, *lines])
 
 
