@@ -28,10 +28,20 @@ def panels(
     """A figure with `count` panels, each `size` inches, in rows of at most `columns`."""
     import matplotlib.pyplot as plt
 
+    from kfjax.storage.fonts import AnyScriptFigure
+
     columns = min(columns, max(count, 1))
     rows = -(-max(count, 1) // columns)
     inches = columns * size[0], rows * size[1]
-    figure, grid = plt.subplots(rows, columns, figsize=inches, layout="constrained", squeeze=False, **options)
+    figure, grid = plt.subplots(
+        rows,
+        columns,
+        figsize=inches,
+        layout="constrained",
+        squeeze=False,
+        FigureClass=AnyScriptFigure,
+        **options,
+    )
     for index, axes in enumerate(grid.flat):
         axes.set_visible(index < count)
         axes.spines[["top", "right"]].set_visible(False)
