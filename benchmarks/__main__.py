@@ -5,7 +5,19 @@ import importlib
 import importlib.metadata
 import platform
 
-NAMES = ("fitting", "process", "likelihood", "profiles", "gp", "recovery", "scaling", "report", "stan", "gpu")
+NAMES = (
+    "fitting",
+    "process",
+    "loop",
+    "likelihood",
+    "profiles",
+    "gp",
+    "recovery",
+    "scaling",
+    "report",
+    "stan",
+    "gpu",
+)
 
 
 def main() -> None:
@@ -13,11 +25,15 @@ def main() -> None:
     parser.add_argument(
         "names", nargs="*", help=f"any of {', '.join(NAMES)}; by default all but the last two"
     )
-    names = parser.parse_args().names or NAMES[:-2]
+    parser.add_argument("--people", type=int, help="only so many of each real study, to try a benchmark out")
+    arguments = parser.parse_args()
+    names = arguments.names or NAMES[:-2]
     if unknown := set(names) - set(NAMES):
         parser.error(f"there is no benchmark {unknown.pop()!r}")
+    from benchmarks import common
     from kfjax.engine import devices
 
+    common.most_people = arguments.people
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("jax", "numba", "scipy"))
     print(f"On {devices.describe()}; Python {platform.python_version()}, {versions}")
     for name in names:

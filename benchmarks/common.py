@@ -16,6 +16,7 @@ Rows = Iterator[tuple[str, str]]
 
 UCB = kf.preset("kf-ucb").fix(noise_variance=16)
 SPEEKENBRINK = {"participant": "id2", "choice": "deck", "reward": "payoff"}
+most_people: int | None = None  # of each real data set, for a quick trial of a benchmark
 
 
 def path(name: str) -> Path:
@@ -26,11 +27,15 @@ def path(name: str) -> Path:
 
 
 def speekenbrink() -> kf.Data:
-    return kf.read(path("speekenbrink2015.csv"), **SPEEKENBRINK)
+    return _first(kf.read(path("speekenbrink2015.csv"), **SPEEKENBRINK))
 
 
 def bahrami() -> kf.Data:
-    return kf.read(path("bahrami2020.csv"), participant="id")
+    return _first(kf.read(path("bahrami2020.csv"), participant="id"))
+
+
+def _first(data: kf.Data) -> kf.Data:
+    return data.select(data.participants[:most_people])
 
 
 def simulated(participants: int, trials: int = 200) -> kf.Data:

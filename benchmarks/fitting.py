@@ -1,4 +1,4 @@
-"""The UCB fit of 965 people against SciPy with Numba and with NumPy, from the same starts and bounds."""
+"""The UCB fit of 965 people against SciPy with a hand-derived gradient in Numba, from the same starts and bounds."""
 
 import functools
 from typing import Any
@@ -10,12 +10,14 @@ from benchmarks.common import UCB, Rows, bahrami, people, quality, search_of, ti
 from benchmarks.peers import search, ucb
 
 
-def peer_fit(loss: search.Loss, fit: kf.Fit, everyone: list[Any]) -> tuple[float, np.ndarray]:
+def peer_fit(
+    loss: search.Loss, fit: kf.Fit, everyone: list[Any], *, gradient: bool = True
+) -> tuple[float, np.ndarray]:
     """The peer's seconds and log-likelihoods on all cores, once its processes have started and compiled."""
     problem = search_of(fit)
     with search.workers() as pool:
         pool.starmap(loss, [(problem.starts[0], *problem[:3], *everyone[0])] * 400, chunksize=1)
-        one = functools.partial(search.fit, loss, problem)
+        one = functools.partial(search.fit, loss, problem, gradient=gradient)
         return timed(lambda: np.array(pool.map(one, everyone, chunksize=1)))
 
 
@@ -28,9 +30,9 @@ def run() -> Rows:
         f"kfjax, {len(everyone)} people × {fit.starts} starts",
         f"{seconds:.2f} s ({first:.1f} s with compilation)",
     )
+    error = max(ucb.gradient_error(search_of(fit), person) for person in everyone[:3])
+    assert error < 1e-6, f"The peer's gradient is off by {error:.0e}."
+    yield "The peer's gradient against central differences", f"within {error:.0e}"
     numba, theirs = peer_fit(ucb.in_numba, fit, everyone)
     yield "Numba and SciPy", f"{numba:.1f} s: kfjax is {numba / seconds:.1f}× as fast"
     yield "kfjax's fits against those", quality(ours, theirs)
-    sample = everyone[::60]
-    numpy = peer_fit(ucb.in_numpy, fit, sample)[0] * len(everyone) / len(sample)
-    yield f"NumPy and SciPy, scaled from {len(sample)} people", f"{numpy:,.0f} s: {numpy / seconds:,.0f}×"

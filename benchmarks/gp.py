@@ -26,7 +26,7 @@ def run() -> Rows:
         ("a loop over trials", gp.by_trial, 4),
         ("vectorised over rounds", gp.across_rounds, 1),
     ):
-        theirs, found = peer_fit(loss, fit, everyone[::step])
+        theirs, found = peer_fit(loss, fit, everyone[::step], gradient=False)
         theirs *= len(everyone) / len(found)
         yield f"NumPy and SciPy, {label}", f"{theirs:,.0f} s: kfjax is {theirs / seconds:.1f}× as fast"
         yield "kfjax's fits against those", quality(fit.table["log_likelihood"][::step], found)

@@ -25,9 +25,10 @@ def whole(folder: Path, *arguments: object) -> float:
 
 
 def run() -> Rows:
-    file, fit = path("speekenbrink2015.csv"), kf.fit(UCB, speekenbrink())
+    fit, trials = kf.fit(UCB, speekenbrink()), pd.read_csv(path("speekenbrink2015.csv"))
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+        folder, file = Path(name), Path(name, "choices.csv")
+        trials[trials["id2"].isin(fit.data.participants)].to_csv(file, index=False)
         np.savez(folder / "search.npz", **search_of(fit)._asdict())
         options = *COLUMNS, "--model", "kf-ucb", "--fix", "noise_variance=16", "--out", folder / "ours.csv"
         for label in "First run", "Second run":
@@ -36,7 +37,7 @@ def run() -> Rows:
                 folder, "benchmarks.peers.script", file, folder / "search.npz", folder / "theirs.csv"
             )
             yield (
-                f"{label}, 80 people × {fit.starts} starts",
+                f"{label}, {len(fit.table)} people × {fit.starts} starts",
                 f"kfjax {ours:.1f} s, Numba {theirs:.1f} s: {theirs / ours:.1f}×",
             )
         found = (pd.read_csv(folder / f"{name}.csv")["log_likelihood"] for name in ("ours", "theirs"))

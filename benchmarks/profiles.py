@@ -48,22 +48,24 @@ def one_pass(fit: kf.Fit, profile: Any, pool: Any) -> tuple[float, np.ndarray]:
         index, optimum = space.names.index(name), space.to_search(space.stacked(estimates.loc[label]))
         points = space.to_search(np.outer(curve["value"], np.arange(len(space)) == index))[:, index]
         jobs.append((ucb.in_numba, problem, everyone[label], optimum, index, points))
-        ours.append(-ucb.in_numba(optimum, *problem[:3], *everyone[label]) - curve["fall"])
+        ours.append(-ucb.in_numba(optimum, *problem[:3], *everyone[label])[0] - curve["fall"])
     seconds, theirs = timed(lambda: pool.starmap(search.profile, jobs, chunksize=1))
     return seconds, np.concatenate(ours) - np.concatenate(theirs)
 
 
 def run() -> Rows:
     data = speekenbrink()
+    count = len(data.participants)
     for label, work in ("Structural check", kf.check_identifiability), ("Fit", kf.fit):
         jax.clear_caches()
         (first, _), (again, fit) = (timed(lambda work=work: work(UCB, data)) for _ in range(2))
-        yield f"{label} of UCB on 80 people", f"{again:.2f} s ({first:.1f} s with compilation)"
+        yield f"{label} of UCB on {count} people", f"{again:.2f} s ({first:.1f} s with compilation)"
     with warnings.catch_warnings(action="ignore"):
-        seconds, profile = timed(lambda: kf.profile(fit), repeats=3)
-        yield "kfjax, 80 × 5 profiles", f"{seconds:.1f} s for {len(profile.curves):,} points"
         with search.workers() as pool:
-            peers = {"the same searches": same_searches(fit, pool), "one pass": one_pass(fit, profile, pool)}
+            peers = {"the same searches": same_searches(fit, pool)}  # which also compiles kfjax's profiles
+            seconds, profile = timed(lambda: kf.profile(fit))
+            peers["one pass"] = one_pass(fit, profile, pool)
+        yield f"kfjax, {count} × 5 profiles", f"{seconds:.1f} s for {len(profile.curves):,} points"
     for label, (numba, lead) in peers.items():
         yield f"Numba and SciPy, {label}", f"{numba:.1f} s: kfjax is {numba / seconds:.1f}× as fast"
         higher, lower = np.mean(lead > 0.01), np.mean(lead < -0.01)

@@ -1,4 +1,4 @@
-"""Hierarchical UCB against CmdStan, with equal priors and iterations, and a chain a core.
+"""Hierarchical UCB's posterior against CmdStan's, with equal priors and iterations, and a chain a core.
 
 It needs CmdStan, as from `conda install -c conda-forge cmdstan`, and takes over an hour.
 """
@@ -30,14 +30,6 @@ class Run(NamedTuple):
     diverging: np.ndarray
     steps: np.ndarray
     seconds: np.ndarray  # of each chain
-
-    def chain(self, index: int) -> "Run":
-        draws = {name: each[[index]] for name, each in self.draws.items()}
-        return Run(draws, self.diverging[[index]], self.steps[[index]], self.seconds[[index]])
-
-    def rate(self) -> float:
-        """The smallest bulk ESS a second."""
-        return check_convergence(self.draws).table["ess_bulk"].min() / self.seconds.max()
 
     def __str__(self) -> str:
         table = check_convergence(self.draws).table
@@ -97,16 +89,11 @@ def agreement(ours: Run, theirs: Run) -> Rows:
         yield f"The ten group parameters' {label}", f"differ by at most {max(errors):.1f} Monte Carlo errors"
 
 
-def speed() -> Rows:
+def real_people() -> Rows:
     data = speekenbrink()
     data = data.select(data.participants[1::2])
     yield "40 real people: kfjax, with compilation", str(ours := with_kfjax(data))
     yield "Stan, without compilation", str(theirs := with_stan(data))
-    # A chain can get stuck, which would flatter kfjax.
-    best = max((theirs.chain(index) for index in range(CHAINS)), key=Run.rate)
-    yield "Stan's best chain", str(best)
-    yield "Smallest bulk ESS a second", f"{ours.rate() / theirs.rate():.0f}× Stan's"
-    yield "Against Stan's best chain on every core", f"{ours.rate() / (CHAINS * best.rate()):.0f}×"
     yield from agreement(ours, theirs)
 
 
@@ -119,5 +106,5 @@ def accuracy() -> Rows:
 
 
 def run() -> Rows:
-    yield from speed()  # first, since it counts kfjax's compilation
+    yield from real_people()  # first, since it counts kfjax's compilation
     yield from accuracy()

@@ -10,7 +10,8 @@ from unittest import mock
 import numpy as np
 from scipy import optimize
 
-Loss = Callable[..., float]  # of the coordinates, their origin, unit and kind, and one participant's data
+# Of the coordinates, their origin, unit and kind, and one participant's data. Gives a value and a gradient.
+Loss = Callable[..., Any]
 
 
 class Search(NamedTuple):
@@ -28,10 +29,13 @@ def natural(x: np.ndarray, origin: np.ndarray, unit: np.ndarray, positive: np.nd
     return origin + unit * np.where(positive, np.expm1(x), np.sinh(x))
 
 
-def fit(loss: Loss, search: Search, person: tuple[np.ndarray, ...]) -> float:
-    """The best log-likelihood of all starts."""
+def fit(loss: Loss, search: Search, person: tuple[np.ndarray, ...], *, gradient: bool = True) -> float:
+    """The best log-likelihood of all starts. Without a `gradient`, SciPy takes finite differences."""
     bounds, arguments = optimize.Bounds(search.lower, search.upper), (*search[:3], *person)
-    return -min(optimize.minimize(loss, x, arguments, "L-BFGS-B", bounds=bounds).fun for x in search.starts)
+    return -min(
+        optimize.minimize(loss, x, arguments, "L-BFGS-B", jac=gradient, bounds=bounds).fun
+        for x in search.starts
+    )
 
 
 def within(
@@ -40,15 +44,16 @@ def within(
     """The log-likelihood that one search reaches. A coordinate with equal bounds is left out of it."""
     x, free = np.clip(start, *box), box[0] < box[1]
 
-    def held(rest: np.ndarray) -> float:
+    def held(rest: np.ndarray) -> tuple[float, np.ndarray]:
         x[free] = rest
-        return loss(x, *search[:3], *person)
+        value, gradient = loss(x, *search[:3], *person)
+        return value, gradient[free]
 
     if not free.any():
-        return -held(x[free])
+        return -held(x[free])[0]
     bounds = optimize.Bounds(box[0][free], box[1][free])
     with np.errstate(all="ignore"):
-        return -optimize.minimize(held, x[free], method="L-BFGS-B", bounds=bounds).fun
+        return -optimize.minimize(held, x[free], method="L-BFGS-B", jac=True, bounds=bounds).fun
 
 
 def profile(
@@ -64,15 +69,16 @@ def profile(
     bounds, found = optimize.Bounds(search.lower[free], search.upper[free]), np.empty(len(points))
     outward = np.argsort(np.abs(points - optimum[index]))
 
-    def held(rest: np.ndarray, x: np.ndarray) -> float:
+    def held(rest: np.ndarray, x: np.ndarray) -> tuple[float, np.ndarray]:
         x[free] = rest
-        return loss(x, *search[:3], *person)
+        value, gradient = loss(x, *search[:3], *person)
+        return value, gradient[free]
 
     for side in points < optimum[index], points >= optimum[index]:
         x, rest = optimum.copy(), optimum[free]
         for place in outward[side[outward]]:
             x[index] = points[place]
-            result = optimize.minimize(held, rest, (x,), "L-BFGS-B", bounds=bounds)
+            result = optimize.minimize(held, rest, (x,), "L-BFGS-B", jac=True, bounds=bounds)
             rest, found[place] = result.x, -result.fun
     return found
 
