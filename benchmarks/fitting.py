@@ -1,4 +1,4 @@
-"""The UCB fit of 965 people against SciPy with a hand-derived gradient in Numba, from the same starts and bounds."""
+"""The UCB fit of 965 people against SciPy with a hand-derived gradient in Numba, from the same starts."""
 
 import functools
 from typing import Any

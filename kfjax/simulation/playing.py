@@ -82,6 +82,13 @@ def play(model: Model, params: Params, template: Data, seed: int) -> tuple[Data,
         choice, exploited = devices.map_rows(
             functools.partial(_play, agent, jax.random.key(seed)), rows, batch
         )
+    if (undefined := (choice < 0) & (trials.choice >= 0)).any():
+        person, trial = np.argwhere(undefined)[0]
+        raise ValueError(
+            f"The model's probabilities are NaN for participant {template.participants[person]!r} on trial "
+            f"{trial + 1}, so their choices cannot be simulated. Check their parameters for NaN, and your "
+            "own rule or learner for an overflow."
+        )
     read = map(template.find, names.columns_read(agent.model))
     return Data(_with_choices(study, choice[study.participant, study.trial], read)), exploited
 

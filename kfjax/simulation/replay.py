@@ -10,6 +10,7 @@ from kfjax.data.dataset import Data
 from kfjax.data.study import Study
 from kfjax.errors import DataError
 from kfjax.models import checks
+from kfjax.models.ranges import ordinary
 from kfjax.simulation.design import AbstractTask, check_variance, whole_number
 from kfjax.simulation.limits import check_size
 from kfjax.simulation.tasks import Variance, add_noise
@@ -136,6 +137,7 @@ def _moments(data: Data) -> dict[str, Any]:
     seen = pd.DataFrame({name: values[trials.feedback] for name, values in columns.items()})
     if seen.empty:
         raise DataError("The data have no rewards to match a task to.")
+    seen = seen[ordinary(seen["reward"].to_numpy())]
     total = seen["reward"].var(ddof=0)
     change = seen.groupby(["block", "arm"])[["reward", "trial"]].diff().dropna()
     variance, decay = total / 2, 1.0

@@ -1,5 +1,7 @@
 """Simulated choices must be draws from the very probabilities that the likelihood gives."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -171,3 +173,12 @@ def test_the_size_of_a_chunk_changes_nothing(monkeypatch):
     in_pairs = kf.simulate(kf.preset("kf-softmax"), SOFTMAX, TASK, participants=5)
     assert_array_equal(in_pairs.schedule, whole.schedule)
     assert_array_equal(in_pairs.trials().choice, whole.trials().choice)
+
+
+def test_a_rule_that_gives_nan_is_refused_and_not_played_as_missed_trials():
+    def rule(belief, *, weight):
+        return jax.nn.log_softmax(jnp.sqrt(5 - weight) * belief.mean)
+
+    model = kf.Model(kf.learners.KalmanFilter(), rule)
+    with pytest.raises(ValueError, match="NaN for participant 2 on trial 1"):
+        kf.simulate(model, KALMAN | {"weight": [1, 9]}, TASK)

@@ -1,5 +1,7 @@
 """Replaying a data set's own design."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -105,3 +107,11 @@ def test_replayed_and_matched_payoffs_follow_the_rewards_in_any_units(shift, sca
     assert noise.std() / scale == pytest.approx(1, abs=0.05)
     moved, expected = (kf.tasks.matched(each).draw(20, 1).schedule for each in (data, ordinary))
     assert_allclose((moved - shift) / scale, expected, atol=0.01)
+
+
+def test_one_wild_reward_does_not_set_everyones_matched_payoffs():
+    frame = in_other_units(0, 1).to_frame()
+    clean = kf.tasks.matched(kf.read(frame))
+    frame.loc[7, "reward"] = 999_999
+    wild = kf.tasks.matched(kf.Data(dataclasses.replace(clean.data.study, table=frame)))
+    assert (wild.mean, wild.variance) == pytest.approx((clean.mean, clean.variance), rel=0.01)
