@@ -1,6 +1,6 @@
 """Sizes far above real use, beyond which a simulated study would exhaust the memory that holds it."""
 
-MAX_TRIALS = 5 * 10**7  # of all participants together
+MAX_TRIALS = 3 * 10**7  # of all participants together: about 4 GB at the peak, with four arms
 MAX_PAYOFFS = 25 * 10**7  # those trials × arms: 2 GB
 MAX_OWN_PAYOFFS = 10**7  # one participant's trials × arms, as for a fit
 MAX_ARMS = 10_000

@@ -148,7 +148,7 @@ def test_a_fits_people_keep_their_labels_and_their_own_values():
 @pytest.mark.parametrize(
     ("task", "participants", "message"),
     [
-        (kf.tasks.restless(), 10**12, "the limit is 250,000"),
+        (kf.tasks.restless(), 10**12, "the limit is 150,000"),
         (kf.tasks.grid(), 10**11, "the limit is 19,531"),
         (kf.tasks.restless(trials=10**12), 1, "the limit on trials × arms"),
         (
@@ -176,9 +176,9 @@ def test_the_size_of_a_chunk_changes_nothing(monkeypatch):
 
 
 def test_a_rule_that_gives_nan_is_refused_and_not_played_as_missed_trials():
-    def rule(belief, *, weight):
-        return jax.nn.log_softmax(jnp.sqrt(5 - weight) * belief.mean)
+    def rule(belief, *, inverse_temperature):
+        return jax.nn.log_softmax(jnp.sqrt(5 - inverse_temperature) * belief.mean)
 
     model = kf.Model(kf.learners.KalmanFilter(), rule)
     with pytest.raises(ValueError, match="NaN for participant 2 on trial 1"):
-        kf.simulate(model, KALMAN | {"weight": [1, 9]}, TASK)
+        kf.simulate(model, KALMAN | {"inverse_temperature": [1, 9]}, TASK)
