@@ -72,6 +72,11 @@ def load(
             "constant or a line of your learner or rule changed? Give the model as it was, or leave out "
             "`model` to read only the tables."
         )
+        if version == 1:
+            refusals[-1] += (
+                " If the model uses kf.rules.hybrid with a variance of 0, that rule has been corrected since "
+                "the file was saved: fit it again."
+            )
     raise ValueError(refusals[0])
 
 
@@ -110,7 +115,7 @@ def _check_fields(built: Any) -> None:
     if not isinstance(built, Record):
         return
     for field in dataclasses.fields(built):
-        expected = typing.get_origin(field.type) or field.type
+        expected: Any = typing.get_origin(field.type) or field.type
         if expected in _CHECKED and not isinstance(getattr(built, field.name), expected):
             raise TypeError(f"{field.name} is not a {expected.__name__}")
     data, table = getattr(built, "data", None), getattr(built, "table", None)

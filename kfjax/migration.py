@@ -57,7 +57,8 @@ def _with_slopes(effects: Any, data: Data) -> Any:
 
 def _posterior(fields: Fields) -> Fields:
     """The default priors followed each parameter's typical range."""
-    model, drawn, priors = fields["model"], fields["values"], {}
+    model, drawn = fields["model"], fields["values"]
+    priors: Fields = {}
     for name in reversed(model.parameters):  # levels that are pooled together took the first one's range
         mean, sd = _typical_normal(model, name)
         family = name if f"mu_{name}" in drawn else names.base(name)
@@ -90,7 +91,7 @@ def _typical_normal(model: Model, name: str) -> tuple[float, float]:
     margin = 0.025 * (min(upper, high) - max(lower, low))
     ends = np.array([lower if lower > low else low + margin, upper if upper < high else high - margin])
     if np.isfinite(low) or np.isfinite(high):
-        above = np.log(ends - low) if np.isfinite(low) else 0
+        above = np.log(ends - low) if np.isfinite(low) else np.zeros(2)
         ends = above - (np.log(high - ends) if np.isfinite(high) else 0)
     mean = 0.0 if np.isclose(ends[0], -ends[1], rtol=1e-12, atol=0) else ends.mean()
     return float(mean), float(np.diff(ends)[0] / (2 * 1.96))

@@ -69,7 +69,8 @@ def pooled_families(model: Model, pooling: str) -> dict[str, list[str]]:
     for base, group in itertools.groupby(pooled, names.base):
         members = list(group)
         alike = len({link_of(model, name).formula("") for name in members}) == 1
-        together = base in dict(model.varied) and len(members) > 1 and alike
+        one_arm = len(set(map(names.stem, members))) == 1  # a bias has levels for each of several arms
+        together = base in dict(model.varied) and len(members) > 1 and alike and one_arm
         families |= {base: members} if together else {name: [name] for name in members}
     return families
 

@@ -35,7 +35,8 @@ def contrast(posterior: "Posterior", parameter: str, column: str | None, level: 
     levels = [name for name in names.expanded(model) if parameter in (name, names.base(name))]
     effects = [each for name in levels if (each := names.setting(posterior.effects, name))]
     between = [find(each) for own in effects for each in [*own.settings, *own.slopes]]
-    within = [find(each) for name, each in model.varied if name == parameter and len(levels) > 1]
+    varies = len(levels) > len(set(map(names.stem, levels)))
+    within = [find(each) for name, each in model.varied if name == base and varies]
     options = list(dict.fromkeys([*within, *between]))
     if not options or base not in map(names.base, model.parameters):
         raise ValueError(
@@ -57,10 +58,10 @@ def contrast(posterior: "Posterior", parameter: str, column: str | None, level: 
 
 
 def _within(posterior: "Posterior", levels: list[str]) -> list[Difference]:
-    pairs = itertools.combinations(levels, 2)
+    pairs = [pair for pair in itertools.combinations(levels, 2) if len(set(map(names.stem, pair))) == 1]
     rows = [
         Difference(
-            names.base(first),
+            names.stem(first),
             f"{names.level(second)} − {names.level(first)}",
             *_between_levels(posterior, first, second),
         )

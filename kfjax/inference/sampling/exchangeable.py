@@ -37,7 +37,8 @@ def covariance(
         for size in range(1, len(term) + 1)
         for subset in itertools.combinations(sorted(term), size)
     }
-    symmetric = np.hstack([functools.reduce(_products, map(factors.get, each)) for each in sorted(subsets)])
+    columns = [functools.reduce(_products, [factors[name] for name in each]) for each in sorted(subsets)]
+    symmetric = np.hstack(columns)
     weights = np.linalg.lstsq(symmetric - symmetric.mean(axis=0), design, rcond=1e-11)[0]
     lengths = np.linalg.norm(weights, axis=0)
     lengths = np.where(lengths > 0, lengths, 1)  # a confounded design, which is refused later

@@ -77,7 +77,8 @@ def _group_table(posterior: "Posterior", rows: dict[str, Row], level: float) -> 
 
 
 def _participant_table(posterior: "Posterior", level: float) -> pd.DataFrame:
-    model, rows = posterior.model, {}
+    model = posterior.model
+    rows: dict[tuple[str, int], tuple[np.ndarray | None, str]] = {}
     for name, draws in entangled.with_combinations(posterior).items():
         alone = posterior.pooling == "none" and not names.is_shared(model, name)
         for person, informed in enumerate(entangled.informed(posterior, name)):

@@ -66,6 +66,18 @@ def test_a_contrast_has_a_row_for_each_fixed_level(saved):
     assert len(between) == 9 and (fixed["mean"] == 0).all() and fixed["meaning"].str.contains("fixed").all()
 
 
+def test_a_bias_that_varies_is_contrasted_arm_by_arm(saved):
+    frame = saved.data.to_frame()
+    three = dataclasses.replace(saved, data=kf.read(frame.assign(choice=frame["trial"] // 2 % 3)))
+    model = kf.preset("kf-softmax", bias=True).fix(**KNOWN, inverse_temperature=0.15).vary(bias="third")
+    posterior = invented(three, model)
+    table, values = posterior.contrast("bias"), posterior.values
+    assert table.index.get_level_values("parameter").tolist() == ["bias[1]"] * 3 + ["bias[2]"] * 3
+    expected = values["group_bias[2][z]"] - values["group_bias[2][x]"]
+    assert table.loc[("bias[2]", "z − x"), "mean"] == pytest.approx(expected.mean())
+    assert "sigma_bias[2][z]" in str(posterior)
+
+
 def test_a_contrast_that_a_symmetry_moves_is_blank(saved):
     model = MODEL.vary(exploration_bonus="third")
     idle = Symmetry("no_effect", (name := "exploration_bonus[z]",), name, 0.0, (name,))
