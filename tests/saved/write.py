@@ -19,14 +19,14 @@ def ridge(y):
 def results():
     loose = kf.preset("kf-ucb").fix(prior_mean=50).bound(exploration_bonus=(-5, 5))
     model = loose.fix(noise_variance=16, prior_variance=100, innovation_variance=8)
-    model = model.group_prior(sigma_exploration_bonus=dist.Exponential(2.0))
     truth = {"inverse_temperature": 0.15, "exploration_bonus": np.linspace(-1, 1, 6)}
     task = kf.tasks.restless(arms=3, trials=20)
     frame = kf.simulate(model, truth, task).to_frame()
     data = kf.read(frame.assign(group=np.where(frame["participant"] > 3, "patient", "control")))
     fit, rival = kf.fit(model, data), kf.fit(kf.preset("random"), data)
     effects = {"exploration_bonus": "~ group"}
-    posterior = kf.sample(model, data, effects=effects, chains=2, warmup=100, draws=50)
+    stated = model.group_prior(sigma_exploration_bonus=dist.Exponential(2.0))
+    posterior = kf.sample(stated, data, effects=effects, chains=2, warmup=100, draws=50)
     return {
         "fit": kf.fit(loose, data, starts=4),
         "fit_em": kf.fit(model, data, method="em"),
