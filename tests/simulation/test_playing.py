@@ -177,8 +177,8 @@ def test_the_size_of_a_chunk_changes_nothing(monkeypatch):
 
 def test_a_rule_that_gives_nan_is_refused_and_not_played_as_missed_trials():
     def rule(belief, *, inverse_temperature):
-        return jax.nn.log_softmax(jnp.sqrt(5 - inverse_temperature) * belief.mean)
+        return jax.nn.log_softmax(jnp.sqrt(1e4 - inverse_temperature) * belief.mean)
 
     model = kf.Model(kf.learners.KalmanFilter(), rule)
     with pytest.raises(ValueError, match="NaN for participant 2 on trial 1"):
-        kf.simulate(model, KALMAN | {"inverse_temperature": [1, 9]}, TASK)
+        kf.simulate(model, KALMAN | {"inverse_temperature": [1, 1e5]}, TASK)
