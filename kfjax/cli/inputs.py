@@ -12,15 +12,19 @@ from typing import Any
 import numpy as np
 
 import kfjax as kf
+from kfjax.cli.parser import as_option, quoted
 from kfjax.data import cells
-from kfjax.data.roles import Roles
+from kfjax.data.proposal import ColumnsNotFound
 from kfjax.errors import unknown
 from kfjax.models import names, presets
 
 _CALL = re.compile(r"(per_arm|columns)\((.*)\)")
 _ADDED = ("decay", "lapse", "perseveration", "bias")
 _OPTIONS = ("belief", "drift_first", *_ADDED, "positions", "kernel")
-_NEED_DATA = (*Roles._fields, "arms", "missing", "starts", "out")
+_LISTS = ("participant", "reward", "trial", "block", "context", "offered", "available", "schedule", "sheet")
+_LABELS = ("arms", "missing", "missing_reward")
+_WORDS = ("choice", "reward_as", "gaps", "encoding")
+_NEED_DATA = (*_LISTS, *_LABELS, *_WORDS, "where", "forced", "scored", "starts", "out")
 
 
 def items(given: list[str] | None) -> list[str] | None:
@@ -48,25 +52,53 @@ def number(name: str, text: str) -> float:
 
 
 def data(arguments: Namespace) -> kf.Data:
-    lists: dict[str, Any] = {
-        name: items(getattr(arguments, name))
-        for name in ("participant", "reward", "block", "available", "schedule")
-    }
-    labels: dict[str, Any] = {name: _labels(items(getattr(arguments, name))) for name in ("arms", "missing")}
+    options: dict[str, Any] = {name: _cells(getattr(arguments, name)) for name in _LISTS}
+    options |= {name: _labels(_cells(getattr(arguments, name))) for name in _LABELS}
+    options |= {name: getattr(arguments, name) for name in _WORDS}
     forced = int(arguments.forced) if (arguments.forced or "").isdecimal() else arguments.forced
     column, test, values = (arguments.scored or "").partition("=")
-    read = kf.read(
-        arguments.file[0] if len(arguments.file) == 1 else arguments.file,
-        **lists | labels | {name: getattr(arguments, name) for name in ("choice", "trial", "gaps")},
-        forced=forced,
-        scored=None if test else arguments.scored,
-    )
+    try:
+        read = kf.read(
+            arguments.file[0] if len(arguments.file) == 1 else arguments.file,
+            **options,
+            where=_where(arguments.where),
+            forced=forced,
+            scored=None if test else arguments.scored,
+        )
+    except ColumnsNotFound as error:
+        if not error.proposal:
+            raise
+        added = [as_option(name, value) for name, value in error.proposal.items()]
+        command = " ".join(["kfjax", *map(quoted, arguments.typed), *added])
+        raise kf.DataError(f"{error.problem} The likeliest reading is:\n  {command}") from None
     return _scored_where(read, column, values.split(",")) if test else read
+
+
+def _cells(given: list[str] | None) -> list[str] | None:
+    """Like `items`, but "" is an empty list, and a comma within brackets belongs to its item."""
+    if given is None:
+        return None
+    return [item.strip() for each in given for item in re.split(r",(?![^\[]*\])", each) if item.strip()]
+
+
+def _where(given: list[str] | None) -> list[Any] | None:
+    """Each COLUMN, and each COLUMN=VALUES, in which an empty value stands for a blank."""
+    if given is None:
+        return None
+    columns: list[str] = []
+    values: dict[str, list[str]] = {}
+    for part in (part for text in given for part in re.split(r",(?=[^,=]+=)", text)):
+        name, equals, listed = part.partition("=")
+        if equals:
+            values.setdefault(name.strip(), []).extend(listed.split(","))
+        else:
+            columns += _cells([name]) or []
+    return [*columns, values]
 
 
 def check_without_data(arguments: Namespace) -> None:
     if given := [name for name in _NEED_DATA if getattr(arguments, name) is not None]:
-        raise ValueError(f"--{given[0]} needs a FILE of data.")
+        raise ValueError(f"--{given[0].replace('_', '-')} needs a FILE of data.")
 
 
 def _labels(texts: list[str] | None) -> list[Any] | None:

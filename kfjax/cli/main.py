@@ -1,5 +1,6 @@
 """The `kfjax` command: parse, run, and turn bad input into a message. JAX loads only when a command runs."""
 
+import ast
 import os
 import re
 import sys
@@ -57,10 +58,20 @@ def _say(kind: str, message: object, arguments: Namespace) -> None:
 def _with_options(text: str, arguments: Namespace) -> str:
     """The library's advice in this command's terms: `missing=[0]` becomes `--missing 0`."""
 
+    from kfjax.cli.parser import as_option
+
     def option(match: re.Match[str]) -> str:
-        name, value = match[1], (match[2] or "").strip('[]"')
-        spelled = f"--{name.replace('_', '-')} {'' if value == 'True' else value}".strip()
-        return f"`{spelled}`" if name in arguments else match[0]
+        name, written = match[1], match[2]
+        if name not in arguments:
+            return match[0]
+        if written is None:
+            return f"`--{name.replace('_', '-')}`"
+        if ends := re.fullmatch(r"range\((-?\d+), (\d+)\)", written):
+            return f"`{as_option(name, list(range(*map(int, ends.groups()))))}`"
+        try:
+            return f"`{as_option(name, ast.literal_eval(written))}`"
+        except (ValueError, SyntaxError):
+            return f"`--{name.replace('_', '-')} {written}`"
 
     text = re.sub(r"model\.(fix|free|bound|identified)\((?:\.\.\.)?\)", r"`\1`", text)
     return re.sub(r"`(\w+)(?:=([^`]+))?`", option, text)

@@ -2,6 +2,9 @@
 
 import argparse
 import importlib.metadata
+import shlex
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 _PRESETS = (
@@ -10,10 +13,46 @@ _PRESETS = (
 )
 
 
-def parser() -> argparse.ArgumentParser:
-    top = argparse.ArgumentParser(
-        prog="kfjax", description="Fit Kalman-filter bandit models to people's choices."
+class _Parser(argparse.ArgumentParser):
+    """Keeps the words of the command, so that an error can offer the same command with more options."""
+
+    def parse_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:
+        parsed = super().parse_args(args, namespace)
+        parsed.typed = list(sys.argv[1:] if args is None else args)
+        return parsed
+
+
+def as_option(name: str, value: Any) -> str:
+    """A keyword argument as it is typed here: `missing=[0, 9]` is `--missing 0,9`."""
+    option = f"--{name.replace('_', '-')}"
+    if value is True:
+        return option
+    if isinstance(value, dict) and value:
+        return " ".join(as_option(name, f"{key}={_joined(each)}") for key, each in value.items())
+    if name == "where" and isinstance(value, list):
+        return " ".join(as_option(name, each) for each in value)
+    text = _joined(value)
+    return (
+        f"{option}={quoted(text)}"
+        if text.startswith("-") and not text[1:].isdecimal()
+        else f"{option} {quoted(text)}"
     )
+
+
+def _joined(value: Any) -> str:
+    values = value if isinstance(value, list | dict) else [value]
+    return ",".join("" if each is None else str(each) for each in values)
+
+
+def quoted(word: str) -> str:
+    """A word as a shell needs it, if possible in double quotes, which Windows knows too."""
+    if shlex.quote(word) == word or any(sign in word for sign in '"$`!') or word.endswith("\\"):
+        return shlex.quote(word)
+    return f'"{word}"'
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(prog="kfjax", description="Fit Kalman-filter bandit models to people's choices.")
     top.add_argument("--version", action="version", version=f"kfjax {importlib.metadata.version('kfjax')}")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -39,7 +78,10 @@ def parser() -> argparse.ArgumentParser:
 
 def _file(command: Any, nargs: str = "+") -> None:
     command.add_argument(
-        "file", nargs=nargs, metavar="FILE", help="a table with one row a trial, several, or a folder"
+        "file",
+        nargs=nargs,
+        metavar="FILE",
+        help="a table of trials; or several, a folder, a BIDS data set or a pattern",
     )
 
 
@@ -53,25 +95,47 @@ def _list(group: Any, name: str, metavar: str, help: str) -> None:
 
 def _data(command: Any) -> None:
     group = command.add_argument_group(
-        "data", "For a list, repeat the option or separate the items by commas."
+        "data", 'For a list, repeat the option or separate the items by commas. An empty one is "".'
     )
-    _list(group, "--participant", "COLUMNS", "default: participant or subjID")
+    _list(
+        group, "--participant", "COLUMNS", "default: participant or subjID; file if each file is one person"
+    )
     group.add_argument("--choice", metavar="COLUMN", help="default: choice")
     _list(group, "--reward", "COLUMNS", "one column, or one for each arm (default: reward or outcome)")
-    group.add_argument("--trial", metavar="COLUMN", help="default: trial, or else the order of the rows")
+    _list(
+        group, "--trial", "COLUMNS", "such as session,trial (default: trial, or else the order of the rows)"
+    )
     _list(group, "--block", "COLUMNS", "beliefs reset whenever these change; never guessed")
+    _list(group, "--context", "COLUMNS", "interleaved pairs or cues, each with its own beliefs")
+    _list(
+        group, "--where", "COLUMN[=VALUES]", "the rows that are trials: those with these values, or with any"
+    )
     group.add_argument(
         "--forced", metavar="COLUMN|N", help="a true/false column, or the first N trials of each block"
     )
     group.add_argument(
         "--scored", metavar="COLUMN[=VALUES]", help="a true/false column, or a test such as trial=5"
     )
+    _list(
+        group,
+        "--offered",
+        "COLUMNS",
+        "columns that name the arms on offer; or chosen, for those chosen in each block",
+    )
     _list(group, "--available", "COLUMNS", "a true/false column for each arm")
     _list(group, "--schedule", "COLUMNS", "every arm's payoff, for simulation")
     _list(group, "--arms", "LABELS", "the arms in order (default: those chosen, sorted)")
     _list(group, "--missing", "CODES", "further codes for a missed trial, such as 0")
     group.add_argument(
-        "--gaps", choices=["missed", "ignore"], default="missed", help="what skipped trial numbers are"
+        "--reward-as",
+        choices=["payoff", "per_arm", "sum", "running_total", "loss"],
+        help="what the reward columns hold",
+    )
+    _list(group, "--missing-reward", "CODES", "codes for a reward that was not shown, such as -999")
+    group.add_argument("--gaps", choices=["missed", "ignore"], help="what skipped trial numbers are")
+    _list(group, "--sheet", "NAMES", "the workbook's sheets to read")
+    group.add_argument(
+        "--encoding", metavar="NAME", help="of text files, unless UTF-8, UTF-16 or Windows-1252"
     )
 
 
@@ -102,7 +166,9 @@ def _models(command: Any) -> None:
 
 
 def _outputs(command: Any, what: str) -> None:
-    command.add_argument("--out", metavar="FILE", help=f"write {what} as CSV (default: standard output)")
+    command.add_argument(
+        "--out", metavar="FILE", help=f"write {what} as CSV (default: -, for standard output)"
+    )
     command.add_argument("--save", metavar="FILE", help="save the whole result, for kf.load")
 
 
@@ -121,7 +187,9 @@ def _fit(command: Any) -> None:
     command.add_argument("--checkpoint", metavar="FILE", help="keep finished work here, and resume from it")
     _outputs(command, "the estimates")
     command.add_argument(
-        "--latents", metavar="FILE", help="write trial-wise beliefs and probabilities as CSV"
+        "--latents",
+        metavar="FILE",
+        help="write trial-wise beliefs and probabilities as CSV; - is standard output",
     )
 
 
@@ -129,7 +197,9 @@ def _check(command: Any) -> None:
     _search(command)
     command.add_argument("--level", type=float, default=0.95, help="of the profile intervals (default: 0.95)")
     command.add_argument(
-        "--out", metavar="FILE", help="write each participant's intervals and verdicts as CSV"
+        "--out",
+        metavar="FILE",
+        help="write each participant's intervals and verdicts as CSV; - is standard output",
     )
 
 
@@ -153,7 +223,9 @@ def _simulate(command: Any) -> None:
         command.add_argument(f"--{name}", type=int, help="default: the task's own")
     _list(command, "--task-option", "NAME=VALUE", "any other setting of the task, such as noise_variance=25")
     command.add_argument("--participants", type=int, default=20, help="default: 20")
-    command.add_argument("--out", metavar="FILE", help="write the trials as CSV (default: standard output)")
+    command.add_argument(
+        "--out", metavar="FILE", help="write the trials as CSV (default: -, for standard output)"
+    )
 
 
 def _report(command: Any) -> None:

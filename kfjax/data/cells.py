@@ -7,19 +7,29 @@ import math
 import numbers
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-_BLANKS = frozenset({"", "na", "nan", "n/a", "#n/a", "<na>", "null"})
+_BLANKS = frozenset({"", "na", "nan", "n/a", "#n/a", "<na>", "null", "undefined"})
+_NO_NUMBER = frozenset({"none", ".", "[]"})  # as Python, E-Prime or SPSS, and PsychoPy write it
 _FLAGS = dict.fromkeys(["true", "t", "yes", "y"], 1.0) | dict.fromkeys(["false", "f", "no", "n"], 0.0)
 _WHOLE = re.compile(r"(0|-?[1-9]\d{0,17})([.,]0+)?")
 _EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+0[0-5]")  # larger ones may be IDs that a spreadsheet rounded
 _DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_GROUPED = {  # numbers whose thousands separator cannot be a decimal one
+    ",": re.compile(r"[+-]?[1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,})"),
+    ".": re.compile(r"[+-]?[1-9]\d{0,2}((\.\d{3})+,\d+|(\.\d{3}){2,})"),
+}
+_ANY_GROUP = re.compile(r"\d['’\u00a0\u202f]\d|[.,]\d{3}[.,]\d")
+_SPACED = re.compile(r"[+-]?[1-9]\d{0,2}(['’\u00a0\u202f]\d{3})+([.,]\d+)?")
 _LEADING_ZERO = re.compile(r"0\d+")
+_ITEM = re.compile(r"""u?'([^']*)'|"([^"]*)"|([^,'"\s][^,'"]*)""")
+_EARLY = re.compile(r"(?<![a-z])(pre|baseline|before|first)")
+_LATE = re.compile(r"(?<![a-z])(post|after|retest|second)")
 
 
 def objects(values: Iterable[Any]) -> np.ndarray:
@@ -63,6 +73,22 @@ def merged(codes: np.ndarray, labels: list[Any]) -> tuple[np.ndarray, list[Any]]
     return np.append(recoded, -1)[codes], kept.tolist()
 
 
+def keys(labels: list[Any], decimal_comma: bool = False) -> list[Any]:
+    """What labels are matched by, so that "2.0" is 2 and "Left" is "left"."""
+    values = parse(labels, decimal_comma=decimal_comma)
+    return [
+        plain(value) if np.isfinite(value) else str(label).casefold()
+        for label, value in zip(labels, values, strict=True)
+    ]
+
+
+def items(label: Any) -> list[Any] | None:
+    """The items of a cell that holds a list, as `['left', 'left']` does. None for any other cell."""
+    if not (isinstance(label, str) and label.startswith("[") and label.endswith("]")):
+        return None
+    return [item for parts in _ITEM.findall(label[1:-1]) if (item := plain("".join(parts))) is not None]
+
+
 def spread(codes: np.ndarray, labels: list[Any]) -> pd.Series:
     """The column that `codes` and `labels` describe, in the type that suits the labels."""
     values = pd.Series(objects(labels)).infer_objects()
@@ -94,6 +120,8 @@ def parse(labels: list[Any], *, decimal_comma: bool = False) -> np.ndarray:
     `decimal_comma` says that the rest of the file writes its numbers with one.
     """
     texts = [str(label).replace("−", "-") for label in labels]
+    if _ANY_GROUP.search(" ".join(texts)):
+        texts = _ungrouped(texts)
     if decimal_comma or any("," in text for text in texts):
         texts = _with_points(texts, decimal_comma)
     elif _points_may_group(texts):
@@ -101,11 +129,26 @@ def parse(labels: list[Any], *, decimal_comma: bool = False) -> np.ndarray:
     return np.fromiter(map(_number, texts), float, len(texts))
 
 
+def _ungrouped(texts: list[str]) -> list[str]:
+    """The numbers without thousands separators, where one such as 1,250.50 shows which those are."""
+    for mark, pattern in _GROUPED.items():
+        if any(map(pattern.fullmatch, texts)):
+            texts = [
+                text.replace(mark, "")
+                if pattern.fullmatch(text) or _MAYBE_THOUSANDS.fullmatch(text)
+                else text
+                for text in texts
+            ]
+    return [re.sub(r"[^\d.,+-]", "", text) if _SPACED.fullmatch(text) else text for text in texts]
+
+
 def _points_may_group(texts: list[str]) -> bool:
     """Whether the numbers look like 652 and 1.655, where the point may well mark thousands."""
     if not all(_MAYBE_THOUSANDS.fullmatch(text) for text in texts if "." in text):
         return False
-    return max((len(text.lstrip("-")) for text in texts if text.lstrip("-").isdecimal()), default=0) == 3
+    digits = max((len(text.lstrip("-")) for text in texts if text.lstrip("-").isdecimal()), default=0)
+    # A program that wrote 1.250 as a decimal would also have written 50.000.
+    return digits == 3 or (digits == 2 and any("." in text and text.endswith("0") for text in texts))
 
 
 def _with_points(texts: list[str], decimal_comma: bool) -> list[str]:
@@ -132,9 +175,11 @@ def as_numbers(column: pd.Series, *, decimal_comma: bool = False) -> tuple[np.nd
         return values, np.isnan(values)
     codes, labels = distinct(column)
     values = parse(labels, decimal_comma=decimal_comma)
+    blank = np.append(np.zeros(len(labels), bool), True)
     for position in np.flatnonzero(np.isnan(values)):
-        values[position] = {"true": 1.0, "false": 0.0}.get(str(labels[position]).lower(), np.nan)
-    return np.append(values, np.nan)[codes], codes < 0
+        word = str(labels[position]).lower()
+        values[position], blank[position] = {"true": 1.0, "false": 0.0}.get(word, np.nan), word in _NO_NUMBER
+    return np.append(values, np.nan)[codes], blank[codes]
 
 
 def as_flags(column: pd.Series) -> np.ndarray:
@@ -170,6 +215,28 @@ def sort_key(label: Any) -> tuple[float, list[Any], str]:
     parts = re.split(r"(\d{1,18})", text.casefold())
     natural = [int(part) if position % 2 else part for position, part in enumerate(parts)]
     return math.inf if math.isnan(number) else number, natural, text
+
+
+def ranks(labels: list[Any], key: Callable[[Any], Any] = sort_key) -> np.ndarray:
+    """Each label's place among them when sorted."""
+    return np.argsort(sorted(range(len(labels)), key=lambda code: key(labels[code])))
+
+
+def time_key(label: Any) -> tuple[float, list[Any], str]:
+    """Like `sort_key`, but pre comes before post."""
+    return sort_key(_LATE.sub("~", _EARLY.sub("!", str(label).casefold())))
+
+
+def shows_time(labels: Iterable[Any]) -> bool:
+    """Whether `time_key` is sure to give the labels' order in time: numbers, day1, 2024-05-17, or pre."""
+    texts = [str(label).casefold() for label in labels]
+    if np.isfinite(parse(texts)).all() or all(re.match(r"\d{4}-\d\d-\d\d", text) for text in texts):
+        return True
+    early = [text for text in texts if _EARLY.match(text)]
+    late = [text for text in texts if _LATE.match(text)]
+    if len(texts) == 2 and early and late:
+        return True
+    return len({re.sub(r"\d+", "#", text, count=1) for text in texts}) == 1
 
 
 def twins(labels: Iterable[Any]) -> tuple[str, str] | None:

@@ -16,6 +16,7 @@ from kfjax.data.keys import Keys, refuse_if
 from kfjax.data.study import Study
 from kfjax.data.trials import Trials, level_code
 from kfjax.errors import DataError, unknown
+from kfjax.storage.console import printable
 from kfjax.storage.text import count
 
 _Leaves = tuple[Trials, Any, Keys]  # the trials with every column, the schedule, and the keys
@@ -116,7 +117,8 @@ class Data:
         known = {str(label): index for index, label in enumerate(labels)}
         one = isinstance(participants, tuple) and str(cells.plain(participants)) in known
         one = one or isinstance(participants, str) or not np.iterable(participants)
-        wanted = [cells.plain(label) for label in ([participants] if one else participants)]
+        given = [participants] if one else participants
+        wanted = [label if str(label) in known else cells.plain(label) for label in given]
         if absent := [label for label in wanted if str(label) not in known]:
             raise DataError(f"There is no participant {absent[0]!r}. The participants are {brief(labels)}.")
         if not wanted or len(set(map(str, wanted))) < len(wanted):
@@ -201,22 +203,31 @@ class Data:
         study = self._study
         lengths = study.lengths
         chosen, blocks = study.choice >= 0, int(study.first.sum())
-        each = f"{lengths.min():,}" + f" to {lengths.max():,}" * int(lengths.max() > lengths.min())
+        each = f"{lengths.min():,}" + (f" to {lengths.max():,}" if lengths.max() > lengths.min() else "")
         kinds = {
             "scored": study.scored.sum(),
             "forced": study.forced.sum(),
             "left unscored": (chosen & ~study.scored & ~study.forced).sum(),
             "missed": lengths.sum() - chosen.sum(),
         }
-        return (
-            f"Data: {count(len(lengths), 'participant')}, {each} trials each"
-            + f", {blocks:,} blocks in all" * (blocks > len(lengths))
-            + f"\n  {self.n_arms} arms: {brief(study.arms)}"
-            + f"\n  {count(lengths.sum(), 'trial')}: "
-            + ", ".join(f"{number:,} {kind}" for kind, number in kinds.items())
-            + f"\n  {count(chosen.sum() - study.trials.feedback.sum(), 'choice')} without feedback"
-            + f"\n  columns: {', '.join(study.table.columns)}"
-        )
+        title = f"Data: {count(len(lengths), 'participant')}, {each} trials each"
+        if blocks > len(lengths):
+            title += f", {blocks:,} {'blocks' if study.time is None else 'contexts'} in all"
+        lines = [
+            f"{self.n_arms} arms: {brief(study.arms)}",
+            f"{count(lengths.sum(), 'trial')}: " + ", ".join(f"{n:,} {kind}" for kind, n in kinds.items()),
+            f"{count(chosen.sum() - study.trials.feedback.sum(), 'choice')} without feedback",
+            f"columns: {', '.join(study.table.columns)}",
+            *study.notes,
+        ]
+        if gaps := lengths.sum() - len(chosen):
+            lines.append(f"Skipped trial numbers count as {count(gaps, 'missed trial')}.")
+        lines += [
+            f"Beliefs carry on across the column {name!r}. If the arms are new whenever it changes, "
+            "name it as the block or the context."
+            for name in study.carried_across
+        ]
+        return printable("\n  ".join([title, *lines]))
 
     def _names(self) -> dict[str, str]:
         return {name: name for name in self._study.table.columns} | self._study.aliases

@@ -1,6 +1,6 @@
-"""Put each participant's rows in trial order, and find their blocks and gaps."""
+"""Put each participant's rows in order of time, gather their contexts, and find their blocks and gaps."""
 
-import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,48 +11,110 @@ from kfjax.errors import DataError
 
 # Gaps may add this many missed trials to a participant, or this many for each of their rows if that is more.
 _MAX_GAPS, _MAX_GAPS_PER_ROW = 1000, 10
-_IGNORE = 'If the column also counts other events, pass `gaps="ignore"`.'
+
+# How many trial numbers between each earlier and later row are on rows that `where` left out. The last
+# argument says whether each context counts its own trials.
+LeftOut = Callable[[np.ndarray, np.ndarray, bool], Any]
 
 
 class Rows(NamedTuple):
-    """What decides the order of the table's rows."""
+    """What decides the order of the table's rows. Each array is all zeros if no column gives it."""
 
     participant: np.ndarray  # an index into `labels`
-    block: np.ndarray | None  # the rank of the block's label
-    trial: np.ndarray | None
     labels: list[Any]
+    session: np.ndarray  # the rank in time of the session or run, across which beliefs carry on
+    block: np.ndarray  # the rank of the block's label
+    context: np.ndarray
+    trial: np.ndarray | None
+
+
+class Order(NamedTuple):
+    """The rows' order, one participant after another, and the runs that they fall into."""
+
+    in_time: np.ndarray  # the rows in order of time
+    gathered: np.ndarray  # the same, but with each block's contexts one after another
+    block: np.ndarray  # for each row, a number that rises with each participant and each block
+    beliefs: np.ndarray  # for each row, a number that rises wherever beliefs reset in `gathered`
+
+
+class Gaps(NamedTuple):
+    """The trial numbers that are skipped, and that neither another context nor `where` accounts for."""
+
+    step: np.ndarray  # for each row: 1, and 1 more for each such number before it; 0 where a count starts
+    unowned: np.ndarray  # for each row, whether the gap before it could be any context's
 
 
 class Places(NamedTuple):
-    """Where each row falls among its participant's trials, counting from 0 and counting gaps."""
+    """Where each row falls among its participant's trials, counting from 0."""
 
-    trial: np.ndarray
-    block: np.ndarray
+    trial: np.ndarray  # in the gathered order, counting gaps
     trial_in_block: np.ndarray
+    block: np.ndarray
+    time: np.ndarray
 
 
-def arrange(source: Source, rows: Rows, *, fill_gaps: bool) -> Places:
-    """Place every row, refusing trial numbers that give no single order."""
-    order = np.argsort(rows.participant, kind="stable")
-    block = np.zeros_like(order) if rows.block is None else rows.block
-    if rows.trial is not None and not _increasing(rows.trial[order], _starts(rows.participant[order])):
-        order, block = _sort(source, rows, rows.trial, block, order)
-    new_participant = _starts(rows.participant[order])
-    first = new_participant | _starts(block[order])
-    step = np.ones_like(order)
-    if rows.trial is not None and fill_gaps:
-        step = _steps(source, rows, order, np.where(first, 1, np.diff(rows.trial[order], prepend=0)))
-    count = np.cumsum(step)
-    places = np.empty((3, len(order)), dtype=np.intp)
-    places[:, order] = (
+def arrange(source: Source, rows: Rows) -> Order:
+    """Order the rows, refusing trial numbers that give no single order."""
+    sitting = rows.participant * (rows.session.max() + 1) + rows.session
+    order = np.argsort(sitting, kind="stable")
+    if rows.trial is not None and not _increasing(rows.trial[order], starts(sitting[order])):
+        keys = pd.DataFrame({"sitting": sitting, "block": rows.block, "trial": rows.trial})
+        sort = _sort_contexts if rows.context.any() and keys.duplicated().any() else _sort
+        order = sort(source, rows, keys, order)
+    block, beliefs = np.empty((2, len(order)), np.intp)
+    block[order] = np.cumsum(starts(rows.participant[order]) | starts(rows.block[order])) - 1
+    if not rows.context.any():
+        return Order(order, order, block, block)
+    beliefs[order] = pd.factorize((block * (rows.context.max() + 1) + rows.context)[order])[0]
+    return Order(order, order[np.argsort(beliefs[order], kind="stable")], block, beliefs)
+
+
+def find_gaps(rows: Rows, order: Order, left_out: LeftOut) -> Gaps:
+    """Compare each row's trial number with the one before it, in its context or else in time."""
+    assert rows.trial is not None
+    trial = rows.trial
+
+    def steps(sequence: np.ndarray, run: np.ndarray, own_counter: bool) -> np.ndarray:
+        first = starts(run[sequence]) | starts(rows.session[sequence])
+        step = np.where(first, 0, np.maximum(np.diff(trial[sequence], prepend=0), 0))
+        jumps = np.flatnonzero(step > 1)
+        if jumps.size:
+            step[jumps] -= left_out(sequence[jumps - 1], sequence[jumps], own_counter)
+        by_row = np.empty_like(step)
+        by_row[sequence] = step
+        return by_row
+
+    step, unowned = steps(order.gathered, order.beliefs, True), np.zeros(len(trial), bool)
+    if not rows.context.any() or (step <= 1).all():
+        return Gaps(step, unowned)
+    openings = pd.Series(trial).groupby([rows.participant, rows.context]).min()
+    if np.mean(openings == openings.min()) > 0.75:  # so each context counts its own trials
+        return Gaps(step, unowned)
+    step = steps(order.in_time, order.block, False)
+    switches = starts(order.beliefs[order.in_time])
+    unowned[order.in_time] = switches | (switches.mean() > 0.25)
+    return Gaps(step, unowned & (step > 1))
+
+
+def place(source: Source, rows: Rows, order: Order, gaps: Gaps | None) -> Places:
+    """Number the trials, with a missed one for each of the `gaps`."""
+    gathered = order.gathered
+    step = np.ones_like(gathered) if gaps is None else _checked(source, rows, gaps.step)[gathered]
+    new_participant, first = starts(rows.participant[gathered]), starts(order.beliefs[gathered])
+    count = np.cumsum(np.where(first, 1, step))
+    places = np.empty((4, len(gathered)), dtype=np.intp)
+    places[:3, gathered] = (
         count - _at_start(count, new_participant),
-        np.cumsum(first) - _at_start(np.cumsum(first), new_participant),
         count - _at_start(count, first),
+        order.block[gathered] - _at_start(order.block[gathered], new_participant),
     )
+    position = np.arange(len(gathered))
+    places[3, order.in_time] = position - _at_start(position, new_participant)
     return Places(*places)
 
 
-def _starts(values: np.ndarray) -> np.ndarray:
+def starts(values: np.ndarray) -> np.ndarray:
+    """Where each run of equal values starts."""
     return np.append(True, values[1:] != values[:-1])
 
 
@@ -65,41 +127,53 @@ def _increasing(values: np.ndarray, starts: np.ndarray) -> bool:
     return bool((starts[1:] | (np.diff(values) > 0)).all())
 
 
-def _sort(
-    source: Source, rows: Rows, trial: np.ndarray, block: np.ndarray, order: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows' order, and labels that change with the block, when trials are shuffled or restart.
+def _sort(source: Source, rows: Rows, keys: pd.DataFrame, order: np.ndarray) -> np.ndarray:
+    """The rows' order when trials are shuffled or restart.
 
-    A participant's trial numbers may run through the session, or restart with each block. In the second case
-    blocks keep the order of the rows where those are in order, and otherwise go by label.
+    A session's trial numbers may run through it, or restart with each block. In the second case blocks keep
+    the order of the rows where those are in order, and otherwise go by label.
     """
-    keys = pd.DataFrame({"participant": rows.participant, "block": block, "trial": trial})
-    restarts = _whole_participant(rows, keys.duplicated(["participant", "trial"]).to_numpy())
+    sitting = keys["sitting"].to_numpy()
+    restarts = np.isin(sitting, sitting[keys.duplicated(["sitting", "trial"]).to_numpy()])
     run, disordered = _runs(keys, order)
     repeated = keys.duplicated().to_numpy() & disordered
     if repeated.any():
         raise _repeat_error(source, rows, keys, repeated)
-    block = np.where(restarts & ~disordered, run, block)
-    return np.lexsort((trial, np.where(restarts, block, 0), rows.participant)), block
+    block = np.where(disordered, rows.block, run)
+    return np.lexsort((keys["trial"].to_numpy(), np.where(restarts, block, 0), sitting))
 
 
 def _runs(keys: pd.DataFrame, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Number the runs of one block label, and mark the participants whose runs are not whole blocks."""
-    participant, block, trial = (keys[name].to_numpy()[order] for name in keys)
-    starts = _starts(participant) | _starts(block)
-    broken = ~starts & (np.diff(trial, prepend=0) <= 0)
-    heads = keys.iloc[order[starts]]
-    earlier = heads.groupby(["participant", "block"])["trial"].shift().to_numpy()
+    """Number the runs of one block label, and mark the sittings whose runs are not whole blocks."""
+    sitting, block, trial = (keys[name].to_numpy()[order] for name in keys)
+    first = starts(sitting) | starts(block)
+    broken = ~first & (np.diff(trial, prepend=0) <= 0)
+    heads = keys.iloc[order[first]]
+    earlier = heads.groupby(["sitting", "block"])["trial"].shift().to_numpy()
     # A label that comes back as a new block counts from the start again, and so repeats a trial number.
-    repeats = np.isin(participant[starts], keys["participant"][keys.duplicated()])
-    broken[starts] = ~np.isnan(earlier) & ((trial[starts] > earlier) | ~repeats)
+    repeats = np.isin(sitting[first], keys["sitting"][keys.duplicated()])
+    broken[first] = ~np.isnan(earlier) & ((trial[first] > earlier) | ~repeats)
     run = np.empty_like(order)
-    run[order] = np.cumsum(starts)
-    return run, np.isin(keys["participant"].to_numpy(), participant[broken])
+    run[order] = np.cumsum(first)
+    return run, np.isin(keys["sitting"].to_numpy(), sitting[broken])
 
 
-def _whole_participant(rows: Rows, marked: np.ndarray) -> np.ndarray:
-    return np.isin(rows.participant, rows.participant[marked])
+def _sort_contexts(source: Source, rows: Rows, keys: pd.DataFrame, order: np.ndarray) -> np.ndarray:
+    """The rows' order when trial numbers repeat across contexts, and so order only each context's own."""
+    sitting, block, trial = (keys[name].to_numpy() for name in keys)
+    run = np.cumsum(starts(sitting[order]) | starts(block[order]))
+    gathered = np.lexsort((rows.context[order], run))
+    first = starts(run[gathered]) | starts(rows.context[order][gathered])
+    in_order = _increasing(trial[order][gathered], first)
+    own = keys.assign(context=rows.context)
+    repeated = own.duplicated().to_numpy()
+    if in_order and (repeated.any() or run[-1] == len(keys.drop_duplicates(["sitting", "block"]))):
+        return order
+    if repeated.any():
+        raise _repeat_error(source, rows, own, repeated)
+    if not in_order and len(order) > 20 and np.mean(np.diff(trial[order]) == 1) > 0.8:
+        raise _repeat_error(source, rows, keys, keys.duplicated().to_numpy())  # a restart, and not a shuffle
+    return np.lexsort((trial, block, sitting))
 
 
 def _repeat_error(source: Source, rows: Rows, keys: pd.DataFrame, repeated: np.ndarray) -> DataError:
@@ -114,37 +188,32 @@ def _repeat_error(source: Source, rows: Rows, keys: pd.DataFrame, repeated: np.n
         return DataError(
             f"{problem} Remove or renumber the repeated trial, or use `block` if a new block starts there."
         )
-    blocks = "name the column of blocks as `block`" if rows.block is None else "add its column to `block`"
+    column = "session"
+    for name in source.table:
+        before, after = map(str, source.table[name].iloc[[twin, row]])
+        if before != after and str(name).casefold() in ("session", "run", "day", "file", "block"):
+            column = name
+            break
     return DataError(
-        f"{problem} If trial numbers restart with each block or session, {blocks}. If two people share this "
-        "label, give `participant` the columns that tell them apart. Otherwise remove the repeated rows."
+        f"{problem} If trial numbers restart with each block or session and beliefs carry on, list both "
+        f'columns in `trial`, as in `trial=["{column}", "trial"]`; if the arms are new each time, add its '
+        "column to `block`. If each pair or cue counts its own trials, name its column as `context`. If two "
+        "people share this label, give `participant` the columns that tell them apart. If a trial has "
+        "several rows, choose one with `where`. Otherwise remove the repeated rows."
     )
 
 
-def _steps(source: Source, rows: Rows, order: np.ndarray, step: np.ndarray) -> np.ndarray:
-    """Check how far each row is from the one before, where more than 1 leaves missed trials between."""
-    if (step == 1).all():
-        return step.astype(np.intp)
-    participant = rows.participant[order]
-
-    def describe(position: int) -> str:
-        return (
-            f"participant {rows.labels[participant[position]]!r} jumps by {step[position]:,.15g} on "
-            f"{source.place(order[position])}"
-        )
-
-    allowed = np.maximum(_MAX_GAPS, _MAX_GAPS_PER_ROW * np.bincount(participant))
-    absurd = (np.bincount(participant, step - 1) > allowed)[participant] | (step % 1 != 0)
+def _checked(source: Source, rows: Rows, step: np.ndarray) -> np.ndarray:
+    """The steps as whole numbers from 1, if they are few and small enough to be missed trials."""
+    step = np.where(step > 0, step, 1)
+    allowed = np.maximum(_MAX_GAPS, _MAX_GAPS_PER_ROW * np.bincount(rows.participant))
+    absurd = (np.bincount(rows.participant, step - 1) > allowed)[rows.participant] | (step % 1 != 0)
     if absurd.any():
+        row = int((step * absurd).argmax())
         raise DataError(
-            f"The trial column does not seem to count trials: {describe(int((step * absurd).argmax()))}. "
+            "The trial column does not seem to count trials: participant "
+            f"{rows.labels[rows.participant[row]]!r} jumps by {step[row]:,.15g} on {source.place(row)}. "
             "Correct the number or name another column as `trial`. "
             'If it only gives the order, as a time does, pass `gaps="ignore"`.'
         )
-    total = int((step - 1).sum())
-    warnings.warn(
-        f"Gaps in the trial numbers count as {total:,} missed trial{'s' * (total > 1)}. "
-        f"In the first gap, {describe(int((step > 1).argmax()))}. {_IGNORE}",
-        stacklevel=5,
-    )
     return step.astype(np.intp)

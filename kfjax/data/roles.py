@@ -1,5 +1,7 @@
 """Find the columns that play each part in a table of choices."""
 
+import functools
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -14,12 +16,25 @@ USUAL_NAMES = {
     "choice": ("choice",),
     "reward": ("reward", "outcome"),
 }
-_REQUIRED = ("participant", "choice", "reward")
-_ONE_PERSON = (
-    " If every row is one person's, add the column: `frame.assign(participant=1)`.",
-    " If the file is one person's, give its folder or, in Python, give it in a list. Its name is the label.",
-)
-_SINGLE = ("trial", "choice", "forced", "scored")
+# What logs often call each column, likeliest first. These are only ever proposed, or taken as evidence.
+_LIKELY_NAMES = {
+    "participant": (
+        r"(participant|subject|subj|sub|sbj|person|pp|ppt) ?((private )?(id|nr|no|num|number|code))?",
+        r"participant public id|(prolific|worker|user|sona|player|run) p?id|workerid|pid|id ?\d?",
+    ),
+    "choice": (
+        r"(\w+ )*(choice|chosen|choose|deck|pick|picked|selected|selection)( (?!rt|time|onset|corr|acc)\w+)*",
+        r"arm|action|bandit|(\w+ )*(keys|resp|response|clicked name)|key( press(ed)?)?|button( pressed)?",
+    ),
+    "reward": (
+        r"((trial|store|obtained|received) )?(reward|rewarded|outcome|payoff|payout|points)"
+        r"( (value|amount|won|earned|received))?|rew",
+        r"(\w+ )*(reward|outcome|payoff|points|feedback|win|won|gain|coins|money|earnings|score)",
+        r"(\w+ )*(correct|corr|acc)",
+    ),
+    "trial": (r"trials?( (n|no|nr|num|number|index|id|this n))?",),
+}
+_SINGLE = ("choice", "forced", "scored")
 
 
 class Roles(NamedTuple):
@@ -27,13 +42,36 @@ class Roles(NamedTuple):
 
     participant: list[str]
     block: list[str]
+    context: list[str]
     trial: list[str]
     choice: list[str]
     reward: list[str]
     forced: list[str]
     scored: list[str]
+    offered: list[str]
     available: list[str]
     schedule: list[str]
+
+
+class Expected(NamedTuple):
+    """The names, in lower case, by which a header is told from a title, and trials from other tables."""
+
+    names: set[str]
+    choice: set[str]
+    reward: set[str]
+    named: set[str]  # those that the user gave
+
+    @classmethod
+    def of(cls, given: dict[str, Any], others: Iterable[Any]) -> "Expected":
+        def names(role: str) -> set[str]:
+            return _folded(USUAL_NAMES.get(role, ()) if given[role] is None else listed(given[role]))
+
+        named = _folded(others).union(*(_folded(listed(value)) for value in given.values()))
+        return cls(named.union(*map(names, given)), names("choice"), names("reward"), named)
+
+
+def _folded(names: Iterable[Any]) -> set[str]:
+    return {str(name).strip().casefold() for name in names}
 
 
 def listed(value: Any) -> list[Any]:
@@ -43,29 +81,38 @@ def listed(value: Any) -> list[Any]:
     return list(value) if np.iterable(value) and not isinstance(value, str) else [value]
 
 
-def expected_names(given: dict[str, Any]) -> set[str]:
-    """The names, in lower case, by which a file's header can be told from a title above it."""
-    names = (listed(value) or USUAL_NAMES.get(role, ()) for role, value in given.items())
-    return {str(name).strip().casefold() for each in names for name in each}
+def words(name: Any) -> list[str]:
+    """The words and numbers of a name such as `key_resp.keys` or `PayLeft2`, in lower case."""
+    return [word.casefold() for word in re.findall(r"\d+|[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+", str(name))]
+
+
+def phrase(name: Any) -> str:
+    """A name as words in lower case, so that `trialType`, `trial_type` and `Trial Type` are alike."""
+    return " ".join(words(name))
+
+
+def likeliness(name: str, role: str) -> int:
+    """How much a column's name suggests `role`: 0 for not at all, and more for likelier."""
+    text, patterns = phrase(name), _LIKELY_NAMES[role]
+    return next((len(patterns) - n for n, each in enumerate(patterns) if re.fullmatch(each, text)), 0)
+
+
+@functools.lru_cache(maxsize=4096)
+def likely_role(name: str) -> str | None:
+    return next((role for role in _LIKELY_NAMES if len(name) < 40 and likeliness(name, role)), None)
 
 
 def find_roles(source: Source, given: dict[str, Any]) -> Roles:
-    """Look up the columns that the user named, and then the others under their usual names."""
+    """Look up the columns that the user named, and then those left out under their usual names."""
     found = {role: [source.column(name, role) for name in listed(value)] for role, value in given.items()}
     taken = {name for role in USUAL_NAMES for name in found[role]}
     for role, usual in USUAL_NAMES.items():
-        found[role] = found[role] or _first_found(source, usual, taken)
-    if absent := [role for role in _REQUIRED if not found[role]]:
-        raise DataError(
-            f"Found no {' or '.join(absent)} column. The columns are: {', '.join(source.table.columns)}. "
-            f"Name the right one{'s' * (len(absent) > 1)} as {' and '.join(f'`{role}`' for role in absent)}."
-            + _ONE_PERSON[source.file is not None]
-            * (absent == ["participant"])
-        )
+        if given[role] is None:
+            found[role] = _first_found(source, usual, taken)
     for role in _SINGLE:
         if len(found[role]) > 1:
             raise DataError(f"`{role}` takes one column, not {len(found[role])}.")
-    if found["choice"][0] in found["reward"]:
+    if found["choice"] and found["choice"][0] in found["reward"]:
         raise DataError(
             f"Column {found['choice'][0]!r} is named as both `choice` and `reward`. "
             "`choice` is the column of chosen arms, and `reward` that of what they paid."

@@ -1,102 +1,145 @@
-"""Turn a delimited text file or a workbook into a table of text, wherever its header is.
+"""Turn a delimited text file into a table of text, wherever its header is.
 
 Cells stay text until their column's role is known, so that a participant 007 keeps its zeros.
 """
 
 import csv
 import io
+import math
 import re
-import warnings
-import zipfile
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+import charset_normalizer
 import numpy as np
 import pandas as pd
 
+from kfjax.data.roles import likely_role
 from kfjax.errors import DataError
 from kfjax.storage.export import unguard
+from kfjax.storage.text import count
 
+TITLE_LINES = 100
 _DELIMITERS = ",\t;|"
-_TITLE_LINES = 100
-_CLEAR_DECIMAL_COMMA = re.compile(r"(?<![\d,.])(0,\d+|\d+,(\d{1,2}|\d{4,}))(?![\d,.])")
+_CLEAR_DECIMAL_COMMA = re.compile(r"(?<![\d,.[(])(0,\d+|\d+,(\d{1,2}|\d{4,}))(?![\d,.\])])")
+_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
+_GORILLA_END = re.compile(r'^"?END OF FILE"?[,;\t" ]*$', re.MULTILINE)
+_EPRIME_TYPES = {"STRING", "INTEGER", "LONG", "FLOAT", "DOUBLE", "DATE", "TIME", ""}
+
+
+class NotATable(DataError):
+    """A file shows no sign of holding trials. Among other files it is skipped, and the summary says so."""
 
 
 class Sheet(NamedTuple):
     table: pd.DataFrame  # indexed by the number of the line or row, from 1
     decimal_comma: bool = False
+    name: str = ""
 
 
-def read_text(path: Path, expected: Collection[str]) -> Sheet:
+def read_text(path: Path, expected: Collection[str], encoding: str | None) -> Sheet:
     """Read `path`, taking as its header the line with the most of the `expected` names, in lower case."""
-    text = _decode(path)
-    head = [line[:100_000] for line in text.split("\n", _TITLE_LINES)[:_TITLE_LINES]]
-    rows = {each: [_split(line, each) for line in head] for each in _DELIMITERS if each in "".join(head)}
-    delimiter = max(rows, key=lambda each: max(_likeness(row, expected) for row in rows[each]), default=",")
-    title = _title_length(rows.get(delimiter, [[]]), expected, path)
-    body = text.split("\n", title)[-1].rstrip("\n")
-    table = _below_header(_grid(body, delimiter, title, path))
-    if "'" in body:
-        table = table.map(unguard).rename(columns=unguard)
+    text = _decode(path, encoding)
+    text = _GORILLA_END.sub("", text) if "END OF FILE" in text else text
+    head = [line[:100_000] for line in text.split("\n", TITLE_LINES)[:TITLE_LINES]]
+    delimiter, rows = _delimiter(head, expected)
+    title = title_length(rows, expected, path)
+    body = _with_row_names(text.split("\n", title)[-1].rstrip("\n"), delimiter)
+    try:
+        table = below_header(_grid(body, delimiter, title, path))
+    except DataError as error:
+        if likeness(rows[title], expected).expected > 1:
+            raise
+        raise NotATable(str(error)) from error
+    if re.search(r"""'['\s]*[=+\-@]""", body):
+        table = table.astype(object).map(unguard).rename(columns=unguard)
     return Sheet(table, delimiter != "," and "," in body and bool(_CLEAR_DECIMAL_COMMA.search(body)))
 
 
-def read_workbook(path: Path, expected: Collection[str]) -> Sheet:
-    """Read the one sheet of an Excel workbook whose header has the most of the `expected` names."""
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="openpyxl")  # about styles, which are not read
-            book = pd.read_excel(path, None, header=None, dtype=object, na_filter=False, engine="openpyxl")
-    except (zipfile.BadZipFile, KeyError, ValueError) as error:
-        raise DataError(f"{path} is not an Excel workbook ({error}). Save it again as .xlsx.") from error
-    # Blank cells arrive as "", and only errors such as #DIV/0! as NaN.
-    grids = {name: grid.mask(grid.isna(), "#ERROR!").map(str) for name, grid in book.items() if grid.size}
-    if not grids:
-        raise DataError(f"{path} is empty. It needs a header and one row for each trial.")
-    heads = {name: grid.head(_TITLE_LINES).to_numpy().tolist() for name, grid in grids.items()}
-    found = {name: max(_likeness(row, expected)[0] for row in head) for name, head in heads.items()}
-    name, *others = (name for name in found if found[name] == max(found.values()))
-    if others and found[name]:
-        raise DataError(
-            f"The sheets {name!r} and {others[0]!r} of {path} both look like trials. Save the right one as a "
-            f"file of its own, or pass `pandas.read_excel(path, sheet_name={name!r})`."
+def _decode(path: Path, encoding: str | None) -> str:
+    content = path.read_bytes()
+    remedy = 'Name its encoding, as in `encoding="shift_jis"`, or save the table as CSV UTF-8 or as .xlsx.'
+    unreadable = DataError if path.suffix.lower() in (".csv", ".tsv", ".txt") else NotATable
+    if encoding is None:
+        # Tables are not prose, so no reading is too untidy, and bytes that form UTF-8 characters are UTF-8.
+        readings = charset_normalizer.from_bytes(
+            content,
+            cp_isolation=["utf_8", "utf_16", "cp1252"],
+            threshold=math.inf,
+            preemptive_behaviour=False,
         )
-    grid = grids[name].iloc[_title_length(heads[name], expected, path) :]
-    return Sheet(_below_header(grid.set_axis(grid.index + 1)))
-
-
-def _decode(path: Path) -> str:
-    remedy = "Save the table as CSV UTF-8 or as .xlsx, or read it with pandas and pass the data frame."
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise DataError(f"{path} is not UTF-8 text. {remedy}") from error
+        if not readings:
+            raise unreadable(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. {remedy}")
+        text = str(max(readings, key=lambda reading: reading.multi_byte_usage))
+    else:
+        try:
+            text = content.decode(encoding)
+        except (UnicodeError, LookupError) as error:
+            raise DataError(f"Cannot read {path} as {encoding}: {error}. Check `encoding`.") from error
     if "\0" in text:  # pandas would cut the cell short
-        raise DataError(f"{path} holds NUL characters, so it is not plain UTF-8 text. {remedy}")
+        raise unreadable(f"{path} holds NUL characters, so it was not read as plain text. {remedy}")
     if not re.search(r"\w", text):
-        raise DataError(f"{path} is empty. It needs a header and one row for each trial.")
-    return text.replace("\ufeff", "")  # files that were joined end to end have a mark each
+        raise NotATable(f"{path} is empty. It needs a header and one row for each trial.")
+    # Files that were joined end to end have a byte-order mark each.
+    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _delimiter(head: list[str], expected: Collection[str]) -> tuple[str, list[list[str]]]:
+    """The delimiter that gives the likeliest header, and the first lines split by it."""
+    rows = {
+        each: [_split(line, each) for line in head] for each in _DELIMITERS + " " if each in "".join(head)
+    }
+    best = {each: max((likeness(row, expected), -n) for n, row in enumerate(rows[each])) for each in rows}
+    if " " in rows:  # any sentence splits at spaces, so the lines below must split alike
+        header, *below = (len(list(filter(None, row))) for row in rows[" "][-best[" "][1] :] if row)
+        other = max((best[each][0] for each in best if each != " "), default=Likeness(0, 0, 0))
+        alike = sum(width in (header, header + 1) for width in below) > len(below) / 2
+        if not alike or (other.words > 1 and other[:2] >= best[" "][0][:2]) or other.expected > 1:
+            del best[" "]
+    delimiter = max(best, key=lambda each: best[each][0], default=",")
+    return delimiter, rows.get(delimiter, [[]])
+
+
+def _with_row_names(body: str, delimiter: str) -> str:
+    """The text with a header for the row names that R's `write.table` puts at the start of each line."""
+    if not body.startswith('"'):
+        return body
+    header, first = (_split(line[:100_000], delimiter) for line in [*body.split("\n", 2), ""][:2])
+    if len(first) != len(header) + 1 or not first[-1]:
+        return body
+    names = set(re.findall(rf'\n"(\d+)"{re.escape(delimiter)}', body))
+    return f'""{delimiter}{body}' if len(names) == body.count("\n") > 1 else body
 
 
 def _split(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
 
 
-def _likeness(row: Iterable[str], expected: Collection[str]) -> tuple[int, int]:
-    """How much a row looks like the header: its number of expected names, and then of words."""
+class Likeness(NamedTuple):
+    """How much a row looks like the header."""
+
+    expected: int  # names that were asked for
+    likely: int  # names that logs often use
+    words: int
+
+
+def likeness(row: Iterable[str], expected: Collection[str]) -> Likeness:
     names = {cell.strip().casefold() for cell in row}
-    return len(names.intersection(expected)), sum(name[:1].isalpha() for name in names)
+    words = [name for name in names if name[:1].isalpha()]
+    return Likeness(len(names.intersection(expected)), len(set(map(likely_role, words)) - {None}), len(words))
 
 
-def _title_length(rows: list[list[str]], expected: Collection[str], path: Path) -> int:
+def title_length(rows: list[list[str]], expected: Collection[str], path: Path) -> int:
     """The number of rows above the header, none of which may look like a trial."""
-    likeness = [_likeness(row, expected) for row in rows]
-    title = likeness.index(max(likeness))
+    scores = [likeness(row, expected) for row in rows]
+    title = scores.index(max(scores))
+    if any(len(row) > 2 and {"STRING"} <= set(row) <= _EPRIME_TYPES for row in rows[:title]):
+        return title  # E-Prime describes its columns in three rows, the last of them numbers
     names = [position for position, cell in enumerate(rows[title]) if cell.strip().casefold() in expected]
     for number, row in enumerate(rows[:title], start=1):
         under = [row[position].strip() for position in names if position < len(row)]
-        if len(under) == len(names) > 2 and all(under) and sum(cell[-1].isdigit() for cell in under) > 1:
+        if len(under) == len(names) > 2 and all(under) and sum(map(bool, map(_NUMBER.fullmatch, under))) > 1:
             raise DataError(
                 f"Row {number} of {path} looks like a trial, but the header is below it, on row {title + 1}. "
                 "Move the header to the top, or delete the rows above it."
@@ -104,8 +147,17 @@ def _title_length(rows: list[list[str]], expected: Collection[str], path: Path) 
     return title
 
 
+def _skips_spaces(body: str, delimiter: str) -> bool:
+    """Whether spaces before a cell mean nothing. Where single spaces separate cells, two mark a blank."""
+    if delimiter != " ":
+        return True
+    lines = [line for line in re.sub(r'"[^"]*"', "x", body).split("\n") if line.strip()]
+    return "" in lines[0].split(" ") or len({line.count(" ") for line in lines}) > 1
+
+
 def _grid(body: str, delimiter: str, title: int, path: Path) -> pd.DataFrame:
     """Every row's cells, indexed by its line in the file."""
+    skip_spaces = _skips_spaces(body, delimiter)
 
     def parse(width: int) -> pd.DataFrame:
         return pd.read_csv(
@@ -116,7 +168,7 @@ def _grid(body: str, delimiter: str, title: int, path: Path) -> pd.DataFrame:
             dtype="category",  # builds each distinct text once
             na_filter=False,
             skip_blank_lines=False,
-            skipinitialspace=True,
+            skipinitialspace=skip_spaces,
             low_memory=False,
         )
 
@@ -127,19 +179,21 @@ def _grid(body: str, delimiter: str, title: int, path: Path) -> pd.DataFrame:
             return grid.set_axis(grid.index + title + 1)
     except (pd.errors.ParserError, pd.errors.EmptyDataError):
         pass  # `_measure` and `_check_widths` name the line
-    widths, lines = _measure(body, delimiter, title, path)
+    widths, lines = _measure(body, delimiter, skip_spaces, title, path)
     grid = parse(widths.max()).set_axis(lines)
     _check_widths(_filled(grid), widths, lines, path)
     return grid
 
 
-def _measure(body: str, delimiter: str, title: int, path: Path) -> tuple[np.ndarray, np.ndarray]:
+def _measure(
+    body: str, delimiter: str, skip_spaces: bool, title: int, path: Path
+) -> tuple[np.ndarray, np.ndarray]:
     """Each row's number of cells and its line in the file, neither of which pandas reports."""
     # Spaces after a closing quote are harmless, but a strict reader refuses them.
-    reader = csv.reader(
-        io.StringIO(re.sub('" +', '"', body)), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
+    text = body if delimiter == " " else re.sub('" +', '"', body)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=skip_spaces, strict=True)
     widths, ends = [], [0]
+    limit = csv.field_size_limit(2**31 - 1)  # a browser's log may hold a whole image in one cell
     try:
         for row in reader:
             widths.append(len(row))
@@ -149,6 +203,8 @@ def _measure(body: str, delimiter: str, title: int, path: Path) -> tuple[np.ndar
             f"Line {title + ends[-1] + 1} of {path} cannot be split into cells ({error}). "
             "Look for a quotation mark that is not closed."
         ) from error
+    finally:
+        csv.field_size_limit(limit)
     return np.array(widths), np.array(ends[:-1]) + title + 1
 
 
@@ -165,7 +221,7 @@ def _check_widths(filled: np.ndarray, widths: np.ndarray, lines: np.ndarray, pat
             else "Complete the line with blank cells, or delete it if it is not a trial."
         )
         raise DataError(
-            f"Line {lines[row]} of {path} has {widths[row]} cell{'s' * int(widths[row] != 1)}, but the "
+            f"Line {lines[row]} of {path} has {count(widths[row], 'cell')}, but the "
             f"header on line {lines[0]} has {widths[0]}. {remedy}"
         )
 
@@ -177,7 +233,7 @@ def _filled(grid: pd.DataFrame) -> np.ndarray:
     )
 
 
-def _below_header(grid: pd.DataFrame) -> pd.DataFrame:
+def below_header(grid: pd.DataFrame) -> pd.DataFrame:
     """The table that the first row heads, without empty rows and columns or repeats of the header."""
     filled, header = _filled(grid), grid.iloc[0].tolist()
     is_header = np.all([grid[position].array == name for position, name in enumerate(header)], axis=0)

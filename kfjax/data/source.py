@@ -1,6 +1,8 @@
 """A table as the user gave it, with checked access to its columns and the means to name a bad cell."""
 
 import dataclasses
+import functools
+import json
 import re
 from typing import Any
 
@@ -10,7 +12,9 @@ import pandas as pd
 from kfjax.data import cells
 from kfjax.errors import DataError, unknown
 
-_SPREADSHEET_ERROR = re.compile(r"#(DIV/0|VALUE|REF|NUM|NULL|ERROR)!|#NAME\?")
+UNCOMPUTED = "#FORMULA!"  # stands for a workbook's formula that has no stored value
+_SPREADSHEET_ERROR = re.compile(r"#(DIV/0|VALUE|REF|NUM|NULL|ERROR|FORMULA)!|#NAME\?")
+_NAMES_LIKE_BLANKS = ("NA", "Na", "na", "Nan", "Null")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,13 +28,28 @@ class Source:
     file: str | None = None
     text: bool = False  # every cell is still the text that the file had
     decimal_comma: bool = False
+    from_names: frozenset[str] = frozenset()  # the columns that were made from files' or sheets' names
+    bids: bool = False
+    notes: tuple[str, ...] = ()  # what the summary should say about how it was read
+
+    @functools.cached_property
+    def part(self) -> np.ndarray:
+        """The number of each row's file or sheet, in the order in which they were read."""
+        if self.file is None or self.table.index.nlevels == 1:
+            return np.zeros(len(self.table), int)
+        sheet = pd.factorize(self.table["sheet"])[0] if "sheet" in self.from_names else 0
+        return pd.factorize(self.table.index.codes[0].astype(int) * (np.max(sheet) + 1) + sheet)[0]
+
+    def noting(self, *notes: str) -> "Source":
+        return dataclasses.replace(self, notes=(*self.notes, *notes))
 
     def place(self, row: int) -> str:
         """Where the user will find the row at position `row`."""
         label = self.table.index[row : row + 1].tolist()[0]
         if self.file:
             file, number = label if isinstance(label, tuple) else (self.file, label)
-            return f"{'row' if file.lower().endswith(('.xlsx', '.parquet')) else 'line'} {number} of {file}"
+            unit = "row" if file.lower().endswith((".xlsx", ".xlsm", ".parquet")) else "line"
+            return f"{unit} {number} of {file}"
         return f"row {label!r}" if self.table.index.is_unique else f"row {label!r} (position {row})"
 
     def refuse(self, name: str, wrong: np.ndarray, remedy: str) -> None:
@@ -40,6 +59,9 @@ class Source:
             cell = self.table[name].iloc[row]
             value = cell.strip() or None if isinstance(cell, str) else cells.plain(cell)
             found = "is blank" if value is None else f"holds {value!r}"
+            if value == UNCOMPUTED:
+                found = "holds a formula without a stored value"
+                remedy = "Open the workbook in Excel or LibreOffice and save it, which stores the values."
             more = f" (and {others:,} more {'row is' if others == 1 else 'rows are'} wrong)" if others else ""
             raise DataError(f"Column {name!r} {found} on {self.place(row)}{more}. {remedy}")
 
@@ -81,9 +103,12 @@ class Source:
     def labels(self, name: str, *, role: str) -> tuple[np.ndarray, list[Any]]:
         """Codes and labels of a column that says which participant or block each row belongs to."""
         codes, labels = cells.distinct(self.table[name])
-        self.refuse(name, codes < 0, f"Every row needs its {role}. Fill it in, or remove the row.")
-        errors = [code for code, label in enumerate(labels) if _SPREADSHEET_ERROR.fullmatch(str(label))]
-        self.refuse(name, np.isin(codes, errors), f"That is a spreadsheet's error. Write the {role} there.")
+        remedy = f"Every trial needs its {role}. Fill it in, or choose the rows that are trials with `where`."
+        if role == "participant" and (codes < 0).any():
+            codes, labels = self._with_people_called_na(name, codes, labels)
+            remedy += ' If each file is one person, pass `participant="file"`.' if self.file else ""
+        self.refuse(name, codes < 0, remedy)
+        self.refuse_errors(name, codes, labels, role)
         if self.text:
             codes, labels = cells.merged(codes, cells.whole_numbers(labels))
         if twins := cells.twins(labels):
@@ -95,10 +120,44 @@ class Source:
             )
         return codes, labels
 
+    def refuse_errors(self, name: str, codes: np.ndarray, labels: list[Any], role: str) -> None:
+        """Refuse a label such as #REF!."""
+        errors = [code for code, label in enumerate(labels) if _SPREADSHEET_ERROR.fullmatch(str(label))]
+        self.refuse(name, np.isin(codes, errors), f"That is a spreadsheet's error. Write the {role} there.")
+
+    def _with_people_called_na(
+        self, name: str, codes: np.ndarray, labels: list[Any]
+    ) -> tuple[np.ndarray, list[Any]]:
+        """NA is a name if the other labels are not numbers and it has a person's share of the rows."""
+        if labels and np.isfinite(cells.parse(labels)).all():
+            return codes, labels
+        texts = self.table[name].astype(str).str.strip().to_numpy()
+        least = max(2, np.bincount(codes[codes >= 0]).min() / 2 if labels else 0)
+        values = cells.objects([*labels, None])[codes]
+        for initials in _NAMES_LIKE_BLANKS:
+            if (own := texts == initials).sum() >= least:
+                values[own] = initials
+        codes, found = pd.factorize(values)
+        return codes, found.tolist()
+
     def kept(self, name: str) -> pd.Series:
         """A column that is carried along for conditions, covariates and output."""
         column = self.table[name].reset_index(drop=True)
         return cells.typed(column, decimal_comma=self.decimal_comma) if self.text else column
+
+
+def argument(keyword: str, value: Any) -> str:
+    """Advice that can be pasted, such as `missing=["late"]`. The command line turns it into an option."""
+    return f"`{keyword}={literal(value)}`"
+
+
+def literal(value: Any) -> str:
+    """Labels, and lists and dictionaries of them, as Python source."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{literal(key)}: {literal(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(literal, value))}]"
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
 
 
 def repeat_of(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,10 @@ from kfjax.data import cells
 from kfjax.data.padding import Grid, read_only
 from kfjax.data.source import Source
 from kfjax.data.trials import Trials, level_code
+
+_MAY_RESET = re.compile(
+    r"(block|run|session|game|round|context|pair)(_original|[ _]?(n|no|nr|num|number|id))?"
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -30,6 +35,8 @@ class Study:
     scored: np.ndarray
     available: np.ndarray | None
     payoffs: np.ndarray | None
+    time: np.ndarray | None = None  # each row's place in time, where contexts put `trial` in another order
+    notes: tuple[str, ...] = ()  # what the summary says about how the table was read
 
     @property
     def source(self) -> Source:
@@ -65,6 +72,26 @@ class Study:
         lengths = np.zeros(len(self.participants), int)
         np.maximum.at(lengths, self.participant, self.trial + 1)
         return lengths
+
+    @functools.cached_property
+    def time_order(self) -> np.ndarray:
+        """For each participant, the positions in the padded arrays in order of time. Padding comes last."""
+        time = self.grid.pad(self.trial if self.time is None else self.time, -1)
+        # A gap or padding stays just after the trial before it in the arrays.
+        latest = np.maximum.accumulate(np.where(time >= 0, np.arange(time.shape[1]), 0), axis=1)
+        time = np.take_along_axis(time, latest, axis=1)
+        time[np.arange(time.shape[1]) >= self.lengths[:, None]] = np.iinfo(time.dtype).max
+        return read_only(np.argsort(time, axis=1, kind="stable"))
+
+    @property
+    def carried_across(self) -> list[str]:
+        """The columns with names such as block or run that change while beliefs carry on."""
+        names = [name for name in self.table if _MAY_RESET.fullmatch(name.casefold())]
+        if not names:
+            return []
+        order = np.lexsort((self.trial, self.participant))
+        within = ~self.first[order][1:]
+        return [name for name in names if np.diff(pd.factorize(self.table[name])[0][order])[within].any()]
 
     @property
     def index(self) -> pd.Index:

@@ -61,7 +61,12 @@ def plan(data: Data, scheme: str | None, folds: int | None) -> Folds:
         dealt = block if folds is None else block % whole_number("folds", folds, 2)
         part = np.where(block == NEVER, NEVER, dealt)
     else:
-        rank, total = np.cumsum(scored, axis=1) - 1, scored.sum(axis=1, keepdims=True)
+        order = data.study.time_order  # which differs from the arrays' order where contexts interleave
+        rank = np.cumsum(np.take_along_axis(scored, order, axis=1), axis=1) - 1
+        rank, total = (
+            np.take_along_axis(rank, order.argsort(axis=1), axis=1),
+            scored.sum(axis=1, keepdims=True),
+        )
         early = -(-total // 2)
         stretches = _FORWARD_FOLDS if folds is None else whole_number("folds", folds)
         part = np.where(rank < early, NEVER, (rank - early) * stretches // np.maximum(total - early, 1))

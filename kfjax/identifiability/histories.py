@@ -50,7 +50,8 @@ def invented(model: Model, rng: np.random.Generator) -> tuple[Model, Data]:
                 column, center * declared.location + unit * rng.uniform(*declared.typical, rows)
             )
     roles = {role: f"_{role}" for role in ("block", "trial", "choice", "reward")}
-    data = read(pd.DataFrame(columns), participant="_person", arms=arms, **roles)  # type: ignore[arg-type]
+    plain = {"where": {}, "reward_as": "payoff", "missing_reward": []}  # whatever the conditions are called
+    data = read(pd.DataFrame(columns), participant="_person", arms=arms, **roles, **plain)  # type: ignore[arg-type]
     return model, data
 
 

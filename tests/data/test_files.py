@@ -56,6 +56,19 @@ VARIANTS = {
     "byte-order mark": "\ufeff" + CLEAN,
     "joined files with marks": "\ufeff" + CLEAN.replace("\n7,", f"\n\ufeff{HEADER}7,"),
     "2.0 among other labels": CLEAN + "7.0,2,,,\n",
+    "cp1252": ("Durée de l'étude\n" + CLEAN).encode("cp1252"),
+    "utf-16": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "single spaces": CLEAN.replace(",", " "),
+    "aligned": "\n".join(
+        "".join(f"{cell or 'NA':>13}" for cell in line.split(",")) for line in CLEAN.split()
+    ),
+    "R's row names": '"'
+    + HEADER.replace(",", '" "').replace("\n", '"\n')
+    + "".join(
+        f'"{n}" {line.replace(",,,", ",NA,NA,NA").replace(",", " ")}\n'
+        for n, line in enumerate(CLEAN.split()[1:])
+    ),
+    "E-Prime's blanks": CLEAN.replace(",,,", ",NULL,.,"),
     "windows": CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.strip(),
@@ -97,8 +110,8 @@ def test_variants_read_as_the_clean_file(tmp_path, text):
         (CLEAN.replace("participant", "id"), "no participant column.*id, trial.*give it in a list"),
         (CLEAN.removeprefix(HEADER) + HEADER + "8,1,1,1,1\n", "Row 1 .* looks like a trial"),
         (CLEAN + "Total,7,4,-15.75,1009.5\n", "'Total' on line 6.*summary"),
-        (CLEAN.replace("rt", "durée").encode("cp1252"), "not UTF-8"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN.encode() + b"\x81\x8d", "not text in UTF-8, UTF-16 or Windows-1252.*`encoding"),
+        (CLEAN.replace("1.5", "1.250").replace("-20.25", "50"), "'1.250' on line 2.*thousands or decimals"),
         (CLEAN.replace("1.5", "1\0.5"), "NUL"),
     ],
 )
@@ -111,6 +124,20 @@ def test_refusals(tmp_path, text, message):
 def test_nothing_to_read(tmp_path, name):
     with pytest.raises(DataError, match="Check the path"):
         read(tmp_path / name)
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("Иван", "utf-8"), ("ÉÈ", "cp1252"), ("太郎", "shift_jis")])
+def test_names_are_decoded_as_written(tmp_path, name, encoding):
+    path = save(tmp_path / "a.csv", (HEADER + f"{name},1,1,1,1\n{name},2,2,1,1\n").encode(encoding))
+    assert read(path, encoding=encoding if encoding == "shift_jis" else None).participants == [name]
+    with pytest.raises(DataError, match=r"as klingon.*`encoding`"):
+        read(path, encoding="klingon")
+
+
+@pytest.mark.parametrize("rewards", [("1,250.50", "2,000"), ("1.250,50", "2.000"), ("1'250.5", "2'000")])
+def test_thousands_are_read_where_the_column_shows_their_mark(tmp_path, rewards):
+    text = "participant;choice;reward\n1;1;{}\n1;2;{}\n".format(*rewards)
+    assert read(save(tmp_path / "a.csv", text)).to_frame()["reward"].tolist() == [1250.5, 2000]
 
 
 def test_the_limit_on_file_size(tmp_path, monkeypatch):
@@ -223,6 +250,51 @@ def test_files_of_one_name_are_labelled_by_folder(tmp_path):
     for person in "ab":
         save(tmp_path / person / "log.csv", "choice,reward\n1,1\n2,1\n")
     assert read(tmp_path / "**" / "log.csv").participants == ["a/log", "b/log"]
+
+
+def test_the_summary_names_what_was_not_read(folder):
+    save(folder / "README.txt", "The choice and the reward are logged, one file each.\nAsk Ann, Bo or Cy.\n")
+    save(folder / "ages.csv", "name,age,sex,hand\ns2,30,f,r\n")
+    save(folder / "aborted.csv", "")
+    save(folder / "pilot" / "s1.csv", CLEAN)
+    data = read(folder)
+    assert data.participants == ["s2", "s3", "s10"]
+    assert "Read from 3 files" in repr(data)
+    assert all(name in repr(data) for name in ("README.txt", "ages.csv", "aborted.csv", "pilot", "plot.png"))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("s4.csv", "key,pay\n1,2\n", "s4.csv has no column"),
+        ("latents.csv", CLEAN, "latents.csv has a column 'participant', which most others lack"),
+        ("s2 (1).csv", "choice,reward\n2,1.5\n2,4\n", "'s2 \\(1\\)' is a copy of 's2'"),
+        ("s4.xls", b"\xd0\xcf\0", "s4.xls. Save it as .xlsx"),
+    ],
+)
+def test_a_file_that_may_hold_trials_is_never_skipped_or_merged(folder, name, text, message):
+    save(folder / name, text)
+    with pytest.raises(DataError, match=message):
+        read(folder)
+
+
+def test_a_participant_who_starts_again_in_a_second_file(tmp_path):
+    for name, pay in ("a_post", 3), ("a_pre", 1):
+        save(tmp_path / f"{name}.csv", f"participant,choice,reward\n001,1,{pay}\n001,2,0\n")
+    with pytest.raises(DataError, match=r'\["participant", "file"\].*`block=\["file"\]`.*`trial=\[\]`'):
+        read(tmp_path)
+    assert len(read(tmp_path, participant=["participant", "file"]).participants) == 2
+    assert_array_equal(read(tmp_path, trial=[]).trials().reward, [[1, 0, 3, 0]])
+
+
+def test_runs_in_files_names_are_not_taken_for_people(tmp_path):
+    for name in "s1_run1", "s1_run2", "s2_run1":
+        save(tmp_path / f"{name}.csv", "trial,choice,reward\n1,1,5\n2,2,0\n")
+    with pytest.raises(DataError, match=r'"file_person".*"file"'):
+        read(tmp_path)
+    assert read(tmp_path, participant="file_person", trial=["file", "trial"]).participants == ["s1", "s2"]
+    assert len(read(tmp_path, participant="file").participants) == 3
+    assert read(tmp_path / "s1_run1.csv", participant="file").participants == ["s1_run1"]
 
 
 def test_a_participant_column_wins_and_files_can_be_blocks(tmp_path):

@@ -85,9 +85,8 @@ def test_several_columns_can_name_a_block():
 
 def test_a_gap_is_a_missed_trial_unless_ignored():
     frame = table(trial=[1, 2, 5, 6])
-    with pytest.warns(UserWarning, match="2 missed trials.*'a'.*row 2") as caught:
-        assert row(read(frame), "choice") == [0, 1, -1, -1, 1, 0]
-    assert caught[0].filename == __file__
+    assert row(read(frame), "choice") == [0, 1, -1, -1, 1, 0]
+    assert "Skipped trial numbers count as 2 missed trials" in repr(read(frame))
     assert row(read(frame, gaps="ignore"), "choice") == [0, 1, 1, 0]
     assert row(read(frame.assign(b=[1, 1, 2, 2]), block="b"), "choice") == [0, 1, 1, 0]
 
@@ -133,14 +132,6 @@ def test_everything_per_arm_follows_the_order_of_arms():
 def test_default_arms_are_those_seen_sorted(choices, arms, indices):
     data = read(table(choice=choices))
     assert (data.arms, row(data, "choice")) == (arms, indices)
-
-
-def test_skipped_arm_numbers_warn_unless_arms_are_listed():
-    frame = table(choice=[1, 2, 4, 4])
-    with pytest.warns(UserWarning, match="skip 3") as caught:
-        assert read(frame).n_arms == 3
-    assert caught[0].filename == __file__
-    assert row(read(frame, arms=[1, 2, 3, 4]), "choice") == [0, 1, 3, 3]
 
 
 def test_other_columns_are_kept_and_a_clashing_name_is_marked():
@@ -215,26 +206,150 @@ def test_shuffled_rows_give_the_trials_they_were_made_from(study, restart, rando
     assert_array_equal(np.stack(data.trials()[:5], axis=-1), padded)
 
 
+@pytest.mark.parametrize("arms", [None, ["right", "left"]])
 @pytest.mark.parametrize(
-    ("choice", "reward", "advice"),
+    "names", [["right", "left"], ["payRight", "payLeft"], ["RIGHT_1", "LEFT_1"], ["mu_R", "mu_L"]]
+)
+def test_columns_that_bear_the_arms_names_are_matched_by_name(names, arms):
+    frame = table(choice=["left", "right"] * 2, **{names[0]: [1, 1, 0, 1], names[1]: [1, 0, 1, 0]})
+    data = read(frame, reward=names, schedule=names, available=names, arms=arms)
+    left = data.arms.index("left")
+    assert row(data, "reward") == [1, 1, 1, 1]
+    assert data.schedule[0, :, left].tolist() == data.trials().available[0, :, left].tolist() == [1, 0, 1, 0]
+
+
+def test_columns_for_each_arm_name_one_that_nobody_chose():
+    frame = table(choice=[1, 2, 4, 4], pay1=1, pay2=2, pay3=3, pay4=4)
+    data = read(frame, reward=["pay1", "pay2", "pay3", "pay4"])
+    assert (data.arms, row(data, "reward")) == ([1, 2, 3, 4], [1, 2, 4, 4])
+
+
+@pytest.mark.parametrize(
+    ("where", "rewards"),
     [
-        (["left", "right", "timeout", "timeout"], [1, 2, NAN, 0], r'missing=\["timeout"\]'),
-        ([1, 2, 3, 3], [1, 2, NAN, NAN], r"missing=\[3\]"),
-        ([1, 2, 0, 0], [1, 2, -999, -999], r"missing=\[0\]"),
+        ({"kind": "Task"}, [10, 40]),
+        ({"kind": ["task", "test", "absent"]}, [10, 30, 40]),
+        ({"kind": None}, [20]),
+        ("kind", [10, 30, 40]),
+        ({"real": True, "reward": "40.0"}, [40]),
+        (["kind", {"real": False}], [30]),
+        ({}, [10, 20, 30, 40]),
     ],
 )
-def test_a_choice_that_never_pays_is_pointed_out(choice, reward, advice):
-    with pytest.warns(UserWarning, match=advice) as caught:
-        read(table(choice=choice, reward=reward))
-    assert caught[0].filename == __file__
-    read(table(choice=choice, reward=reward), arms=sorted(set(choice)))
+def test_where_keeps_rows_and_their_numbers_leave_no_gaps(where, rewards):
+    frame = table(kind=["task", None, "test", "task"], real=[1, 0, 0, 1], trial=[1, 2, 3, 4])
+    assert row(read(frame, where=where, arms=[1, 2]), "reward") == rewards
 
 
-@pytest.mark.parametrize("role", ["reward", "schedule", "available"])
-@pytest.mark.parametrize("names", [["right", "left"], ["payRight", "payLeft"], ["RIGHT_1", "LEFT_1"]])
-def test_columns_named_for_the_arms_in_another_order_are_pointed_out(role, names):
-    frame = table(choice=["left", "right"] * 2, **dict.fromkeys(names, 1))
-    with pytest.warns(UserWarning, match=f"`{role}`.*suggest another") as caught:
-        read(frame, **{role: names})
-    assert caught[0].filename == __file__
-    read(frame, **{role: names}, arms=["right", "left"])
+def test_a_practice_round_does_not_hide_a_missed_trial():
+    frame = table(
+        phase=["practice"] * 3 + ["task"] * 3, trial=[1, 2, 3, 1, 2, 4], choice=[1, 2] * 3, reward=1
+    )
+    assert row(read(frame, where={"phase": "task"}), "choice") == [1, 0, -1, 1]
+
+
+def test_the_summary_names_people_without_trials():
+    data = read(table(participant=list("aabb"), phase=list("xxyy")), where={"phase": "x"})
+    assert "Left out 2 rows of 4" in repr(data)
+    assert "No trials were left of 1 participant: b." in repr(data)
+
+
+def test_contexts_are_gathered_and_keep_their_order_in_time():
+    data = read(table(pair=list("BABA"), trial=[1, 2, 3, 4]).iloc[[3, 0, 2, 1]], context="pair")
+    assert (row(data, "reward"), row(data, "first")) == ([10, 30, 20, 40], [1, 0, 1, 0])
+    assert data.trials().reward[0, data.study.time_order[0]].tolist() == [10, 20, 30, 40]
+    assert (
+        data.trials().reward[data.positions()].tolist()
+        == data.to_frame()["reward"].tolist()
+        == [40, 10, 30, 20]
+    )
+
+
+def test_a_context_that_counts_its_own_trials_can_miss_one():
+    frame = table(pair=list("ABABAB"), trial=[1, 1, 2, 2, 4, 3], choice=[1, 2] * 3, reward=1)
+    assert row(read(frame, context="pair"), "choice") == [0, 0, -1, 0, 1, 1, 1]
+
+
+def test_a_new_block_resets_every_context():
+    frame = table(
+        b=[1, 1, 1, 2, 2],
+        pair=list("ABAAB"),
+        trial=[1, 2, 3, 1, 2],
+        choice=[1, 2, 1, 2, 1],
+        reward=[5, 1, 4, 2, 3],
+    )
+    data = read(frame, block="b", context="pair")
+    assert (row(data, "reward"), row(data, "first")) == ([5, 4, 1, 2, 3], [1, 0, 1, 1, 1])
+
+
+@pytest.mark.parametrize(
+    "sessions", [[9, 10], ["day9", "day10"], ["pre", "post"], ["2024-12-30", "2025-01-02"]]
+)
+def test_sessions_are_put_in_order_and_beliefs_carry_on(sessions):
+    frame = table(session=np.repeat(sessions, 2), trial=[1, 2, 1, 2]).iloc[[3, 1, 2, 0]]
+    data = read(frame, trial=["session", "trial"])
+    assert (row(data, "reward"), row(data, "first")) == ([10, 20, 30, 40], [1, 0, 0, 0])
+    assert data.to_frame()["trial"].tolist() == [2, 2, 1, 1]
+
+
+def test_sessions_whose_names_show_no_order_keep_that_of_the_rows():
+    frame = table(session=["placebo", "placebo", "drug", "drug"], trial=[1, 2, 1, 2])
+    assert row(read(frame, trial=["session", "trial"]), "reward") == [10, 20, 30, 40]
+
+
+def test_the_summary_says_when_beliefs_carry_across_a_block():
+    frame = table(Block=[1, 1, 2, 2])
+    assert "Beliefs carry on across the column 'Block'" in repr(read(frame))
+    assert "carry on" not in repr(read(frame, block="Block"))
+
+
+@pytest.mark.parametrize("choice", [["A", "C", "B", None], ["left", "right", "left", None]])
+def test_offered_columns_name_the_arms_and_a_choice_may_name_the_side(choice):
+    frame = table(choice=choice, stim_left=["A", "A", "B", "D"], stim_right=["B", "C", "C", "A"])
+    data = read(frame, offered=["stim_left", "stim_right"])
+    assert (data.arms, row(data, "choice")) == (list("ABCD"), [0, 2, 1, -1])
+    assert row(data, "available") == [[1, 1, 0, 0], [1, 0, 1, 0], [0, 1, 1, 0], [1, 0, 0, 1]]
+
+
+def test_a_person_who_never_tries_an_arm_was_offered_what_others_chose_there():
+    frame = table(participant=list("aaaabbbb"), b=[1, 1, 2, 2] * 2, choice=list("wxyzwwzz"), reward=1)
+    available = read(frame, block="b", offered="chosen").trials().available
+    assert_array_equal(available, [[[1, 1, 0, 0]] * 2 + [[0, 0, 1, 1]] * 2] * 2)
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "rewards"),
+    [
+        ({"reward": [0, 1, 1, 0]}, {"reward_as": "loss"}, [0, -1, -1, 0]),
+        (
+            {"x": [NAN, -5, NAN, -999]},
+            {"reward": ["reward", "x"], "reward_as": "sum", "missing_reward": [-999]},
+            [10, 15, 30, NAN],
+        ),
+        ({"reward": ["1", "hidden", "None", "4"]}, {"missing_reward": ["hidden"]}, [1, NAN, NAN, 4]),
+        ({"reward": [0.1, 0.3, 0.2, 0.5]}, {"reward_as": "running_total"}, [0.1, 0.2, -0.1, 0.3]),
+        ({"reward": [2005, 2007, 2004, 2009]}, {"reward_as": "running_total"}, [NAN, 2, -3, 5]),
+        (
+            {"reward": [5, NAN, 9, 13], "choice": [1, None, 2, 1]},
+            {"reward_as": "running_total"},
+            [5, NAN, 4, 4],
+        ),
+        (
+            {"reward": [5, 9, 6, 11], "b": [1, 1, 2, 2]},
+            {"reward_as": "running_total", "block": "b"},
+            [5, 4, 6, 5],
+        ),
+        (
+            {"reward": [5, 9, 15, 20], "b": [1, 1, 2, 2]},
+            {"reward_as": "running_total", "block": "b"},
+            [5, 4, 6, 5],
+        ),
+        (
+            {"reward": [5, 9, 15, 20], "b": [1, 2, 2, 2]},
+            {"reward_as": "running_total", "where": {"b": 2}},
+            [4, 6, 5],
+        ),
+    ],
+)
+def test_what_the_reward_columns_hold(columns, options, rewards):
+    assert_array_equal(read(table(**columns), **options).to_frame()["reward"], rewards)

@@ -247,8 +247,7 @@ def test_a_gap_in_the_trial_numbers_is_a_missed_trial(x64):
     frame = studies.table()
     missed = frame.copy()
     missed.loc[[2, 3], ["choice", "reward", "forced"]] = np.nan, np.nan, False
-    with pytest.warns(UserWarning, match="missed"):
-        gapped = studies.read(frame.drop([2, 3]))
+    gapped = studies.read(frame.drop([2, 3]))
     expected = plain.log_likelihood(missed, 3, plain.Kalman, plain.softmax, SOFTMAX)
     assert_allclose(kf.log_likelihood(kf.preset("kf-softmax"), SOFTMAX, gapped), expected, rtol=1e-12)
 

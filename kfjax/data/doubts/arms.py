@@ -1,0 +1,146 @@
+"""Is every label in the choice column an arm, and was every arm always on offer?"""
+
+import itertools
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from kfjax.data.choices import FEW_ARMS, brief, chosen_in
+from kfjax.data.roles import phrase
+from kfjax.data.source import Source, argument
+from kfjax.errors import DataError
+
+NO_RESPONSE = re.compile(
+    r"\b((no|non|not) ?(resp\w*|answer\w*|choice|key|press)|timed? ?(out|limit)|too ?(slow|late|fast|early)"
+    r"|miss|missed|missing|omission|omitted|invalid|nr)\b"
+)
+
+
+class Choices(NamedTuple):
+    """The choice column, with the arms that were found in it."""
+
+    source: Source
+    name: str
+    index: np.ndarray  # each row's arm, or -1
+    arms: list[Any]
+
+    @property
+    def listing(self) -> str:
+        """The argument that says that these are the arms."""
+        return argument("arms", self.arms) if len(self.arms) <= FEW_ARMS else "`arms`"
+
+    def refuse(self, arm: Any, problem: str) -> None:
+        self.source.refuse(
+            self.name,
+            self.index == self.arms.index(arm),
+            f"{problem} If it marks a missed trial, pass {argument('missing', [arm])}. If it is an arm, list "
+            f"all the arms with {self.listing}. If such rows are not trials, choose the trials with `where`.",
+        )
+
+
+def check_words(choices: Choices) -> None:
+    """Refuse text among numbers, and a word or a sign for no response beside two or more arms."""
+    texts = [arm for arm in choices.arms if isinstance(arm, str)]
+    if texts and len(choices.arms) - len(texts) > 1:
+        choices.refuse(texts[0], "The other choices are numbers, so it needs a place in `missing` or `arms`.")
+    for arm in texts if len(choices.arms) > 2 else ():
+        lone_sign = arm in ("-", "--", ".", "?") and all(each.isalnum() for each in texts if each != arm)
+        if lone_sign or NO_RESPONSE.search(phrase(arm)):
+            choices.refuse(arm, "That looks like a mark for no response.")
+
+
+def check_unpaid(choices: Choices, reward: np.ndarray) -> None:
+    """Refuse a choice that never pays, if it is a usual code or if chance cannot explain it."""
+    chosen, arms = choices.index >= 0, choices.arms
+    if len(arms) < 3:
+        return
+    paid = pd.Series(np.nan_to_num(reward[chosen])).groupby(choices.index[chosen]).agg(["size", "min", "max"])
+    unpaid = pd.Series(np.nan_to_num(reward[chosen]) == 0).groupby(choices.index[chosen]).mean()
+    for index, size, least, most in paid[paid["min"] == paid["max"]].itertuples():
+        arm, usual = arms[index], unpaid.drop(index)
+        code = type(arm) is int and (arm <= 0 or bool(re.fullmatch("99+", str(arm))))
+        outermost = len(arms) <= FEW_ARMS and (isinstance(arm, str) or index in (0, len(arms) - 1))
+        unlikely = usual.max() ** size < 0.01 and size >= (5 if usual.max() else 2)
+        if most == 0 and (usual < 1).any() and (code or (outermost and unlikely)):
+            choices.refuse(arm, "That choice never pays, so it looks like a code for a missed trial.")
+        if code and size > 1 and least < min(0, paid["min"].drop(index).min()):
+            choices.refuse(arm, "That choice always costs the same, as a missed trial may.")
+
+
+def check_strays(choices: Choices, participant: np.ndarray) -> None:
+    """Refuse a choice so rare beside the others that it looks like a slip of the finger or the program."""
+    arms, counts = choices.arms, np.bincount(choices.index[choices.index >= 0], minlength=len(choices.arms))
+    rare = [low for low, high in itertools.pairwise(np.sort(counts)[:-1]) if 15 * low <= high]
+    if len(arms) > FEW_ARMS or not rare:
+        return
+    common, people = np.flatnonzero(counts > rare[-1]), participant.max() + 1
+    for index in np.flatnonzero(counts <= min(rare[-1], 0.02 * counts.sum())):
+        rows = np.flatnonzero(choices.index == index)
+        # A poor arm is tried by most people, or by a lone participant in their first trials.
+        tried = len(set(participant[rows])) > people / 2 if people > 1 else rows[0] < 2 * len(arms)
+        if not (tried or (_is_range(arms) and common[0] < index < common[-1])):
+            choices.refuse(arms[index], f"It is only {counts[index]:,} of {counts.sum():,} choices.")
+
+
+def check_numbering(choices: Choices) -> None:
+    """Refuse whole numbers that count the arms but skip one, or lie beside a code. Key codes may skip any."""
+    arms = choices.arms
+    if any(type(arm) is not int for arm in arms) or _is_range(arms) or arms == [-1, 1]:
+        return
+    if len(arms) > 2 and len(set(np.diff(arms))) == 1:
+        return  # such as 2, 4, 6, 8 on a keypad
+    if len(arms) > 2 and arms[0] <= 0 < arms[1] and not (arms[0] == 0 and arms[1] < 3):
+        choices.refuse(arms[0], f"The other choices are {brief(arms[1:])}.")
+    if len(arms) > 2 and arms[0] <= 1 and _is_range(arms[:-1]) and arms[-1] > 2 * arms[-2] + 1:
+        choices.refuse(arms[-1], f"The other choices are {brief(arms[:-1])}.")
+    every = range(min(arms[0], 1), arms[-1] + 1)
+    if len(every) < 2 * len(arms) or arms[0] < FEW_ARMS < len(arms):
+        after = int(np.argmax(np.diff(arms) > 1)) + 1
+        choices.source.refuse(
+            choices.name,
+            choices.index == after,
+            f"The choices are {brief(arms)}, which skip {arms[after - 1] + 1}. If nobody chose that arm, "
+            f"pass {argument('arms', list(every) if len(every) <= FEW_ARMS else every)}. If there is no such "
+            "arm, list the real ones in `arms`, and any code for a missed trial in `missing`.",
+        )
+
+
+def _is_range(arms: list[Any]) -> bool:
+    return all(type(arm) is int for arm in arms) and arms[-1] - arms[0] == len(arms) - 1
+
+
+def check_shared(choices: Choices, block: np.ndarray, n_participants: int) -> None:
+    """Refuse blocks that seem each to have offered only some of the arms."""
+    arms = choices.arms
+    if len(arms) < 3:
+        return
+    chosen = chosen_in(block, choices.index, len(arms))
+    size, length = chosen.sum(axis=1), np.bincount(block, choices.index >= 0)
+    telling = np.flatnonzero((size > 1) & (length >= 2 * size))  # long enough to show which arms there were
+    if size.max() == len(arms) or size.max() > FEW_ARMS or len(np.unique(chosen[telling], axis=0)) < 2:
+        return
+    always_as_few = len(telling) > max(2, n_participants) and np.mean(size[telling] == size.max()) > 0.8
+    always_as_few &= size.max() <= max(2, len(arms) / 2) and np.median(length[telling]) >= 3 * size.max()
+    if always_as_few or not _connected(chosen, telling):
+        one = telling[size[telling].argmax()]
+        other = telling[(chosen[telling] & ~chosen[one]).sum(axis=1).argmax()]
+        first, second = (
+            f"{brief(list(itertools.compress(arms, chosen[each])))} from "
+            + choices.source.place(int((block == each).argmax()))
+            for each in sorted((one, other))
+        )
+        raise DataError(
+            f"The blocks do not share their arms: the choices are {first}, but {second}. If each block "
+            'offered only the arms that were chosen in it, pass `offered="chosen"`, or name the columns that '
+            f"show them as `offered`. If every arm was always on offer, list them with {choices.listing}."
+        )
+
+
+def _connected(chosen: np.ndarray, telling: np.ndarray) -> bool:
+    """Whether a chain of blocks that share an arm links all the `telling` blocks."""
+    reached = chosen[telling[0]]
+    while ((wider := chosen[(chosen & reached).any(axis=1)].any(axis=0)) != reached).any():
+        reached = wider
+    return bool((chosen[telling] & reached).any(axis=1).all())

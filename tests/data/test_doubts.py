@@ -1,0 +1,193 @@
+"""What could mean two things is refused until it is stated, and what is ordinary is never refused."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from kfjax.data.reader import read
+from kfjax.errors import DataError
+
+PEOPLE, TRIALS = 4, 60
+N = PEOPLE * TRIALS
+RNG = np.random.default_rng(0)
+TRIAL = np.tile(np.arange(1, TRIALS + 1), PEOPLE)
+PERSON = np.repeat(np.arange(1, PEOPLE + 1), TRIALS)
+BLOCK = (TRIAL - 1) // 20 + 1
+WITHIN = (TRIAL - 1) % 20 + 1
+PAY, COIN, SIDE = RNG.normal(50, 12, N).round(), RNG.integers(2, size=N), RNG.integers(2, size=N)
+SOME = np.isin(np.arange(N), RNG.choice(N, 24, replace=False))
+ONE = np.arange(N) == 100
+
+
+def study(**columns):
+    usual = {"participant": PERSON, "trial": TRIAL, "choice": SIDE + 1, "reward": PAY}
+    return pd.DataFrame({name: values for name, values in (usual | columns).items() if values is not None})
+
+
+def among(*labels):
+    return np.random.default_rng(1).choice(np.array(labels, dtype=object), N)
+
+
+def where(rows, value, otherwise):
+    return pd.Series(otherwise, index=range(N), dtype=object).mask(rows, value)
+
+
+def total(pay, by=PERSON):
+    return pd.Series(pay).groupby(by).cumsum()
+
+
+BLOCKED = {"block": "block"}
+# The columns, the arguments, the refusal, and a further argument that ends the doubt.
+DOUBTFUL = {
+    "an arm that nobody chose": (
+        {"choice": among(1, 2, 4)},
+        {},
+        r"skip 3.*arms=\[1, 2, 3, 4\]",
+        {"arms": [1, 2, 4]},
+    ),
+    "a far code": ({"choice": where(SOME, 99, SIDE + 1)}, {}, r"missing=\[99\]", {"missing": [99]}),
+    "a code beside key codes": (
+        {"choice": where(SOME, -1, 37 + 2 * SIDE)},
+        {},
+        r"missing=\[-1\]",
+        {"missing": [-1]},
+    ),
+    "a code that never wins": (
+        {"choice": where(SOME, 3, SIDE + 1), "reward": where(SOME, 0, COIN)},
+        {},
+        r"missing=\[3\]",
+        {"arms": [1, 2, 3]},
+    ),
+    "a code with a penalty": (
+        {"choice": where(SOME, 0, SIDE + 1), "reward": where(SOME, -5, PAY)},
+        {},
+        r"missing=\[0\]",
+        {"missing": [0]},
+    ),
+    "a word for no response": (
+        {"choice": where(SOME, "TooSlow", among("f", "j"))},
+        {},
+        "TooSlow",
+        {"missing": ["tooslow"]},
+    ),
+    "a stray key": ({"choice": where(ONE, "g", among("f", "j"))}, {}, "only 1 of 240", {"missing": ["g"]}),
+    "other keys for some people": (
+        {"choice": np.where(PERSON > 2, among("d", "k"), among("f", "j"))},
+        {},
+        "share",
+        {"offered": "chosen"},
+    ),
+    "pairs that overlap": (
+        {"block": BLOCK, "choice": (BLOCK + SIDE) % 3 + 1},
+        BLOCKED,
+        "share",
+        {"offered": "chosen"},
+    ),
+    "999": ({"reward": where(SOME, 999, COIN)}, {}, r"missing_reward=\[999\]", {"missing_reward": []}),
+    "-1": ({"reward": where(SOME, -1, PAY + 20)}, {}, r"missing_reward=\[-1\]", {"missing_reward": [-1]}),
+    "a total of wins": ({"reward": total(COIN)}, {}, "only rises", {"reward_as": "running_total"}),
+    "a total with losses": ({"reward": total(PAY - 50)}, {}, "running total", {"reward_as": "payoff"}),
+    "a total for each block": (
+        {"reward": total(PAY, [PERSON, BLOCK])},
+        {},
+        "only rises",
+        {"reward_as": "payoff"},
+    ),
+    "a total that restarts unannounced": (
+        {"block": BLOCK, "reward": total(PAY, [PERSON, BLOCK])},
+        {"reward_as": "running_total"},
+        "start again",
+        BLOCKED,
+    ),
+    "steps of two": ({"trial": 2 * TRIAL}, {}, 'gaps="ignore".*gaps="missed"', {"gaps": "missed"}),
+    "steps of two or three": ({"trial": total(2 + COIN)}, {}, 'gaps="ignore"', {"gaps": "ignore"}),
+    "a gap of no context": (
+        {"trial": TRIAL + (TRIAL > 30), "pair": COIN},
+        {"context": "pair"},
+        "whose context",
+        {"gaps": "ignore"},
+    ),
+    "practice": (
+        {"phase": np.where(TRIAL < 5, "practice", "main")},
+        {},
+        'where={"phase": "main"}',
+        {"where": {}},
+    ),
+    "a flag for practice": (
+        {"is_practice": TRIAL < 5},
+        {},
+        'where={"is_practice": False}',
+        {"where": {"is_practice": False}},
+    ),
+    "every other row": (
+        {"choice": where(TRIAL % 2 == 0, None, SIDE)},
+        {},
+        'where="choice"',
+        {"where": "choice"},
+    ),
+    "a shared ID, with trials that run on": (
+        {"participant": PERSON % 2, "block": BLOCK},
+        BLOCKED,
+        "two people",
+        {"trial": []},
+    ),
+    "a shared ID, with trials that restart": (
+        {"participant": (PERSON + 1) // 2, "block": BLOCK, "trial": WITHIN},
+        BLOCKED,
+        "two people",
+        {"trial": []},
+    ),
+    "one shared ID, without trials": (
+        {"participant": PERSON.clip(2), "block": np.where(TRIAL > 30, "x", "y"), "trial": None},
+        BLOCKED,
+        "two people",
+        {"trial": []},
+    ),
+}
+ORDINARY = {
+    "key codes": ({"choice": among(37, 39)}, {}),
+    "four key codes": ({"choice": among(68, 70, 74, 75)}, {}),
+    "a keypad": ({"choice": among(2, 4, 6, 8)}, {}),
+    "two far keys": ({"choice": among(1, 9)}, {}),
+    "plus and minus one": ({"choice": among(-1, 1)}, {}),
+    "arms from 0": ({"choice": among(0, 1, 2), "reward": COIN}, {}),
+    "go or no response": ({"choice": among("go", "no response")}, {}),
+    "a rare loss of 1,250": ({"reward": where(ONE, -1250, among(50, 100))}, {}),
+    "a payoff of 99": ({"reward": where(SOME, 99, PAY)}, {}),
+    "a safe arm that pays 0": ({"reward": PAY * SIDE}, {}),
+    "each person skips an arm": ({"choice": (PERSON + among(0, 1, 2)) % 4}, {}),
+    "a poor arm that all try once": ({"choice": where(TRIAL == 3, 3, SIDE + 1)}, {}),
+    "a payoff that drifts": ({"reward": np.where(SIDE, total(PAY - 50), total(PAY[::-1] - 50))}, {}),
+    "a status for time-outs": (
+        {"choice": where(SOME, None, SIDE), "trial_type": np.where(SOME, "missed_trial", "choice")},
+        {},
+    ),
+    "a test without feedback": (
+        {"reward": where(TRIAL > 40, None, PAY), "phase": np.where(TRIAL > 40, "test", "learn")},
+        {},
+    ),
+    "a few gaps": ({"trial": total(1 + SOME)}, {}),
+    "blocks A, B, A": ({"block": np.where(BLOCK == 2, "B", "A"), "trial": WITHIN, "reward": COIN}, BLOCKED),
+    "blocks A, B, A, B": ({"block": (TRIAL - 1) // 5 % 2, "trial": (TRIAL - 1) % 5, "reward": COIN}, BLOCKED),
+    "blocks that restart with each session": (
+        {"participant": (PERSON + 1) // 2, "session": PERSON % 2, "block": BLOCK, "trial": WITHIN},
+        BLOCKED,
+    ),
+    "who won and who lost": ({"reward": COIN, "loss": 1 - COIN}, {}),
+}
+
+
+@pytest.mark.parametrize(("columns", "options", "message", "statement"), DOUBTFUL.values(), ids=DOUBTFUL)
+def test_a_doubt_is_refused_until_a_meaning_is_stated(columns, options, message, statement):
+    frame = study(**columns)
+    with pytest.raises(DataError, match=message):
+        read(frame, **options)
+    assert set(read(frame, **options | statement).participants) == set(frame["participant"])
+
+
+@pytest.mark.parametrize(("columns", "options"), ORDINARY.values(), ids=ORDINARY)
+def test_ordinary_data_are_read_as_they_are(columns, options):
+    frame = study(**columns)
+    data = read(frame, **options)
+    assert set(data.arms) == set(frame["choice"].dropna())
+    np.testing.assert_array_equal(data.to_frame()["reward"], frame["reward"].astype(float))
