@@ -21,8 +21,7 @@ def odd():
             "reward": [1, None, 100, 2, 3, 1, 1, 1, 1, 1, 5],
         }
     )
-    with pytest.warns(UserWarning, match="Gaps"):
-        return kf.read(frame, forced=1, arms=[1, 2, 3])
+    return kf.read(frame, forced=1, arms=[1, 2, 3])
 
 
 def test_each_kind_of_trial_is_counted(odd):

@@ -78,7 +78,7 @@ def _by_label(column: pd.Series, chosen: np.ndarray, paid: np.ndarray) -> Marker
     if column.dtype.kind in "biufmM" or column.iloc[:1000].astype(str).nunique() > _MOST_KINDS:
         return None
     codes, labels = cells.distinct(column)
-    if len(labels) > _MOST_KINDS:
+    if len(labels) > _MOST_KINDS or np.isfinite(cells.parse(labels)).sum() > len(labels) / 2:
         return None
     played = paid if paid.any() else chosen
     others, missed = np.zeros(len(codes), bool), []
