@@ -16,6 +16,7 @@ from scipy.interpolate import make_interp_spline
 from kfjax.data.dataset import Data
 from kfjax.models import names
 from kfjax.models.model import Model
+from kfjax.models.ranges import Range
 
 Fields = dict[str, Any]
 
@@ -97,4 +98,29 @@ def _typical_normal(model: Model, name: str) -> tuple[float, float]:
     return float(mean), float(np.diff(ends)[0] / (2 * 1.96))
 
 
-_STEPS: dict[str, Callable[[Fields], Fields]] = {"effects": _effects, "posterior": _posterior}
+def _fit(fields: Fields) -> Fields:
+    """The table held the estimates and named those on a bound, and the peaks were in search coordinates."""
+    model, table, peaks = fields["model"], fields["table"], fields["peaks"].copy()
+    for index, name in enumerate(model.parameters):
+        support = model.declared[names.base(name)].support
+        peaks[..., index] = _from_search(peaks[..., index], support, model.ranges[name])
+    listed = table["flags"].str.extract(r"on a bound: (.*?)(?:; flat: |$)", expand=False).fillna("")
+    on_bound = table[[]].assign(
+        **{n: (", " + listed + ", ").str.contains(f", {n}, ", regex=False) for n in model.parameters}
+    )
+    estimates = table[model.parameters].to_numpy(float)
+    return fields | {"estimates": estimates, "on_bound": on_bound.astype(bool), "peaks": peaks}
+
+
+def _from_search(x: np.ndarray, support: str, limits: Range) -> np.ndarray:
+    knee = 0.01 * limits.typical_lower
+    if support == "real":
+        values = limits.origin + limits.unit * np.sinh(x)
+    elif support == "positive":
+        values = knee * np.expm1(x)
+    else:
+        values = (1 + 2 * knee) / (1 + np.exp(-x)) - knee
+    return np.clip(values, limits.lower, limits.upper)
+
+
+_STEPS: dict[str, Callable[[Fields], Fields]] = {"effects": _effects, "fit": _fit, "posterior": _posterior}

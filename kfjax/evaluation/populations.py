@@ -10,7 +10,7 @@ from scipy import stats
 from kfjax.errors import unknown
 from kfjax.evaluation.sources import Values, kind, parameter_sets
 from kfjax.inference.fitting import shared_mask
-from kfjax.inference.priors import prior_box, user_priors
+from kfjax.inference.objective import prior_box, user_priors
 from kfjax.models import names
 from kfjax.models.model import Model
 from kfjax.storage.text import listing

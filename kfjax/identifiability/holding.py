@@ -6,6 +6,7 @@ bounds moved far out, until it crosses the threshold after all or reaches its ow
 
 import numpy as np
 
+from kfjax.engine.multistart import on_bound
 from kfjax.identifiability.rays import Rays
 from kfjax.models.space import Space
 
@@ -19,7 +20,8 @@ def held_by(rays: Rays, space: Space, wanted: np.ndarray) -> np.ndarray:
     (lower, upper), ends = rays.box, rays.ends()
     own = np.arange(len(lower)) == rays.column[:, None]
     wide = tuple(np.where(own, *sides) for sides in zip(rays.box, _widened(space, lower, upper), strict=True))
-    room = np.where(ends <= lower, lower - wide[0], 0) + np.where(ends >= upper, wide[1] - upper, 0)
+    low, high = on_bound(ends, rays.box)
+    room = np.where(low, lower - wide[0], 0) + np.where(high, wide[1] - upper, 0)
     which = np.flatnonzero(wanted & rays.closed & room.any(axis=1))
     which = _reaching_the_wall(rays, which, ends[which], wide)
     # A bound is named for what there is to gain beyond it, so not one that a parameter merely rests on.

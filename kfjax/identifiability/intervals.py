@@ -1,9 +1,10 @@
 """Likelihood-ratio intervals and their verdicts, from the profiles of any batch of bounded problems."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from kfjax.identifiability.rays import Rays, Solver
 from kfjax.identifiability.structure import Identifiability
 from kfjax.models.parameters import LIMITS
 from kfjax.models.space import Space
+from kfjax.storage.checkpoint import Checkpoint
 
 VERDICTS = IDENTIFIABLE, PRACTICAL, STRUCTURAL = (
     "identifiable",
@@ -84,7 +86,10 @@ def parameter_axes(space: Space, names: list[str], structure: Identifiability) -
 
 
 def intervals(
-    landscapes: list[Callable[[np.ndarray], Landscape]], peaks: np.ndarray, level: float
+    landscapes: list[Callable[[np.ndarray], Landscape]],
+    peaks: np.ndarray,
+    level: float,
+    checkpoint: Checkpoint,
 ) -> Intervals:
     """Profile every axis of every row, in the landscapes that these functions make around the `peaks`.
 
@@ -94,21 +99,33 @@ def intervals(
     stale = np.ones((len(landscapes), len(peaks)), bool)
     tables: list[list[pd.DataFrame]] = [[] for _ in landscapes]
     curves: list[list[pd.DataFrame]] = [[] for _ in landscapes]
+    # Lanes idle at the end of each batch, so batches are small only when there is a checkpoint to write.
+    batch = _ROWS_AT_ONCE if checkpoint.path is None else int(np.clip(len(peaks) // 32, 16, _ROWS_AT_ONCE))
     for attempt, index in np.ndindex(_ATTEMPTS, len(landscapes)):
         if not len(wanted := np.flatnonzero(stale[index])):
             continue
         landscape, stale[index] = landscapes[index](peaks), False
         for parts in tables[index], curves[index]:
             parts[:] = [part[~part["row"].isin(wanted)] for part in parts]
-        for rows in np.array_split(wanted, -(-len(wanted) // _ROWS_AT_ONCE)):
-            rays, axis = _followed(landscape, rows, threshold)
-            tables[index].append(_table(landscape, rays, axis))
-            curves[index].append(_curves(landscape, rays, axis))
+        for rows in np.array_split(wanted, -(-len(wanted) // batch)):
+            table, curve, beaten, better = checkpoint.step(
+                functools.partial(_batch, landscape, rows, threshold)
+            )
+            tables[index].append(table)
+            curves[index].append(curve)
             if attempt < _ATTEMPTS - 1:
-                beaten, better = _better_optima(landscape, rays, rows)
                 peaks[beaten] = np.hstack([better[:, None, : peaks.shape[2]], peaks[beaten, :-1]])
                 stale[:, beaten] = True
     return Intervals(pd.concat(itertools.chain(*tables)), pd.concat(itertools.chain(*curves)), peaks)
+
+
+def _batch(landscape: Landscape, rows: np.ndarray, threshold: float) -> list[Any]:
+    rays, axis = _followed(landscape, rows, threshold)
+    return [
+        _table(landscape, rays, axis),
+        _curves(landscape, rays, axis),
+        *_better_optima(landscape, rays, rows),
+    ]
 
 
 def _better_optima(landscape: Landscape, rays: Rays, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -139,19 +156,20 @@ def _table(landscape: Landscape, rays: Rays, axis: np.ndarray) -> pd.DataFrame:
     closed, ends, parts = rays.closed, rays.ends(), []
     held = held_by(rays, landscape.space, ~np.array([each.structural for each in landscape.axes])[axis])
     names = np.array([", ".join(itertools.compress(landscape.space.names, each)) for each in held], object)
+    unknown = np.isnan(rays.reach) | rays.cut_short
     at_wall = np.where(np.arange(ends.shape[1]) == rays.column[:, None], rays.wall[:, None], ends)
     for index, each in enumerate(landscape.axes):
         own = np.flatnonzero(axis == index).reshape(-1, 2)
         wall = each.natural(at_wall[own])
         sides = np.where(closed[own], each.natural(ends[own]), np.where(wall == each.limits, wall, np.nan))
         by_own_bound = held[own][..., list(each.made_of)].any(axis=-1)
-        sides = np.where(each.structural | by_own_bound | np.isnan(rays.reach[own]), np.nan, sides)
+        sides = np.where(each.structural | by_own_bound | unknown[own], np.nan, sides)
         # An interval that only runs from one natural limit to the other says nothing.
         bounded = ~np.isnan(sides).any(axis=1) & closed[own].any(axis=1)
         columns = {
             "row": rays.row[own[:, 0]],
             "parameter": each.name,
-            "estimate": each.natural(rays.origin[own[:, 0]]),
+            "estimate": np.nan if each.structural else each.natural(rays.origin[own[:, 0]]),
         }
         columns |= {"lower": sides[:, 0], "upper": sides[:, 1]}
         columns["verdict"] = STRUCTURAL if each.structural else np.where(bounded, IDENTIFIABLE, PRACTICAL)

@@ -28,6 +28,7 @@ class Profile(Result):
             `lower_held_by` and `upper_held_by` name other parameters whose bounds alone close that side.
         curves: The solved points: each `value`, and the `fall` in log-likelihood there.
         improved: Participants whose profile found a better optimum than the fit: the gain, and the optimum.
+        shared: The parameters whose rows are the same for everyone.
     """
 
     saved_as: ClassVar[str] = "profile"
@@ -38,6 +39,7 @@ class Profile(Result):
     curves: pd.DataFrame
     improved: pd.DataFrame
     note: str = ""
+    shared: tuple[str, ...] = ()
 
     @property
     def threshold(self) -> float:
@@ -49,21 +51,29 @@ class Profile(Result):
         counts = pd.crosstab(self.table["parameter"], self.table["verdict"]).rename_axis(columns=None)
         return counts.reindex(index=self.table["parameter"].unique(), columns=VERDICTS, fill_value=0)
 
+    def _of_shared(self) -> pd.DataFrame:
+        rows = self.table[self.table["parameter"].isin(self.shared)].drop_duplicates("parameter")
+        rows = rows.set_index("parameter").loc[:, "estimate":"verdict"]
+        return rows if self.table["participant"].nunique() > 1 else rows[:0]
+
     def __str__(self) -> str:
         table, people = self.table, self.table["participant"].nunique()
+        shared = self._of_shared()
         held = int(_held(table).sum())
         better = (
             "The profiles found a better optimum than the fit for "
             f"{count(len(self.improved), 'participant')} ({listing(self.improved.index)}), and are taken "
-            "around it. See `.improved`, and fit with more starts."
+            "around it. `.improved` lists these estimates."
         )
         return summary(
             f"{self.level:.0%} profile intervals of {self.name}"
             + f" for {count(people, 'participant')}" * (people > 1),
-            self.counts()
+            self.counts().drop(shared.index)
             if people > 1
             else table.set_index("parameter").loc[:, "estimate" : None if held else "verdict"],
-            "Practically unidentifiable: these data leave the interval open on a side."
+            None if shared.empty else "Shared by everyone:",
+            shared,
+            "Practically unidentifiable: these data set no limit on one side of the interval, or on both."
             * bool((table["verdict"] == VERDICTS[1]).any()),
             f"{count(held, 'interval')} would be open but for another parameter's bound: see "
             "`lower_held_by` and `upper_held_by`." * bool(held),

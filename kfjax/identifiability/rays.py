@@ -94,6 +94,12 @@ class Rays:
         """Whether each profile is beyond the threshold by the time that it reaches the bound."""
         return np.isfinite(self._bracket()[1].distance)
 
+    @property
+    def cut_short(self) -> np.ndarray:
+        """Whether each profile is still within the threshold where the function stops being finite."""
+        inner, outer = self._bracket()
+        return self.closed & ~np.isfinite(outer.rise) & (inner.rise < self.threshold - 10 * _TOLERANCE)
+
     def ends(self) -> np.ndarray:
         """The solution at each crossing. It means nothing on a ray that is not closed."""
         return self._nearest().x

@@ -20,7 +20,7 @@ class Identifiability(Result):
 
     Attributes:
         singular_values: Of the Jacobian, as shares of the largest. None where they cannot give a rank.
-        unit: The scaling that a fixed variance has used up, where that variance only sets the scale.
+        unit: The scaling that a fixed variance has used up, where any other value of it would fit as well.
         anchors: The fixed values that `unit` moves, with NaN for one that is not a single number.
     """
 
@@ -60,7 +60,7 @@ class Identifiability(Result):
 
     def explanation(self) -> str:
         """The symmetries and their remedy, in a few sentences."""
-        parts = [str(each) for each in self.symmetries]
+        parts = [each.sentence() for each in self.symmetries]
         parts.append(f"So no data can determine {listing(self.entangled)}.")
         if self.combinations:
             parts.append(f"They can determine {listing(self.combinations)}.")
@@ -73,14 +73,15 @@ class Identifiability(Result):
             return ""
         relative = [text for name, text in combinations([self.unit]).items() if name not in self.anchors]
         # The ratio of two fixed variances is a real assumption.
-        lead = "The" if len(self.anchors) == 1 else "A common factor in the"
-        note = f"{lead} fixed {listing(self.anchors)} only sets the scale."
+        change = "Any other value of" if len(self.anchors) == 1 else "Any common multiple of"
+        note = f"{change} the fixed {listing(self.anchors)} would fit as well, with other values rescaled."
         if relative:
             note += (
-                f" What the data determine is {listing(relative)}, so read estimates and contrasts that way."
+                f" So the data determine only {listing(relative)}. Compare estimates between studies only "
+                "where the same value was fixed."
             )
         if regressors:
-            note += " Variances and uncertainties are relative to it; means, gains and probabilities are not."
+            note += " Variances and uncertainties depend on it; means, gains and probabilities do not."
         return note if relative or regressors else ""
 
     def __str__(self) -> str:
@@ -94,13 +95,14 @@ class Identifiability(Result):
         ]
         if self.singular_values is None:
             method = (
-                f"Checked on {self.design}. A Jacobian's rank would mislead here, so the rank counts the "
-                "parameters less the scalings, shifts and idle ones found. A curved ridge could go unseen."
+                f"Checked on {self.design}, by looking for parameters that can be rescaled, shifted or "
+                "changed freely without changing any probability. Other kinds of trade-off could go unseen."
             )
         else:
             method = (
-                f"Checked on {self.design}. A rank is a local, numerical result: it cannot see separate "
-                "solutions, such as swapped labels, and does not say that a given data set is enough."
+                f"Checked on {self.design}. The rank is the number of independent ways in which small "
+                "changes of the parameters change the probabilities. It cannot see separate solutions, such "
+                "as swapped labels, and does not say that your data are enough: kf.profile tests that."
             )
         return summary(
             title, "" if self.identifiable else self.explanation(), *choices, self.scale_note(), method

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from kfjax.storage.console import printable
 from kfjax.storage.result import Record
 from kfjax.storage.text import listing
 
@@ -47,6 +48,9 @@ class Symmetry(Record):
             }
 
     def __repr__(self) -> str:
+        return printable(self.sentence())
+
+    def sentence(self) -> str:
         if self.kind == "no_effect":
             return f"{self.pivot} has no effect on any probability."
         if self.kind == "entangled":

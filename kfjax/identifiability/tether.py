@@ -64,8 +64,8 @@ def tethered(
         raise ValueError(f"{name} is not finite at typical values of the parameters.")
     slope = np.asarray(jax.grad(lambda x: objective.coordinate(x).sum())(sample[len(corners) :]))
     made_of, slope = np.nan_to_num(slope).any(axis=0), slope[len(cold) :]
-    if not np.any(made_of & (box[0] < box[1])):
-        raise ValueError(f"{name} must change smoothly with a free parameter, other than a shared one.")
+    if not made_of.any():
+        raise ValueError(f"{name} must change smoothly with a free parameter.")
     scale = np.clip(np.nan_to_num(np.linalg.norm(slope * landscape.scale, axis=1), nan=1), 1e-4, 1)
     stiffness, extended = _STIFFNESS / scale**2, dataclasses.replace(pool, objective=objective)
 

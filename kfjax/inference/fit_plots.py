@@ -8,8 +8,7 @@ from matplotlib.colors import BoundaryNorm
 from matplotlib.figure import Figure
 
 from kfjax.errors import unknown
-from kfjax.inference.fitting import shared_mask
-from kfjax.inference.objective import pool_for
+from kfjax.inference.objective import pool_for, shared_mask
 from kfjax.simulation.design import whole_number
 from kfjax.storage import figures
 
@@ -24,7 +23,7 @@ _SHOWN = 4.0  # a fall in log-likelihood
 
 
 def estimates(fit: "Fit") -> Figure:
-    structure, ranges = fit.identifiability, fit.model.ranges
+    structure = fit.identifiability
     shown = [
         name for name in [*fit.model.parameters, *structure.combinations] if name not in structure.entangled
     ]
@@ -32,9 +31,10 @@ def estimates(fit: "Fit") -> Figure:
     per_choice = np.exp(fit.table["log_likelihood"] / fit.table["n_trials"].replace(0, np.nan))
     for axes, name in zip(panels, [*shown, None], strict=True):
         rows = fit.table.assign(_value=per_choice if name is None else fit.table[name])
+        rows["_held"] = fit.on_bound.get(name, False)
         rows = rows.dropna(subset="_value").sort_values("_value")
         values, rank = rows["_value"].to_numpy(), np.arange(1, len(rows) + 1)
-        held = np.isin(values, ranges[name][2:4]) if name in ranges else np.zeros(len(rows), bool)
+        held = rows["_held"].to_numpy(bool)
         look = figures.dots(len(rows))
         axes.scatter(rank[~held], values[~held], color=figures.BLUE, zorder=3, **look)
         if held.any():
@@ -65,7 +65,7 @@ def surface(fit: "Fit", x: str, y: str, participant: Any, points: int) -> Figure
         raise ValueError("A surface needs two different parameters.")
     label = fit.data.participants[0] if participant is None else fit.data.select(participant).participants[0]
     person, pair = fit.data.participants.index(label), [space.names.index(x), space.names.index(y)]
-    best, fall = fit.peaks[person, 0], _fall(fit, person)
+    best, fall = space.to_search(fit.peaks[person, 0]), _fall(fit, person)
     sides = np.tile(best, (whole_number("points", points, 2), 1))
     for column in pair:
         low, high = _extent(fall, best, column, space.box)
@@ -78,7 +78,7 @@ def surface(fit: "Fit", x: str, y: str, participant: Any, points: int) -> Figure
     norm = BoundaryNorm(_DROPS, 256, extend="max")
     filled = axes.contourf(across, up, drop, _DROPS, cmap="viridis_r", norm=norm, extend="max")
     figure.colorbar(filled, label="Fall in log-likelihood", format="%g", ticks=_DROPS)
-    axes.plot(*space.values(best)[pair], "o", color="black", mec="white", clip_on=False)
+    axes.plot(*fit.peaks[person, 0, pair], "o", color="black", mec="white", clip_on=False)
     axes.set(xlabel=figures.plain(x), ylabel=figures.plain(y), title=f"Participant {figures.plain(label)}")
     figures.suit_scale(axes, "x", across)
     figures.suit_scale(axes, "y", up)
@@ -88,7 +88,7 @@ def surface(fit: "Fit", x: str, y: str, participant: Any, points: int) -> Figure
 def _fall(fit: "Fit", person: int) -> Fall:
     """How far one person's log-likelihood falls when some coordinates are held at each of many places."""
     pool, space = pool_for(fit.model, fit.data), fit.model.space
-    starts = np.vstack([fit.peaks[person, :2], space.starts(2, 0)])
+    starts = np.vstack([space.to_search(fit.peaks[person, :2]), space.starts(2, 0)])
     box = [np.where(shared_mask(fit.model), starts[0], side) for side in space.box]
 
     def fall(columns: list[int], places: np.ndarray) -> np.ndarray:

@@ -9,11 +9,11 @@ import pandas as pd
 from kfjax.data.dataset import Data
 from kfjax.errors import unknown
 from kfjax.identifiability.structure import Identifiability
-from kfjax.inference.uncertainty import propagate
+from kfjax.inference.delta_method import propagate
 from kfjax.models.labels import labelled
 from kfjax.models.model import Model
 from kfjax.storage.result import Result
-from kfjax.storage.text import count, listing, summary
+from kfjax.storage.text import listing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,9 +29,12 @@ class Fit(Result):
         model: The model with its defaults settled. Use it to fit another group on the same terms.
         table: A row for each participant: estimates, standard errors, criteria and status.
         identifiability: The structural check of the model on these data's design.
-        covariance: Of each participant's estimates, given those that are held on a bound.
+        estimates: What `params` holds, as participants × parameters. Unlike `table`, it has a value for a
+            parameter that a symmetry or a flat likelihood leaves arbitrary.
+        on_bound: Which estimates are on a bound, or against a region where the likelihood is NaN.
+        covariance: Of each participant's estimates.
         without_error: Which estimates have no standard error, for a reason other than a symmetry.
-        peaks: Each participant's best few optima, in the search's own coordinates.
+        peaks: Each participant's best few optima, as participants × optima × parameters.
         group: The population that EM estimated.
     """
 
@@ -44,6 +47,8 @@ class Fit(Result):
     method: str
     starts: int
     seed: int
+    estimates: np.ndarray
+    on_bound: pd.DataFrame
     covariance: np.ndarray
     without_error: np.ndarray
     peaks: np.ndarray
@@ -52,7 +57,7 @@ class Fit(Result):
     @property
     def params(self) -> dict[str, np.ndarray]:
         """Each free parameter's estimates, as `kf.log_likelihood` and `kf.simulate` take them."""
-        estimates = {name: self.table[name].to_numpy(copy=True) for name in self.model.parameters}
+        estimates = dict(zip(self.model.parameters, self.estimates.T.copy(), strict=True))
         return labelled(estimates, self.table.index)
 
     def scale_note(self, *, regressors: bool = False) -> str:
@@ -62,14 +67,10 @@ class Fit(Result):
         """The equivalent estimates and standard errors under another choice of fixed value.
 
         `fit.restate(noise_variance=16)` and `fit.restate(innovation_variance=1)` give what a study that fixed
-        those would report. No probability changes, so only a value that just sets the scale can be chosen.
+        those would report. No probability changes, so the value must be one that a symmetry moves.
         """
-        structure = self.identifiability
-        unused = [
-            each
-            for each in [*structure.symmetries, structure.unit]
-            if each and each.kind in ("scaling", "shift")
-        ]
+        structure, moving = self.identifiability, ("scaling", "shift")
+        unused = [each for each in [*structure.symmetries, structure.unit] if each and each.kind in moving]
         if not fixed:
             raise ValueError("Name the value to fix, as in fit.restate(noise_variance=16).")
         moves = []
@@ -82,7 +83,8 @@ class Fit(Result):
                     listing((n for each in unused for n in each.fixable), "or") or "nothing in this model"
                 )
                 raise ValueError(
-                    f"Another value of {name} would be a different model. One can restate by {options}."
+                    f"Another value of {name} would be a different model, so fit that model instead. The "
+                    f"estimates can be restated for another value of {options}."
                 )
             if not np.isfinite(value) or (symmetry.kind == "scaling" and value <= 0):
                 raise ValueError(
@@ -103,42 +105,17 @@ class Fit(Result):
 
         columns = propagate(restated, self.params, self.covariance, self.without_error)
         still_entangled = {name for each in unused if each is not structure.unit for name in each.parameters}
-        columns |= {f"{name}_se": np.full(len(self.table), np.nan) for name in still_entangled}
+        still_entangled |= {
+            n for each in structure.symmetries if each.kind not in moving for n in each.parameters
+        }
+        blank = np.full(len(self.table), np.nan)
+        columns |= {f"{name}{suffix}": blank for name in still_entangled for suffix in ("", "_se")}
         return pd.DataFrame(columns, index=self.table.index)
 
     def __str__(self) -> str:
-        table, structure = self.table, self.identifiability
-        shown = [
-            name
-            for name in [*self.model.parameters, *structure.combinations]
-            if name not in structure.entangled
-        ]
-        quartiles = table[shown].quantile([0.5, 0.25, 0.75]).T.set_axis(["median", "25%", "75%"], axis=1)
-        flags = (
-            table["flags"]
-            .str.split("; ")
-            .explode()
-            .str.partition(":")[0]
-            .value_counts()
-            .drop("", errors="ignore")
-        )
-        return summary(
-            f"Fit of {self.model.name} to {count(len(table), 'participant')} by {METHOD_NAMES[self.method]}"
-            + f", from {count(self.starts, 'start')} each" * bool(self.starts),
-            quartiles,
-            f"Log-likelihood {table['log_likelihood'].sum():,.2f} on "
-            f"{count(table['n_trials'].sum(), 'choice')}; "
-            f"AIC {table['aic'].sum():,.1f}; BIC {table['bic'].sum():,.1f}.",
-            f"{table['converged'].sum():,} of {len(table):,} converged."
-            + f" Flagged: {', '.join(f'{flag} ({number:,})' for flag, number in flags.items())}."
-            * bool(len(flags)),
-            "A twin optimum gives the same probability on every trial at other values, as when labels swap. "
-            "Bound a parameter to choose between the twins." * ("twin optimum" in flags),
-            "" if self.group is None else "The group's distribution:",
-            self.group,
-            "" if structure.identifiable else f"Not identifiable. {structure.explanation()}",
-            self.scale_note(),
-        )
+        from kfjax.inference.fit_summary import describe
+
+        return describe(self)
 
     def plot(self) -> "Figure":
         """Each parameter's estimates in rank order, with one standard error."""

@@ -10,28 +10,29 @@ import numpy as np
 
 from kfjax.data.dataset import Data
 from kfjax.engine import devices
-from kfjax.engine.bfgs import Bfgs
-from kfjax.engine.curvature import hessians
 from kfjax.engine.limits import MAX_STARTS
-from kfjax.engine.multistart import Multistart, Optima
+from kfjax.engine.multistart import Multistart
 from kfjax.engine.pool import Progress
-from kfjax.engine.sharing import Shared
 from kfjax.errors import DataError, IdentifiabilityWarning, unknown
 from kfjax.identifiability.bandits import check_model
 from kfjax.identifiability.structure import Identifiability
-from kfjax.inference import priors, tables
+from kfjax.inference import tables
+from kfjax.inference.estimation import estimate
 from kfjax.inference.fits import Fit
-from kfjax.inference.objective import pool_for
+from kfjax.inference.hyperpriors import check_priors_suit_em
+from kfjax.inference.objective import pool_for, prior_box, shared_mask, user_priors
 from kfjax.models import checks, names
 from kfjax.models.likelihood import log_likelihoods
 from kfjax.models.model import Model, as_model
 from kfjax.simulation.design import whole_number
-from kfjax.storage.checkpoint import Checkpoint
+from kfjax.storage.checkpoint import VERSION, Checkpoint
 from kfjax.storage.progress import bar
 from kfjax.storage.text import count
 
 METHODS = ("ml", "map", "em")
 PRECISIONS = ("float64", "float32")
+_REVISION = 2  # raise it with any change to the steps that a checkpoint keeps
+_HOP = 0.6  # of each parameter's typical range
 MAX_BELIEFS = 10**7  # trials × arms of one participant, all of which a gradient keeps
 
 
@@ -140,25 +141,18 @@ def run(
     options: Options,
     progress: Progress = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    warm: np.ndarray | None = None,
 ) -> Fit:
-    """Fit a resolved model whose structure is known, without warnings."""
+    """Fit a resolved model whose structure is known, without warnings.
+
+    `warm` holds further starts, as participants × starts × parameters in natural units.
+    """
     if not model.parameters:
         return tables.without_parameters(model, data, structure, options.method)
-    search, shared = search_for(model, data, options, progress, checkpoint), shared_mask(model)
-    bayes = None
-    if options.method == "ml":
-        optima = Shared(search, np.flatnonzero(shared)).solve()
-    else:
-        solve = priors.maximum_a_posteriori if options.method == "map" else priors.expectation_maximisation
-        optima = (bayes := solve(search, shared)).optima
-    prior = bayes and bayes.prior
-    if not (search.pool.x64 and model.rule.smooth):
-        search = dataclasses.replace(search, pool=dataclasses.replace(search.pool, method=Bfgs(), x64=True))
-        optima = _polished(search, optima, shared, prior)
+    search = search_for(model, data, options, progress, checkpoint)
+    found = estimate(model, search, options.method, None if warm is None else model.space.to_search(warm))
     search.checkpoint.write()
-    hessian = hessians(search.pool, np.arange(search.count), optima.x, search.box, prior)
-    found = tables.Found(optima, hessian, search.box, shared, bayes)
-    return tables.measured(model, data, structure, found, options.method, len(search.starts), options.seed)
+    return tables.measured(model, data, structure, found, options.method, options.seed)
 
 
 def search_for(
@@ -171,15 +165,21 @@ def search_for(
         )
     if options.method == "em" and len(data.participants) < 3:
         raise ValueError('method="em" estimates a group, so it needs three or more participants. Use "map".')
+    if options.method == "em":
+        check_priors_suit_em(model, shared_mask(model))
     method = None
     if options.optimizer is not None:
         from kfjax.engine.optax_method import Optax
 
         method = Optax(optimizer=options.optimizer)
-    space, own_priors = model.space, priors.user_priors(model) if options.method == "map" else {}
-    pool = pool_for(model, data, method, priors=own_priors, x64=options.precision == "float64")
-    box = space.box if options.method == "ml" else priors.prior_box(space, own_priors)
+    space, own_priors = model.space, {} if options.method == "ml" else user_priors(model)
+    # Far from 0, float32 would round the rewards themselves.
+    x64 = options.precision == "float64" or _far_from_zero(model)
+    pool = pool_for(model, data, method, priors=own_priors, x64=x64)
+    box = space.box if options.method == "ml" else prior_box(space, own_priors)
     starts = space.starts(options.starts_for(model), options.seed)
+    typical = space.to_search(space.ranges.typical_upper) - space.to_search(space.ranges.typical_lower)
+    hop = _HOP * typical if model.rule.smooth and method is None else None
 
     def identity() -> dict[str, Any]:
         settings = [
@@ -189,11 +189,15 @@ def search_for(
             options.precision,
             method and method.signature(),
         ]
-        return run_identity(model, data) | {"options": settings}
+        return run_identity(model, data) | {"options": settings, VERSION: _REVISION}
 
     saved = Checkpoint(checkpoint, identity, writes=jax.process_index() == 0)
     devices.require_same([checkpoint is None, len(saved.steps)], "Put the checkpoint where all can read it.")
-    return Multistart(pool, box, starts, saved, progress)
+    return Multistart(pool, box, starts, saved, progress, hop)
+
+
+def _far_from_zero(model: Model) -> bool:
+    return model.scales is not None and abs(model.scales.center) > 1e3 * model.scales.reward
 
 
 def run_identity(model: Model, data: Data) -> dict[str, Any]:
@@ -211,15 +215,3 @@ def _heights(prior: Any) -> list[str]:
     with jax.enable_x64(True):
         points = (biject_to(prior.support)(np.full(prior.shape(), place)) for place in (-0.7, 0.3))
         return [f"{prior.log_prob(point).sum():.8g}" for point in points]
-
-
-def shared_mask(model: Model) -> np.ndarray:
-    return np.array([bool({name, names.base(name)} & set(model.shared)) for name in model.parameters], bool)
-
-
-def _polished(search: Multistart, optima: Optima, shared: np.ndarray, prior: Any) -> Optima:
-    """The optimum after BFGS in float64. For a rule with steps, that settles the lapse."""
-    quiet = dataclasses.replace(search, progress=None)
-    better = Shared(quiet, np.flatnonzero(shared), prior).solve(optima.x, cold=False)
-    peaks = np.concatenate([better.x[:, None], optima.peaks[:, 1:]], axis=1)
-    return better._replace(agreed=optima.agreed, peaks=peaks, equals=optima.equals)

@@ -13,7 +13,6 @@ from kfjax.models import checks
 from kfjax.models.space import Space
 
 _LEAST_CURVATURE = 0.25  # of the prior's, so that a shoulder counts as at most twice as wide as the prior
-_TRUSTED_MOVE = 0.5  # SDs from a mode to its mean
 _STEP = 1e-4
 _DRAWS = 100_000
 
@@ -54,26 +53,31 @@ def approximate(search: Multistart, optima: Optima, prior: Prior, shared: np.nda
     return Laplace(mode, covariance, slope, log_volume + common_volume / search.count - optima.value)
 
 
-def means(search: Multistart, laplace: Laplace, prior: Prior, shared: np.ndarray) -> np.ndarray:
-    """The posterior means: each mode, moved toward its longer tail.
+def with_marginal_slope(
+    search: Multistart, optima: Optima, prior: Prior, shared: np.ndarray, laplace: Laplace
+) -> Laplace:
+    """The same, with the shared parameters' slope taken after everyone's own are integrated out.
 
-    A posterior's mean gradient is 0, so the move is the Newton step that undoes the gradients' imbalance one
-    SD to either side along each axis. Without it, EM's group would be biased when trials are few.
+    It is by differences over one SD to either side, and lets `within_bounds` allow for shared parameters that
+    are not at the peak of that integral.
     """
-    space, covariance = search.pool.objective.space, laplace.covariance * np.outer(~shared, ~shared)
-    variances, axes = np.linalg.eigh(covariance)
-    steps = (axes * np.sqrt(np.maximum(variances, 0))[:, None]).mT
-    values = space.from_standard(laplace.mode[:, None] + np.concatenate([steps, -steps], axis=1))
-    rows = np.arange(search.count)[:, None]
-    gradient = search.checkpoint.step(
-        lambda: search.pool.evaluate(rows, space.to_search(values), prior).gradient
-    )
-    slopes = gradient * space.standard_slope(values) / space.search_slope(values) - laplace.slope[:, None]
-    slopes = np.where(np.isfinite(slopes).all(axis=(1, 2), keepdims=True), slopes, 0)
-    in_sds = -np.einsum("pai,pi->pa", steps, slopes.sum(axis=1) / 2)
-    # A long move shows a posterior far from normal, such as a plateau, along which the group would run away.
-    in_sds /= 1 + (np.linalg.norm(in_sds, axis=1, keepdims=True) / _TRUSTED_MOVE) ** 4
-    return laplace.mode + np.einsum("pa,pai->pi", in_sds, steps)
+    space, columns, slope = search.pool.objective.space, np.flatnonzero(shared), laplace.slope.copy()
+    lower, upper = space.to_standard(space.from_search(np.stack(search.box)))
+    own, usable = np.ix_(range(search.count), ~shared, ~shared), np.isfinite(laplace.log_evidence)
+
+    def loss(mode: np.ndarray) -> float:
+        common = np.clip(space.to_search(space.from_standard(mode)), *search.box)[columns]
+        moved = search.pinned(columns, common).solve(prior, warm=optima.x, cold=False)
+        volume = np.linalg.slogdet(approximate(search, moved, prior, shared).covariance[own])[1] / 2
+        return float(np.sum((moved.value - volume)[usable]))
+
+    for column in columns:
+        step = np.sqrt(laplace.variance[0, column]) * np.eye(len(shared))[column]
+        below, above = np.clip([laplace.mode[0] - step, laplace.mode[0] + step], lower, upper)
+        width, middle = (above - below)[column], (above + below)[column] / 2
+        off_center = (laplace.mode[0, column] - middle) / laplace.variance[0, column]
+        slope[:, column] = (loss(above) - loss(below)) / width + off_center
+    return laplace._replace(slope=slope)
 
 
 def within_bounds(search: Multistart, laplace: Laplace, prior: Prior) -> Laplace:

@@ -14,7 +14,7 @@ from kfjax.engine.bfgs import Bfgs
 from kfjax.engine.evolution import Evolution
 from kfjax.engine.method import AbstractMethod
 from kfjax.engine.pool import Pool
-from kfjax.models import names
+from kfjax.models import checks, names
 from kfjax.models.agent import Agent
 from kfjax.models.editing import replace
 from kfjax.models.likelihood import IMPOSSIBLE
@@ -22,6 +22,7 @@ from kfjax.models.model import Model
 from kfjax.models.space import Space
 
 _GUIDING_LAPSE = 1e-9
+_FARTHEST = 8.0  # prior SDs from a value of 0 or 1, which a normal prior on its logarithm never reaches
 
 
 class Prior(NamedTuple):
@@ -83,3 +84,37 @@ def pool_for(
     # An idle lane costs as much as a busy one, so a small study does not get all that a GPU could run.
     lanes = min(agent.lanes(length), max(256, 32 * 2 ** (people - 1).bit_length()))
     return Pool(objective, trials, method, lanes, data.study.lengths, x64)
+
+
+def shared_mask(model: Model) -> np.ndarray:
+    return np.array([bool({name, names.base(name)} & set(model.shared)) for name in model.parameters], bool)
+
+
+def default_prior(shared: np.ndarray, participants: int) -> Prior:
+    size = len(shared)
+    return Prior(np.zeros(size), np.ones(size), np.where(shared, 1 / participants, 1), np.zeros(1))
+
+
+def user_priors(model: Model) -> dict[str, Any]:
+    found = {name: names.setting(model.priors, name) for name in model.parameters}
+    return {name: prior for name, prior in found.items() if prior is not None}
+
+
+def prior_box(space: Space, priors: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The bounds in search coordinates, drawn in from wherever a prior has no density."""
+    lower, upper = space.ranges.lower.copy(), space.ranges.upper.copy()
+    far = space.from_standard(np.outer([-_FARTHEST, _FARTHEST], np.ones(len(space))))
+    unit, signed = np.equal(space.supports, "unit"), np.equal(space.supports, "real")
+    lower = np.where(~signed & (lower == 0), np.minimum(far[0], upper / 2), lower)
+    upper = np.where(unit & (upper == 1), np.maximum(far[1], (1 + lower) / 2), upper)
+    for name, prior in priors.items():
+        index, (low, high) = space.names.index(name), checks.prior_limits(prior)
+        low, high = max(low, lower[index]), min(high, upper[index])
+        if low >= high:
+            raise ValueError(
+                f"The prior of {name} lies outside its bounds. Widen them with model.bound(...)."
+            )
+        inside = 1e-9 * min(high - low, space.ranges.unit[index])
+        lower[index] = low + inside * (low > lower[index])
+        upper[index] = high - inside * (high < upper[index])
+    return space.to_search(lower), space.to_search(upper)

@@ -2,19 +2,20 @@
 
 import dataclasses
 import functools
-import itertools
+import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import pandas as pd
 
 from kfjax.data import cells
+from kfjax.engine import devices
 from kfjax.engine.curvature import covariances, hessians
 from kfjax.engine.method import CONVERGED
-from kfjax.engine.multistart import Multistart
+from kfjax.engine.multistart import AGREEMENT, Multistart
 from kfjax.engine.pool import Pool, Progress, Solutions
 from kfjax.engine.sharing import Shared, total
 from kfjax.errors import unknown
@@ -25,14 +26,19 @@ from kfjax.identifiability.rays import Solver
 from kfjax.identifiability.structure import Identifiability
 from kfjax.identifiability.tether import tethered
 from kfjax.inference.fits import Fit
-from kfjax.inference.fitting import shared_mask
-from kfjax.inference.objective import pool_for
+from kfjax.inference.fitting import run_identity
+from kfjax.inference.objective import pool_for, shared_mask
+from kfjax.inference.population import estimate_from, has_population
+from kfjax.inference.shared_profiles import marginal_profile, with_shared_free
 from kfjax.models import names
 from kfjax.models.space import Space
+from kfjax.storage.checkpoint import VERSION, Checkpoint
 from kfjax.storage.progress import bar
-from kfjax.storage.text import count, listing
+from kfjax.storage.text import count
 
 Functions = Mapping[str, Callable[[dict[str, Any]], Any]]
+
+_REVISION = 1  # raise it with any change to the steps that a checkpoint keeps
 
 
 def profile(
@@ -44,6 +50,7 @@ def profile(
     level: float = 0.95,
     bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
     progress: bool | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> Profile:
     """Profile every participant's likelihood over each parameter (Raue et al. 2009).
 
@@ -57,6 +64,7 @@ def profile(
         parameters: Those to profile. The default is all, or none if `functions` are given.
         functions: Functions to profile, by name, of a dict of the free and the fixed parameters, such as
             `{"ratio": lambda p: p["innovation_variance"] / p["noise_variance"]}`.
+        checkpoint: A file that keeps the finished work, so that the same call resumes after a kill.
     """
     if not 0 < level < 1:
         raise ValueError(f"`level` must be between 0 and 1, such as 0.95, not {level}.")
@@ -73,12 +81,18 @@ def profile(
             raise TypeError(f"Profile a result of kf.fit, or a function, not a {type(fit).__name__}.")
         chosen = _chosen(target.space, parameters, functions)
         known = {name: _Informed(each, target.known) for name, each in (functions or {}).items()}
-        result = _profile(target, chosen, known, level, shown.update)
+        identity = functools.partial(_identity, target, chosen, known, level)
+        saved = Checkpoint(checkpoint, identity, writes=jax.process_index() == 0)
+        devices.require_same(
+            [checkpoint is None, len(saved.steps)], "Put the checkpoint where all can read it."
+        )
+        result = _profile(target, chosen, known, _Work(level, shown.update, saved))
+        saved.write()
     if len(result.improved):
         warnings.warn(
             "The profiles found a better optimum than the fit for "
-            f"{count(len(result.improved), 'participant')}, and are taken around it. See `.improved`, and "
-            "fit with more starts.",
+            f"{count(len(result.improved), 'participant')}, and are taken around it. `.improved` lists these "
+            "estimates. Fit again with more `starts` before you report the fit.",
             stacklevel=2,
         )
     return result
@@ -110,11 +124,27 @@ class _Target:
     shared: np.ndarray
     lacking: np.ndarray  # estimates that do not exist
     known: tuple[tuple[str, float], ...]  # the fixed values
-    fitted: bool = True  # whether the peaks are a user's fit, who must hear if they are beaten
+    fit: Fit | None = None
 
     @property
     def name(self) -> str:
         return self.structure.name.replace("The function", "the function")
+
+
+class _Work(NamedTuple):
+    level: float
+    progress: Progress
+    checkpoint: Checkpoint
+
+
+def _identity(target: _Target, chosen: list[str], functions: Functions, level: float) -> dict[str, Any]:
+    """What a checkpoint must share with a run. A function is known by its value at one point."""
+    point = target.space.starts(1, 0)
+    params = target.space.named(target.space.values(point[0]))
+    values = [target.pool.evaluate(0, point).value, *(each(params) for each in functions.values())]
+    request = [chosen, list(functions), float(level), [f"{np.sum(value):.8g}" for value in values]]
+    found = {} if target.fit is None else run_identity(target.fit.model, target.fit.data)
+    return found | {"estimates": [target.peaks, *target.space.box], "request": request, VERSION: _REVISION}
 
 
 def _of_fit(fit: Fit) -> _Target:
@@ -129,13 +159,13 @@ def _of_fit(fit: Fit) -> _Target:
         raise ValueError("The model has no free parameter to profile.")
     space, variances = fit.model.space, np.diagonal(fit.covariance, axis1=1, axis2=2)
     errors = np.sqrt(np.where(fit.without_error | (variances <= 0), np.nan, variances))
-    pool, lacking = pool_for(fit.model, fit.data), np.isnan(space.stacked(fit.params))
+    pool, lacking = pool_for(fit.model, fit.data), fit.table[list(space.names)].isna().to_numpy()
     return _Target(
         pool,
         space,
         fit.identifiability,
         fit.data.participants,
-        fit.peaks,
+        np.clip(space.to_search(fit.peaks), *space.box),
         errors,
         shared_mask(fit.model),
         lacking,
@@ -144,6 +174,7 @@ def _of_fit(fit: Fit) -> _Target:
             for name, v in fit.model.fixed.items()
             if isinstance(v, np.ndarray) and not v.ndim
         ),
+        fit,
     )
 
 
@@ -158,9 +189,7 @@ def _of_function(function: Function) -> _Target:
     covariance, flat = covariances(hessians(pool, np.zeros(1, int), optima.x, space.box), nothing)
     errors = np.sqrt(np.where(flat, np.nan, np.diagonal(covariance, axis1=1, axis2=2)))
     errors = errors * space.search_slope(space.values(optima.x))
-    return _Target(
-        pool, space, check_function(function), [1], optima.peaks, errors, nothing[0], nothing, (), False
-    )
+    return _Target(pool, space, check_function(function), [1], optima.peaks, errors, nothing[0], nothing, ())
 
 
 def _chosen(space: Space, parameters: Any, functions: Functions | None) -> list[str]:
@@ -182,53 +211,84 @@ def _chosen(space: Space, parameters: Any, functions: Functions | None) -> list[
     return list(dict.fromkeys(chosen))
 
 
-def _profile(
-    target: _Target, chosen: list[str], functions: Functions, level: float, progress: Progress
-) -> Profile:
+def _profile(target: _Target, chosen: list[str], functions: Functions, work: _Work) -> Profile:
     axes, peaks, found = parameter_axes(target.space, chosen, target.structure), target.peaks, []
     if common := [axis for axis in axes if target.shared[axis.column]]:
-        found.append(_of_shared(target, common, level, progress))
+        integrated = target.fit is not None and has_population(target.fit.model, len(target.labels))
+        found.append((_of_marginal if integrated else _of_joint)(target, common, work))
         peaks = found[-1].peaks
     own = [axis for axis in axes if axis not in common]
     if own or functions:
-        found.append(_of_own(dataclasses.replace(target, peaks=peaks), own, functions, level, progress))
+        found.append(_of_own(dataclasses.replace(target, peaks=peaks), own, functions, work))
         peaks = found[-1].peaks
     table, curves = (
         _labelled(pd.concat(frames), target, [*chosen, *functions])
         for frames in ([each.table for each in found], [each.curves for each in found])
     )
-    note = target.structure.scale_note()
-    if (own or functions) and target.shared.any():
-        held = listing(itertools.compress(target.space.names, target.shared))
-        note = f"Each participant's own intervals take the shared {held} as known. {note}".strip()
-    return Profile(target.name, level, table, curves, _improved(target, peaks[:, 0]), note)
+    improved = _improved(target, peaks[:, 0])
+    shared = tuple(axis.name for axis in common)
+    return Profile(target.name, work.level, table, curves, improved, target.structure.scale_note(), shared)
 
 
-def _of_own(
-    target: _Target, axes: list[Axis], functions: Functions, level: float, progress: Progress
-) -> Intervals:
-    """Everyone's own parameters and functions of them, with the shared ones held at their estimates."""
+def _of_own(target: _Target, axes: list[Axis], functions: Functions, work: _Work) -> Intervals:
+    """Everyone's own parameters and functions of them, allowing for the error of the shared ones."""
+    space, pool, common = target.space, target.pool, target.peaks[0, 0]
+    covariance = _shared_covariance(target)
+    if (moving := np.diagonal(covariance) > 0).any():
+        pool = with_shared_free(pool, target.peaks[:, 0], covariance, moving)
     # Each point has several starts, and the few that crawl on for longer would keep all the others waiting.
-    steps = max(200, 40 * len(target.space))
-    solver = functools.partial(target.pool.minimize, max_steps=steps, progress=progress)
+    solver = functools.partial(pool.minimize, max_steps=max(200, 40 * len(space)), progress=work.progress)
 
     def landscape(peaks: np.ndarray) -> Landscape:
-        whole = Landscape.of(solver, target.space, peaks, target.errors, axes)
-        lower, upper = (np.where(target.shared, peaks[0, 0], side) for side in whole.box)
-        return dataclasses.replace(whole, box=(lower, upper))
+        whole = Landscape.of(solver, space, peaks, target.errors, axes)
+        lower, upper = (np.where(target.shared & ~moving, common, side) for side in whole.box)
+        return dataclasses.replace(
+            whole, box=(lower, upper), cold=np.where(target.shared, common, whole.cold)
+        )
 
     def of_function(name: str, peaks: np.ndarray) -> Landscape:
-        return tethered(target.pool, landscape(peaks), name, functions[name], target.structure, progress)
+        found = tethered(pool, landscape(peaks), name, functions[name], target.structure, work.progress)
+        if target.shared[list(found.axes[0].made_of)].all():
+            raise ValueError(f"{name} must change smoothly with a free parameter, other than a shared one.")
+        return found
 
     # Functions come first, so that a faulty one is refused at once.
     landscapes: list[Any] = [functools.partial(of_function, name) for name in functions]
-    return intervals(landscapes + [landscape] * bool(axes), target.peaks, level)
+    found = intervals(landscapes + [landscape] * bool(axes), target.peaks, work.level, work.checkpoint)
+    if moving.any() and (beaten := np.any(found.peaks[:, 0] != target.peaks[:, 0], axis=1)).any():
+        box = (np.where(target.shared, common, side) for side in space.box)
+        starts = found.peaks[beaten]
+        found.peaks[beaten, 0] = target.pool.minimize(np.flatnonzero(beaten)[:, None], starts, *box).best().x
+    return found
 
 
-def _of_shared(target: _Target, axes: list[Axis], level: float, progress: Progress) -> Intervals:
-    """The whole study as one problem in the shared parameters, with everyone's own at their best."""
+def _shared_covariance(target: _Target) -> np.ndarray:
+    """That of the shared estimates in search coordinates, with 0 for any that has no standard error."""
+    if target.fit is None:
+        return np.zeros((len(target.space), len(target.space)))
+    usable = target.shared & ~np.isnan(target.errors[0])
+    scale = usable / target.space.search_slope(target.space.values(target.peaks[0, 0]))
+    return np.nan_to_num(target.fit.covariance[0]) * np.outer(scale, scale)
+
+
+def _of_marginal(target: _Target, axes: list[Axis], work: _Work) -> Intervals:
+    """The shared parameters, with everyone's own integrated out."""
+    assert target.fit is not None
+    likelihood, best = estimate_from(target.fit, checkpoint=work.checkpoint, progress=work.progress)
+    fitted, found = target.peaks[0, 0], np.where(target.shared, best.mean, target.peaks[0, 0])
+    # Two searches for one optimum differ by a small part of a standard error. Then the fit's value stands.
+    errors = np.sqrt(np.diagonal(best.covariance(np.zeros_like(target.shared))[0]))[: len(fitted)]
+    estimates = np.where(np.abs(found - fitted) < errors / 2, fitted, found)
+    parts = [marginal_profile(likelihood, best, axis, axis.natural(estimates), work.level) for axis in axes]
+    return Intervals(
+        *(_for_everyone(pd.concat(frames), target) for frames in zip(*parts, strict=True)), target.peaks
+    )
+
+
+def _of_joint(target: _Target, axes: list[Axis], work: _Work) -> Intervals:
+    """The whole study as one problem in the shared parameters, where there is no population to integrate."""
     space, columns = target.space, np.flatnonzero(target.shared)
-    shared = Shared(Multistart(target.pool, space.box, target.peaks[0], progress=progress), columns)
+    shared = Shared(Multistart(target.pool, space.box, target.peaks[0], progress=work.progress), columns)
     solver, first = _outer_solver(shared, target.peaks), target.peaks[:1, [0, 0]]
     lower, upper = (np.where(target.shared, side, first[0, 0]) for side in space.box)
 
@@ -236,13 +296,16 @@ def _of_shared(target: _Target, axes: list[Axis], level: float, progress: Progre
         whole = Landscape.of(solver, space, peaks, target.errors[:1], axes)
         return dataclasses.replace(whole, box=(lower, upper), cold=peaks[0])
 
-    *frames, best = intervals([landscape], first, level)
-    everyone = pd.DataFrame({"row": np.arange(len(target.labels))})
-    table, curves = (frame.drop(columns="row").merge(everyone, how="cross") for frame in frames)
+    *frames, best = intervals([landscape], first, work.level, work.checkpoint)
+    table, curves = (_for_everyone(frame.drop(columns="row"), target) for frame in frames)
     moved = not np.array_equal(best, first)
     return Intervals(
         table, curves, shared.at(best[0, 0, columns], target.peaks).peaks if moved else target.peaks
     )
+
+
+def _for_everyone(frame: pd.DataFrame, target: _Target) -> pd.DataFrame:
+    return frame.merge(pd.DataFrame({"row": np.arange(len(target.labels))}), how="cross")
 
 
 def _outer_solver(shared: Shared, warm: np.ndarray) -> Solver:
@@ -281,8 +344,10 @@ def _labelled(frame: pd.DataFrame, target: _Target, order: list[str]) -> pd.Data
 
 
 def _improved(target: _Target, optima: np.ndarray) -> pd.DataFrame:
-    rows = np.flatnonzero(np.any(optima != target.peaks[:, 0], axis=1) & target.fitted)
+    rows = np.flatnonzero(np.any(optima != target.peaks[:, 0], axis=1) & (target.fit is not None))
     before, after = (target.pool.evaluate(rows, x[rows]).value for x in (target.peaks[:, 0], optima))
+    if (before - after).sum() <= AGREEMENT:
+        rows, before, after = rows[:0], before[:0], after[:0]
     index = pd.Index([target.labels[row] for row in rows], name="participant", tupleize_cols=False)
     return pd.DataFrame(
         {"gain": before - after} | target.space.named(target.space.values(optima[rows])), index

@@ -1,68 +1,94 @@
 """Turn optima into a `Fit`: estimates, standard errors, criteria, and an honest status for each person."""
 
 import functools
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from kfjax.data.dataset import Data
+from kfjax.engine.curvature import hessians
 from kfjax.engine.method import CONVERGED
-from kfjax.engine.multistart import Optima
+from kfjax.engine.multistart import AGREEMENT, on_bound
 from kfjax.identifiability.structure import Identifiability
 from kfjax.identifiability.symmetries import combined
+from kfjax.inference.delta_method import propagate
+from kfjax.inference.estimation import Estimates
 from kfjax.inference.fits import Fit
-from kfjax.inference.priors import Bayes, group_table
-from kfjax.inference.uncertainty import propagate, uncertainty
+from kfjax.inference.objective import shared_mask
+from kfjax.inference.population import group_table
+from kfjax.inference.uncertainty import uncertainty
 from kfjax.models import names
 from kfjax.models.likelihood import log_likelihoods, trial_log_probabilities
 from kfjax.models.model import Model
 
-_ON_BOUND = 1e-3  # in search coordinates
 _TRIALS_PER_PARAMETER = 3
 
 
-class Found(NamedTuple):
-    optima: Optima
-    hessian: np.ndarray
-    box: tuple[np.ndarray, np.ndarray]
-    shared: np.ndarray
-    bayes: Bayes | None
-
-
 def measured(
-    model: Model, data: Data, structure: Identifiability, found: Found, method: str, starts: int, seed: int
+    model: Model, data: Data, structure: Identifiability, found: Estimates, method: str, seed: int
 ) -> Fit:
-    space, (optima, hessian, box, shared, bayes) = model.space, found
-    values = space.values(optima.x)
-    exact = bayes is None and model.rule.smooth
+    space, shared, (search, optima, prior, population, log_evidence) = model.space, shared_mask(model), found
+    values, starts = space.values(optima.x), len(search.starts)
+    exact = prior is None and model.rule.smooth
     log_likelihood = -optima.value if exact else log_likelihoods(model, space.named(values), data)
-    met = np.column_stack([names.met(model, data, name) for name in space.names]) & data.trials().scored.any(
-        axis=1, keepdims=True
-    )
-    known = (met | shared | (bayes is not None)) & np.isfinite(log_likelihood)[:, None]
-    on_bound = known & ((optima.x - box[0] <= _ON_BOUND) | (box[1] - optima.x <= _ON_BOUND))
-    covariance, flat = uncertainty(hessian, space.search_slope(values), on_bound | ~known, shared, structure)
+    met = np.column_stack([names.met(model, data, name) for name in space.names])
+    met &= data.trials().scored.any(axis=1, keepdims=True)
+    known = (met | (shared & met.any(axis=0)) | (prior is not None)) & np.isfinite(log_likelihood)[:, None]
+    hessian = hessians(search.pool, np.arange(search.count), optima.x, search.box, prior)
+    undefined = known & np.isnan(np.diagonal(hessian, axis1=1, axis2=2)) & model.rule.smooth
+    bounded = known & np.logical_or(*on_bound(optima.x, search.box))
+    held = bounded | undefined
+    covariance, flat = uncertainty(found, hessian, held, ~known, shared, structure, method == "em")
     entangled = np.isin(space.names, structure.entangled)
-    params, lacking = space.named(np.where(known, values, np.nan)), flat | ~known | (on_bound & ~entangled)
+    estimates, lacking = np.where(known, values, np.nan), flat | ~known | (held & ~entangled)
+    # Without gradients the own parameters cannot be integrated out, so a shared estimate is biased.
+    biased = shared & ~shared.all() & (not model.rule.smooth) & (search.count > 1)
+    arbitrary = flat & model.rule.smooth & (prior is None)
 
-    columns = propagate(dict, params, covariance, lacking | entangled)
+    params = space.named(estimates)
+    columns = propagate(dict, params, covariance, lacking | entangled | biased)
+    columns |= space.named(np.where(entangled | biased | arbitrary, np.nan, estimates))
     columns |= propagate(functools.partial(combined, structure.symmetries), params, covariance, lacking)
     columns |= _criteria(data, log_likelihood, *_counts(structure, met, shared))
-    columns |= {} if bayes is None else {"log_evidence": bayes.laplace.log_evidence}
+    columns |= {} if log_evidence is None else {"log_evidence": log_evidence}
     converged = (optima.status == CONVERGED) & np.isfinite(log_likelihood) & known.any(axis=1)
-    columns |= {"converged": converged & (bayes is None or bayes.converged), "at_bound": on_bound.any(axis=1)}
-    columns["starts_agreed"] = np.minimum(optima.agreed, starts)
+    columns["converged"] = converged & (population is None or population.converged)
+    columns |= {"at_bound": held.any(axis=1), "starts_agreed": np.minimum(optima.agreed, starts)}
     variances = np.where(lacking | entangled, np.nan, np.diagonal(covariance, axis1=1, axis2=2))
     flags = _flags(data, columns) | {
         "best start not repeated": (optima.agreed < 2) & known.any(axis=1) & (starts > 1) & model.rule.smooth,
-        "twin optimum": _twins(model, data, optima, np.sqrt(variances)),
-        "on a bound": _listed(space.names, on_bound),
+        "twin optimum": _twins(model, data, found, np.sqrt(variances)),
+        "on a bound": _listed(space.names, bounded),
+        "likelihood is NaN beyond": _listed(space.names, undefined),
+        "no data": _listed(space.names, ~met & ~(shared & met.any(axis=0)) & met.any(axis=1, keepdims=True)),
         "flat": _listed(space.names, flat & model.rule.smooth),
     }
-    table = pd.DataFrame(columns | {"flags": _joined(flags)}, index=data.study.index)
-    group = group_table(space, bayes.prior, shared) if bayes and method == "em" else None
-    return Fit(model, data, table, structure, method, starts, seed, covariance, lacking, optima.peaks, group)
+    index = data.study.index
+    return Fit(
+        model=model,
+        data=data,
+        table=pd.DataFrame(columns | {"flags": _joined(flags)}, index=index),
+        identifiability=structure,
+        method=method,
+        starts=starts,
+        seed=seed,
+        estimates=estimates,
+        on_bound=pd.DataFrame(space.named(held), index=index),
+        covariance=covariance,
+        without_error=lacking,
+        peaks=space.values(optima.peaks),
+        group=_group(model, structure, found, met) if method == "em" else None,
+    )
+
+
+def _group(model: Model, structure: Identifiability, found: Estimates, met: np.ndarray) -> pd.DataFrame:
+    """The population, left blank where a symmetry or a lack of data leaves it to the priors."""
+    if found.population is None:
+        return pd.DataFrame(index=pd.Index([], name="parameter"))
+    table = group_table(model.space, found.population)
+    unknown = [*structure.entangled, *np.array(model.parameters)[~met.any(axis=0)]]
+    table.loc[table.index.isin(unknown), table.columns != "scale"] = np.nan
+    return table
 
 
 def without_parameters(model: Model, data: Data, structure: Identifiability, method: str) -> Fit:
@@ -76,15 +102,26 @@ def without_parameters(model: Model, data: Data, structure: Identifiability, met
         "starts_agreed": np.zeros(people, int),
     }
     table = pd.DataFrame(columns | {"flags": _joined(_flags(data, columns))}, index=data.study.index)
-    nothing = np.zeros((people, 0, 0))
     return Fit(
-        model, data, table, structure, method, 0, 0, nothing, np.zeros((people, 0), bool), nothing, None
+        model=model,
+        data=data,
+        table=table,
+        identifiability=structure,
+        method=method,
+        starts=0,
+        seed=0,
+        estimates=np.zeros((people, 0)),
+        on_bound=table[[]],
+        covariance=np.zeros((people, 0, 0)),
+        without_error=np.zeros((people, 0), bool),
+        peaks=np.zeros((people, 0, 0)),
+        group=None,
     )
 
 
 def _counts(structure: Identifiability, met: np.ndarray, shared: np.ndarray) -> tuple[np.ndarray, int]:
     """The rank of each participant's own parameters, and that of the shared ones."""
-    own, common = np.sum(met & ~shared, axis=1), int(shared.sum())
+    own, common = np.sum(met & ~shared, axis=1), int(np.sum(shared & met.any(axis=0)))
     for symmetry in structure.symmetries:
         involved = np.isin(structure.parameters, symmetry.parameters)
         if (involved & shared).any():
@@ -130,18 +167,27 @@ def _flags(data: Data, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     }
 
 
-def _twins(model: Model, data: Data, optima: Optima, errors: np.ndarray) -> np.ndarray:
-    """Who has a second, separate optimum that gives the same probability on every trial."""
-    space = model.space
-    best, equals = space.from_search(optima.x), space.from_search(optima.equals)
-    distance = np.abs(np.diagonal(optima.equals, axis1=1, axis2=2) - optima.x) * space.search_slope(best)
+def _twins(model: Model, data: Data, found: Estimates, errors: np.ndarray) -> np.ndarray:
+    """Who has a second optimum that gives the same probability on every trial, with worse fits between."""
+    space, search, optima = model.space, found.search, found.optima
+    distance = np.abs(np.diagonal(optima.equals, axis1=1, axis2=2) - optima.x)
+    distance = distance * space.search_slope(space.from_search(optima.x))
     distance = np.nan_to_num(distance / np.where(errors > 0, errors, np.nan))
-    suspects, twins = np.flatnonzero(distance.max(axis=1) > 1), np.zeros(len(best), bool)
-    if len(suspects):
-        subset = data.select([data.participants[index] for index in suspects])
-        points = best[suspects], equals[suspects, distance[suspects].argmax(axis=1)]
-        one, other = (np.exp(trial_log_probabilities(model, space.named(each), subset)) for each in points)
-        twins[suspects] = np.abs(one - other).max(axis=1) < 1e-3
+    suspects, twins = np.flatnonzero(distance.max(axis=1) > 1), np.zeros(len(distance), bool)
+    if not len(suspects):
+        return twins
+    column = distance[suspects].argmax(axis=1)
+    best, other = optima.x[suspects], optima.equals[suspects, column]
+    subset = data.select([data.participants[index] for index in suspects])
+    one, two = (
+        np.exp(trial_log_probabilities(model, space.named(space.values(x)), subset)) for x in (best, other)
+    )
+    # Two points of one ridge are joined by points that are as good, once the other parameters adjust.
+    middle, held = (best + other) / 2, (np.arange(len(space)) == column[:, None]) | shared_mask(model)
+    lower, upper = (np.where(held, middle, side)[:, None] for side in search.box)
+    starts = np.stack([middle, best, other], axis=1)
+    between = search.pool.minimize(suspects[:, None], starts, lower, upper, found.prior).best().value
+    twins[suspects] = (np.abs(one - two).max(axis=1) < 1e-3) & (between > optima.value[suspects] + AGREEMENT)
     return twins
 
 

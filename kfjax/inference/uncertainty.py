@@ -1,37 +1,71 @@
 """Standard errors from the curvature at each optimum, with none where none exists."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from kfjax.engine.curvature import covariances
 from kfjax.identifiability.structure import Identifiability
+from kfjax.inference.estimation import Estimates
+
+_FARTHEST = 5.0  # in search coordinates, which is a factor of 150
 
 
 class Uncertainty(NamedTuple):
-    """Covariances in natural units, given the values that are held, and the parameters that are flat."""
+    """Covariances in natural units, and the parameters that are flat."""
 
     covariance: np.ndarray
     flat: np.ndarray
 
 
 def uncertainty(
-    hessian: np.ndarray, slope: np.ndarray, held: np.ndarray, shared: np.ndarray, structure: Identifiability
+    found: Estimates,
+    hessian: np.ndarray,
+    on_bound: np.ndarray,
+    unknown: np.ndarray,
+    shared: np.ndarray,
+    structure: Identifiability,
+    pooled: bool,
 ) -> Uncertainty:
-    """`slope` is the derivative of each parameter by its coordinate, and `held` marks those on a bound."""
+    """The inverse Hessian of each person's own parameters, widened for whatever that takes as known.
+
+    Each source of error φ, with covariance V, adds J V Jᵀ, where J = ∂estimate/∂φ (Kass and Steffey 1989).
+    The sources are the shared parameters, the population if people are `pooled`, and values on a bound.
+    """
+    space, size = found.search.pool.objective.space, len(shared)
+    held = on_bound | unknown
     held = held | _pivots(held, shared, structure)
     covariance, flat = covariances(hessian, held | shared)
-    if shared.any():
+    finite, values = np.nan_to_num(hessian), space.values(found.optima.x)
+    response = np.eye(size) - covariance @ finite  # how everything follows each value that is held
+    if found.population is not None:
+        common, common_flat = found.population.covariance(shared & held.all(axis=0))
+        follows = np.zeros((len(values), size, len(common)))
+        follows[:, :, np.flatnonzero(shared)] = response[:, :, shared]
+        if pooled:
+            own, prior = np.flatnonzero(~shared), found.population.prior
+            pull = covariance * (space.search_slope(values) / space.standard_slope(values))[:, None]
+            pull, offset = (pull / prior.sd**2)[:, :, own], (space.to_standard(values) - prior.mean)[:, own]
+            follows[:, :, own], follows[:, :, size:] = pull, 2 * pull * offset[:, None]
+        covariance, flat[:, shared] = covariance + follows @ common @ follows.mT, common_flat[shared]
+    elif shared.any():
         # The shared parameters' curvature once everyone's own have adjusted (a Schur complement).
-        finite = np.nan_to_num(hessian)
-        response = np.eye(len(shared))[:, shared] - covariance @ finite[:, :, shared]
-        common, common_flat = covariances(
-            np.sum(finite[:, shared] @ response, axis=0), held[:, shared].all(axis=0)
+        follows = response[:, :, shared]
+        common, flat[:, shared] = covariances(
+            np.sum(finite[:, shared] @ follows, axis=0), held[:, shared].all(axis=0)
         )
-        covariance = covariance + response @ common @ response.swapaxes(1, 2)
-        flat[:, shared] = common_flat
-    return Uncertainty(covariance * slope[:, :, None] * slope[:, None, :], flat)
+        covariance = covariance + follows @ common @ follows.mT
+    follows = response * (_room(found, finite @ response, shared) * on_bound)[:, None]
+    slope = space.search_slope(values)
+    return Uncertainty((covariance + follows @ follows.mT) * slope[:, :, None] * slope[:, None, :], flat)
+
+
+def _room(found: Estimates, curvature: np.ndarray, shared: np.ndarray) -> np.ndarray:
+    """How far each value could move from a bound for a fall of ½, as an estimate does in a standard error."""
+    gradient = np.nan_to_num(found.optima.gradient)
+    curvature = np.diagonal(curvature, axis1=1, axis2=2)
+    gradient, curvature = (np.where(shared, each.sum(axis=0), each) for each in (gradient, curvature))
+    return 1 / np.maximum(np.abs(gradient) + np.sqrt(gradient**2 + np.maximum(curvature, 0)), 1 / _FARTHEST)
 
 
 def _pivots(held: np.ndarray, shared: np.ndarray, structure: Identifiability) -> np.ndarray:
@@ -47,26 +81,3 @@ def _pivots(held: np.ndarray, shared: np.ndarray, structure: Identifiability) ->
         used |= holding & (np.cumsum(holding, axis=1) == 1)
         pivots[:, structure.parameters.index(symmetry.pivot)] |= ~holding.any(axis=1)
     return pivots
-
-
-def propagate(
-    function: Callable[[dict[str, np.ndarray]], dict[str, Any]],
-    params: dict[str, np.ndarray],
-    covariance: np.ndarray,
-    lacking: np.ndarray,
-) -> dict[str, np.ndarray]:
-    """Columns for each output of `function` and its standard error, by the delta method.
-
-    An output has none if it depends on a parameter that is `lacking` one. Derivatives are by complex steps,
-    which are exact for the powers and sums that symmetries are made of.
-    """
-    columns, step = {}, 1e-100
-    nudged = [function(params | {name: value + step * 1j}) for name, value in params.items()]
-    for name, value in function(params).items():
-        slope = np.stack(
-            [np.broadcast_to(np.imag(each[name]), len(covariance)) / step for each in nudged], axis=1
-        )
-        variance = np.einsum("pi,pij,pj->p", slope, covariance, slope)
-        exists = (variance > 0) & ~np.any(lacking & (slope != 0), axis=1)
-        columns[name], columns[f"{name}_se"] = value, np.sqrt(np.where(exists, variance, np.nan))
-    return columns

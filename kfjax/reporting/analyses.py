@@ -164,4 +164,6 @@ def _part(whole: Fit, rows: np.ndarray) -> Fit:
     """The fit of only some participants."""
     arrays = {name: value[rows] for name, value in vars(whole).items() if isinstance(value, np.ndarray)}
     data = whole.data.select(list(whole.table.index[rows]))
-    return dataclasses.replace(whole, data=data, table=whole.table.iloc[rows], **arrays)
+    return dataclasses.replace(
+        whole, data=data, table=whole.table.iloc[rows], on_bound=whole.on_bound.iloc[rows], **arrays
+    )

@@ -14,6 +14,7 @@ import numpy as np
 from kfjax.storage import archive
 from kfjax.storage.codec import Encoder
 
+VERSION = "version"  # the entry of an identity that holds the revision of the computation
 _KIND = "checkpoint"
 _WRITING_SHARE = 0.1  # of the time, at most, goes to rewriting the file
 
@@ -97,6 +98,11 @@ class Checkpoint:
             raise ValueError(f"{error} It was left as it is. Give the checkpoint another name.") from error
         if kind != _KIND:
             raise ValueError(f"{path} is a saved {kind}, not a checkpoint. Give the checkpoint another name.")
+        if record["identity"].get(VERSION) != self.identity.get(VERSION):
+            raise ValueError(
+                f"The checkpoint {path} was written by another version of kfjax, whose steps this one cannot "
+                "take up. It was left as it is. Finish the run with that version, or give a new file."
+            )
         if changed := [
             name for name, value in self.identity.items() if record["identity"].get(name) != value
         ]:

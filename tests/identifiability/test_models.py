@@ -110,7 +110,7 @@ def test_the_remedy_and_the_combinations_are_those_of_the_paper():
 
 def test_two_fixed_variances_are_not_said_only_to_set_the_scale():
     note = kf.check_identifiability(UCB.fix(noise_variance=16)).scale_note()
-    assert note.startswith("The fixed noise_variance only sets the scale")
+    assert note.startswith("Any other value of the fixed noise_variance would fit as well")
     assert kf.check_identifiability(fitted.MODEL).scale_note().startswith("A common factor in the fixed")
 
 

@@ -137,8 +137,8 @@ def test_twin_optima_are_reported():
     assert not fitted.fit().table["flags"].str.contains("twin").any()
 
 
-def test_a_shared_parameter_is_fitted_to_everyone_and_counted_once():
-    data = study().select([1, 2, 3])
+def test_a_parameter_that_two_people_share_is_fitted_jointly_and_counted_once():
+    data = study().select([1, 2])
     fit = kf.fit(fitted.fit().model.share("exploration_bonus"), data)
     table, people = fit.table, [Person(fit.model, data, label) for label in data.participants]
     (bonus,), (error,) = table["exploration_bonus"].unique(), table["exploration_bonus_se"].round(9).unique()
@@ -149,7 +149,7 @@ def test_a_shared_parameter_is_fitted_to_everyone_and_counted_once():
     assert at == pytest.approx(table["log_likelihood"].sum(), abs=1e-5)
     assert at > max(below, above)
     assert (2 * at - below - above) / 0.1**2 == pytest.approx(1, rel=0.03)
-    assert table["aic"].sum() == pytest.approx(2 * 7 - 2 * at)
+    assert table["aic"].sum() == pytest.approx(2 * 5 - 2 * at)
 
 
 @pytest.mark.slow
@@ -219,7 +219,7 @@ def test_bad_options_are_explained(options, error, message):
 
 def test_sizes_beyond_the_limits_are_refused_before_any_search():
     with pytest.raises(ValueError, match="the limit is 200"):
-        kf.fit(MODEL.vary(inverse_temperature="trial", exploration_bonus="trial"), study())
+        kf.fit(MODEL.vary(inverse_temperature="C(trial)", exploration_bonus="C(trial)"), study())
     long = pd.DataFrame({"participant": 1, "choice": np.arange(2000), "reward": 1.0})
     with pytest.raises(kf.DataError, match="limit for trials × arms"):
         kf.fit(MODEL, kf.read(long, arms=range(6000)))

@@ -162,11 +162,11 @@ def test_sides_hold_for_scipy_on_real_people_with_five_parameters(shared):
 def test_a_better_optimum_is_reported_and_used():
     fit = fitted.fit()
     peaks = fit.peaks.copy()
-    peaks[2] += 0.3
+    peaks[2] *= 1.3
     with pytest.warns(UserWarning, match="better optimum than the fit for 1 participant"):
         profile = kf.profile(dataclasses.replace(fit, peaks=peaks))
     person = Person(fit.model, study(), 3)
-    poorer = person.of(fit.model.parameters)(fit.model.space.values(peaks[2, 0]))
+    poorer = person.of(fit.model.parameters)(peaks[2, 0])
     assert profile.improved["gain"].to_dict() == {3: pytest.approx(person.best(TRUTH) - poorer, abs=1e-5)}
     pd.testing.assert_frame_equal(profile.table, profiled().table, rtol=2e-3, atol=1e-3)
 
@@ -181,8 +181,8 @@ def test_a_multiple_of_a_parameter_has_that_multiple_of_its_interval():
 
 
 @pytest.mark.slow
-def test_a_shared_parameter_is_profiled_over_everyone():
-    data = study().select([1, 2, 3])
+def test_a_parameter_that_two_people_share_is_profiled_over_both():
+    data = study().select([1, 2])
     fit = kf.fit(fitted.fit().model.share("exploration_bonus"), data)
     row = kf.profile(fit, parameters="exploration_bonus").table.iloc[0]
     for side in row["lower"], row["upper"]:

@@ -43,3 +43,16 @@ def test_numbered_groups_that_were_fitted_as_a_slope_are_shown_as_one():
     ((name, row),) = posterior.contrast("lapse").iterrows()
     assert name == ("lapse", "slope per SD") and row["mean"] == pytest.approx(expected.mean())
     assert len(posterior.contrast("inverse_temperature")) == 3
+
+
+@pytest.mark.parametrize("name", ["fit", "fit_em"])
+def test_a_fit_has_its_peaks_in_natural_units_and_knows_its_bounds(name):
+    fit = kf.load(FOLDER / f"v1/{name}.kf")
+    estimates = fit.table[fit.model.parameters]
+    np.testing.assert_array_equal(fit.estimates, estimates)
+    known = estimates.notna().to_numpy()
+    np.testing.assert_allclose(fit.peaks[:, 0][known], estimates.to_numpy()[known], rtol=1e-9)
+    assert fit.on_bound.any(axis=1).tolist() == fit.table["at_bound"].tolist()
+    for parameter in fit.model.parameters:
+        exactly = estimates[parameter].isin(np.array(fit.model.ranges[parameter][2:4]))
+        assert fit.on_bound[parameter][exactly].all()

@@ -15,9 +15,7 @@ from kfjax.loading import KINDS
 
 FOLDER = Path(__file__).parent
 FILES = sorted(FOLDER.glob("v*/*.kf"))
-RESTATED: dict[str, set[str]] = {
-    "v1": set()
-}  # fields that the migration changes, and test_migration.py checks
+RESTATED = {"v1": {"peaks"}}  # fields that the migration changes, and test_migration.py checks
 
 
 def contents(path):

@@ -1,0 +1,111 @@
+"""A fit in words, as it prints."""
+
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from kfjax.inference.fits import METHOD_NAMES
+from kfjax.inference.objective import shared_mask
+from kfjax.inference.population import has_population
+from kfjax.storage.text import count, listing, summary
+
+if TYPE_CHECKING:
+    from kfjax.inference.fits import Fit
+
+_EXPLANATIONS = {
+    "twin optimum": "A twin optimum is a second set of values that gives the same probability on every "
+    "trial, as when labels swap. Bound a parameter to choose between the twins.",
+    "flat": "A flat parameter can change without changing the fit, so these data give no estimate of it.",
+    "no data": "No scored choice of some participants depends on the parameters flagged with 'no data'.",
+    "likelihood is NaN beyond": "The model gives NaN just beyond some estimates, which stopped the search as "
+    "a bound would. Look for a root or logarithm that fails there, or declare the parameter's support.",
+}
+SIGN_HINT = (
+    "Most people are fitted no better than by random choice. If larger numbers in the reward column are "
+    'worse, as when 1 means punished, read the data with reward_as="loss" (--reward-as loss).'
+)
+
+
+def describe(fit: "Fit") -> str:
+    table, structure, flags = fit.table, fit.identifiability, flag_counts(fit)
+    title = f"Fit of {fit.model.name} to {count(len(table), 'participant')} by {METHOD_NAMES[fit.method]}"
+    status = f"{table['converged'].sum():,} of {len(table):,} converged."
+    if len(flags):
+        status += f" Flagged: {', '.join(f'{flag} ({number:,})' for flag, number in flags.items())}."
+    return summary(
+        f"{title}, from {count(fit.starts, 'start')} each" if fit.starts else title,
+        _quartiles(fit),
+        *_shared(fit),
+        f"Log-likelihood {table['log_likelihood'].sum():,.2f} on {count(table['n_trials'].sum(), 'choice')}; "
+        f"AIC {table['aic'].sum():,.1f}; BIC {table['bic'].sum():,.1f}.",
+        status,
+        *(text for flag, text in _EXPLANATIONS.items() if flag in flags),
+        SIGN_HINT if mostly_at_chance(fit) else None,
+        *_group(fit),
+        None if structure.identifiable else f"Not identifiable. {structure.explanation()}",
+        None
+        if structure.identifiable
+        else f"The estimates of {listing(structure.entangled)} are left blank.",
+        fit.scale_note(),
+    )
+
+
+def flag_counts(fit: "Fit") -> pd.Series:
+    """How many participants have each flag."""
+    flags = fit.table["flags"].str.split("; ").explode().str.partition(":")[0]
+    return flags.value_counts().drop("", errors="ignore")
+
+
+def mostly_at_chance(fit: "Fit") -> bool:
+    return flag_counts(fit).get("no better than chance", 0) > len(fit.table) / 2
+
+
+def _shared_names(fit: "Fit") -> list[str]:
+    names = zip(fit.model.parameters, shared_mask(fit.model), strict=True)
+    return [name for name, shared in names if shared and name not in fit.identifiability.entangled]
+
+
+def _quartiles(fit: "Fit") -> pd.DataFrame:
+    structure = fit.identifiability
+    hidden = [*structure.entangled, *_shared_names(fit)]
+    shown = [name for name in [*fit.model.parameters, *structure.combinations] if name not in hidden]
+    table = fit.table[shown].quantile([0.5, 0.25, 0.75]).T.set_axis(["median", "25%", "75%"], axis=1)
+    counts = {
+        "on a bound": fit.on_bound.reindex(columns=shown, fill_value=False),
+        "blank": fit.table[shown].isna(),
+    }
+    return table.assign(**{name: marked.sum() for name, marked in counts.items() if marked.any(axis=None)})
+
+
+def _shared(fit: "Fit") -> list[str | pd.DataFrame]:
+    if not (shared := _shared_names(fit)):
+        return []
+    table = pd.DataFrame(
+        [fit.table[[name, f"{name}_se"]].median().to_numpy() for name in shared], shared, ["estimate", "se"]
+    )
+    if fit.model.rule.smooth or table["estimate"].notna().all():
+        pooled = has_population(fit.model, len(fit.table))
+        return [
+            "Shared by everyone" + (", with each person's own parameters integrated out:" if pooled else ":"),
+            table,
+        ]
+    return [
+        f"The shared {listing(shared)} is left blank. An unbiased estimate needs each person's own "
+        f"parameters integrated out, which cannot be done for {fit.model.rule.name}: it has no gradient."
+    ]
+
+
+def _group(fit: "Fit") -> list[str | pd.DataFrame]:
+    if fit.group is None or fit.group.empty:
+        return []
+    group = fit.group.drop(index=fit.identifiability.entangled, columns="sd_ml", errors="ignore")
+    parts: list[str | pd.DataFrame] = [
+        "The population, in which 95% of people lie between the two limits:",
+        group,
+    ]
+    if "sd_lower" in group and (alike := group.index[group["sd_lower"] == 0].tolist()):
+        parts.append(
+            f"These data do not show that people differ in {listing(alike)}: the SD could be 0. Do not read "
+            "the differences between their estimates as real."
+        )
+    return parts

@@ -1,0 +1,110 @@
+"""Profiles where some parameters are shared: of those, and of each person's own with them free to move."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jaxtyping import Array
+from scipy import interpolate, special
+
+from kfjax.engine.pool import Pool
+from kfjax.identifiability.intervals import IDENTIFIABLE, PRACTICAL, STRUCTURAL, Axis
+from kfjax.inference.population import MarginalLikelihood, Population
+from kfjax.models.space import Space
+
+_BEYOND = 3.0  # times the threshold, to which a curve is drawn
+_STRIDE = 1.1  # in the root of twice the fall, which counts standard errors where the profile is quadratic
+_LONGEST_STRIDE = 1.5  # in search coordinates
+_POINTS = 30
+
+
+def marginal_profile(
+    likelihood: MarginalLikelihood, best: Population, axis: Axis, estimate: float, level: float
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The table's row and the curve of a shared parameter, with everyone's own integrated out.
+
+    At each value, the population and the other shared parameters are at their best.
+    """
+    space: Space = likelihood.search.pool.objective.space
+    row = {"parameter": axis.name, "estimate": estimate, "lower": np.nan, "upper": np.nan}
+    threshold, held = special.chdtri(1, 1 - level) / 2, dataclasses.replace(likelihood, held=axis.column)
+
+    def natural(place: Any) -> np.ndarray:
+        return axis.natural(np.where(np.arange(len(space)) == axis.column, np.c_[place], space.starts(1, 0)))
+
+    sides = [np.array([*_follow(held, best, sign, _BEYOND * threshold)]) for sign in (-1, 1)]
+    top = max(side[:, 1].max() for side in sides)
+    closed = []
+    for name, limit, wall, (place, value) in zip(
+        ("lower", "upper"), axis.limits, space.box, (side.T for side in sides), strict=True
+    ):
+        root = np.sqrt(top - value)
+        outer = np.max(np.flatnonzero(root <= threshold**0.5), initial=0) + 1
+        closed.append(outer < len(root))
+        if closed[-1]:
+            distance = np.abs(place - place[0])
+            crossings = interpolate.PchipInterpolator(distance, root).solve(threshold**0.5, extrapolate=False)
+            row[name] = natural(place[0] + np.sign(place[-1] - place[0]) * crossings.max(initial=0))[0]
+        elif natural(wall[axis.column])[0] == limit:
+            row[name] = limit
+    if axis.structural:
+        row |= {"lower": np.nan, "upper": np.nan, "verdict": STRUCTURAL}
+    else:
+        bounded = any(closed) and not np.isnan([row["lower"], row["upper"]]).any()
+        row["verdict"] = IDENTIFIABLE if bounded else PRACTICAL
+    place, value = np.vstack([sides[0][:0:-1], sides[1]]).T
+    curve = pd.DataFrame({"parameter": axis.name, "value": natural(place), "fall": top - value})
+    return pd.DataFrame([row | {"lower_held_by": "", "upper_held_by": ""}]), curve
+
+
+def _follow(
+    likelihood: MarginalLikelihood, best: Population, sign: int, farthest: float
+) -> Iterator[tuple[float, float]]:
+    """Places and values from `best` outward, until the fall passes `farthest` or the bound is reached."""
+    column: Any = likelihood.held
+    wall = (likelihood.hyperprior.lower if sign < 0 else likelihood.hyperprior.upper)[column]
+    covariance = best.covariance(np.zeros(len(best.shared), bool))[0][column]
+    direction, stride = covariance / covariance[column], _STRIDE * np.sqrt(covariance[column])
+    point, root = best, 0.0
+    yield point.phi[column], point.value
+    for _ in range(_POINTS):
+        if root**2 / 2 > farthest or (room := sign * (wall - point.phi[column])) < 1e-9:
+            return
+        stride = min(stride, _LONGEST_STRIDE, room)
+        new = likelihood.maximize(point.phi + sign * stride * direction, point.marginal.surrogate)
+        yield new.phi[column], new.value
+        direction, new_root = (
+            sign * (new.phi - point.phi) / stride,
+            np.sqrt(2 * max(best.value - new.value, 0)),
+        )
+        point, root, stride = new, new_root, stride * _STRIDE / max(new_root - root, _STRIDE / 3)
+
+
+class _GivenOthers(eqx.Module):
+    """One person's objective, plus a quadratic for what everyone else's data say of the shared parameters.
+
+    Each row brings the gradient that keeps its optimum at the shared estimates.
+    """
+
+    objective: Any
+    center: Array
+    precision: Array
+
+    def __call__(self, x: Array, rows: Any, extra: None) -> Array:
+        (trials, gradient), move = rows, x - self.center[None]
+        quadratic = jnp.sum(move * (move @ self.precision / 2 - gradient[:, 0]), axis=1)
+        return self.objective(x, trials, extra) + quadratic
+
+
+def with_shared_free(pool: Pool, optima: np.ndarray, covariance: np.ndarray, moving: np.ndarray) -> Pool:
+    """The pool in which the `moving` shared parameters, with this `covariance`, can leave their estimates."""
+    people, precision = len(optima), np.zeros_like(covariance)
+    among = np.ix_(moving, moving)
+    precision[among] = np.linalg.pinv(covariance[among]) * (people - 1) / people
+    gradient = np.nan_to_num(pool.evaluate(np.arange(people), optima).gradient) * moving
+    objective = _GivenOthers(pool.objective, optima[0], precision)  # type: ignore[arg-type]
+    return dataclasses.replace(pool, objective=objective, rows=(pool.rows, gradient[:, None]))
