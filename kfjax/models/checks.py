@@ -62,7 +62,9 @@ def parts_fit(model: "Model") -> None:
     if belief.variance is None and model.rule.needs_variance:
         raise ValueError(f"The rule {rule} needs a variance, and {learner} has none. Use softmax with it.")
     if model.belief == "outcome" and (belief.variance is None or "noise_variance" not in every):
-        raise ValueError(f'belief="outcome" adds noise_variance to the variance, but {learner} lacks them.')
+        raise ValueError(
+            f'belief="outcome" needs a variance and a noise_variance to add to it. {learner} lacks them.'
+        )
     if rule == "random" and (idle := [name for name in model.modifiers if name != "lapse"]):
         raise ValueError(f"The rule random ignores the arms' means, so {idle[0]} would have no effect.")
 

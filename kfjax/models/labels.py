@@ -1,7 +1,7 @@
 """Parameters that know whose they are, and their alignment with the participants of some data.
 
 Labels are kept twice. The dict's survive JAX's transformations, which replace the arrays. The arrays' own
-survive `{**params}`, which replaces the dict, and they follow indexing such as `values[order]`.
+survive `{**params}`, which replaces the dict, and they show when `values[order]` has moved the values.
 """
 
 from collections.abc import Iterable, Mapping
@@ -22,7 +22,11 @@ _BY_POSITION = "To match by position instead, pass {name: np.asarray(v) for name
 
 
 class LabelledArray(np.ndarray):
-    """One value for each of `participants`. An array of another shape that is made from it has no labels."""
+    """One value for each of `participants`. An array of another shape that is made from it has no labels.
+
+    Whoever reorders it by indexing has taken charge of the order. The result's labels are then empty, which
+    overrides those of a dict, so it is matched by position.
+    """
 
     participants: Labels | None = None
 
@@ -39,8 +43,10 @@ class LabelledArray(np.ndarray):
         values = np.asarray(self)[index]
         if self.participants is None or np.ndim(values) != 1:
             return values
-        kept = tuple(self.participants[each] for each in np.arange(len(self))[index])
-        return _labelled_array(values, kept) if len(set(kept)) == len(kept) else values
+        positions = np.arange(len(self))
+        return _labelled_array(
+            values, self.participants if np.array_equal(positions[index], positions) else ()
+        )
 
     def take(self, indices: Any, *arguments: Any, **options: Any) -> Any:
         if self.participants is None or options.get("out") is not None:
@@ -78,7 +84,7 @@ class LabelledParams(dict[str, Any]):
             if isinstance(other, LabelledParams):
                 self._labels = {**self._labels, **_all_labels(other)}
 
-    def __ior__(self, other: Any) -> "LabelledParams":  # type: ignore[override, misc]
+    def __ior__(self, other: Any) -> "LabelledParams":  # type: ignore[override]
         self.update(other)
         return self
 
@@ -149,11 +155,8 @@ def _all_labels(params: Mapping[str, Any]) -> dict[str, Labels | None]:
     """Each value's own labels, or else those that the dict has for it, or else for its first parameter."""
     known = params._labels if isinstance(params, LabelledParams) else {}
     first = next(iter(known.values()), None)
-    return {name: _own_labels(value) or known.get(name, first) for name, value in params.items()}
-
-
-def _own_labels(value: Any) -> Labels | None:
-    return value.participants if isinstance(value, LabelledArray) else None
+    own = {name: value.participants for name, value in params.items() if isinstance(value, LabelledArray)}
+    return {name: known.get(name, first) if own.get(name) is None else own[name] for name in params}
 
 
 def _whose(params: Mapping[str, Any], name: str) -> Labels | None:

@@ -56,10 +56,10 @@ def ordinary(rewards: np.ndarray) -> np.ndarray:
     distance = np.abs(rewards - median)
     ranked = np.sort(distance, axis=None)
     rounding = 1e-10 * (abs(median) + min(ranked[-1], 1))
-    spread_out = np.count_nonzero(ranked > rounding)
+    spread_out = int(np.count_nonzero(ranked > rounding))  # half of these must stay, to give a scale
     limit = np.inf
     for factor, share in _STRAY:
-        most = min(int(max(share * ranked.size, ranked.size >= 20)), spread_out // 2)
+        most = min(max(int(share * ranked.size), int(ranked.size >= 20)), spread_out // 2)
         tail = ranked[-most - 1 :]
         limit = tail[:-1][tail[1:] / factor > tail[:-1]].min(initial=limit)
     return distance <= limit

@@ -30,9 +30,10 @@ SAME_PEOPLE = {
     "pickle of a dict": lambda params: pickle.loads(pickle.dumps(dict(params))),
     "unpacked": lambda params: {**params, "prior_mean": 0.5},
     "comprehension": lambda params: {name: np.exp(np.log(value)) for name, value in params.items()},
-    "indexed": lambda params: {name: value[[1, 2, 0]] for name, value in params.items()},
+    "whole slice": lambda params: {name: value[:] for name, value in params.items()},
+    "reordered by hand": lambda params: {name: value[[2, 0, 1]] for name, value in params.items()},
     "tree.map": lambda params: jax.tree.map(np.asarray, params),
-    "tree.map that reorders": lambda params: jax.tree.map(lambda value: np.take(value, [1, 2, 0]), params),
+    "tree.map that reorders": lambda params: jax.tree.map(lambda value: np.take(value, [2, 0, 1]), params),
     "jit": jax.jit(lambda params: params),
 }
 
@@ -70,6 +71,11 @@ def test_a_subset_gets_its_own_values_and_plain_arrays_go_by_position(params, x6
     data, expected = study("cab")
     by_position = {name: np.asarray(value)[[2, 0, 1]] for name, value in params.items()}
     assert_allclose(kf.log_likelihood(MODEL, by_position, data), expected, rtol=1e-12)
+
+
+def test_values_can_be_shuffled_among_people_on_purpose(params):
+    shuffled = jax.jit(lambda params: params)(jax.tree.map(lambda value: value[::-1], params))
+    assert_allclose(labels.aligned(shuffled, study("abc")[0])["inverse_temperature"], [2.0, 0.9, 0.2])
 
 
 def test_other_people_are_refused_unless_the_parameter_is_shared(params, x64):
