@@ -19,6 +19,8 @@ def entities(path: Path) -> dict[str, str]:
     if not _NAME.fullmatch(path.stem):
         return {}
     pairs = dict(part.split("-") for part in path.stem.split("_") if "-" in part)
+    if not (pairs.keys() & {"ses", "task", "run"} or path.name.endswith(_TRIAL_FILES)):
+        return {}
     if pairs.get("run", "").isdecimal():
         pairs["run"] = str(int(pairs["run"]))
     return {column: pairs[key] for key, column in _COLUMNS.items() if key in pairs}

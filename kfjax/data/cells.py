@@ -94,8 +94,7 @@ def spread(codes: np.ndarray, labels: list[Any]) -> pd.Series:
     values = pd.Series(objects(labels)).infer_objects()
     if (codes < 0).any() and values.dtype.kind == "i":
         values = values.astype("Int64")
-    taken = pd.api.extensions.take(values.array, codes, allow_fill=True)
-    return pd.Series(taken)
+    return pd.Series(values.array.take(codes, allow_fill=True))
 
 
 def whole_numbers(labels: list[Any]) -> list[Any]:
@@ -175,11 +174,20 @@ def as_numbers(column: pd.Series, *, decimal_comma: bool = False) -> tuple[np.nd
         return values, np.isnan(values)
     codes, labels = distinct(column)
     values = parse(labels, decimal_comma=decimal_comma)
+    if np.isnan(values).any():
+        values = parse(_without_currency(labels), decimal_comma=decimal_comma)
     blank = np.append(np.zeros(len(labels), bool), True)
     for position in np.flatnonzero(np.isnan(values)):
         word = str(labels[position]).lower()
         values[position], blank[position] = {"true": 1.0, "false": 0.0}.get(word, np.nan), word in _NO_NUMBER
     return np.append(values, np.nan)[codes], blank[codes]
+
+
+def _without_currency(labels: list[Any]) -> list[str]:
+    """Amounts as a spreadsheet shows them, such as £5 and ($1.50), as plain numbers, if of one currency."""
+    texts = [re.sub(r"^\(([^-−()]+)\)$", r"-\1", str(label)) for label in labels]
+    signs = set("$£€¥") & set("".join(texts))
+    return [re.sub(rf"\s?[{min(signs)}]\s?", "", text) for text in texts] if len(signs) == 1 else texts
 
 
 def as_flags(column: pd.Series) -> np.ndarray:

@@ -12,16 +12,15 @@ import pandas as pd
 
 from kfjax.data import bids, cells
 from kfjax.data.roles import USUAL_NAMES, Expected
-from kfjax.data.sheets import NotATable, Sheet, read_text
+from kfjax.data.sheets import NotATable, Sheet, read_json, read_text
 from kfjax.data.source import Source, repeat_of
 from kfjax.data.workbooks import read_workbook
 from kfjax.errors import DataError
 from kfjax.storage.text import count, listing
 
 MAX_FILE_BYTES = 2 * 10**9
-_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 _WORKBOOKS, _OTHER_WORKBOOKS = (".xlsx", ".xlsm"), (".xls", ".ods")
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".tab", *_WORKBOOKS, ".parquet")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".tab", *_WORKBOOKS, ".parquet", ".json")
 _SITTING = re.compile(r"[-_. ]*(?<![a-z])(run|session|sess|ses|block|day|part)[-_ ]?\d+", re.IGNORECASE)
 _LEAVE_OUT = "leave the file out with a list of paths or a pattern such as 'data/sub*.csv'"
 
@@ -93,6 +92,7 @@ def _matches(path: Path) -> list[Path]:
     if path.is_dir():
         suffixes = _TABLE_SUFFIXES + _OTHER_WORKBOOKS
         found = bids.trial_files(path) or [each for each in path.iterdir() if each.suffix.lower() in suffixes]
+        found = [each for each in found if each.suffix != ".json" or not each.with_suffix(".csv").exists()]
     elif path.exists() or not glob.has_magic(str(path)):
         return [path]
     else:
@@ -136,19 +136,21 @@ def _with_trials(paths: list[Path], request: Request) -> tuple[list[_Part], list
         raise errors[0]
     choice, reward = request.expected.choice, request.expected.reward
     if whole := [part for part in parts if part.names & choice and part.names & reward]:
-        shortest = min(len(part.source.table) for part in whole)
-        widths = {part.source.table.shape[1] for part in whole}
-        selectors = {name.casefold() for name in request.where or ()}
-        selectors &= set.intersection(*(part.names for part in whole))
+        usual_rows = np.median([len(part.source.table) for part in whole])
+        fullest = max(whole, key=lambda part: len(part.names))
+        widths = {len(part.names) for part in whole}
+        selectors = {name.casefold() for name in request.where or ()} & fullest.names
 
         def may_hold_trials(part: _Part) -> bool:
-            if part.names & choice and part.names & reward:
+            table, found = part.source.table, [bool(part.names & each) for each in (choice, reward)]
+            short = 2 * len(table) < usual_rows
+            if all(found) and selectors <= part.names:
                 return True
-            rows, width = part.source.table.shape
-            renamed = width in widths and 2 * rows >= shortest
-            renamed = renamed and np.isfinite(cells.parse(part.source.table.iloc[rows // 2].tolist())).any()
-            alike = bool(renamed or part.names & (choice | reward))
-            return alike and selectors <= part.names
+            if short and part.names <= fullest.names:  # it stopped before the task added its columns
+                return False
+            numbers = np.isfinite(cells.parse(table.iloc[len(table) // 2].tolist())).any()
+            renamed = len(part.names) in widths and numbers and not short
+            return all(found) or ((any(found) or renamed) and selectors <= part.names)
 
         parts = list(filter(may_hold_trials, parts))
     used = {part.path for part in parts}
@@ -178,6 +180,8 @@ def _open(path: Path, request: Request) -> list[_Part]:
             sheets, unread = read_workbook(path, request.expected, request.sheets)
         elif suffix == ".parquet":
             sheets = [_read_parquet(path)]
+        elif suffix == ".json":
+            sheets = [read_json(path)]
         elif suffix in _OTHER_WORKBOOKS and b"\0" in path.read_bytes()[:100]:  # some are really text
             raise DataError(f"Cannot read {path}. Save it as .xlsx or CSV, or {_LEAVE_OUT}.")
         else:
@@ -190,17 +194,8 @@ def _open(path: Path, request: Request) -> list[_Part]:
         if table.empty and not any(column.casefold() in request.expected.choice for column in table.columns):
             raise NotATable(f"{path} is empty. It needs a header and one row for each trial.")
         source = Source(_named(table, str(path)), str(path), suffix != ".parquet", decimal_comma, notes=notes)
-        if request.where is None:
-            _refuse_summary(source)
         parts.append(_Part(path, name if request.sheets else "", source))
     return parts
-
-
-def _refuse_summary(source: Source) -> None:
-    first = source.table.iloc[:, 0]
-    if _SUMMARY.fullmatch(str(first.iloc[-1]).strip()) and (last := first == first.iloc[-1]).sum() == 1:
-        remedy = "That row looks like a summary, not a trial. Delete it, or choose the trials with `where`."
-        source.refuse(first.name, last.to_numpy(), remedy)
 
 
 def _read_parquet(path: Path) -> Sheet:

@@ -55,7 +55,7 @@ def read(
     given, even as `[]` or `{}`, ends the doubt about it.
 
     Args:
-        source: A delimited text file, an .xlsx workbook or a .parquet file; a list, folder, BIDS data set or
+        source: A delimited text file, or an .xlsx, .parquet or .json file; a list, folder, BIDS data set or
             glob pattern of them, whose names label the participants if no column does; or a pandas or Polars
             frame, which is not changed.
         participant: The column, or columns, that tell people apart. `"file"` says that each file is one.
@@ -99,6 +99,8 @@ def read(
     wanted = conditions(where)
     request = Request(Expected.of(given, wanted or ()), wanted, listed(sheet), encoding, participant is None)
     selection = select(load(source, request), wanted)
+    if wanted != {}:
+        doubts.rows.check_summaries(selection.source)
     roles = find_roles(selection.source, given)
     require_columns(selection.source, roles, source, stated)
     options = _Options(

@@ -21,14 +21,8 @@ KINDS = ("payoff", "per_arm", "sum", "running_total", "loss")
 def as_written(source: Source, name: str, needed: np.ndarray, codes: Sequence[Any]) -> np.ndarray:
     """A reward column as floats, with NaN where it is blank or holds one of the `codes`."""
     coded = _coded(source, name, codes)
-    try:
-        values = source.numbers(
-            name, needed=needed & ~coded, blanks=True, remedy="A reward must be a finite number."
-        )
-    except DataError as error:
-        raise DataError(
-            f"{error} If it marks a reward that was not shown, add it to `missing_reward`."
-        ) from None
+    remedy = "A reward must be a finite number. Correct it, or add it to `missing_reward` if none was shown."
+    values = source.numbers(name, needed=needed & ~coded, blanks=True, remedy=remedy)
     return np.where(coded, np.nan, values)
 
 

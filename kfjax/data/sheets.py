@@ -1,10 +1,11 @@
-"""Turn a delimited text file into a table of text, wherever its header is.
+"""Turn a delimited text file, wherever its header is, or a JSON list of rows into a table of text.
 
 Cells stay text until their column's role is known, so that a participant 007 keeps its zeros.
 """
 
 import csv
 import io
+import json
 import math
 import re
 from collections.abc import Collection, Iterable
@@ -41,6 +42,8 @@ class Sheet(NamedTuple):
 def read_text(path: Path, expected: Collection[str], encoding: str | None) -> Sheet:
     """Read `path`, taking as its header the line with the most of the `expected` names, in lower case."""
     text = _decode(path, encoding)
+    if text.startswith("*** Header Start ***"):
+        raise NotATable(f"{path} is E-Prime's own log. Export its .edat file as text from E-DataAid.")
     text = _GORILLA_END.sub("", text) if "END OF FILE" in text else text
     head = [line[:100_000] for line in text.split("\n", TITLE_LINES)[:TITLE_LINES]]
     delimiter, rows = _delimiter(head, expected)
@@ -55,6 +58,23 @@ def read_text(path: Path, expected: Collection[str], encoding: str | None) -> Sh
     if re.search(r"""'['\s]*[=+\-@]""", body):
         table = table.astype(object).map(unguard).rename(columns=unguard)
     return Sheet(table, delimiter != "," and "," in body and bool(_CLEAR_DECIMAL_COMMA.search(body)))
+
+
+def read_json(path: Path) -> Sheet:
+    """Read a list of objects, one for each row, as jsPsych saves it."""
+    try:
+        rows = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise (DataError if path.stat().st_size else NotATable)(f"{path} is not JSON: {error}.") from error
+    rows = rows.get("trials") if isinstance(rows, dict) else rows
+    if not (isinstance(rows, list) and rows and all(isinstance(row, dict) for row in rows)):
+        raise NotATable(f"{path} is not a list of objects, one for each row.")
+
+    def text(cell: object) -> str:
+        return cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
+
+    texts = [{name: text(cell) for name, cell in row.items()} for row in rows]
+    return Sheet(pd.DataFrame(texts, pd.RangeIndex(1, len(rows) + 1), dtype=object))
 
 
 def _decode(path: Path, encoding: str | None) -> str:

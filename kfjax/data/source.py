@@ -48,7 +48,7 @@ class Source:
         label = self.table.index[row : row + 1].tolist()[0]
         if self.file:
             file, number = label if isinstance(label, tuple) else (self.file, label)
-            unit = "row" if file.lower().endswith((".xlsx", ".xlsm", ".parquet")) else "line"
+            unit = "row" if file.lower().endswith((".xlsx", ".xlsm", ".parquet", ".json")) else "line"
             return f"{unit} {number} of {file}"
         return f"row {label!r}" if self.table.index.is_unique else f"row {label!r} (position {row})"
 

@@ -69,6 +69,7 @@ VARIANTS = {
         for n, line in enumerate(CLEAN.split()[1:])
     ),
     "E-Prime's blanks": CLEAN.replace(",,,", ",NULL,.,"),
+    "currency": CLEAN.replace("1.5", "£1.50").replace("-20.25", "(£20.25)"),
     "windows": CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.strip(),
@@ -294,6 +295,7 @@ def test_runs_in_files_names_are_not_taken_for_people(tmp_path):
         read(tmp_path)
     assert read(tmp_path, participant="file_person", trial=["file", "trial"]).participants == ["s1", "s2"]
     assert len(read(tmp_path, participant="file").participants) == 3
+    assert read([save(tmp_path / "sub-1.csv", "choice,reward\n1,1\n2,1\n")]).participants == ["sub-1"]
     assert read(tmp_path / "s1_run1.csv", participant="file").participants == ["s1_run1"]
 
 

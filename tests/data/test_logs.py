@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 import shlex
 from pathlib import Path
@@ -47,6 +48,7 @@ def psychopy(folder):
         write(Path(f"{stem}.csv"), [row | every for row in [*rows, {"bye.started": 9}]], encoding="utf-8-sig")
         Path(f"{stem}.log").write_text("0.01 \tEXP \tCreated window\n")
         Path(f"{stem}.psydat").write_bytes(b"\x80\x04\0")
+    write(folder / "04_slots_practised.csv", [row | {"participant": "04"} for row in rows[:2]])
     write(folder / "03_slots_aborted.csv", [{"welcome.started": 0.01, "participant": "03", "": ""}])
 
 
@@ -62,7 +64,9 @@ def jspsych(folder):
         rows.append({"task": "survey", "response": '{"age":"31","notes":"fun, thanks"}'})
         every = {"trial_type": "html-keyboard-response", "subject_id": person}
         rows = [row | every | {"trial_index": n} for n, row in enumerate(rows)]
-        write(folder / f"{person}.csv", rows, quoting=csv.QUOTE_ALL)
+        if person == "01":
+            write(folder / "01.csv", rows, quoting=csv.QUOTE_ALL)
+        (folder / f"{person}.json").write_text(json.dumps(rows).replace('"null"', "null"))
 
 
 def gorilla(folder):

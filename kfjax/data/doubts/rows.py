@@ -8,6 +8,7 @@ import pandas as pd
 
 from kfjax.data import cells
 from kfjax.data.doubts.arms import NO_RESPONSE
+from kfjax.data.ordering import starts
 from kfjax.data.roles import Roles, phrase
 from kfjax.data.source import Source, argument
 
@@ -17,6 +18,7 @@ _NOT_A_TRIAL = re.compile(
 )
 _PRACTICE = re.compile(r"\b(prac|pract|practi[cs]e)\b")
 _PRACTICE_FLAG = re.compile(r"(is )?(prac|practi[cs]e)( trial| block| round)?")
+_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 _MOST_KINDS = 50
 
 
@@ -27,6 +29,16 @@ class Marker(NamedTuple):
     others: np.ndarray  # the rows that are plainly not trials
     kept: np.ndarray  # the rows that `values` would keep
     values: Any  # for `where`; None for any that is not blank
+
+
+def check_summaries(source: Source) -> None:
+    """Refuse a file's last row if it is a total or a mean."""
+    first, part = source.table.iloc[:, 0], source.part
+    for row in np.flatnonzero(np.append(starts(part)[1:], True)) if source.file else ():
+        if _SUMMARY.fullmatch(str(first.iloc[row]).strip()):
+            alike = (first == first.iloc[row]).to_numpy(bool, na_value=False) & (part == part[row])
+            remedy = "That row looks like a summary, not a trial. Delete it, or leave it out with `where`."
+            source.refuse(first.name, alike & (alike.sum() == 1), remedy)
 
 
 def check_other_rows(source: Source, roles: Roles) -> None:
