@@ -9,7 +9,7 @@ import pandas as pd
 from kfjax.errors import unknown
 from kfjax.evaluation.sources import kind
 from kfjax.inference.fits import METHOD_NAMES, Fit
-from kfjax.inference.fitting import shared_mask
+from kfjax.inference.objective import shared_mask
 from kfjax.models.model import Model
 from kfjax.storage.text import listing
 

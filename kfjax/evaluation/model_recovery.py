@@ -11,7 +11,7 @@ from kfjax.data.dataset import Data
 from kfjax.errors import unknown
 from kfjax.evaluation import criteria, designs, populations
 from kfjax.evaluation.folds import plan
-from kfjax.evaluation.recovering import head_count, refitting
+from kfjax.evaluation.recovering import costly, listed_people, refitting, study_size
 from kfjax.evaluation.selection import wins
 from kfjax.evaluation.sources import Values, require_named
 from kfjax.evaluation.validation import validated
@@ -23,13 +23,19 @@ from kfjax.simulation.design import AbstractTask, whole_number
 from kfjax.simulation.playing import play
 from kfjax.storage.progress import bar
 from kfjax.storage.result import Result
-from kfjax.storage.text import count, summary
+from kfjax.storage.text import count, listing, summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _RELIABLE = 0.8
-_METHODS = {"log_evidence": ("map", "em"), "ibic": ("em",)}  # where not every method gives the criterion
+_PEOPLE, _PEOPLE_IF_COSTLY = 200, 50
+_STUDIES = 2_000
+_BY_STUDY = (
+    "The models pay different penalties for what they estimate from everyone together (shared parameters, or "
+    "EM's group), so single people cannot be counted. The tables count whole studies of this size, resampled "
+    "from the simulated people."
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -39,6 +45,9 @@ class ModelRecovery(Result):
     Attributes:
         table: The confusion matrix: of the people that each model simulated (rows), the share for whom each
             model is best (columns).
+        unit: `"study"` if the criterion scores only a whole study, as with shared parameters. The matrix is
+            then the share of studies, resampled from the simulated people, in which each total is best.
+        unknown: The models whose people differ by a made-up amount, and so get no verdict.
         scores: The criterion of each model, for each simulating model and participant.
         failed: How many fits did not converge. They take part with their best values.
     """
@@ -50,6 +59,8 @@ class ModelRecovery(Result):
     criterion: str
     setting: str
     failed: int
+    unit: str = "participant"
+    unknown: list[str] = dataclasses.field(default_factory=list)
 
     @property
     def inverse(self) -> pd.DataFrame:
@@ -64,31 +75,44 @@ class ModelRecovery(Result):
         shares, names = self.table.to_numpy(), self.table.index
         right = np.diagonal(shares)
         label = criteria.CRITERIA[self.criterion].label
-        overall = f"The {label} picks the true model for {right.mean():.0%} of simulated people."
+        cases = "studies" if self.unit == "study" else "people"
+        if self.unknown:
+            return (
+                f"There is no verdict, because real people's parameters under {listing(self.unknown)} are "
+                "unknown. The table holds only for the values that were simulated. State realistic ones with "
+                "`params`."
+            )
+        overall = f"The {label} picks the true model for {right.mean():.0%} of simulated {cases}."
         if right.min() == 1:
             return overall
         if right.min() >= _RELIABLE:
-            return f"{overall} Every model is recovered for at least {right.min():.0%} of its own."
+            return f"{overall} Every model is recovered for at least {right.min():.0%} of its own {cases}."
         worst = right.argmin()
         rival = np.where(np.arange(len(names)) == worst, -1, shares[worst]).argmax()
         return (
-            f"{overall} {names[worst]} is recovered for only {right[worst]:.0%} of its own, and is taken for "
-            f"{names[rival]} in {shares[worst, rival]:.0%}."
+            f"{overall} {names[worst]} is recovered for only {right[worst]:.0%} of its own {cases}, and is "
+            f"taken for {names[rival]} in {shares[worst, rival]:.0%}."
         )
 
     def __str__(self) -> str:
         people = count(len(self.scores) // len(self.table), "simulated participant")
+        blank = self.scores.isna().any(axis=1).sum() if self.criterion == "held_out" else 0
         return summary(
             f"Recovery of {len(self.table)} models from {people} each, by "
             + criteria.CRITERIA[self.criterion].label,
             self.setting,
+            _BY_STUDY if self.unit == "study" else "",
             "Which model is best, given the one that simulated:",
             self.table.round(2),
             "Which model simulated, given the one that is best:",
             self.inverse.round(2),
             self.conclusion(),
             f"{count(self.failed, 'fit')} did not converge; their best values are included."
-            * bool(self.failed),
+            if self.failed
+            else "",
+            f"{count(blank, 'participant')} had a fold with a flat likelihood, and could not be counted."
+            if blank
+            else "",
         )
 
     def plot(self) -> "Figure":
@@ -104,7 +128,7 @@ def recover_models(
     *,
     params: Mapping[str, Mapping[str, Any]] | None = None,
     participants: int | None = None,
-    criterion: str = "bic",
+    criterion: str | None = None,
     method: Literal["ml", "map", "em"] | None = None,
     starts: int | None = None,
     seed: int = 0,
@@ -116,29 +140,55 @@ def recover_models(
         sources: Two or more models, fits or posteriors, by name. Each gives true values as it does for
             `kf.recover_parameters`, and `task` is as there.
         params: For any of the names, true values in place of its source's.
-        participants: How many each model simulates. By default as many as the data have, or 100.
-        criterion: As for `kf.compare`, except `"loo"`. `"held_out"` uses the default folds.
+        participants: How many each model simulates. By default 200, or 50 for costly models. Where only
+            whole studies can be scored, it is their size, and by default the data's.
+        criterion: As for `kf.compare`, except `"loo"`. By default it suits the method, and
+            `"held_out"` uses the default folds.
+        method: One for all the models. By default it suits the criterion, or else is the sources'.
     """
     require_named(sources, "models")
     params = params or {}
     for name in set(params) - set(sources):
         raise ValueError(f"`params` is a dict of dicts, by model. {unknown('model', name, sources)}")
-    options = {name: _options(source, criterion, method, starts, seed) for name, source in sources.items()}
+    criterion, method = _scoring(sources, criterion, method)
     first = min(sources.values(), key=lambda source: isinstance(source, Model))  # one with data, if any has
     task = designs.recovery_task(task, first)
-    people = whole_number("participants", head_count(first, task) if participants is None else participants)
-    example, rng = task.example(), np.random.default_rng([seed, 2])
-    candidates, simulated = {}, {}
-    for name, source in sources.items():
-        model = prepared(populations.model_of(source), example)
-        truth = populations.population(model, source, params.get(name), people, rng)
-        simulated[name] = _simulated(model, truth, task, people, int(rng.integers(2**31)))
+    models = {
+        name: prepared(populations.model_of(source), task.example()) for name, source in sources.items()
+    }
+    options = {name: refitting(sources[name], method, starts, seed) for name in models}
+    by_person = criteria.scores_each_person([(models[n], options[n].method) for n in models], criterion)
+    listed = max(filter(None, map(listed_people, params.values())), default=None)
+    participants = listed if participants is None else participants
+    if participants is None:
+        participants = _PEOPLE_IF_COSTLY if any(costly(each, task) for each in models.values()) else _PEOPLE
+        participants = participants if by_person else study_size(first, task)
+    people, rng = whole_number("participants", participants), np.random.default_rng([seed, 2])
+    candidates, simulated, origins, made_up = {}, {}, {}, []
+    for name, model in models.items():
+        given = populations.for_design(params.get(name), task)
+        truth = populations.population(model, sources[name], given, people, rng)
+        simulated[name] = _simulated(model, truth.values, task, people, int(rng.integers(2**31)))
         candidates[name] = _Candidate(model, check_model(model, simulated[name]), options[name])
-        if isinstance(source, Model):
+        if model.parameters:
+            origins[name] = truth.origin
+        if any(np.isnan(spread.lower) for spread in truth.spreads.values()):
+            made_up.append(name)
+        if isinstance(sources[name], Model):
             warn_of_symmetry(candidates[name].structure)
     scores, failed = _scores(candidates, simulated, criterion, progress)
-    setting = f"They played {designs.described(task)}."
-    return ModelRecovery(_confusion(scores, criterion), scores, criterion, setting, failed)
+    setting = " ".join([f"They played {designs.described(task)}.", *_origins(origins)])
+    table = _confusion(scores if by_person else _totals(scores, rng), criterion)
+    return ModelRecovery(
+        table, scores, criterion, setting, failed, "participant" if by_person else "study", made_up
+    )
+
+
+def _origins(origins: dict[str, str]) -> list[str]:
+    return [
+        f"True values of {listing(name for name in origins if origins[name] == origin)} came from {origin}."
+        for origin in dict.fromkeys(origins.values())
+    ]
 
 
 class _Candidate(NamedTuple):
@@ -175,21 +225,39 @@ def _scores(
     return pd.concat(scores, names=["simulated"]), failed
 
 
+def _totals(scores: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+    """Each model's total in many studies, whose people are drawn with replacement from the simulated ones."""
+    totals = {
+        name: pd.DataFrame(
+            rng.choice(rows.to_numpy(), (_STUDIES, len(rows))).sum(axis=1), columns=rows.columns
+        )
+        for name, rows in scores.groupby("simulated", sort=False)
+    }
+    return pd.concat(totals, names=["simulated"])
+
+
 def _confusion(scores: pd.DataFrame, criterion: str) -> pd.DataFrame:
     log_score = (scores * criteria.CRITERIA[criterion].to_log).fillna(-np.inf)
     best = pd.DataFrame(wins(log_score.to_numpy()), scores.index, scores.columns.rename("best"))
+    if criterion == "held_out":
+        best[scores.isna().any(axis=1)] = np.nan
     return best.groupby("simulated", sort=False).mean()
 
 
-def _options(source: Any, criterion: str, method: str | None, starts: int | None, seed: int) -> Options:
+def _scoring(sources: Mapping[str, Any], criterion: str | None, method: str | None) -> tuple[str, str]:
+    """The criterion, and the method that fits every model."""
     if criterion == "loo":
         raise ValueError(
             'PSIS-LOO would need a posterior for every pair of models. Use criterion="held_out".'
         )
-    wanted, able = criteria.criterion_named(criterion), _METHODS.get(criterion)
-    options = refitting(source, method, starts, seed)
-    if able is None or options.method in able:
-        return options
-    if method is not None:
-        raise ValueError(f'method="{method}" gives no {wanted.label}, which comes from {wanted.source}.')
-    return dataclasses.replace(options, method=able[0])
+    methods = {
+        name: refitting(source, method, None, 0).method
+        for name, source in sources.items()
+        if populations.model_of(source).parameters and (method or not isinstance(source, Model))
+    }
+    criterion = criterion or criteria.suiting(methods, "Choose one `method` to refit them all by.")
+    wanted, by_em = criteria.criterion_named(criterion), set(methods.values()) == {"em"}
+    if method == "ml" and criterion in ("log_evidence", "ibic"):
+        raise ValueError(f'method="ml" gives no {wanted.label}, which comes from {wanted.source}.')
+    suited = "ml" if criterion in criteria.AT_MAXIMUM else "em" if by_em or criterion == "ibic" else "map"
+    return criterion, method or suited

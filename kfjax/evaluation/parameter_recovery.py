@@ -6,25 +6,32 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
+from kfjax.evaluation.estimation import STATED, Spread
 from kfjax.identifiability.structure import Identifiability
 from kfjax.inference.fits import METHOD_NAMES
+from kfjax.inference.stored_likelihood import ModelResult
+from kfjax.models import names
 from kfjax.models.model import Model
-from kfjax.storage.result import Result
-from kfjax.storage.text import count, listing, summary
+from kfjax.storage.text import count, listing, number, summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 ENOUGH_POWER = 0.8
 _GOOD, _FAIR = 0.8, 0.5  # rank correlations
+_VERDICTS = {"good": (_GOOD, 1), "fair": (_FAIR, _GOOD), "poor": (-1, _FAIR)}
+_LEEWAY = 0.1  # how far the interval of a rank correlation may reach beyond the range of its verdict
+_LINKS = {"real": ("natural", np.asarray), "positive": ("log", np.log), "unit": ("log-odds", special.logit)}
 _TRADE_OFF = 0.5
 _MOST = 0.9
+_FEW_SIMULATED = 200
 _WALD = 1.959964
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class ParameterRecovery(Result):
+class ParameterRecovery(ModelResult):
     """What `kf.recover_parameters` found.
 
     Attributes:
@@ -55,9 +62,17 @@ class ParameterRecovery(Result):
         setting: str,
         estimates: pd.DataFrame,
         power: pd.DataFrame | None,
+        spreads: dict[str, Spread],
     ) -> Self:
         groups = estimates.groupby(["trials", "parameter"], sort=False)
-        rows = {key: _measures(rows, key[1] in structure.entangled) for key, rows in groups}
+        rows = {
+            (trials, name): _measures(rows, spreads[name], _support(model, name, rows["true"]))
+            | ({"needed_sd": np.nan, "verdict": "symmetry"} if name in structure.entangled else {})
+            for (trials, name), rows in groups
+        }
+        if power is not None:
+            unknown = [np.isnan(spreads[name].lower) for name in power.index.get_level_values("parameter")]
+            power.loc[unknown, power.columns != "effect"] = np.nan
         sweep = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["trials", "parameter"])
         return cls(model, structure, method, setting, sweep, estimates, _trade_offs(model, estimates), power)
 
@@ -72,23 +87,52 @@ class ParameterRecovery(Result):
         return self.sweep.xs(self.trials[-1])
 
     def conclusion(self) -> str:
-        """The result in one to three sentences."""
-        table = self.table
-        words = {"good": "good", "fair": "only fair", "poor": "poor"}
+        """The result in a few sentences."""
+        sentences = [self._verdicts(), *self._without_verdict()]
+        if not any(sentences):
+            sentences = ["No parameter's recovery can be judged by a correlation."]
+        if entangled := self.identifiability.entangled:
+            sentences.append(f"Because of a symmetry, no number of trials can recover {listing(entangled)}.")
+        sentences.append(self._trading() if self.power is None else self._power())
+        return " ".join(filter(None, sentences))
+
+    def _verdicts(self) -> str:
+        table, words = self.table, {"good": "good", "fair": "only fair", "poor": "poor"}
         parts = [
             f"{word} for {listing(f'{name} ({value:.2f})' for name, value in ranks.items())}"
             for verdict, word in words.items()
             if len(ranks := table.loc[table["verdict"] == verdict, "rank_correlation"])
         ]
-        sentences = [
-            f"With {count(self.trials[-1], 'trial')}, the rank correlation of true and recovered values is "
-            f"{'; '.join(parts)}."
-            if parts
-            else "No parameter's recovery can be judged by a correlation."
-        ]
-        if entangled := self.identifiability.entangled:
-            sentences.append(f"Because of a symmetry, no number of trials can recover {listing(entangled)}.")
-        return " ".join([*sentences, self._power() if self.power is not None else self._trading()]).strip()
+        lead = f"With {count(self.trials[-1], 'trial')}, the rank correlation of true and recovered values is"
+        return f"{lead} {'; '.join(parts)}." if parts else ""
+
+    def _without_verdict(self) -> list[str]:
+        """Why some parameters have no verdict, and what can be said of them."""
+        table, sentences = self.table, []
+        uncertain, unknown = (table[table["verdict"] == each] for each in ("uncertain", "spread unknown"))
+        if len(uncertain):
+            ranks = (
+                f"{name} ({row['rank_correlation']:.2f}; 95% interval {row['rank_lower']:.2f} to "
+                f"{row['rank_upper']:.2f})"
+                for name, row in uncertain.iterrows()
+            )
+            sentences.append(
+                f"The rank correlation is too uncertain for a verdict on {listing(ranks)}. It depends on how "
+                "much people differ, which takes more participants to measure."
+            )
+            if (simulated := self.estimates["participant"].max()) < _FEW_SIMULATED:
+                sentences.append(f"Simulating more than {simulated} people would narrow the interval too.")
+        if len(unknown):
+            sentences.append(
+                f"There is no verdict on {listing(unknown.index)}, because recovery depends on how much "
+                "people differ, and that is unknown. State it with `params`."
+            )
+        for name, row in table.loc[[*uncertain.index, *unknown.index]].iterrows():
+            error = f"Half of the estimates of {name} are within {number(row['median_error'])} of the truth"
+            scale = "" if row["scale"] == "natural" else f" on the {row['scale']} scale"
+            needed = f"good recovery needs an SD between people of about {row['needed_sd']:.2g}{scale}"
+            sentences.append(f"{error}." if np.isnan(row["needed_sd"]) else f"{error}, and {needed}.")
+        return sentences
 
     def _trading(self) -> str:
         free = [name for name in self.trade_offs if name not in self.identifiability.entangled]
@@ -97,7 +141,8 @@ class ParameterRecovery(Result):
             (pair for pair in pairs if abs(pairs[pair]) >= _TRADE_OFF), key=lambda p: -abs(pairs[p])
         )
         words = [f"{a} with {b} ({pairs[a, b]:.2f})" for a, b in strong]
-        return f"Some errors go together: {listing(words, limit=3)}." * bool(words)
+        lead = "Some parameters trade off, so that their errors are correlated"
+        return f"{lead}: {listing(words, limit=3)}." if words else ""
 
     def _without_intervals(self) -> str:
         shares = self.table["with_interval"].drop(self.identifiability.entangled)
@@ -116,23 +161,38 @@ class ParameterRecovery(Result):
         parts = []
         for name, rows in self.planted().xs(self.trials[-1], level="trials").groupby("parameter"):
             power = rows["power"].droplevel("parameter")
+            if power.isna().all():
+                continue
             size = (power >= ENOUGH_POWER).idxmax() if (power >= ENOUGH_POWER).any() else power.index[-1]
+            only = "only " if power[size] < ENOUGH_POWER else ""
             parts.append(
                 f"a difference of {rows['effect'].iloc[0]:.3g} in {name} with a power of "
-                f"{'only ' * int(power[size] < ENOUGH_POWER)}{power[size]:.2f} from {size:,} people a group"
+                f"{only}{power[size]:.2f} from {size:,} people a group"
             )
+        if not parts:
+            return "The power depends on how much people differ too, and is left blank."
         return f"A t test finds {listing(parts)}."
 
     def __str__(self) -> str:
         structure, estimates = self.identifiability, self.estimates
-        shown = ["correlation", "rank_correlation", "bias", "rmse", "coverage", "verdict"]
+        ranks = ["rank_correlation", "rank_lower", "rank_upper", "coverage", "verdict"]
+        errors = ["bias", "rmse", "median_error", "true_sd", "needed_sd", "scale"]
         failed = len(estimates[~estimates["converged"]].drop_duplicates(["trials", "participant"]))
         people = count(estimates["participant"].max(), "simulated participant")
-        parts: list[Any] = [self.setting, self.table[shown].rename_axis(None)]
+        parts: list[Any] = [
+            self.setting,
+            *(self.table.filter(each).rename_axis(None) for each in (ranks, errors)),
+        ]
+        if "needed_sd" in self.table:
+            parts.append(
+                "true_sd is the SD between the simulated people, and needed_sd the SD at which recovery "
+                "would be good. Both are on the scale shown."
+            )
         if len(self.trials) > 1:
-            by_length = self.sweep["rank_correlation"].unstack("trials").loc[self.table.index]
-            parts += ["Rank correlations by the number of trials:", by_length.rename_axis(index=None)]
-        if self.power is not None:
+            measure = "rank_correlation" if self.table["rank_correlation"].notna().any() else "median_error"
+            by_length = self.sweep[measure].unstack("trials").loc[self.table.index].rename_axis(index=None)
+            parts += [f"The {measure.replace('_', ' ')} by the number of trials:", by_length]
+        if self.power is not None and self.planted()["power"].notna().any():
             parts += ["Power of a t test:", self.planted()["power"].unstack("group_size")]
         return summary(
             f"Recovery of {self.model.name} from {people}, by {METHOD_NAMES[self.method]}",
@@ -142,7 +202,7 @@ class ParameterRecovery(Result):
             self._without_intervals(),
             "" if structure.identifiable else structure.explanation(),
             structure.scale_note(),
-            f"{count(failed, 'fit')} did not converge; their best values are included." * bool(failed),
+            f"{count(failed, 'fit')} did not converge; their best values are included." if failed else "",
         )
 
     def plot(self) -> "Figure":
@@ -158,22 +218,60 @@ class ParameterRecovery(Result):
         return trade_offs(self)
 
 
-def _measures(rows: pd.DataFrame, entangled: bool) -> dict[str, Any]:
+def _support(model: Model, name: str, true: pd.Series) -> str:
+    """The values that a parameter can take, or that a combination of parameters has taken."""
+    if name in model.parameters:
+        return model.declared[names.base(name)].support
+    return "positive" if (true > 0).all() else "real"
+
+
+def _measures(rows: pd.DataFrame, spread: Spread, support: str) -> dict[str, Any]:
     pair, error = rows[["true", "estimate"]].dropna(), rows["estimate"] - rows["true"]
     rank, has_interval = pair.corr("spearman").iloc[0, 1], rows["se"].notna()
-    printed = round(rank, 2)
-    verdict = "good" if printed >= _GOOD else "fair" if printed >= _FAIR else "poor"
+    scale, link = _LINKS[support]
+    with np.errstate(divide="ignore"):
+        sd = np.ma.masked_invalid(link(rows["true"].to_numpy())).compressed().std() if len(pair) > 1 else 0.0
+    lower, upper, growth = _extrapolated(rank, len(pair), spread)
+    known = not np.isnan(spread.lower)
+    verdict = _verdict(rank, lower, upper, spread) if known else "spread unknown"
     return {
-        "correlation": pair.corr().iloc[0, 1],
-        "rank_correlation": rank,
+        "correlation": pair.corr().iloc[0, 1] if known else np.nan,
+        "rank_correlation": rank if known else np.nan,
+        "rank_lower": lower,
+        "rank_upper": upper,
         "bias": error.mean(),
         "rmse": np.sqrt((error**2).mean()),
         "median_error": error.abs().median(),
         "coverage": (error.abs() <= _WALD * rows["se"])[has_interval].mean(),
         "with_interval": has_interval.mean(),
         "at_bound": rows["at_bound"].mean(),
-        "verdict": "symmetry" if entangled else "one true value" if rows["true"].nunique() == 1 else verdict,
+        "scale": scale,
+        "true_sd": round(sd, 12),
+        "needed_sd": sd * growth,
+        "verdict": "one true value" if rows["true"].nunique() == 1 else verdict,
     }
+
+
+def _extrapolated(rank: float, people: int, spread: Spread) -> tuple[float, float, float]:
+    """A rank correlation's 95% interval, and the multiple of the simulated SD that would make it good.
+
+    If the errors keep their size e, an SD of σ gives the correlation ρ = σ/√(σ² + e²), so Fisher's
+    z = artanh(ρ) has sinh z = σ/e. The simulation adds a variance of (1 + ρ²/2)/(n − 3) to z (Bonett and
+    Wright 2000). A correlation that is within that error of 0 says nothing of e.
+    """
+    z, se = np.arctanh(np.clip(rank, -0.9999, 0.9999)), np.sqrt((1 + rank**2 / 2) / max(people - 3, 1))
+    signal = np.maximum(z, se)
+    reach = np.hypot(np.arcsinh(np.sinh(signal) * np.array(spread)) - signal, _WALD * se)
+    lower, upper = np.tanh(z + reach * [-1, 1])
+    return lower, upper, np.sinh(np.arctanh(_GOOD)) / np.sinh(z) if z > _WALD * se else np.nan
+
+
+def _verdict(rank: float, lower: float, upper: float, spread: Spread) -> str:
+    printed = round(rank, 2)
+    verdict = "good" if printed >= _GOOD else "fair" if printed >= _FAIR else "poor"
+    least, most = _VERDICTS[verdict]
+    uncertain = spread != STATED and (lower < least - _LEEWAY or upper > most + _LEEWAY)
+    return "uncertain" if uncertain else verdict
 
 
 def _trade_offs(model: Model, estimates: pd.DataFrame) -> pd.DataFrame:

@@ -8,10 +8,10 @@ import numpy as np
 from scipy import stats
 
 from kfjax.errors import unknown
-from kfjax.evaluation.sources import Values, kind, parameter_sets
-from kfjax.inference.fitting import shared_mask
-from kfjax.inference.objective import prior_box, user_priors
-from kfjax.models import names
+from kfjax.evaluation.estimation import STATED, UNKNOWN, Population, estimated
+from kfjax.evaluation.sources import kind
+from kfjax.inference.objective import prior_box, shared_mask, user_priors
+from kfjax.models import labels, names
 from kfjax.models.model import Model
 from kfjax.storage.text import listing
 
@@ -28,30 +28,46 @@ def model_of(source: Any) -> Model:
 
 def population(
     model: Model, source: Any, given: Mapping[str, Any] | None, people: int, rng: np.random.Generator
-) -> Values:
+) -> Population:
     """Everyone's parameters for the resolved `model`: those `given`, and the rest from `source`."""
     given = by_parameter(model, given, "params")
-    fitted = {} if isinstance(source, Model) else _fitted(source, people, int(rng.integers(2**31)))
-    values = {}
+    rest = Population({}, {}, "the priors")
+    if not isinstance(source, Model) and len(given) < len(model.parameters):
+        rest = estimated(source, people, rng)
+    values, spreads, defaulted = {}, {}, []
     for name, shared, own in zip(
         model.parameters, shared_mask(model), rng.spawn(len(model.parameters)), strict=True
     ):
-        size = 1 if shared else people
+        size, spreads[name] = 1 if shared else people, STATED
         if name in given:
             drawn = _given(model, name, given[name], size, own)
+        elif name in rest.values:
+            drawn, spreads[name] = rest.values[name][:size], rest.spreads[name]
+        elif name in (priors := user_priors(model)):
+            drawn = _sampled(model, name, priors[name], size, own)
         else:
-            drawn = fitted[name][:size] if name in fitted else _prior(model, name, size, own)
+            drawn, spreads[name] = _default_prior(model, name, size, own), UNKNOWN
+            defaulted.append(name)
         values[name] = np.broadcast_to(drawn, people).copy()
-    return values
+    return Population(values, spreads, _origin(model, rest.origin, list(given), defaulted))
 
 
-def origin(model: Model, source: Any, given: Mapping[str, Any] | None) -> str:
+def _origin(model: Model, rest: str, given: list[str], defaulted: list[str]) -> str:
     """Where a population's parameters came from, in words."""
-    named = list(by_parameter(model, given, "params"))
-    rest = {"fit": "the fit's estimates", "posterior": "the posterior"}.get(kind(source), "the priors")
-    if not named or len(named) == len(model.parameters):
-        return "the values given" if named else rest
-    return f"{rest}, and the values given for {listing(named)}"
+    parts = {"the values given": given, "the wide default priors": defaulted}
+    parts[rest] = [name for name in model.parameters if name not in given + defaulted]
+    parts = {origin: group for origin, group in parts.items() if group}
+    if len(parts) == 1:
+        return next(iter(parts))
+    return "; and from ".join(f"{origin}, for {listing(group)}" for origin, group in parts.items())
+
+
+def for_design(params: Any, task: Any) -> Any:
+    """`params` in the order of the people whose design is replayed, if it is labelled with them all."""
+    known = labels.participants_of(params)
+    if known and task.participants and set(map(str, task.example().participants)) == set(map(str, known)):
+        return labels.aligned(params, task.example())
+    return params
 
 
 def by_parameter(model: Model, settings: Mapping[str, Any] | None, argument: str) -> dict[str, Any]:
@@ -79,12 +95,6 @@ def require_within_bounds(model: Model, name: str, values: np.ndarray, cause: st
         )
 
 
-def _fitted(source: Any, people: int, seed: int) -> Values:
-    """The source's participants in turn, as a replayed design takes them."""
-    sets = parameter_sets(source, -(-people // len(source.data.participants)), seed)
-    return {name: np.concatenate([each[name] for each in sets])[:people] for name in sets[0]}
-
-
 def _given(model: Model, name: str, setting: Any, size: int, rng: np.random.Generator) -> np.ndarray:
     if hasattr(setting, "log_prob"):
         return _sampled(model, name, setting, size, rng)
@@ -109,10 +119,8 @@ def _given(model: Model, name: str, setting: Any, size: int, rng: np.random.Gene
     return values.ravel()[:size]
 
 
-def _prior(model: Model, name: str, size: int, rng: np.random.Generator) -> np.ndarray:
+def _default_prior(model: Model, name: str, size: int, rng: np.random.Generator) -> np.ndarray:
     """Draws from the prior that MAP uses, within the bounds."""
-    if name in (own := user_priors(model)):
-        return _sampled(model, name, own[name], size, rng)
     space = model.space
     lower, upper = (space.to_standard(space.values(side)) for side in prior_box(space, {}))
     standard = stats.truncnorm.ppf(rng.random((size, len(space))), lower, upper)

@@ -8,20 +8,26 @@ import pandas as pd
 
 from kfjax.data.dataset import Data
 from kfjax.evaluation import designs, populations
+from kfjax.evaluation.estimation import Spread
 from kfjax.evaluation.parameter_recovery import ParameterRecovery
 from kfjax.evaluation.power import power_table
 from kfjax.evaluation.sources import Values
 from kfjax.identifiability.bandits import check_model
 from kfjax.identifiability.structure import Identifiability
-from kfjax.identifiability.symmetries import combined
+from kfjax.identifiability.symmetries import combinations, combined
 from kfjax.inference.fits import Fit
 from kfjax.inference.fitting import Options, prepared, run, warn_of_symmetry
+from kfjax.models import names
+from kfjax.models.agent import Agent
 from kfjax.models.model import Model
 from kfjax.simulation.design import whole_number
 from kfjax.simulation.playing import play
 from kfjax.storage.progress import bar
 
-_PEOPLE, _PEOPLE_FOR_POWER = 100, 500
+_PEOPLE = 1_000  # from whom a rank correlation has a standard error of 0.03 at most
+_PEOPLE_IF_COSTLY, _PEOPLE_FOR_POWER, _STUDY_SIZE = 200, 500, 100
+_MOST_STUDIES = 20
+_MOST_CLIPPED = 0.05  # the share of people whom an effect may push onto a bound
 
 
 def recover_parameters(
@@ -41,12 +47,14 @@ def recover_parameters(
     """Simulate people with known parameters, fit them, and measure how close the estimates come.
 
     Args:
-        source: A model, whose priors give the true values; a fit, whose estimates do; or a posterior.
+        source: A fit or a posterior, from whose estimated population the people are drawn. Or a model,
+            which gets a verdict on the parameters that `params` or its own priors describe.
         task: One of `kf.tasks`, or data whose design to use. By default it is the source's own data. Data
             without a schedule get stand-in payoffs from `kf.tasks.matched`.
         params: True values in place of the source's. Each is a number, a `(low, high)` tuple to draw from
             uniformly, a list or array with one for each participant, or a NumPyro distribution.
-        participants: How many to simulate. By default as many as the data have, or 100, or 500 for power.
+        participants: How many to simulate. By default 1,000, or 200 for a costly model. With shared
+            parameters they are by default divided into studies of the data's size.
         trials: One length or several. A shorter study is the first trials of the longest.
         effect: A difference to plant between two groups, as `{"exploration_bonus": 0.5}`. The result's
             `power` is then the chance of finding it, with each of `group_sizes` people in each group.
@@ -59,43 +67,63 @@ def recover_parameters(
     model = prepared(populations.model_of(source), task.example())
     if not model.parameters:
         raise ValueError(f"{model.name} has no free parameter to recover.")
+    params = populations.for_design(params, task)
+    participants, studies = listed_people(params) if participants is None else participants, 1
     if participants is None:
-        participants = _listed(params) or (_PEOPLE_FOR_POWER if effect else head_count(source, task))
-    template = task.draw(whole_number("participants", participants, 3), seed)
+        participants = _PEOPLE_IF_COSTLY if costly(model, task) else _PEOPLE
+        participants = max(participants, _PEOPLE_FOR_POWER) if effect else participants
+        if model.shared:  # whose error depends on the size of the study
+            size = study_size(source, task)
+            participants, studies = size, min(-(-participants // size), _MOST_STUDIES)
+    size = whole_number("participants", participants, 3)
+    templates = [task.draw(size, seed + study) for study in range(studies)]
     rng = np.random.default_rng([seed, 2])
-    truths = [populations.population(model, source, params, participants, rng)]
-    truths += [] if effect is None else [_planted(model, truths[0], effect, options)]
-    structure = check_model(model, template)
+    people = populations.population(model, source, params, size * studies, rng)
+    truths = [people.values] + ([] if effect is None else [_planted(model, people.values, effect, options)])
+    structure = check_model(model, templates[0])
     if isinstance(source, Model):
         warn_of_symmetry(structure)
-    groups = _recovered(model, structure, options, template, truths, lengths, progress)
-    origin = populations.origin(model, source, params)
-    setting = f"They played {designs.described(task)}. True values came from {origin}."
+    groups = _recovered(model, structure, options, templates, truths, lengths, progress)
+    divided = f", in {studies} studies of {size:,}" if studies > 1 else ""
+    setting = f"They played {designs.described(task)}{divided}. True values came from {people.origin}."
     power = None if effect is None else power_table(groups[0], groups[1], group_sizes, rng)
-    return ParameterRecovery.of(model, structure, options.method, setting, groups[0], power)
+    spreads = people.spreads | _of_combinations(structure, people.spreads)
+    return ParameterRecovery.of(model, structure, options.method, setting, groups[0], power, spreads)
 
 
 def _recovered(
     model: Model,
     structure: Identifiability,
     options: Options,
-    template: Data,
+    templates: list[Data],
     truths: list[Values],
     lengths: list[int],
     progress: bool | None,
 ) -> list[pd.DataFrame]:
     """Each population's true values and estimates. They all meet the same payoffs and random numbers."""
-    lengths, groups = lengths or [int(template.study.lengths.max())], []
-    searches = options.total(model, template)
-    with bar("Recovering", searches and searches * len(lengths) * len(truths), progress) as shown:
+    lengths, size = lengths or [int(templates[0].study.lengths.max())], len(templates[0].participants)
+    searches, groups = options.total(model, templates[0]), []
+    total = searches and searches * len(lengths) * len(truths) * len(templates)
+    with bar("Recovering", total, progress) as shown:
         for truth in truths:
-            data = play(model, truth, template, options.seed)[0]
-            fits = (
-                run(model, designs.first_trials(data, n), structure, options, shown.update) for n in lengths
-            )
-            rows = [_beside(truth, fit, n) for fit, n in zip(fits, lengths, strict=True)]
+            rows = []
+            for study, template in enumerate(templates):
+                true = {name: each[study * size : (study + 1) * size] for name, each in truth.items()}
+                data = play(model, true, template, options.seed + study)[0]
+                for trials in lengths:
+                    fit = run(model, designs.first_trials(data, trials), structure, options, shown.update)
+                    rows.append(_beside(true, fit, trials, first=1 + study * size))
             groups.append(pd.concat(rows, ignore_index=True))
     return groups
+
+
+def _of_combinations(structure: Identifiability, spreads: dict[str, Spread]) -> dict[str, Spread]:
+    """The spread of what a symmetry leaves is known as well as that of the least known parameter in it."""
+    found = {}
+    for name, formula in combinations(structure.symmetries).items():
+        lower, upper = np.transpose([spreads[each] for each in (name, *structure.remedy)])
+        found[formula] = Spread(lower.min(), upper.max())
+    return found
 
 
 def refitting(
@@ -108,17 +136,22 @@ def refitting(
     if isinstance(source, Fit):
         own, starts = source.method, (source.starts or None) if starts is None else starts
     else:
-        own = "em" if source.pooling == "partial" else "map"
+        own = "em" if source.pooling == "partial" and not source.model.priors else "map"
     return Options(method or ("map" if separately and own == "em" else own), starts, seed)
 
 
-def head_count(source: Any, task: Any) -> int:
-    """As many people as the source or the design has, if that is enough to judge by."""
+def study_size(source: Any, task: Any) -> int:
+    """As many people as the source or the design has."""
     own = task.participants if isinstance(source, Model) else len(source.data.participants)
-    return _PEOPLE if not own else own * -(-20 // own)
+    return max(own or _STUDY_SIZE, 3)
 
 
-def _listed(params: Any) -> int | None:
+def costly(model: Model, task: Any) -> bool:
+    """Whether fitting one person is much work."""
+    return Agent.of(model, task.example()).heavy or not model.rule.smooth
+
+
+def listed_people(params: Any) -> int | None:
     """The number of people that `params` lists values for, if it does."""
     settings = dict(params).values() if hasattr(params, "keys") else ()
     lengths = [np.size(each) for each in settings if isinstance(each, list) or hasattr(each, "__array__")]
@@ -137,27 +170,29 @@ def _planted(model: Model, truth: Values, effect: Mapping[str, float], options: 
         raise ValueError(
             f'`effect` needs a number other than 0, as in {{"exploration_bonus": 0.5}}, not {effect!r}.'
         )
-    shifted = {name: truth[name] + size for name, size in shifts.items()}
-    for name, values in shifted.items():
-        populations.require_within_bounds(model, name, values, "`effect`")
+    shifted = {}
+    for name, size in shifts.items():
+        shifted[name] = np.clip(moved := truth[name] + size, *model.ranges[name][2:4])
+        if np.mean(shifted[name] != moved) > _MOST_CLIPPED:
+            populations.require_within_bounds(model, name, moved, "`effect`")
     return truth | shifted
 
 
-def _beside(truth: Values, fit: Fit, trials: int) -> pd.DataFrame:
+def _beside(truth: Values, fit: Fit, trials: int, first: int) -> pd.DataFrame:
     """A row for each person's true value and estimate of each parameter, and of what a symmetry leaves."""
-    table, ranges = fit.table, fit.model.ranges
-    return pd.concat(
-        pd.DataFrame(
-            {
-                "trials": trials,
-                "participant": np.arange(1, len(table) + 1),
-                "parameter": name,
-                "true": true,
-                "estimate": table[name],
-                "se": table[f"{name}_se"],
-                "at_bound": table[name].isin(np.array(ranges[name][2:4]) if name in ranges else []),
-                "converged": table["converged"],
-            }
-        )
-        for name, true in (truth | combined(fit.identifiability.symmetries, truth)).items()
-    )
+    table, params, rows = fit.table, dict(fit.params), []
+    for name, true in (truth | combined(fit.identifiability.symmetries, truth)).items():
+        free = name in params
+        met = names.met(fit.model, fit.data, name) if free else True
+        columns = {
+            "trials": trials,
+            "participant": first + np.arange(len(table)),
+            "parameter": name,
+            "true": true,
+            "estimate": np.where(met, params[name] if free else table[name], np.nan),
+            "se": table[f"{name}_se"],
+            "at_bound": fit.on_bound[name] if free else False,
+            "converged": table["converged"],
+        }
+        rows.append(pd.DataFrame(columns))
+    return pd.concat(rows)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from kfjax.inference.fits import Fit
 from kfjax.storage.text import listing
@@ -43,5 +44,5 @@ def _estimates(fit: Fit) -> Values:
             f"The fit has no estimates for participant {listing(failed)}, whose likelihood is zero. "
             "Allow for their choices with `lapse=True`, or leave them out with data.select(...)."
         )
-    estimates = fit.table[fit.model.parameters]
+    estimates = pd.DataFrame(dict(fit.params))
     return {name: values.to_numpy() for name, values in estimates.fillna(estimates.median()).items()}

@@ -6,23 +6,25 @@ from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from kfjax.data.dataset import Data
-from kfjax.data.trials import level_code
+from kfjax.engine.method import CONVERGED
+from kfjax.engine.multistart import Multistart
+from kfjax.engine.sharing import Shared
 from kfjax.errors import DataError
 from kfjax.evaluation.folds import NEVER, Folds, Mask, plan
 from kfjax.identifiability.bandits import check_model
 from kfjax.identifiability.structure import Identifiability
 from kfjax.inference.fits import METHOD_NAMES, Fit
-from kfjax.inference.fitting import Options, prepared, run, shared_mask, warn_of_symmetry
+from kfjax.inference.fitting import Options, prepared, run, warn_of_symmetry
+from kfjax.inference.objective import default_prior, pool_for, prior_box, shared_mask, user_priors
+from kfjax.inference.stored_likelihood import ModelResult
 from kfjax.inference.tables import chance_log_likelihood
 from kfjax.models import names
 from kfjax.models.editing import replace
 from kfjax.models.likelihood import trial_log_probabilities
 from kfjax.models.model import Model
 from kfjax.storage.progress import bar
-from kfjax.storage.result import Result
 from kfjax.storage.text import count, listing, summary
 
 if TYPE_CHECKING:
@@ -32,7 +34,6 @@ if TYPE_CHECKING:
 
 _EQUAL_FIT = 1e-3  # in log-likelihood, on the fitted choices
 _SAME_SCORE = 0.1  # in log-likelihood, on the held-out choices
-_STEP_RULE_SEEDS = (0, 1, 2)
 _OVERFITTED = (
     "Some people are predicted far worse than by guessing, because maximum likelihood on few choices is "
     'overconfident. They weigh heavily in the total. method="map" or a lapse is less confident.'
@@ -40,7 +41,7 @@ _OVERFITTED = (
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class CrossValidation(Result):
+class CrossValidation(ModelResult):
     """What `kf.cross_validate` found. `kf.compare` takes several.
 
     Attributes:
@@ -127,7 +128,7 @@ def cross_validate(
         scheme: `"blocks"` leaves out whole blocks, and is the default if everyone has several. `"forward"`
             predicts the second half of each person's choices, a stretch at a time, from all before it.
         folds: By default one for each block, or five stretches. With fewer, blocks are dealt out in turn.
-        method: By default `"map"`, or `"em"` for an EM fit. A rule without gradients has only `"ml"`.
+        method: By default `"map"`, or `"em"` for an EM fit.
         starts: For each participant and fold. By default twice as many as `kf.fit` takes.
     """
     fit = model if isinstance(model, Fit) else None
@@ -135,7 +136,7 @@ def cross_validate(
     if data is None:
         raise TypeError("Call kf.cross_validate(model, data), or kf.cross_validate(fit).")
     model = prepared(model.model if isinstance(model, Fit) else model, data)
-    options = Options(method or default_method(model, fit and fit.method), starts, seed)
+    options = Options(method or ("em" if fit and fit.method == "em" else "map"), starts, seed)
     if starts is None and model.rule.smooth:  # a short fold has more local optima than the whole study
         options = dataclasses.replace(
             options, starts=max(2 * options.starts_for(model), fit.starts if fit else 0)
@@ -143,14 +144,7 @@ def cross_validate(
     planned, structure = plan(data, scheme, folds), check_model(model, data)
     warn_of_symmetry(structure)
     with bar("Cross-validating", len(planned.numbers), progress, "fold") as shown:
-        return validated(model, data, structure, options, planned, shown.update, fit and fit.data)
-
-
-def default_method(model: Model, fitted_by: str | None) -> str:
-    """MAP in place of maximum likelihood, which a short fold often leaves without a single maximum."""
-    if not model.rule.smooth:
-        return "ml"
-    return "em" if fitted_by == "em" else "map"
+        return validated(model, data, structure, options, planned, shown.update)
 
 
 def validated(
@@ -160,16 +154,11 @@ def validated(
     options: Options,
     folds: Folds,
     progress: "Progress" = None,
-    fitted_to: Data | None = None,
 ) -> CrossValidation:
-    """Cross-validate a resolved model whose structure is known. No fold starts from another's estimates.
-
-    Args:
-        fitted_to: Other data that the model may have taken its scales from.
-    """
+    """Cross-validate a resolved model whose structure is known. No fold starts from another's estimates."""
     if options.method == "ml":
         _require_levels(model, data, folds)
-    stated = _stated_scales(model, [data] if fitted_to is None else [data, fitted_to])
+    stated = _stated_scales(model, data)
     log_probability, scores = np.zeros(folds.fold.shape), []
     for number in folds.numbers:
         held, training = folds.fold == number, data.scoring(folds.fitted(number)[data.positions()])
@@ -203,14 +192,10 @@ class _Score(NamedTuple):
 def _score(
     model: Model, training: Data, data: Data, held: Mask, structure: Identifiability, options: Options
 ) -> _Score:
-    """Fit one fold. Maximum likelihood is searched more than once, to learn if its prediction is unique.
-
-    A rule without gradients has a likelihood that is flat everywhere, so its equally good predictions are
-    averaged. For any other rule, they are blank where they disagree.
-    """
-    seeds: tuple[int, ...] = (options.seed,)
-    if options.method == "ml" and model.parameters:
-        seeds = (options.seed, options.seed + 1) if model.rule.smooth else _STEP_RULE_SEEDS
+    """Fit one fold. Maximum likelihood is searched twice, to learn whether its prediction is unique."""
+    if options.method == "map" and model.parameters and not model.rule.smooth:
+        return _score_without_gradients(model, training, data, options)
+    seeds = range(options.seed, options.seed + (2 if options.method == "ml" and model.parameters else 1))
     fits = [run(model, training, structure, dataclasses.replace(options, seed=seed)) for seed in seeds]
     fitted, converged = (np.stack([fit.table[n] for fit in fits]) for n in ("log_likelihood", "converged"))
     log_p = np.stack([trial_log_probabilities(model, fit.params, data) for fit in fits])
@@ -220,16 +205,25 @@ def _score(
         merit = np.broadcast_to(np.nansum(fitted, axis=1, keepdims=True), fitted.shape)
     best, tied = (merit.argmax(axis=0), np.arange(fitted.shape[1])), merit >= merit.max(axis=0) - _EQUAL_FIT
     predicted = log_p[best]
-    if not model.rule.smooth:
-        weights = (tied / tied.sum(axis=0))[..., None]
-        predicted = special.logsumexp(log_p, axis=0, b=weights)
-    elif len(fits) > 1:
+    if len(fits) > 1:
         totals = np.sum(log_p, axis=2, where=held)
         flat = np.any(tied & ~np.isclose(totals, totals[best], rtol=0, atol=_SAME_SCORE), axis=0)
         if not shared_mask(model).all():
             flat |= _predicted_perfectly(predicted, training.trials().scored)
         predicted[flat] = np.nan
     return _Score(predicted, fitted[best], converged[best])
+
+
+def _score_without_gradients(model: Model, training: Data, data: Data, options: Options) -> _Score:
+    """At the posterior mode, which `kf.fit` does not offer here because it would have no evidence."""
+    space, priors, shared = model.space, user_priors(model), shared_mask(model)
+    starts = space.starts(options.starts_for(model), options.seed)
+    search = Multistart(pool_for(model, training, priors=priors), prior_box(space, priors), starts)
+    modes = Shared(search, np.flatnonzero(shared), default_prior(shared, search.count)).solve()
+    log_p = trial_log_probabilities(model, space.named(space.values(modes.x)), data)
+    fitted = np.sum(log_p, axis=1, where=training.trials().scored)
+    log_p[np.isneginf(fitted)] = -np.inf
+    return _Score(log_p, fitted, (modes.status == CONVERGED) & np.isfinite(fitted))
 
 
 def _predicted_perfectly(log_probability: np.ndarray, scored: Mask) -> np.ndarray:
@@ -243,19 +237,13 @@ def _unresolved(model: Model) -> Model:
     return replace(model, scales=None, ranges={})
 
 
-def _stated_scales(model: Model, studies: list[Data]) -> dict[str, float]:
-    """The model's `center` and `scale`, unless they were taken from the rewards of one of these studies."""
-
-    def scales(resolved: Model) -> dict[str, float]:
-        assert resolved.scales is not None
-        return {"center": float(resolved.scales.center), "scale": float(resolved.scales.reward)}
-
-    taken = [scales(_unresolved(model).resolve(data)) for data in studies]
-    return {
-        name: value
-        for name, value in scales(model).items()
-        if not any(math.isclose(value, each[name]) for each in taken)
-    }
+def _stated_scales(model: Model, data: Data) -> dict[str, float]:
+    """The `center` and `scale` that the user gave. If they gave only one, the other came from the rewards."""
+    own, taken = model.scales, _unresolved(model).resolve(data).scales
+    if own is None or taken is None or not own.stated:
+        return {}
+    pairs = {"center": (own.center, taken.center), "scale": (own.reward, taken.reward)}
+    return {name: float(value) for name, (value, other) in pairs.items() if not math.isclose(value, other)}
 
 
 def _rewarded(data: Data, shown: Mask) -> Data:
@@ -268,12 +256,14 @@ def _rewarded(data: Data, shown: Mask) -> Data:
 def _require_levels(model: Model, data: Data, folds: Folds) -> None:
     """Without a prior, a condition's parameter has no estimate unless some fitted choice is made under it."""
     for name, shared in zip(model.parameters, shared_mask(model), strict=True):
-        if shared or (column := dict(model.varied).get(names.base(name))) is None:
+        if shared or names.base(name) not in dict(model.varied):
             continue
-        under = data.trials([column]).columns[column] == level_code(names.level(name))
         for number in folds.numbers:
-            tested, fitted = (under & each for each in (folds.fold == number, folds.fitted(number)))
-            unseen = tested.any(axis=1) & ~fitted.any(axis=1)
+            tested, fitted = (
+                names.met(model, data.scoring(each[data.positions()]), name)
+                for each in (folds.fold == number, folds.fitted(number))
+            )
+            unseen = tested & ~fitted
             if unseen.any():
                 raise DataError(
                     f"One fold leaves no choice to estimate {name} from, for participant "

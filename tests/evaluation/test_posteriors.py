@@ -90,8 +90,15 @@ def test_one_step_ahead_averages_the_probabilities_over_draws(data, posteriors):
     )
 
 
-def test_recovery_from_a_posterior_refits_by_em(posteriors):
-    result = kf.recover_parameters(posteriors["partial"])
-    assert result.method == "em"
-    assert np.corrcoef(result.estimates["true"], posteriors["partial"].params["perseveration"])[0, 1] > 0.8
-    assert result.table["correlation"].item() > 0.8
+def test_recovery_from_a_posterior_draws_new_people_from_the_population(data, posteriors):
+    logits = special.logit(stays(data).mean(axis=1))
+    sd = np.sqrt(logits.var(ddof=1) - np.mean((2 + 2 * np.cosh(logits)) / 99))  # less the estimates' error
+    for pooling, method in ("partial", "em"), ("none", "map"):
+        result = kf.recover_parameters(posteriors[pooling], participants=400)
+        true, row = result.estimates["true"], result.table.loc["perseveration"]
+        assert result.method == method
+        assert abs(np.corrcoef(true, np.resize(logits, 400))[0, 1]) < 0.15
+        assert true.std() == pytest.approx(sd, rel=0.12)
+        assert row["rank_lower"] < row["rank_correlation"] < row["rank_upper"] and row["verdict"] == "good"
+    shared = kf.recover_parameters(posteriors["complete"], participants=PEOPLE)
+    assert shared.table["verdict"].item() == "one true value"

@@ -20,7 +20,7 @@ VERBS = {
         participants=40,
         **options,
     ),
-    "recover_models": lambda fits, **options: kf.recover_models(fits, **options),
+    "recover_models": lambda fits, **options: kf.recover_models(fits, participants=40, **options),
     "predictive_check": lambda fits, **options: kf.predictive_check(fits["guess"], simulations=40, **options),
     "one_step_ahead": lambda fits, **options: kf.one_step_ahead(fits["sticky"], **options),
 }

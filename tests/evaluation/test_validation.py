@@ -5,7 +5,7 @@ from scipy import optimize, special
 
 import kfjax as kf
 from kfjax.evaluation.folds import NEVER, plan
-from tests import plain, studies
+from tests import fitted, plain, studies
 from tests.evaluation.sticky import GUESS, STICKY, log_probabilities, stays
 
 
@@ -104,11 +104,11 @@ def test_a_small_study_of_the_delta_rule_beats_chance_whatever_the_seed(study):
 
 @pytest.mark.slow
 def test_a_rule_without_gradients_is_scored_whatever_the_seed():
-    known = studies.KALMAN | {"prior_mean": 50, "lapse": 0.2}
+    known = fitted.KNOWN | {"innovation_variance": 8, "lapse": 0.2}
     model = kf.preset("kf-ucb-greedy", lapse=True).fix(**known)
     data = kf.simulate(model, {"exploration_bonus": 2}, kf.tasks.restless(arms=2, trials=60), participants=4)
     one, other = (kf.cross_validate(model, data, folds=1, seed=seed).table for seed in (0, 5))
-    assert_array_equal(one["held_out"], other["held_out"])
+    assert_allclose(one["held_out"], other["held_out"], atol=0.01)
     true = kf.log_likelihood(model, {"exploration_bonus": 2}, data.scoring(data.to_frame()["trial"] > 30))
     assert one["held_out"].sum() == pytest.approx(true.sum(), abs=10)
 

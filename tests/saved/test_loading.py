@@ -36,6 +36,8 @@ def with_own_rule(name, own):
         "fit",
         "posterior",
         pytest.param("fit_em", marks=pytest.mark.slow),
+        pytest.param("cross_validation", marks=pytest.mark.slow),
+        pytest.param("parameter_recovery", marks=pytest.mark.slow),
     ],
 )
 def test_a_rule_whose_constant_has_changed_is_refused(name, tmp_path):

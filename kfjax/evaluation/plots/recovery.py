@@ -19,18 +19,15 @@ if TYPE_CHECKING:
 
 def parameters(result: ParameterRecovery) -> Figure:
     table, swept = result.table, len(result.trials) > 1
-    planted = [] if result.power is None else list(result.planted().groupby("parameter"))
+    swept = swept and bool(table.loc[table["verdict"] != "symmetry", "rank_correlation"].notna().any())
+    planted = [] if result.power is None else list(result.planted().dropna().groupby("parameter"))
     count = len(table) + swept + len(planted)
     figure, panels = figures.panels(count, columns=2 if count == 4 else 3, size=(3.2, 3.0))
     longest = result.estimates[result.estimates["trials"] == result.trials[-1]]
     for axes, (name, measures) in zip(panels, table.iterrows(), strict=False):
         rows = longest[longest["parameter"] == name]
         parts.against(axes, rows["true"], rows["estimate"], held=rows["at_bound"], suit=True)
-        note = {"symmetry": "lost to a symmetry", "one true value": f"bias {measures['bias']:.2g}"}.get(
-            measures["verdict"],
-            f"r = {measures['correlation']:.2f}, rank r = {measures['rank_correlation']:.2f}",
-        )
-        axes.set_title(f"{parts.label(name, 40)}\n{note}", fontsize=9)
+        axes.set_title(f"{parts.label(name, 40)}\n{_note(measures)}", fontsize=9)
         axes.set(xlabel="True", ylabel="Recovered")
     if longest["at_bound"].any():  # inside a panel, the key would look like one more point
         key = Line2D([], [], color=figures.RED, marker="s", ms=4, ls="", label="recovered on a bound")
@@ -40,6 +37,20 @@ def parameters(result: ParameterRecovery) -> Figure:
     for axes, (name, rows) in zip(panels[len(table) + swept :], planted, strict=True):
         _power(axes, name, rows.droplevel("parameter"))
     return figure
+
+
+def _note(measures: pd.Series) -> str:
+    verdict = measures["verdict"]
+    if verdict == "symmetry":
+        return "lost to a symmetry"
+    if verdict == "one true value":
+        return f"bias {measures['bias']:.2g}"
+    if verdict == "spread unknown":
+        return f"median error {measures['median_error']:.2g}; real spread unknown"
+    interval = ""
+    if "rank_lower" in measures:
+        interval = f" ({measures['rank_lower']:.2f} to {measures['rank_upper']:.2f})"
+    return f"rank r = {measures['rank_correlation']:.2f}{interval}: {verdict}"
 
 
 def _sweep(axes: Axes, result: ParameterRecovery) -> None:
