@@ -13,15 +13,18 @@ from jaxtyping import Array, Scalar
 from kfjax.data.dataset import Data
 from kfjax.data.trials import Trials
 from kfjax.engine import devices
-from kfjax.models import checks
+from kfjax.models import checks, names
 from kfjax.models.agent import Agent, Decision
 from kfjax.models.gaussian_process import GaussianProcess
 from kfjax.models.learners import AbstractLearner, Chosen, DeltaRule, KalmanFilter, NoLearning
 from kfjax.models.likelihood import Params, prepare
+from kfjax.models.model import Model
+from kfjax.models.parameters import LIMITS
 from kfjax.models.pieces import Values
 from kfjax.models.rules import total_uncertainty
 
 _LINEAR = (KalmanFilter, GaussianProcess, DeltaRule, NoLearning)
+_STEP = 0.1  # along a symmetry, in a parameter's unit or relative to its value
 
 
 def latents(model: Any, params: Params | None = None, data: Data | None = None) -> pd.DataFrame:
@@ -29,16 +32,20 @@ def latents(model: Any, params: Params | None = None, data: Data | None = None) 
 
     Call it as `latents(model, params, data)`, or as `latents(result)` with a fit or a posterior.
     docs/models.md defines the columns. Those that need a variance are left out if the learner has none.
+    With a result, values that its model's symmetries leave arbitrary are blank, and `attrs["note"]` says why.
     """
-    note = ""
+    note, structure = "", None
     if params is None and data is None and hasattr(model, "params"):
-        model, params, data, note = model.model, model.params, model.data, model.scale_note(regressors=True)
+        note, structure = model.scale_note(regressors=True), model.identifiability
+        model, params, data = model.model, model.params, model.data
     if params is None or data is None:
         raise TypeError(
             "Call kf.latents(model, params, data), or kf.latents(result) with a fit or a posterior."
         )
     study = checks.as_data(data).study
     arrays = trial_arrays(model, params, data)
+    if structure is not None and _blank_arbitrary(arrays, structure.symmetries, model, params, data):
+        note = f"Values that the data cannot determine are blank. {structure.explanation()} {note}".strip()
     rows = {name: array[data.positions()] for name, array in arrays.items()}
     frame = data.to_frame()
     reward = frame["reward"].to_numpy()
@@ -48,6 +55,38 @@ def latents(model: Any, params: Params | None = None, data: Data | None = None) 
     frame = pd.concat([frame, pd.DataFrame(columns)], axis=1)
     frame.attrs.update({"note": note} if note else {})
     return frame
+
+
+def _blank_arbitrary(
+    arrays: dict[str, np.ndarray], symmetries: list[Any], model: Model, params: Params, data: Data
+) -> bool:
+    """Put NaN wherever equally good parameters give another value, and say whether there was any."""
+    found = {name: np.zeros(array.shape, bool) for name, array in arrays.items() if name != "exploited"}
+    for symmetry in symmetries:
+        other = trial_arrays(model, {**params, **_equivalent(model, params, symmetry)}, data)
+        for name, moved in found.items():
+            size = np.max(np.abs(arrays[name]), where=np.isfinite(arrays[name]), initial=0)
+            rounding = 0 if name in ("variance", "total_uncertainty") else 1e-10 * size
+            moved |= ~np.isclose(other[name], arrays[name], rtol=1e-6, atol=rounding, equal_nan=True)
+    found["log_probability"][data.trials().scored] = False  # a symmetry keeps these, by its definition
+    arrays |= {name: np.where(moved, np.nan, arrays[name]) for name, moved in found.items()}
+    return any(moved[data.positions()].any() for moved in found.values())
+
+
+def _equivalent(model: Model, params: Params, symmetry: Any) -> dict[str, np.ndarray]:
+    """The symmetry's parameters a step along it. Where its formula is unknown, each just takes a step."""
+    moved = {}
+    for name in symmetry.parameters:
+        value, unit = params[name], model.ranges[name].unit
+        support = model.declared[names.base(name)].support
+        if symmetry.kind == "scaling":
+            value = value * (1 + _STEP) ** symmetry.exponents[name]
+        elif symmetry.kind == "shift":
+            value = value + _STEP * model.ranges[symmetry.pivot].unit * symmetry.shifts[name]
+        else:
+            value = value + _STEP * unit * np.where((support == "unit") & (value > 0.5), -1, 1)
+        moved[name] = np.clip(value, *LIMITS[support])
+    return moved
 
 
 def trial_arrays(model: Any, params: Params, data: Data) -> dict[str, np.ndarray]:

@@ -115,3 +115,16 @@ def test_the_gain_of_your_own_learner_is_its_change_over_the_prediction_error(le
     params = {name: {"prior_mean": 0, "learning_rate": 0.5}[name] for name in model.parameters}
     frame = pd.DataFrame({"participant": 1, "choice": [1, 1, 1, 2], "reward": [*rewards, np.nan]})
     assert_allclose(kf.latents(model, params, kf.read(frame))["gain"][:3], gains)
+
+
+@pytest.mark.slow
+def test_a_fit_gives_no_variances_while_their_scale_is_arbitrary():
+    data = studies.read(studies.table())
+    model = kf.preset("kf-softmax").fix(prior_mean=0, innovation_variance=0, inverse_temperature=1)
+    with pytest.warns(kf.IdentifiabilityWarning):
+        fit = kf.fit(model, data)
+    found, one_scale = kf.latents(fit), kf.latents(model, fit.params, data)
+    arbitrary = found.filter(regex="variance|uncertainty").columns
+    assert found[arbitrary].isna().all(axis=None)
+    pd.testing.assert_frame_equal(found.drop(columns=arbitrary), one_scale.drop(columns=arbitrary))
+    assert "To remove this, fix noise_variance=1" in found.attrs["note"]
