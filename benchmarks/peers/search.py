@@ -1,7 +1,9 @@
 """SciPy's L-BFGS-B from several starts, with a process on each core."""
 
 import contextlib
+import functools
 import multiprocessing
+import operator
 import os
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -13,6 +15,8 @@ from scipy import optimize
 # Of the coordinates, their origin, unit and kind, and one participant's data. Gives a value and a gradient.
 Loss = Callable[..., Any]
 
+_HOPS, _STEPS_WHILE_HELD, _GAIN = 3, 20, 0.01  # as in kfjax
+
 
 class Search(NamedTuple):
     """A value is origin + unit · expm1(x) if it is positive, and origin + unit · sinh(x) if not."""
@@ -23,6 +27,7 @@ class Search(NamedTuple):
     lower: np.ndarray
     upper: np.ndarray
     starts: np.ndarray
+    hop: np.ndarray  # how far to move each coordinate from an optimum, to look for a better one
 
 
 def natural(x: np.ndarray, origin: np.ndarray, unit: np.ndarray, positive: np.ndarray) -> np.ndarray:
@@ -30,30 +35,56 @@ def natural(x: np.ndarray, origin: np.ndarray, unit: np.ndarray, positive: np.nd
 
 
 def fit(loss: Loss, search: Search, person: tuple[np.ndarray, ...], *, gradient: bool = True) -> float:
-    """The best log-likelihood of all starts. Without a `gradient`, SciPy takes finite differences."""
-    bounds, arguments = optimize.Bounds(search.lower, search.upper), (*search[:3], *person)
-    return -min(
-        optimize.minimize(loss, x, arguments, "L-BFGS-B", jac=gradient, bounds=bounds).fun
-        for x in search.starts
-    )
+    """The best log-likelihood of all starts, and of basin hopping from there as kfjax does it.
+
+    Without a `gradient`, SciPy takes finite differences.
+    """
+    run = functools.partial(_minimize, loss, (*search[:3], *person), gradient)
+    box, value_of = (search.lower, search.upper), operator.itemgetter(0)
+    best = min((run(x, *box) for x in search.starts), key=value_of)
+    for _ in range(_HOPS):
+        before = best
+        for move in *np.diag(search.hop), *np.diag(-search.hop):
+            start = np.clip(before[1] + move, *box)
+            held = (np.where(move != 0, start, side) for side in box)
+            best = min(best, run(run(start, *held, maxiter=_STEPS_WHILE_HELD)[1], *box), key=value_of)
+        if best[0] >= before[0] - _GAIN:
+            break
+    return -best[0]
 
 
 def within(
     loss: Loss, search: Search, person: tuple[np.ndarray, ...], start: np.ndarray, *box: np.ndarray
 ) -> float:
-    """The log-likelihood that one search reaches. A coordinate with equal bounds is left out of it."""
-    x, free = np.clip(start, *box), box[0] < box[1]
+    """The log-likelihood that one search reaches."""
+    with np.errstate(all="ignore"):
+        return -_minimize(loss, (*search[:3], *person), True, start, *box)[0]
 
-    def held(rest: np.ndarray) -> tuple[float, np.ndarray]:
+
+def _minimize(
+    loss: Loss,
+    arguments: tuple[np.ndarray, ...],
+    gradient: bool,
+    start: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    **options: int,
+) -> tuple[float, np.ndarray]:
+    """The lowest loss, and where it is. A coordinate with equal bounds is left out of the search."""
+    x, free = np.clip(start, lower, upper), lower < upper
+
+    def held(rest: np.ndarray) -> Any:
         x[free] = rest
-        value, gradient = loss(x, *search[:3], *person)
-        return value, gradient[free]
+        found = loss(x, *arguments)
+        return (found[0], found[1][free]) if gradient else found
 
     if not free.any():
-        return -held(x[free])[0]
-    bounds = optimize.Bounds(box[0][free], box[1][free])
-    with np.errstate(all="ignore"):
-        return -optimize.minimize(held, x[free], method="L-BFGS-B", jac=True, bounds=bounds).fun
+        return held(x[free])[0] if gradient else held(x[free]), x
+    function, extra = (loss, arguments) if free.all() else (held, ())
+    bounds = optimize.Bounds(lower[free], upper[free])
+    result = optimize.minimize(function, x[free], extra, "L-BFGS-B", gradient, bounds=bounds, options=options)
+    x[free] = result.x
+    return result.fun, x
 
 
 def profile(

@@ -54,7 +54,10 @@ class Replay(AbstractTask):
         study = self.data.study
         if whole_number("trials", trials) > study.lengths.max():
             raise ValueError(f"The data's own design has only {study.lengths.max()} trials, not {trials}.")
-        return dataclasses.replace(self, data=Data(study.keeping(np.flatnonzero(study.trial < trials))))
+        early = np.argsort(study.time_order, axis=1) < trials  # interleaved contexts are stored one by one
+        places = study.participant, study.trial
+        moved = dataclasses.replace(study, trial=(np.cumsum(early, axis=1, dtype=np.int32) - 1)[places])
+        return dataclasses.replace(self, data=Data(moved.keeping(np.flatnonzero(early[places]))))
 
 
 def _in_turn(study: Study, participants: int) -> Study:

@@ -3,6 +3,7 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -115,3 +116,16 @@ def test_one_wild_reward_does_not_set_everyones_matched_payoffs():
     frame.loc[7, "reward"] = 999_999
     wild = kf.tasks.matched(kf.Data(dataclasses.replace(clean.data.study, table=frame)))
     assert (wild.mean, wild.variance) == pytest.approx((clean.mean, clean.variance), rel=0.01)
+
+
+def test_a_shortened_design_keeps_the_first_trials_in_time_of_interleaved_contexts():
+    frame = pd.DataFrame(
+        {"participant": 1, "pair": list("ABABBAAB"), "choice": [1, 2, 2, 1] * 2, "reward": 1.0}
+    )
+    options = {"context": "pair", "schedule": ["reward", "other"]}
+    frame["other"] = 1.0
+    short = kf.tasks.replay(kf.read(frame, **options)).with_trials(5).example()
+    expected = kf.read(frame[:5], **options)
+    pd.testing.assert_frame_equal(short.to_frame(), expected.to_frame())
+    for name in "choice", "first":
+        assert_array_equal(getattr(short.trials(), name), getattr(expected.trials(), name))
