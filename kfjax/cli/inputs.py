@@ -24,7 +24,7 @@ _OPTIONS = ("belief", "drift_first", *_ADDED, "positions", "kernel")
 _LISTS = ("participant", "reward", "trial", "block", "context", "offered", "available", "schedule", "sheet")
 _LABELS = ("arms", "missing", "missing_reward")
 _WORDS = ("choice", "reward_as", "gaps", "encoding")
-_NEED_DATA = (*_LISTS, *_LABELS, *_WORDS, "where", "forced", "scored", "starts", "out")
+_NEED_DATA = (*_LISTS, *_LABELS, *_WORDS, "where", "forced", "scored", "starts", "checkpoint", "out")
 
 
 def items(given: list[str] | None) -> list[str] | None:

@@ -16,7 +16,7 @@ _PRESETS = (
 class _Parser(argparse.ArgumentParser):
     """Keeps the words of the command, so that an error can offer the same command with more options."""
 
-    def parse_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:
+    def parse_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:  # type: ignore[override]
         parsed = super().parse_args(args, namespace)
         parsed.typed = list(sys.argv[1:] if args is None else args)
         return parsed
@@ -195,6 +195,9 @@ def _fit(command: Any) -> None:
 
 def _check(command: Any) -> None:
     _search(command)
+    command.add_argument(
+        "--checkpoint", metavar="FILE", help="keep finished profiles here, and resume from it"
+    )
     command.add_argument("--level", type=float, default=0.95, help="of the profile intervals (default: 0.95)")
     command.add_argument(
         "--out",

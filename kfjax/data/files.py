@@ -166,8 +166,8 @@ def _not_read(passed_over: list[Path], given: list[Path], opened: list[Path]) ->
     stems = {path.stem for path in opened}  # PsychoPy's .log and .psydat only repeat its .csv
     folders = [each for each in given if each.is_dir() and not bids.trial_files(each)]
     others = [path for each in folders for path in each.iterdir() if path.stem not in stems]
-    if others := sorted((path.name for path in others if not _is_litter(path)), key=cells.sort_key):
-        notes.append(f"Not read, since they are subfolders or other kinds of file: {listing(others)}.")
+    if rest := sorted((path.name for path in others if not _is_litter(path)), key=cells.sort_key):
+        notes.append(f"Not read, since they are subfolders or other kinds of file: {listing(rest)}.")
     return notes
 
 

@@ -155,8 +155,11 @@ def _study(selection: Selection, roles: Roles, options: _Options) -> Study:
         found = doubts.arms.Choices(source, roles.choice[0], choice, arms)
         _doubt_arms(found, roles, options, written, rows, order)
     reward, notes = _payoffs(selection, roles, options, choice, written, rows, order)
+    played = {"choice": choice, "reward": written}
     if roles.block and not options.in_row_order:
-        doubts.blocks.check_repeats(source, roles, rows, order, places, {"choice": choice, "reward": written})
+        doubts.blocks.check_repeats(source, roles, rows, order, places, played)
+    elif not (roles.trial or options.in_row_order):
+        doubts.blocks.check_doubled(source, rows, order, played)
     forced = places.trial_in_block < options.n_forced
     forced = source.flags(roles.forced[0], needed=chosen) if roles.forced else forced
     scored = source.flags(roles.scored[0], needed=chosen) if roles.scored else chosen

@@ -65,7 +65,7 @@ def from_later_rows(selection: Selection, name: str, chosen: np.ndarray) -> Sour
     if 2 * (found & chosen).sum() <= chosen.sum():
         return source  # these trials had no feedback
     distance = (later - rows)[found & chosen]
-    usual = np.bincount(distance).argmax()
+    usual = int(np.bincount(distance).argmax())
     # Rewards written before each choice would also lie between the trials, but none would follow the last.
     last = np.append(starts(source.part)[1:], True) & chosen
     if (distance != usual).any() or 2 * found[last].sum() < last.sum():

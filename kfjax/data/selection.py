@@ -96,7 +96,7 @@ def _matching(source: Source, name: str, values: list[Any] | None) -> np.ndarray
         return codes >= 0
     keys, wanted = _keys(labels, source.decimal_comma), _keys([cells.plain(value) for value in values])
     if any(str(value).casefold() in ("true", "false") for value in values):
-        flags = cells.as_flags(pd.Series(cells.objects(labels))) if labels else []
+        flags = cells.as_flags(pd.Series(cells.objects(labels)))
         keys = [key if np.isnan(flag) else int(flag) for key, flag in zip(keys, flags, strict=True)]
     matches = np.array([*(key in wanted for key in keys), None in wanted])[codes]
     unused = [key for key in keys if key not in wanted and isinstance(key, str)]

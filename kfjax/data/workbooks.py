@@ -40,7 +40,7 @@ def read_workbook(path: Path, expected: Expected, names: list[Any]) -> tuple[lis
 
 def _cells(content: bytes) -> dict[str, list[list[str]]]:
     """Every sheet's rows, all of one length, as text."""
-    import openpyxl
+    import openpyxl  # type: ignore[import-untyped]
 
     def sheets(*, values: bool) -> dict[str, list[Any]]:
         book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=values, keep_links=False)

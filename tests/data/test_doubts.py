@@ -107,6 +107,17 @@ DOUBTFUL = {
         "whose context",
         {"gaps": "ignore"},
     ),
+    "rows pasted twice": (
+        {
+            "participant": PERSON % 2,
+            "trial": None,
+            "choice": np.tile(SIDE[:120], 2),
+            "reward": np.tile(COIN[:120], 2),
+        },
+        {},
+        "pasted twice",
+        {"trial": []},
+    ),
     "practice": (
         {"phase": np.where(TRIAL < 5, "practice", "main")},
         {},
@@ -166,6 +177,7 @@ ORDINARY = {
         {"reward": where(TRIAL > 40, None, PAY), "phase": np.where(TRIAL > 40, "test", "learn")},
         {},
     ),
+    "a habit with fixed payoffs": ({"trial": None, "choice": TRIAL % 3, "reward": 5 + TRIAL % 3}, {}),
     "a few gaps": ({"trial": total(1 + SOME)}, {}),
     "blocks A, B, A": ({"block": np.where(BLOCK == 2, "B", "A"), "trial": WITHIN, "reward": COIN}, BLOCKED),
     "blocks A, B, A, B": ({"block": (TRIAL - 1) // 5 % 2, "trial": (TRIAL - 1) % 5, "reward": COIN}, BLOCKED),

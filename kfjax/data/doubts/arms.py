@@ -23,7 +23,7 @@ class Choices(NamedTuple):
 
     source: Source
     name: str
-    index: np.ndarray  # each row's arm, or -1
+    choice: np.ndarray  # each row's arm, or -1
     arms: list[Any]
 
     @property
@@ -34,7 +34,7 @@ class Choices(NamedTuple):
     def refuse(self, arm: Any, problem: str) -> None:
         self.source.refuse(
             self.name,
-            self.index == self.arms.index(arm),
+            self.choice == self.arms.index(arm),
             f"{problem} If it marks a missed trial, pass {argument('missing', [arm])}. If it is an arm, list "
             f"all the arms with {self.listing}. If such rows are not trials, choose the trials with `where`.",
         )
@@ -53,11 +53,13 @@ def check_words(choices: Choices) -> None:
 
 def check_unpaid(choices: Choices, reward: np.ndarray) -> None:
     """Refuse a choice that never pays, if it is a usual code or if chance cannot explain it."""
-    chosen, arms = choices.index >= 0, choices.arms
+    chosen, arms = choices.choice >= 0, choices.arms
     if len(arms) < 3:
         return
-    paid = pd.Series(np.nan_to_num(reward[chosen])).groupby(choices.index[chosen]).agg(["size", "min", "max"])
-    unpaid = pd.Series(np.nan_to_num(reward[chosen]) == 0).groupby(choices.index[chosen]).mean()
+    paid = (
+        pd.Series(np.nan_to_num(reward[chosen])).groupby(choices.choice[chosen]).agg(["size", "min", "max"])
+    )
+    unpaid = pd.Series(np.nan_to_num(reward[chosen]) == 0).groupby(choices.choice[chosen]).mean()
     for index, size, least, most in paid[paid["min"] == paid["max"]].itertuples():
         arm, usual = arms[index], unpaid.drop(index)
         code = type(arm) is int and (arm <= 0 or bool(re.fullmatch("99+", str(arm))))
@@ -71,13 +73,13 @@ def check_unpaid(choices: Choices, reward: np.ndarray) -> None:
 
 def check_strays(choices: Choices, participant: np.ndarray) -> None:
     """Refuse a choice so rare beside the others that it looks like a slip of the finger or the program."""
-    arms, counts = choices.arms, np.bincount(choices.index[choices.index >= 0], minlength=len(choices.arms))
-    rare = [low for low, high in itertools.pairwise(np.sort(counts)[:-1]) if 15 * low <= high]
+    arms, counts = choices.arms, np.bincount(choices.choice[choices.choice >= 0], minlength=len(choices.arms))
+    rare = [low for low, high in itertools.pairwise(np.sort(counts)[:-1]) if 12 * low <= high + 4]
     if len(arms) > FEW_ARMS or not rare:
         return
     common, people = np.flatnonzero(counts > rare[-1]), participant.max() + 1
-    for index in np.flatnonzero(counts <= min(rare[-1], 0.02 * counts.sum())):
-        rows = np.flatnonzero(choices.index == index)
+    for index in np.flatnonzero(counts <= min(rare[-1], max(1, 0.02 * counts.sum()))):
+        rows = np.flatnonzero(choices.choice == index)
         # A poor arm is tried by most people, or by a lone participant in their first trials.
         tried = len(set(participant[rows])) > people / 2 if people > 1 else rows[0] < 2 * len(arms)
         if not (tried or (_is_range(arms) and common[0] < index < common[-1])):
@@ -100,7 +102,7 @@ def check_numbering(choices: Choices) -> None:
         after = int(np.argmax(np.diff(arms) > 1)) + 1
         choices.source.refuse(
             choices.name,
-            choices.index == after,
+            choices.choice == after,
             f"The choices are {brief(arms)}, which skip {arms[after - 1] + 1}. If nobody chose that arm, "
             f"pass {argument('arms', list(every) if len(every) <= FEW_ARMS else every)}. If there is no such "
             "arm, list the real ones in `arms`, and any code for a missed trial in `missing`.",
@@ -116,8 +118,8 @@ def check_shared(choices: Choices, block: np.ndarray, n_participants: int) -> No
     arms = choices.arms
     if len(arms) < 3:
         return
-    chosen = chosen_in(block, choices.index, len(arms))
-    size, length = chosen.sum(axis=1), np.bincount(block, choices.index >= 0)
+    chosen = chosen_in(block, choices.choice, len(arms))
+    size, length = chosen.sum(axis=1), np.bincount(block, choices.choice >= 0)
     telling = np.flatnonzero((size > 1) & (length >= 2 * size))  # long enough to show which arms there were
     if size.max() == len(arms) or size.max() > FEW_ARMS or len(np.unique(chosen[telling], axis=0)) < 2:
         return

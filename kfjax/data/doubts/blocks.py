@@ -68,6 +68,28 @@ def check_repeats(
         )
 
 
+def check_doubled(source: Source, rows: Rows, order: Order, played: dict[str, np.ndarray]) -> None:
+    """Without blocks or trial numbers, refuse a participant whose rows are the same trials twice over."""
+    time, sizes = order.in_time, np.bincount(rows.participant)
+    person, half = rows.participant[time], (sizes // 2)[rows.participant[time]]
+    later = np.flatnonzero(np.arange(len(time)) - (np.cumsum(sizes) - sizes)[person] >= half)
+    now, before = time[later], time[later - half[later]]
+    same = np.all(
+        [np.isclose(each[now], each[before], 0, 0, equal_nan=True) for each in played.values()], axis=0
+    )
+    doubled = (np.bincount(person[later], ~same, len(sizes)) == 0) & (sizes >= 20)
+    for index in np.flatnonzero(doubled):
+        own = person[later] == index
+        # A design or a habit can repeat too, but then each half repeats within itself.
+        pairs = list(zip(*(each[now[own]].tolist() for each in played.values()), strict=True))
+        if len(set(zip(pairs, pairs[1:], pairs[2:], pairs[3:], strict=False))) > max(10, len(pairs) / 10):
+            raise DataError(
+                f"Participant {rows.labels[index]!r} has the choices and rewards from "
+                f"{source.place(before[own][0])} again from {source.place(now[own][0])}. If the rows were "
+                "pasted twice, remove them. If one person played every row, pass `trial=[]`."
+            )
+
+
 def _is_pasted(own: pd.DataFrame, *, numbered: bool) -> bool:
     """Whether whole blocks recur exactly, with too much variety for chance."""
     copy = own[own["copied"]]
