@@ -35,7 +35,10 @@ def check(arguments: Namespace) -> None:
     if data is not None and model.parameters:
         options = _take(arguments, "starts")
         result = kf.profile(
-            kf.fit(model, data, **options), level=arguments.level, progress=options["progress"]
+            kf.fit(model, data, **options),
+            level=arguments.level,
+            progress=options["progress"],
+            checkpoint=arguments.checkpoint,
         )
         print(result)
         if arguments.out:

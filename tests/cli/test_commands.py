@@ -8,6 +8,7 @@ import pytest
 
 import kfjax as kf
 from kfjax.cli.main import main
+from kfjax.storage import archive
 
 KNOWN = "prior_mean=50,prior_variance=100,innovation_variance=8,noise_variance=16"
 SOFTMAX = ["--model", "kf-softmax", "--fix", KNOWN]
@@ -98,9 +99,14 @@ def test_check_names_the_papers_symmetry(capsys):
 
 
 def test_check_profiles_the_data(study, capsys):
-    assert main(["check", study, *SOFTMAX, "--out", "intervals.csv"]) == 0
+    assert main(["check", study, *SOFTMAX, "--out", "intervals.csv", "--checkpoint", "run.kf"]) == 0
     assert "95% profile intervals" in capsys.readouterr().out
     assert pd.read_csv("intervals.csv").eval("lower < estimate < upper").tolist() == [True] * 5
+    assert archive.read("run.kf")[1]["steps"]
+    assert main(["check", study, *SOFTMAX, "--out", "-", "--checkpoint", "run.kf"]) == 0
+    out, err = capsys.readouterr()
+    pd.testing.assert_frame_equal(table(out), pd.read_csv("intervals.csv"))
+    assert "95% profile intervals" in err
 
 
 def test_warnings_are_single_lines_in_the_commands_terms(study, capsys):
