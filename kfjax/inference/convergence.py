@@ -200,7 +200,7 @@ def _mixing_problems(table: pd.DataFrame, chains: int) -> list[str]:
             f"The {'chains' if chains > 1 else 'halves of the chain'} disagree about "
             f"{text.listing(r_hat.index, limit=5)}: R-hat reaches {r_hat.iloc[0]:.3f}, and should be at most "
             f"{MAX_R_HAT}. Do not report these estimates yet. Warm up and draw for longer; if that does not "
-            "help, suspect a ridge or several modes."
+            "help, suspect parameters that trade off against each other, or several modes."
         )
     needed = MIN_ESS_PER_CHAIN * chains
     ess = table[["ess_bulk", "ess_tail"]].min(axis=1)
@@ -219,12 +219,14 @@ def _sampler_problems(divergences: int | None, hits: int | None, bfmi: Any, tota
         problems.append(
             f"{divergences:,} of {total:,} transitions ({divergences / total:.2%}) diverged: the sampler "
             "could not follow the posterior somewhere, so estimates may be biased. Raise "
-            "`target_acceptance`, up to 0.99; if they persist, reparameterise or tighten priors on scales."
+            "`target_acceptance`, up to 0.99. If they persist, give the SDs narrower priors, or simplify the "
+            "model."
         )
     if hits and hits > MAX_SHARE_AT_DEPTH * total:
         problems.append(
             f"{hits:,} of {total:,} transitions ({hits / total:.0%}) stopped at the largest tree depth. "
-            "That is slow rather than wrong, and usually means a long ridge: remove that first."
+            "That is slow rather than wrong. It usually means that some parameters trade off against each "
+            "other, so fix one of them."
         )
     if bfmi is not None and (low := bfmi < MIN_BFMI).any():
         problems.append(

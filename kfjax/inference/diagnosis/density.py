@@ -57,7 +57,11 @@ class Density:
         kwargs: Mapping[str, Any],
         labels: Mapping[str, Any] | None = None,
     ) -> None:
-        self._model, self._args, self._kwargs = model, args, dict(kwargs)
+        # JAX remembers the precision in which it traced each NumPy array, and a view is a new array to it.
+        self._args, self._kwargs = jax.tree.map(_view, (args, dict(kwargs)))
+        self._model = model
+        if self._reads_narrowed_arrays():
+            jax.clear_caches()
         self.sites = self._find_sites()
         self.names = [
             each
@@ -143,11 +147,21 @@ class Density:
 
         return self.run(choose).position
 
+    def _reads_narrowed_arrays(self) -> bool:
+        """Whether the model's own global arrays, of which no view can be passed, were traced in 32 bits."""
+        try:
+            constants = jax.make_jaxpr(lambda: self.run(_origin))().consts
+        except TypeError:  # an error of the model's own is raised again at its next run
+            return True
+        return any(
+            isinstance(each, np.ndarray) and each.dtype in (np.float32, np.int32) for each in constants
+        )
+
     def _find_sites(self) -> dict[str, Site]:
         sites: dict[str, Site] = {}
 
         def choose(site: dict[str, Any], transform: Any) -> Array:
-            shape = tuple(site["fn"].shape(site["kwargs"].get("sample_shape", ())))
+            shape = _shape(site)
             free_shape = tuple(transform.inverse_shape(shape))
             coordinate = sum(math.prod(each.free_shape) for each in sites.values())
             value = sum(math.prod(each.shape) for each in sites.values())
@@ -157,3 +171,15 @@ class Density:
 
         jax.eval_shape(lambda: self.run(choose))
         return sites
+
+
+def _shape(site: dict[str, Any]) -> tuple[int, ...]:
+    return tuple(site["fn"].shape(site["kwargs"].get("sample_shape", ())))
+
+
+def _origin(site: dict[str, Any], transform: Any) -> Array:
+    return jnp.zeros(transform.inverse_shape(_shape(site)))
+
+
+def _view(leaf: Any) -> Any:
+    return leaf.view() if isinstance(leaf, np.ndarray) else leaf

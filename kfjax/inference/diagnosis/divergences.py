@@ -33,9 +33,9 @@ def locate(survey: Survey, diverging: Any) -> list[str]:
     value, usual = text.number(there[column]), text.number(np.median(draws[:, column]))
     remedy = "A prior that keeps it out of that tail should remove them."
     if survey.effects and side:
-        remedy += " If it is a spread between people, so should one value for all, as `model.share` gives."
+        remedy += " If it is an SD between people, you can instead give all one value, with `model.share`."
     elif survey.effects:
-        remedy += " If it is the scale of centred random effects, so should their non-centred form."
+        remedy += " If it is the SD of random effects, you can instead write each as mean + SD × N(0, 1)."
     return [
         f"The divergences gather where {name} is {('low', 'high')[side]}: around {value}, against a median "
         f"of {usual}. The posterior bends too sharply there for steps that suit the rest. {remedy}"

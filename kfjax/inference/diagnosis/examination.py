@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from kfjax.inference.convergence import check_convergence
-from kfjax.inference.diagnosis import divergences, edges, influence, modes, ridges, silence
+from kfjax.inference.diagnosis import divergences, edges, influence, marginals, modes, ridges, silence
 from kfjax.inference.diagnosis.evidence import Evidence
 from kfjax.inference.diagnosis.findings import Diagnosis, Finding
 from kfjax.inference.diagnosis.sampling import run_nuts
@@ -58,13 +58,23 @@ def examine(evidence: Evidence, *, seed: int = 0) -> Diagnosis:
         latent = dict(zip(survey.density.names, np.moveaxis(survey.values, -1, 0), strict=True))
         convergence = check_convergence(latent, evidence.statistics, max_tree_depth=evidence.max_tree_depth)
         r_hat = convergence.table["r_hat"]
+        visited = marginals.find(survey)
         several, stuck = modes.find(survey)
         long, hills = ridges.find(survey, r_hat, evidence.ridge_length)
-        findings, notes = [*long, *several, *edges.find(survey)], stuck + hills * (not evidence.known)
+        if visited:
+            # Parameters that change mode together are correlated as if along a ridge.
+            long = [ridge for ridge in long if not {*ridge.parameters} <= {*visited[0].parameters}]
+            unvisited = [each for each in several if not {*each.parameters} <= {*visited[0].parameters}]
+            several = unvisited or visited
+        findings, notes = [*long, *several, *edges.find(survey)], stuck if evidence.known else stuck + hills
         findings += silence.find(survey, {name for finding in findings for name in finding.parameters}, r_hat)
         notes += divergences.locate(survey, evidence.statistics.get("diverging"))
         findings = _with_known(findings, evidence)
         table = influence.table(survey, r_hat)
+    # Along an improper ridge these numbers would only tell how far the chains drifted.
+    table[
+        table.index.isin([n for each in findings if each.kind == "improper_ridge" for n in each.parameters])
+    ] = np.nan
     return Diagnosis(
         findings, table, convergence, survey.values[..., survey.parameters(survey.reported)], notes
     )

@@ -46,10 +46,10 @@ def find(survey: Survey) -> tuple[list[Finding], list[str]]:
     if len(camps) > 1 and not survey.simple:
         return [_finding(survey, camps, valley)], []
     stuck = (
-        "The chains settled in different places, but only one was found to be a mode that holds more than "
-        f"{MIN_MASS:.0%} of the mass. The others bias every summary: start the chains near the best fit."
+        f"Some chains are stuck in a place that holds under {MIN_MASS:.0%} of the posterior's probability, "
+        "so their draws bias every summary. Warm up for longer, or start the chains near the best fit."
     )
-    return [], [stuck] * (len(camps) > 1)
+    return [], [stuck] if len(camps) > 1 else []
 
 
 def _starts(survey: Survey) -> list[Position]:
@@ -164,9 +164,9 @@ def _finding(survey: Survey, modes: list[Peak], valley: float) -> Finding:
     places = text.listing(dict.fromkeys(map(text.number, values[:, names.index(first)])), "or")
     cause, remedy = _cause(values[0], values[1])
     evidence = (
-        f"At least {len(modes)} modes hold mass, with peaks at {first} = {places}. Between them "
-        f"the log density falls by about {text.number(valley)} or more. {cause}"
-        "Means over the modes describe none of them."
+        f"The posterior has at least {len(modes)} separate modes, with peaks at {first} = {places}. Between "
+        f"them the log density falls by about {text.number(valley)} or more. {cause}"
+        "A mean over the modes describes none of them."
     )
     return Finding("multimodal", names, evidence, remedy, points=pd.DataFrame(values, columns=names))
 
@@ -175,7 +175,8 @@ def _cause(one: np.ndarray, other: np.ndarray) -> tuple[str, str]:
     invariant = "or report only what is the same in every mode, such as predictions."
     if np.allclose(one, -other, rtol=0.01):
         return "They differ in sign alone. ", f"Constrain one of these parameters to be positive, {invariant}"
-    exchanged = np.isclose(one[:, None], other[None, :], rtol=1e-3) & ~np.eye(len(one), dtype=bool)
+    exchanged = np.abs(one[:, None] - other[None, :]) <= 0.01 * np.abs(one - other)[:, None]
+    exchanged &= ~np.eye(len(one), dtype=bool)
     if (exchanged & exchanged.T).any() or exchanged.any(axis=1).sum() >= max(len(one) / 2, 2):
         return (
             "They hold the same values under other labels (label switching). ",

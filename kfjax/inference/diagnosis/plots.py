@@ -49,7 +49,7 @@ def _finding(axes: "Axes", finding: "Finding", diagnosis: "Diagnosis") -> None:
     if finding.kind == "multimodal" and finding.points is not None:
         modes = finding.points[names].to_numpy()
         heights = modes[:, 1] if len(names) == 2 else np.zeros(len(modes))
-        axes.plot(modes[:, 0], heights, "k+", markersize=10, clip_on=False, label="Joint peaks")
+        axes.plot(modes[:, 0], heights, "k+", markersize=10, clip_on=False, label="Modes")
         axes.legend(fontsize=8)
     axes.set_xlabel(figures.wrapped(names[0]))
 

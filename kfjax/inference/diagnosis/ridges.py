@@ -217,9 +217,9 @@ def _finding(survey: Survey, anchor: Position, ridge: Ridge, *, improper: bool) 
 def _hill(survey: Survey, anchor: Position, ridge: Ridge) -> str:
     direction = _finding(survey, anchor, ridge, improper=False).direction
     return (
-        f"The likelihood is level along {direction}, or nearly so. The posterior runs that way for only "
-        f"{_length(ridge)} its width, which is a hill and no ridge. But it is the priors or the bounds that "
-        "tell these parameters apart, and the data determine only their combination."
+        f"The likelihood is level along {direction}, or nearly so: the data determine only a combination of "
+        "these parameters, and the priors or the bounds tell them apart. That does not trouble the sampler, "
+        f"since the posterior runs that way for only {_length(ridge)} its width."
     )
 
 
@@ -233,18 +233,18 @@ def _explain(ridge: Ridge, direction: str, improper: bool) -> tuple[str, str]:
     if improper:
         return (
             f"Neither the likelihood nor the prior falls along {direction}, so the posterior does not "
-            f"exist. The ridge was followed for {length} its width, and means and SDs only tell how "
-            "far the chains drifted.",
+            f"exist. The ridge was followed for {length} its width. These parameters have no mean or SD, so "
+            "the table leaves them blank.",
             f"{combine} Proper priors would make the posterior exist, but leave a ridge.",
         )
     shape = f"The posterior runs along {direction} for {length} its width."
     if ridge.share < _LESSER:
         return (
-            f"{shape} The data supply {ridge.share:.0%} of the precision in that direction, so it is "
-            "the prior that holds each parameter, and the data only their combination.",
-            f"{combine} Otherwise use priors on their real scale, and report the combination.",
+            f"{shape} The data supply {ridge.share:.0%} of the information in that direction. So they "
+            "determine only a combination of these parameters, and each one's estimate comes from the prior.",
+            f"{combine} Otherwise use priors that cover only plausible values, and report the combination.",
         )
     return (
-        f"{shape} The likelihood does close this ridge, but the data can barely tell these parameters apart.",
+        f"{shape} The data limit how far it runs, but can barely tell these parameters apart.",
         f"Centre any predictors, or drop one that nearly repeats another. {combine}",
     )

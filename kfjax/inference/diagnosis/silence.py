@@ -79,8 +79,8 @@ def _improper(names: list[str]) -> Finding:
         "improper_ridge",
         names,
         f"The prior of {text.listing(names)} is flat without end, and so is the likelihood where the "
-        "chains have drifted. The posterior does not exist, and means and SDs only tell how far they went.",
-        "Give each a proper prior on its real scale, or take it out of the model.",
+        "chains have drifted. The posterior does not exist, so the table gives no mean or SD.",
+        "Give each a proper prior that covers its plausible values, or take it out of the model.",
         direction="; ".join(names),
     )
 
@@ -90,9 +90,9 @@ def _one_sided(names: list[str]) -> Finding:
         "weak_ridge",
         names,
         f"The data rule out some values of {text.listing(names)}, but the likelihood is level over "
-        "most of the posterior, as when a predictor separates the outcomes. Only the prior says how far "
-        "it reaches.",
-        "Use a prior on the parameter's real scale, and report a bound rather than a mean.",
+        "most of the posterior, as when a predictor gets every outcome right. Only the prior limits the "
+        "values on that side.",
+        "Use a prior that covers only plausible values, and report a bound rather than a mean.",
         direction="; ".join(names),
     )
 

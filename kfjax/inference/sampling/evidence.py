@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 def evidence(posterior: "Posterior") -> Evidence:
     if posterior.method != "nuts":
         raise ValueError(
-            'A variational fit is normal by design, and would hide the faults. Use method="nuts".'
+            "A variational fit is only an approximation, which hides the faults that kf.diagnose looks for. "
+            'Sample with method="nuts" first.'
         )
     hierarchy = posterior.numpyro_model
     joint = hierarchy.joint
@@ -47,7 +48,7 @@ def _finding(symmetry: Symmetry) -> Finding:
     for name, weight in weights.items():
         size = "" if abs(weight) == 1 else f"{abs(weight):g} "
         direction += f" {'+−'[weight < 0]} {size}{f'log({name})' if symmetry.exponents else name}"
-    evidence = f"{symmetry} The likelihood is level along that ridge, so only the priors hold it."
+    evidence = f"{symmetry} The data cannot tell such values apart, so only the priors choose among them."
     direction = direction.removeprefix(" + ").strip()
     return Finding("weak_ridge", list(symmetry.parameters), evidence, remedy, direction or None)
 

@@ -1,6 +1,7 @@
 """The numbers in a diagnosis, against closed forms. Exact draws stand in for the sampler where they can."""
 
 import dataclasses
+import gc
 import types
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from numpyro import factor, sample
+from numpyro.infer.util import log_density
 
 import kfjax as kf
 from kfjax.inference.diagnosis import priors
@@ -160,6 +162,42 @@ def test_a_mode_that_no_chain_visited_is_found():
     ).findings
     np.testing.assert_allclose(sorted(finding.points["x"]), [-3, 3], atol=1e-3)
     assert "sign alone" in finding.evidence
+
+
+def test_modes_that_the_chains_visit_are_named_with_their_probabilities():
+    centres, shares = np.array([-3.0, 0.0, 0.5]), np.array([0.2, 0.5, 0.3])
+
+    def model():
+        x = sample("x", dist.MixtureSameFamily(dist.Categorical(shares), dist.Normal(centres, 0.02)))
+        sample("z", dist.Normal(sample("twin", dist.Normal(x, 0.02)), 1).expand([3]))
+
+    rng = np.random.default_rng(0)
+    x = rng.normal(rng.permutation(np.repeat(centres, (shares * 1000).astype(int))), 0.02).reshape(2, -1)
+    twin = rng.normal(x, 0.02)
+    draws = {"x": x, "twin": twin, "z": rng.normal(twin[..., None], 1, (2, 500, 3))}
+    (finding,) = diagnose(Evidence(model, draws, sites=["x", "twin"])).findings
+    assert (finding.kind, finding.parameters) == ("multimodal", ["x", "twin"])
+    np.testing.assert_allclose(finding.points["x"], [0, 0.5, -3], atol=0.01)
+    assert all(f"({share:.0%})" in finding.evidence for share in shares)
+
+
+@pytest.mark.parametrize("as_arguments", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_arrays_that_float32_code_has_traced_are_read_in_float64(as_arguments):
+    y, columns = np.linspace(0.1, 1, 6), {"group": np.arange(6) % 2, "x": np.linspace(1, 2.3, 6)}
+
+    def model(y=y, columns=columns):
+        slope = sample("slope", dist.Normal().expand([2]))
+        sample("y", dist.Normal(slope[columns["group"]] * columns["x"]), obs=y)
+
+    single = jax.jit(lambda slope: log_density(model, (), {}, {"slope": slope})[0])
+    single(np.ones(2))
+    with jax.enable_x64(True):
+        density = Density(model, (y,), {"columns": columns}) if as_arguments else Density(model, (), {})
+        gradient = density.slope(np.zeros(2))[1]
+    np.testing.assert_allclose(gradient, np.bincount(columns["group"], y * columns["x"]), rtol=1e-13)
+    del density
+    gc.collect()
+    np.testing.assert_allclose(jax.grad(single)(np.zeros(2)), gradient, rtol=1e-5)
 
 
 def test_a_chain_stuck_without_mass_is_a_note_and_no_finding():
