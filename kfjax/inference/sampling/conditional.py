@@ -59,7 +59,7 @@ class Conditional(NamedTuple):
 
     @property
     def _order(self) -> np.ndarray:
-        return np.argsort(~self.joint.late, kind="stable")
+        return white_order(self.joint)
 
     def _early_rows(self) -> list[Any]:
         """The margin needs linear factors. One Gauss–Newton step lets their anchor follow the group."""
@@ -87,6 +87,11 @@ class Conditional(NamedTuple):
         factors = self.joint.scaling.factors(center)
         stretch = self.stretch[late][..., None] * factors[None]
         return _eliminated(_posterior(self.stand_in, center * factors, stretch))
+
+
+def white_order(joint: Joint) -> np.ndarray:
+    """Which of a participant's own sites each of their N(0, I) coordinates stands for."""
+    return np.argsort(~joint.late, kind="stable")
 
 
 def _joined(arrays: list[Any], axis: int = 0) -> Any:

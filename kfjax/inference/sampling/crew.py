@@ -6,7 +6,7 @@ import operator
 import queue
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, Protocol
 
 import equinox as eqx
 import jax
@@ -15,11 +15,16 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from kfjax.engine import devices
 from kfjax.inference.sampling.joint import Joint
+from kfjax.inference.sampling.kernels import Probe, probe
 from kfjax.inference.sampling.whitening import Guide, Whitened
 from kfjax.storage.text import count
 
-# Gives a kernel's results for some rows of inputs, both with the rows on their first axis.
-Call = Callable[[Callable[..., Any], Any], Any]
+
+class Call(Protocol):
+    """Gives a kernel's results for some rows of inputs, both with the rows on their first axis."""
+
+    def __call__(self, kernel: Callable[..., Any], rows: Any, mode: Any = 0) -> Any:
+        """`mode` says under which of the guides each row runs."""
 
 
 def runs_together(chains: int) -> bool:
@@ -59,20 +64,17 @@ class Crew:
         chains, hardware = count(self.chains, "chain"), devices.describe()
         if self.together:
             split = f", with the participants split among {jax.device_count()} devices"
-            return f"{chains} ran in step on {hardware}{split * (jax.device_count() > 1)}."
+            return f"{chains} ran in step on {hardware}{split if jax.device_count() > 1 else ''}."
         if self.chains < len(self.workers):
             return f"{chains} could use only {self.chains} of {hardware}. More chains would use the rest."
-        return (
-            f"{chains} ran on {hardware}"
-            + ", one after another" * (len(self.workers) == 1 < self.chains)
-            + "."
-        )
+        order = ", one after another" if len(self.workers) == 1 < self.chains else ""
+        return f"{chains} ran on {hardware}{order}."
 
-    def map(self, guide: Guide, job: Callable[[Call, Any], Any], rows: Any) -> Any:
-        """`job(call, some rows)` for all `rows`, joined. `call` runs a kernel under `guide`."""
+    def map(self, guides: list[Guide], job: Callable[[Call, Any], Any], rows: Any) -> Any:
+        """`job(call, some rows)` for all `rows`, joined. `call` runs a kernel under one of `guides`."""
         total = len(jax.tree.leaves(rows)[0])
         indices = np.resize(np.arange(total), (-(-total // self.width), self.width))
-        targets = {device: self._target(guide, device) for device in self._placed}
+        targets = {device: [self._target(guide, device) for guide in guides] for device in self._placed}
 
         def work(index: np.ndarray) -> Any:
             device = self._idle.get()
@@ -86,6 +88,9 @@ class Crew:
         parts = list(self._threads.map(work, indices))
         return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:total], *parts)
 
+    def probes(self, guide: Guide, positions: np.ndarray) -> Probe:
+        return self.map([guide], lambda call, rows: call(probe, rows), positions)
+
     def compile_ahead(self, kernel: Callable[..., Any], guide: Guide, row: Any) -> "Future[Any]":
         """Compile `kernel` for inputs like `row` on another core, while other work goes on."""
 
@@ -96,8 +101,18 @@ class Crew:
 
         return self._compiler.submit(work)
 
-    def _call(self, target: tuple["_Static", list[Any]], kernel: Callable[..., Any], rows: Any) -> Any:
-        return jax.tree.map(np.asarray, _run(kernel, self.together, *target, rows))
+    def _call(self, targets: list[Any], kernel: Callable[..., Any], rows: Any, mode: Any = 0) -> Any:
+        present = sorted(set(np.ravel(mode).tolist()))
+        if len(present) == 1:
+            return jax.tree.map(np.asarray, _run(kernel, self.together, *targets[present[0]], rows))
+        # Rows in step share a guide, so each mode takes a turn, with its rows copied over the others.
+        turns = [np.where(mode == each, np.arange(len(mode)), np.argmax(mode == each)) for each in present]
+        results = [
+            self._call(targets, kernel, jax.tree.map(operator.itemgetter(turn), rows), each)
+            for each, turn in zip(present, turns, strict=True)
+        ]
+        picked = np.searchsorted(present, mode), np.arange(len(mode))
+        return jax.tree.map(lambda *arrays: np.stack(arrays)[picked], *results)
 
     def _target(self, guide: Guide, device: Any) -> tuple["_Static", list[Any]]:
         guide = guide if self.joint.likelihood.mesh else jax.device_put(guide, device)

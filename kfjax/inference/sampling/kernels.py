@@ -24,6 +24,7 @@ class Probe(NamedTuple):
     standard: Any
     center: Any
     stretch: Any
+    log_jacobian: Any
     values: dict[str, Any]
 
 
@@ -58,7 +59,10 @@ def probe(target: Whitened, position: Position) -> Probe:
     slopes = jnp.where(jnp.isfinite(each)[None], slopes, jnp.nan)
     center, stretch = target.joint.affine(point.sites)
     potential = -log_prior - each.sum()
-    return Probe(potential, -gradient, linked, slopes, point.standard, center, stretch, target.values(point))
+    values = target.values(point)
+    return Probe(
+        potential, -gradient, linked, slopes, point.standard, center, stretch, point.log_jacobian, values
+    )
 
 
 def transition(target: Whitened, move: Move) -> tuple[Position, dict[str, Any]]:

@@ -4,65 +4,133 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
+from scipy.stats import qmc
 
 from kfjax.data.trials import Trials
 from kfjax.engine.bfgs import Bfgs
-from kfjax.engine.multistart import Multistart
-from kfjax.engine.pool import Pool
-from kfjax.inference.sampling.conditional import Conditional
+from kfjax.engine.method import CONVERGED
+from kfjax.engine.pool import Pool, Solutions
+from kfjax.inference.sampling.conditional import StandIn
 from kfjax.inference.sampling.joint import Joint
 from kfjax.inference.sampling.kernels import Probes
 from kfjax.inference.sampling.links import Link
-from kfjax.inference.sampling.standins import Averages, refitted
-from kfjax.inference.sampling.variational import first_guide, opposite_points
+from kfjax.inference.sampling.standins import refitted
+from kfjax.inference.sampling.variational import PEAKS, first_guide, measured_at, opposite_points
 from kfjax.inference.sampling.whitening import Guide, Whitened
 from kfjax.models.agent import Agent
 
-_STARTS, _FARTHEST = 16, 8.0  # in the group's SDs
-_SHARES = 1.0, 0.5, 0.4, 0.3  # the first step measures the curvature at the peak, and the others around it
+_STARTS = 24  # within the group's range, and as many again within the priors'
+_WIDEST_START, _FARTHEST = 3.0, 8.0  # in the SDs of either
+_SAME_PLACE, _SAME_HEIGHT = 0.05, 0.01
+_LOW, _NEGLIGIBLE = 6.0, 15.0  # log densities below a participant's highest peak
+_MOST_LEFT_OUT = 0.02  # of the peaks' summed densities
+_SHARES = 0.5, 0.4, 0.3  # of the steps that fit a stand-in around a peak
 
 
 class _Depth(eqx.Module):
-    """Minus each participant's log density, with their own sites taken as N(0, 1)."""
+    """Minus each participant's log density, with their own sites taken as Student's t.
+
+    That is their distribution when the group's SD is integrated out, and it keeps the far peaks that a small
+    group could widen to include.
+    """
 
     agent: Agent
     links: dict[str, Link]
     stretch: dict[str, np.ndarray]
+    unit: np.ndarray  # the optimiser's, in the group's SDs
+    freedom: np.ndarray
 
-    def __call__(self, standard: Float[Array, "lanes own"], rows: tuple[Trials, Any], _: None) -> Array:
+    def __call__(self, x: Float[Array, "lanes own"], rows: tuple[Trials, Any], _: None) -> Array:
+        standard = x * self.unit[None]
         params = {
             name: link(rows[1][name] + standard @ self.stretch[name]) for name, link in self.links.items()
         }
-        return (standard**2).sum(axis=1) / 2 - self.agent.log_likelihood(params, rows[0])
+        prior = (self.freedom + 1) / 2 * jnp.log1p(standard**2 / self.freedom).sum(axis=1)
+        return prior - self.agent.log_likelihood(params, rows[0])
 
 
-def with_peaks(joint: Joint, guide: Guide, probes: Probes, rng: np.random.Generator) -> Guide:
-    size, split, flat = Whitened(joint, guide).size, len(guide.mean), first_guide(joint).stand_in
-    middle = probes(guide, np.zeros((1, size)))
-    prior, peaks = Conditional(joint, flat, middle.center[0], middle.stretch[0]), []
-    for peak in _search(prior, rng):
-        local = guide._replace(stand_in=flat)
-        averages = Averages.flat(joint.likelihood.count, len(joint.names))
-        for step, share in enumerate(_SHARES):
-            white = opposite_points(joint, size, rng) * (np.arange(size) >= split)
-            if step == 0:
-                white[:, split:] = prior.white(peak)[0].ravel() + white[:, split:] / 100
-            averages, stand_in = refitted(averages, joint.scaling, probes(local, white), share)
-            local = local._replace(stand_in=stand_in)
-        peaks.append(stand_in)
-    return guide._replace(peaks=jax.tree.map(lambda *arrays: np.stack(arrays), *peaks))
+def with_peaks(
+    joint: Joint, guide: Guide, probes: Probes, rng: np.random.Generator
+) -> tuple[Guide, Bool[np.ndarray, " participants"]]:
+    """The guide with its peaks, and who has more peaks that matter than it can hold."""
+    flat = guide._replace(stand_in=first_guide(joint).stand_in)
+    found, unit = _search(joint, flat, probes, rng)
+    order, slots, crowded = _ranked(found)
+    peaks = (found.take(order).x * unit).transpose(1, 2, 0)[: slots.max() + 1]
+    fitted = jax.tree.map(
+        lambda *each: np.stack(each), *(_fitted(joint, flat, p, probes, rng) for p in peaks)
+    )
+
+    def in_slots(array: np.ndarray) -> np.ndarray:
+        return np.take_along_axis(array, slots.T.reshape(PEAKS, *[1] * (array.ndim - 2), -1), axis=0)
+
+    return guide._replace(peaks=jax.tree.map(in_slots, fitted)), crowded
 
 
-def _search(prior: Conditional, rng: np.random.Generator) -> Float[np.ndarray, "peaks own participants"]:
-    joint, likelihood, size = prior.joint, prior.joint.likelihood, len(prior.stretch)
-    links = dict(zip(joint.names, joint.scaling.links, strict=True))
-    stretch, center = (dict(zip(joint.names, each, strict=True)) for each in (prior.stretch.T, prior.center))
+def _search(joint: Joint, flat: Guide, probes: Probes, rng: np.random.Generator) -> tuple[Solutions, Any]:
+    """Where each participant's starts end, and the unit of those places in the group's SDs."""
+    likelihood, middle = joint.likelihood, np.zeros((1, Whitened(joint, flat).size))
+    group, prior = probes(flat, middle), probes(first_guide(joint), middle)
+    center, stretch = group.center[0], group.stretch[0]
+    ratio = np.linalg.norm(prior.stretch[0], axis=1) / np.linalg.norm(stretch, axis=1)
+    unit, size = np.maximum(ratio / 3, 1), len(stretch)
+    near, far = (_WIDEST_START * (2 * qmc.LatinHypercube(size, rng=rng).random(_STARTS) - 1) for _ in "12")
+    if joint.terms:  # around the prior's mean, in about the SD of the prior of the group's mean
+        far = far * 1.5 * ratio + (prior.center[0] - center).mean(axis=1) @ np.linalg.pinv(stretch, 1e-100)
+    starts = np.concatenate([near, far]) / unit
+
+    def named(rows: Any) -> dict[str, Any]:
+        return dict(zip(joint.names, rows, strict=True))
+
+    freedom = np.asarray(likelihood.count - 1.0 if joint.terms else 1e6)
+    depth = _Depth(likelihood.agent, named(joint.scaling.links), named(stretch.T), unit, freedom)
     trials = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[: likelihood.count], likelihood.trials)
     lanes = min(likelihood.agent.lanes(trials.choice.shape[1]), max(256, 4 * likelihood.count))
-    method = Bfgs(tolerance=1e-2, max_steps=100)
-    pool = Pool(_Depth(likelihood.agent, links, stretch), (trials, center), method, lanes)
-    box = np.full(size, -_FARTHEST), np.full(size, _FARTHEST)
-    starts = rng.uniform(-2.5, 2.5, (_STARTS, size))
-    return Multistart(pool, box, starts).solve().peaks.transpose(1, 2, 0)
+    pool = Pool(depth, (trials, named(center)), Bfgs(tolerance=1e-2, max_steps=100), lanes)
+    limit = np.abs(starts).max(axis=0) * _FARTHEST / _WIDEST_START
+    return pool.minimize(np.arange(likelihood.count)[:, None], starts[None], -limit, limit), unit
+
+
+def _ranked(found: Solutions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each participant's starts that end at different peaks, the peak for each slot, and who has too many.
+
+    Peaks of equal height count apart, since a symmetry makes such peaks. Spare slots repeat the high ones.
+    """
+    order = np.argsort(found.value, axis=1, kind="stable")
+    ranked = found.take(order)
+    with np.errstate(invalid="ignore"):
+        gap = np.nan_to_num(ranked.value - ranked.value[:, :1], nan=np.inf, posinf=np.inf)
+        gap[:, 0] = 0
+        new = gap < _NEGLIGIBLE
+        for index in range(1, gap.shape[1]):
+            near = np.abs(ranked.x[:, :index] - ranked.x[:, index, None]).max(axis=-1) < _SAME_PLACE
+            new[:, index] &= ~(near & (gap[:, index, None] - gap[:, :index] < _SAME_HEIGHT)).any(axis=1)
+    density = np.exp(-gap) * new
+    left_out = density * (ranked.status == CONVERGED) * (new.cumsum(axis=1) > PEAKS)
+    count, high = new.sum(axis=1, keepdims=True), (new & (gap < _LOW)).sum(axis=1, keepdims=True)
+    slot = np.arange(PEAKS)
+    slots = np.where(slot < count, slot, (slot - count) % high)
+    firsts = np.take_along_axis(order, np.argsort(~new, axis=1, kind="stable"), axis=1)
+    crowded = left_out.sum(axis=1) > _MOST_LEFT_OUT * density.sum(axis=1)
+    return np.take_along_axis(firsts, slots, axis=1), slots, crowded
+
+
+def _fitted(joint: Joint, flat: Guide, peak: np.ndarray, probes: Probes, rng: np.random.Generator) -> StandIn:
+    """The stand-in around `peak`, under a group that is widened until it could hold someone there."""
+    mean, peak, first = flat.mean.copy(), peak.copy(), 0
+    group = flat.group(joint.sigmas, np.zeros((1, len(mean))))[0]
+    for sigma, term in zip(joint.sigmas, joint.terms, strict=True):
+        rows, first = slice(first, first + len(term.loadings)), first + len(term.loadings)
+        factor = max(np.abs(peak[rows]).max() / 4, 1)
+        peak[rows] /= factor
+        group[0, sigma] += np.log(factor)
+    local = flat._replace(mean=mean + flat.root @ flat.coordinates(joint.sigmas, group)[0])
+    size, (averages, stand_in) = Whitened(joint, flat).size, measured_at(joint, local, peak, probes, rng)
+    for share in _SHARES:
+        white = opposite_points(joint, size, rng) * (np.arange(size) >= len(mean))
+        found = probes(local._replace(stand_in=stand_in), white)
+        averages, stand_in = refitted(averages, joint.scaling, found, share)
+    return stand_in

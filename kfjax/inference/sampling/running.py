@@ -1,5 +1,6 @@
 """`kf.sample`: check the request, draw, and check the draws."""
 
+import dataclasses
 import os
 import warnings
 from collections.abc import Mapping
@@ -12,7 +13,7 @@ from kfjax.data.dataset import Data
 from kfjax.engine import devices
 from kfjax.errors import ConvergenceWarning, unknown
 from kfjax.identifiability.bandits import check_model
-from kfjax.inference.convergence import Convergence, check_convergence
+from kfjax.inference.convergence import COVERED_R_HAT, Convergence, check_convergence
 from kfjax.inference.fitting import run_identity, warn_of_symmetry
 from kfjax.inference.sampling import groups
 from kfjax.inference.sampling.assembly import assemble
@@ -25,6 +26,7 @@ from kfjax.models.model import Model
 from kfjax.simulation.design import whole_number
 from kfjax.storage.checkpoint import Checkpoint
 from kfjax.storage.progress import bar
+from kfjax.storage.text import listing
 
 METHODS = ("nuts", "variational")
 MAX_NUMBERS = 4 * 10**9  # chains × draws × participants × parameters, all of which are kept in memory
@@ -59,7 +61,8 @@ def sample(
 
     Warns:
         IdentifiabilityWarning: Before sampling, if the model has a symmetry.
-        ConvergenceWarning: If R-hat, ESS, divergences, tree depth or E-BFMI show a problem.
+        ConvergenceWarning: If R-hat, ESS, divergences, tree depth or E-BFMI show a problem, or if the
+            posterior has modes that could not be sampled in their right proportions.
     """
     chains, draws = whole_number("chains", chains), whole_number("draws", draws)
     warmup, seed = whole_number("warmup", warmup, 0), whole_number("seed", seed, 0)
@@ -67,7 +70,7 @@ def sample(
     model = hierarchy.model
     _check(hierarchy, method, target_acceptance, chains * draws)
     structure = check_model(model, data)
-    warn_of_symmetry(structure, "Otherwise only the priors hold the posterior up along it.")
+    warn_of_symmetry(structure, "Otherwise the estimates of these parameters will come from their priors.")
 
     def identity() -> dict[str, Any]:
         options = [pooling, chains, warmup, draws, seed, method, target_acceptance, runs_together(chains)]
@@ -93,7 +96,7 @@ def sample(
         run = sampler.nuts(warmup, draws, target_acceptance) if total else sampler.approximate(draws)
     values = groups.completed(hierarchy.joint, run.values)
     group = groups.quantities(hierarchy.joint, hierarchy.effects)
-    checks, each = _convergence(hierarchy, Draws(values, run.statistics), group) if total else (None, None)
+    checks, each = _convergence(hierarchy, run._replace(values=values), group) if total else (None, None)
     setting = model, data, pooling, hierarchy.effects, structure, method, warmup, seed
     return Posterior(*setting, values, group, run.statistics, checks, each, str(crew))
 
@@ -126,8 +129,15 @@ def _convergence(hierarchy: Hierarchy, run: Draws, group: dict[str, Any]) -> tup
     main = {name: draws for name, (_, draws) in groups.scalars(run.values, group).items()}
     alone = hierarchy.pooling == "none"
     checks = check_convergence(main | own if alone else main, run.statistics, max_tree_depth=MAX_TREE_DEPTH)
+    table = checks.table if alone or not own else pd.concat([checks.table, check_convergence(own).table])
+    problems = [*run.coverage.problems(labels), *checks.problems]
+    if not alone and (apart := [row for row in own if table.at[row, "r_hat"] > COVERED_R_HAT]):
+        problems.append(
+            f"The chains disagree widely about {listing(apart, limit=5)} (R-hat above {COVERED_R_HAT}), as "
+            "when they stay in different modes. That can bias the group's estimates too. Draw for longer."
+        )
+    checks = dataclasses.replace(checks, problems=problems)
     if not checks.ok:
         warnings.warn(f"{checks}\n{WHAT_NEXT}", ConvergenceWarning, stacklevel=3)
-    table = checks.table if alone or not own else pd.concat([checks.table, check_convergence(own).table])
     rows = [f"group_{name}" if name in shared else row for row, (name, _) in places.items()]
     return checks, table.loc[rows].set_axis(pd.Index(list(places), name="parameter"))

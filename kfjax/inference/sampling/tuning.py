@@ -25,9 +25,8 @@ class StepSize(NamedTuple):
     updates: np.ndarray
 
     @classmethod
-    def around(cls, log_step: float, chains: int) -> "StepSize":
-        start = np.full(chains, log_step)
-        return cls(start, start, start, np.zeros(chains), np.zeros(chains))
+    def around(cls, log_step: np.ndarray) -> "StepSize":
+        return cls(log_step, log_step, log_step, np.zeros_like(log_step), np.zeros_like(log_step))
 
     def updated(self, shortfall: np.ndarray) -> "StepSize":
         count = self.updates + 1
@@ -53,8 +52,8 @@ def retuned(
         # A chain that is still far out can lie where the new coordinates have no precision left.
         if np.isfinite((again := probes(new, moved)).gradient).all():
             guide, draws, found = new, moved, again
-    middle, root = draws[:, :split].mean(axis=0), np.linalg.cholesky(_covariance(draws[:, :split]))
-    curvatures, axes = np.linalg.eigh(_covariance(found.gradient[:, :split] @ root))
+    middle, root = draws[:, :split].mean(axis=0), np.linalg.cholesky(covariance(draws[:, :split]))
+    curvatures, axes = np.linalg.eigh(covariance(found.gradient[:, :split] @ root))
     root = root @ axes / curvatures ** (_LEAN / 2)
     guide = guide._replace(mean=guide.mean + guide.root @ middle, root=guide.root @ root)
     draws = np.column_stack([(draws[:, :split] - middle) @ np.linalg.inv(root).T, draws[:, split:]])
@@ -92,9 +91,9 @@ def _shrunk(variance: np.ndarray, draws: int) -> np.ndarray:
     return (draws * variance + _PRIOR_DRAWS) / (draws + _PRIOR_DRAWS)
 
 
-def _covariance(rows: np.ndarray) -> np.ndarray:
+def covariance(rows: np.ndarray) -> np.ndarray:
     """With the correlations shrunk, the more so the fewer the rows for each column."""
     centred, size = rows - rows.mean(axis=0), rows.shape[1]
-    covariance, weight = centred.T @ centred / len(rows), len(rows) / (len(rows) + 2 * size)
-    variance = np.diag(covariance)
-    return weight * covariance + np.diag(_shrunk(variance, len(rows)) - weight * variance)
+    measured, weight = centred.T @ centred / len(rows), len(rows) / (len(rows) + 2 * size)
+    variance = np.diag(measured)
+    return weight * measured + np.diag(_shrunk(variance, len(rows)) - weight * variance)

@@ -5,11 +5,12 @@ slope is the curvature averaged over the approximation, which describes a skewed
 than the curvature at its peak does.
 """
 
+from typing import NamedTuple
+
 import jax
 import numpy as np
 
-from kfjax.engine.multistart import PEAKS
-from kfjax.inference.sampling.conditional import StandIn
+from kfjax.inference.sampling.conditional import StandIn, white_order
 from kfjax.inference.sampling.joint import Joint
 from kfjax.inference.sampling.kernels import Probes
 from kfjax.inference.sampling.knees import NO_KNEE
@@ -20,18 +21,31 @@ from kfjax.inference.sampling.whitening import Guide, Whitened
 # until people have found their places, since a group that narrows early would hold them in the wrong ones.
 SCHEDULE = [(0.4, False)] * 14 + [(0.3, True)] * 16 + [(1 / (4 + step), True) for step in range(14)]
 _LONGEST_STEP = 1.5  # in SDs of the approximation
+PEAKS = 8  # the most that are kept for one participant
 
 
-def approximate(joint: Joint, probes: Probes, rng: np.random.Generator) -> Guide:
-    """Fit the guide. `probes` evaluates `probe` at many positions."""
+class Start(NamedTuple):
+    """A point near one mode: the group's sites in one array, and own × participants."""
+
+    group: np.ndarray
+    standard: np.ndarray
+
+
+def approximate(joint: Joint, probes: Probes, rng: np.random.Generator, start: Start | None = None) -> Guide:
+    """Fit the guide, from the priors or to the mode near `start`."""
     guide = first_guide(joint)
     size, split = Whitened(joint, guide).size, len(guide.mean)
     averages = Averages.flat(joint.likelihood.count, len(joint.names))
+    if start is not None:  # a narrow beginning keeps the points from straying into another mode
+        guide = guide._replace(mean=start.group, root=guide.root / np.where(shared_coordinates(joint), 30, 1))
+        if joint.own_sites:
+            averages, stand_in = measured_at(joint, guide, start.standard, probes, rng)
+            guide = guide._replace(stand_in=stand_in)
     for share, group_moves in SCHEDULE:
         white = opposite_points(joint, size, rng)
         # A parameter that everyone shares has no other way to find its place.
         group_moves = group_moves or not joint.own_sites
-        white[:, :split] *= 1 if group_moves else _shared_coordinates(joint)
+        white[:, :split] *= 1 if group_moves else shared_coordinates(joint)
         found = probes(guide, white)
         moving = np.flatnonzero(white[0, :split])
         guide = _with_group(guide, moving, white[:, moving], -found.gradient[:, moving], share)
@@ -41,13 +55,24 @@ def approximate(joint: Joint, probes: Probes, rng: np.random.Generator) -> Guide
     return guide
 
 
+def measured_at(
+    joint: Joint, flat: Guide, standard: np.ndarray, probes: Probes, rng: np.random.Generator
+) -> tuple[Averages, StandIn]:
+    """Stand-ins with the curvature at `standard`, given the group at the mean of a guide that has none."""
+    size, split = Whitened(joint, flat).size, len(flat.mean)
+    white = opposite_points(joint, size, rng) / 100 * (np.arange(size) >= split)
+    white[:, split:] += standard[white_order(joint)].ravel()
+    unknown = Averages.flat(joint.likelihood.count, len(joint.names))
+    return refitted(unknown, joint.scaling, probes(flat, white), 1.0)
+
+
 def opposite_points(joint: Joint, size: int, rng: np.random.Generator) -> np.ndarray:
     """Enough pairs of opposite points for a regression on each participant's parameters."""
     white = rng.standard_normal((len(joint.names) + 3, size))
     return np.concatenate([white, -white])
 
 
-def _shared_coordinates(joint: Joint) -> np.ndarray:
+def shared_coordinates(joint: Joint) -> np.ndarray:
     count = sum(int(np.prod(site.shape)) for site in joint.group_sites)
     return np.arange(count) >= count - len(joint.shared)
 

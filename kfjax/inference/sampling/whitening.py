@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, Scalar
 
 from kfjax.inference.sampling.conditional import Conditional, Own, StandIn
 from kfjax.inference.sampling.joint import Joint
-from kfjax.inference.sampling.knees import bent
+from kfjax.inference.sampling.knees import bent, straightened
 from kfjax.inference.sampling.sites import Site
 
 Position = Float[Array, " coordinates"]
@@ -36,6 +36,18 @@ class Guide(NamedTuple):
     knees: Float[np.ndarray, " terms"]
     stand_in: StandIn
     peaks: StandIn
+
+    def group(self, sigmas: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`Whitened.group` for rows of positions, with the sites left in one array."""
+        packed = self.mean + positions[:, : len(self.mean)] @ self.root.T
+        packed[:, sigmas], log_slopes = bent(packed[:, sigmas], self.knees)
+        return packed, log_slopes.sum(axis=1)
+
+    def coordinates(self, sigmas: np.ndarray, group: np.ndarray) -> np.ndarray:
+        """The inverse of `group`."""
+        packed = group.copy()
+        packed[:, sigmas] = straightened(group[:, sigmas], self.knees)
+        return np.linalg.solve(self.root, (packed - self.mean).T).T
 
 
 class Point(NamedTuple):

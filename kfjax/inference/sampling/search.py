@@ -1,0 +1,137 @@
+"""Search for the modes of the group's posterior from dispersed starts, and fit a guide to each."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+from scipy.stats import qmc
+
+from kfjax.inference.sampling import kernels, variational
+from kfjax.inference.sampling.conditional import white_order
+from kfjax.inference.sampling.crew import Call, Crew
+from kfjax.inference.sampling.modes import Modes, separate
+from kfjax.inference.sampling.variational import Start
+from kfjax.inference.sampling.whitening import Guide, Whitened
+
+MAX_MODES = 16
+_STARTS, _ROUNDS = 24, 6  # another round follows each that finds a new mode
+_WIDEST_START, _UNIT = 3.0, 0.25  # in the priors' SDs; the optimiser's first step is one unit long
+_BETWEEN = np.array([0.5, 0.29, 0.71, 0.13, 0.87])[:, None]  # uneven, so as not to land on periodic modes
+_BARRIER, _NEGLIGIBLE = 0.5, 12.0  # in log density
+
+
+class Found(NamedTuple):
+    """A guide for each mode, from the heaviest down."""
+
+    guides: list[Guide]
+    log_masses: np.ndarray  # rough, and up to a constant
+    complete: bool  # False if there were more modes than can be followed
+
+
+def find_modes(crew: Crew, usual: Guide, rng: np.random.Generator) -> Found:
+    """`usual` is the variational fit that starts from the priors. It serves alone if there is one optimum."""
+    joint = crew.joint
+    searches = [_optima(crew, *space, rng) for space in _spaces(crew, usual)]
+    starts = [start for kept, total in searches if total > 1 for start in kept[:MAX_MODES]]
+    if not starts:
+        return Found([usual], np.zeros(1), True)
+    guides = [variational.approximate(joint, crew.probes, rng, start) for start in starts]
+    guides += [usual] if joint.own_sites else []
+    white = rng.standard_normal((64, Whitened(joint, usual).size))
+    masses = np.array([_log_mass(crew, guide, white) for guide in guides])
+    # Each participant's stand-in adds to the error of a mass.
+    margin = _NEGLIGIBLE + 2 * np.sqrt(white.shape[1] - len(usual.mean))
+    order = [index for index in np.argsort(-masses, kind="stable") if masses[index] >= masses.max() - margin]
+    modes = Modes.of_guides([guides[index] for index in order])
+    # A variational fit is too narrow, so two count as one if they overlap at twice their width.
+    draws = modes.mean[:, None] + 2 * white[:, : len(usual.mean)] @ modes.root.mT
+    overlap = np.exp([modes.log_membership(each) for each in draws]).mean(axis=1)
+    order = [order[index] for index in separate(overlap, np.arange(len(order))[::-1])]
+    complete = len(order) <= MAX_MODES and all(len(kept) <= MAX_MODES for kept, _ in searches)
+    return Found([guides[index] for index in order[:MAX_MODES]], masses[order[:MAX_MODES]], complete)
+
+
+def _spaces(crew: Crew, usual: Guide) -> list[tuple[Guide, np.ndarray, np.ndarray]]:
+    """Where to search, as a guide, a position in it, and the directions from there, each one prior SD long.
+
+    The joint density's own optima lie where the group has no spread, and hold no mass. So the search first
+    gives everyone the same values. Then it moves the shared parameters alone, with everyone at their fit.
+    """
+    joint, first = crew.joint, variational.first_guide(crew.joint)
+    if not joint.group_sites:
+        return []
+    count, size, split = joint.likelihood.count, Whitened(joint, first).size, len(first.mean)
+    prior, group = first._replace(root=first.root * np.sqrt(count)), np.eye(split, size)
+    own = np.pad(np.repeat(np.eye(len(joint.separate)), count, axis=1), [(0, 0), (split, 0)])
+    together = np.delete(group, joint.sigmas, axis=0)
+    spaces = [(prior, np.zeros(size), np.concatenate([together, own]) if joint.separate else together)]
+    if joint.shared and joint.own_sites:
+        shared, middle = variational.shared_coordinates(joint), np.zeros((1, size))
+        standard = crew.probes(usual, middle).standard[0][white_order(joint)]
+        held = prior._replace(mean=np.where(shared, prior.mean, usual.mean))
+        spaces.append((held, np.concatenate([np.zeros(split), standard.ravel()]), group[shared]))
+    return spaces
+
+
+def _optima(
+    crew: Crew, guide: Guide, origin: np.ndarray, directions: np.ndarray, rng: np.random.Generator
+) -> tuple[list[Start], int]:
+    """The separate optima that could hold mass, from the highest down, and how many there are in all."""
+    # People who differ can change the height of an optimum at which all are alike.
+    margin = 2 * _NEGLIGIBLE + (5 * crew.joint.likelihood.count if crew.joint.own_sites else 0)
+    job, optima = functools.partial(_minimize, origin, directions * _UNIT), list[tuple[float, np.ndarray]]()
+
+    def parted(potential: float, position: np.ndarray, other: tuple[float, np.ndarray]) -> bool:
+        if np.abs(position - other[1]).max() < 0.01:
+            return False
+        between = crew.probes(guide, position + _BETWEEN * (other[1] - position)).potential
+        return not np.all(between < max(potential, other[0]) + _BARRIER)
+
+    kept, before = [], 1
+    for _ in range(_ROUNDS):
+        starts = _WIDEST_START * (2 * qmc.LatinHypercube(len(directions), rng=rng).random(_STARTS) - 1)
+        potentials, positions = crew.map([guide], job, starts / _UNIT)
+        candidates, optima = [*optima, *zip(potentials, positions, strict=True)], []
+        for potential, position in sorted(candidates, key=lambda each: each[0]):
+            nearest_first = sorted(optima, key=lambda each: np.abs(each[1] - position).max())
+            if np.isfinite(potential) and all(
+                parted(potential, position, each) for each in nearest_first[:2]
+            ):
+                optima.append((potential, position))
+        kept = [position for potential, position in optima if potential < optima[0][0] + margin]
+        if len(kept) <= before or len(kept) > MAX_MODES:
+            break
+        before = len(kept)
+    if len(optima) < 2:
+        return [], len(optima)
+    group, standard = (
+        guide.group(crew.joint.sigmas, np.array(kept))[0],
+        crew.probes(guide, np.array(kept)).standard,
+    )
+    return [Start(*each) for each in zip(group, standard, strict=True)], len(optima)
+
+
+def _minimize(
+    origin: np.ndarray, directions: np.ndarray, call: Call, starts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The potential and the position at which L-BFGS ends from each start, through the compiled probe."""
+    undefined = 1e30  # SciPy's line search gives up at an infinite value, but backs away from a large one
+
+    def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
+        found = call(kernels.probe, np.tile(origin + x @ directions, (len(starts), 1)))
+        if not np.isfinite(found.potential[0]) or not np.isfinite(found.gradient[0]).all():
+            return undefined, np.zeros_like(x)
+        return found.potential[0], directions @ found.gradient[0]
+
+    options = {"maxfun": 150, "gtol": 1e-3, "ftol": 1e-10}
+    ends = [optimize.minimize(objective, x, jac=True, method="L-BFGS-B", options=options) for x in starts]
+    potentials = np.array([end.fun if end.fun < undefined else np.inf for end in ends])
+    return potentials, origin + np.array([end.x for end in ends]) @ directions
+
+
+def _log_mass(crew: Crew, guide: Guide, white: np.ndarray) -> float:
+    """By importance sampling from the guide, up to a constant."""
+    weights = (white**2).sum(axis=1) / 2 - crew.probes(guide, white).potential
+    weights = np.where(np.isfinite(weights), weights, -1e300)
+    return float(special.logsumexp(weights) + np.linalg.slogdet(guide.root)[1])
