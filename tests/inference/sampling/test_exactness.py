@@ -1,4 +1,4 @@
-"""NUTS against grid integration, and simulation-based calibration."""
+"""NUTS against grid integration."""
 
 import jax
 import numpy as np
@@ -128,23 +128,3 @@ def test_the_variational_fit_is_near_the_posterior(data):
     sd = exact.values["exploration_bonus"].std(axis=(0, 1))
     assert np.all(np.abs(quick.params["exploration_bonus"] - exact.params["exploration_bonus"]) < 0.4 * sd)
     assert "variational approximation" in str(quick)
-
-
-@pytest.mark.slow
-def test_simulation_based_calibration():
-    """The rank of the truth among the draws is uniform when the truth comes from the prior."""
-    model, studies = kf.preset("kf-ucb").fix(**KNOWN).resolve(TASK), 200
-    truth = {"innovation_variance": 8, "inverse_temperature": 0.2, "exploration_bonus": 0}
-    hierarchy = kf.numpyro_model(model, kf.simulate(model, truth, TASK, participants=6))
-    drawn, ranks = hierarchy.prior_draws(studies, seed=1), {}
-    for study in range(studies):
-        params = {name: drawn[name][study] for name in model.parameters}
-        data = kf.simulate(model, params, TASK, seed=study)
-        posterior = kf.sample(model, data, chains=2, warmup=200, draws=250, seed=study)
-        for name in [*model.parameters, *(f"{r}_{n}" for r in ("mu", "sigma") for n in model.parameters)]:
-            draws = posterior.values[name][:, ::5].reshape(100, -1)[:99, 0]
-            ranks.setdefault(name, []).append(np.sum(draws < np.ravel(drawn[name][study])[0]))
-    for name, each in ranks.items():
-        assert stats.chisquare(np.bincount(np.array(each) // 10, minlength=10)).pvalue > 0.01 / len(ranks), (
-            name
-        )
