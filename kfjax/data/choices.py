@@ -70,6 +70,12 @@ def offered_in_cells(
     return available
 
 
+def side_chosen(source: Source, offered: list[str], choice: np.ndarray, arms: list[Any]) -> np.ndarray:
+    """Which of the `offered` columns names each row's chosen arm; -1 on a missed trial."""
+    shown = np.array([_indices(source, *_cells(source, name, arms), arms, set()) for name in offered])
+    return np.where(choice >= 0, (shown == choice).argmax(axis=0), -1)
+
+
 def offered_as_chosen(block: np.ndarray, label: np.ndarray, choice: np.ndarray, n_arms: int) -> np.ndarray:
     """Rows × arms: whether the arm was chosen in the row's `block`, which has that `label`.
 

@@ -61,7 +61,22 @@ def _propose(source: Source, roles: Roles, *, find_rows: bool) -> dict[str, Any]
         proposal["participant"] = "file"
     if find_rows and roles.choice and roles.reward and (found := doubts.rows.find_markers(source, roles)):
         proposal["where"] = doubts.rows.as_where(found)
-    return {name: proposal[name] for name in (*_REQUIRED, "where") if name in proposal}
+    elif roles.participant and roles.trial and not (roles.block or roles.context):
+        proposal |= _blocks(source, roles)
+    return {name: proposal[name] for name in (*_REQUIRED, "block", "where") if name in proposal}
+
+
+def _blocks(source: Source, roles: Roles) -> dict[str, str]:
+    """A column such as `block`, if the trial numbers restart with it."""
+    keys = [*roles.participant, *roles.trial]
+    if source.table.duplicated(keys).any():
+        for name in source.table:
+            if (
+                name.casefold() in ("block", "game", "round")
+                and not source.table.duplicated([*keys, name]).any()
+            ):
+                return {"block": name}
+    return {}
 
 
 def _score(source: Source, name: str, role: str, paid: np.ndarray) -> tuple[float, ...] | None:

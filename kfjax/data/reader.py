@@ -103,6 +103,9 @@ def read(
         doubts.rows.check_summaries(selection.source)
     roles = find_roles(selection.source, given)
     require_columns(selection.source, roles, source, stated)
+    # A `where` that only picks files, as of one BIDS task, says nothing about their rows.
+    if wanted is None or (wanted and wanted.keys() <= selection.source.from_names):
+        doubts.rows.check_other_rows(selection.source, roles, add=wanted is not None)
     options = _Options(
         stated=frozenset(stated),
         arms=None if arms is None else listed(arms),
@@ -141,20 +144,20 @@ def _column_or_count(forced: Any) -> tuple[str | None, int]:
 
 def _study(selection: Selection, roles: Roles, options: _Options) -> Study:
     source = selection.source
-    if "where" not in options.stated:
-        doubts.rows.check_other_rows(source, roles)
     choice, arms = choices.encode(source, roles, options.arms, options.missing)
     chosen = choice >= 0
-    roles = _in_order_of_arms(source, roles, arms, options)
+    by_side = _rewards_by_side(roles, arms, options)
+    roles = _in_order_of_arms(source, roles, arms, options, by_side)
+    paying = choices.side_chosen(source, roles.offered, choice, arms) if by_side else choice
     if len(roles.reward) == 1:
         source = rewards.from_later_rows(selection, roles.reward[0], chosen)
         selection = selection._replace(source=source)
     rows, order, places = _arranged(selection, roles, options)
-    written = rewards.combine(source, roles.reward, choice, options.reward_as, options.missing_reward)
+    written = rewards.combine(source, roles.reward, paying, options.reward_as, options.missing_reward)
     if options.arms is None and not roles.offered:
         found = doubts.arms.Choices(source, roles.choice[0], choice, arms)
         _doubt_arms(found, roles, options, written, rows, order)
-    reward, notes = _payoffs(selection, roles, options, choice, written, rows, order)
+    reward, notes = _payoffs(selection, roles, options, paying, written, rows, order)
     played = {"choice": choice, "reward": written}
     if roles.block and not options.in_row_order:
         doubts.blocks.check_repeats(source, roles, rows, order, places, played)
@@ -164,6 +167,9 @@ def _study(selection: Selection, roles: Roles, options: _Options) -> Study:
     forced = source.flags(roles.forced[0], needed=chosen) if roles.forced else forced
     scored = source.flags(roles.scored[0], needed=chosen) if roles.scored else chosen
     table, aliases = _table(source, roles, rows, places, cells.spread(choice, arms), reward, options)
+    available = _available(source, roles, options, choice, arms, rows, order)
+    if available is not None and options.offered_as_chosen and (sole := (available.sum(axis=1) == 1).sum()):
+        notes.append(f"Only one arm is known to have been on offer on {count(sole, 'trial')}.")
     return Study(
         table=table,
         file=source.file,
@@ -176,23 +182,32 @@ def _study(selection: Selection, roles: Roles, options: _Options) -> Study:
         choice=choice,
         forced=chosen & forced,
         scored=chosen & scored & ~forced,
-        available=_available(source, roles, options, choice, arms, rows, order),
+        available=available,
         payoffs=_schedule(source, roles.schedule, chosen, options) if roles.schedule else None,
         time=places.time if roles.context else None,
         notes=(*source.notes, *_people_left_out(selection, roles), *notes),
     )
 
 
-def _in_order_of_arms(source: Source, roles: Roles, arms: list[Any], options: _Options) -> Roles:
+def _rewards_by_side(roles: Roles, arms: list[Any], options: _Options) -> list[str] | None:
+    """The reward columns in the order of `offered`, if they are named for its sides and not for the arms."""
+    if not roles.offered or options.reward_as == "sum" or choices.by_name(roles.reward, arms):
+        return None
+    return choices.by_name(roles.reward, roles.offered)
+
+
+def _in_order_of_arms(
+    source: Source, roles: Roles, arms: list[Any], options: _Options, by_side: list[str] | None
+) -> Roles:
     """The roles, with columns for each arm matched to the arms: by name if possible, else by position."""
     if options.reward_as is None and len(roles.reward) == 1:
         doubts.rewards.check_losses_left_out(source, roles.reward[0])
-    elif options.reward_as is None and not choices.by_name(roles.reward, arms):
+    elif options.reward_as is None and not (by_side or choices.by_name(roles.reward, arms)):
         doubts.rewards.check_parts(source, roles.reward)
     if options.reward_as == "running_total" and len(roles.reward) > 1:
         raise DataError(f"A running total is one column, but `reward` names {choices.brief(roles.reward)}.")
     per_arm = options.reward_as == "per_arm" or (len(roles.reward) > 1 and options.reward_as != "sum")
-    for role in ["reward", "available", "schedule"] if per_arm else ["available", "schedule"]:
+    for role in ["reward", "available", "schedule"] if per_arm and not by_side else ["available", "schedule"]:
         if (names := getattr(roles, role)) and len(names) != len(arms):
             parts = ' If they are parts of one payoff, pass `reward_as="sum"`.' if role == "reward" else ""
             raise DataError(
@@ -201,7 +216,7 @@ def _in_order_of_arms(source: Source, roles: Roles, arms: list[Any], options: _O
                 f"missed trial in `missing`.{parts}"
             )
         roles = roles._replace(**{role: choices.by_name(names, arms) or names})
-    return roles
+    return roles._replace(reward=by_side or roles.reward)
 
 
 def _arranged(selection: Selection, roles: Roles, options: _Options) -> tuple[Rows, Order, Places]:
@@ -264,13 +279,17 @@ def _doubt_arms(
     per_arm = [roles.available, roles.schedule, roles.reward if options.reward_as != "sum" else []]
     if any(choices.by_name(names, found.arms) for names in per_arm):
         return
-    doubts.arms.check_words(found)
-    doubts.arms.check_unpaid(found, reward)
+    no_codes = "missing" in options.stated and not options.missing
+    if not no_codes:
+        doubts.arms.check_words(found)
+        doubts.arms.check_unpaid(found, reward)
     if options.offered_as_chosen or any(len(names) == len(found.arms) for names in per_arm):
         return
     if "offered" not in options.stated:
         doubts.arms.check_shared(found, order.beliefs, len(rows.labels))
-    doubts.arms.check_strays(found, rows.participant)
+    if not no_codes:
+        doubts.arms.check_strays(found, rows.participant)
+        doubts.arms.check_far_numbers(found)
     doubts.arms.check_numbering(found)
 
 

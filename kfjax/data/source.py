@@ -11,6 +11,7 @@ import pandas as pd
 
 from kfjax.data import cells
 from kfjax.errors import DataError, unknown
+from kfjax.storage.text import count
 
 UNCOMPUTED = "#FORMULA!"  # stands for a workbook's formula that has no stored value
 _SPREADSHEET_ERROR = re.compile(r"#(DIV/0|VALUE|REF|NUM|NULL|ERROR|FORMULA)!|#NAME\?")
@@ -62,7 +63,7 @@ class Source:
             if value == UNCOMPUTED:
                 found = "holds a formula without a stored value"
                 remedy = "Open the workbook in Excel or LibreOffice and save it, which stores the values."
-            more = f" (and {others:,} more {'row is' if others == 1 else 'rows are'} wrong)" if others else ""
+            more = f" (and on {count(others, 'more row')})" if others else ""
             raise DataError(f"Column {name!r} {found} on {self.place(row)}{more}. {remedy}")
 
     def find(self, name: object) -> str | None:

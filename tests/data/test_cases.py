@@ -115,6 +115,7 @@ def test_what_was_stated_about_people_and_arms_is_read():
     assert kf.read(CASES / "people_in_files", participant="subject").participants == [1, 2, 3, 4]
     assert kf.read(CASES / "people_in_files", participant="file").participants == ["all1", "all2"]
     assert kf.read(CASES / "stray_code.csv", missing=[5]).arms == [1, 2, 3, 4]
+    assert kf.read(CASES / "stray_code.csv", missing=[]).n_arms == 5
     assert kf.read(CASES / "timeout_code.csv", arms=[1, 2, 3]).n_arms == 3
     assert kf.read(CASES / "pasted_twice.csv", block="block", trial=[]).trials().first.sum() == 4
 

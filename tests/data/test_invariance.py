@@ -140,6 +140,18 @@ def test_a_fit_to_contexts_is_saved_whole(pairs, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("scheme", ["blocks", "forward"])
+def test_cross_validation_scores_the_rows_of_contexts(pairs, scheme):
+    frame, data = pairs
+    model = MODEL.fix(**{name: value for name, value in SOFTMAX.items() if name != "inverse_temperature"})
+    model = model.bound(inverse_temperature=(0.8, 0.8 + 1e-9))
+    held_out = plan(data, scheme, None).fold[data.positions()] >= 0
+    expected = kf.latents(MODEL, SOFTMAX, data)["chosen_log_probability"][held_out]
+    found = kf.cross_validate(model, data, scheme=scheme).table["held_out"]
+    assert_allclose(found, expected.groupby(frame["participant"]).sum(), rtol=1e-6)
+
+
+@pytest.mark.slow
 def test_a_published_study_with_contexts_fits_by_one_command(shared, tmp_path):
     path, fixed = shared / "data/vrizzi2025.csv", {"prior_mean": 0, "prior_variance": 1, "noise_variance": 1}
     settings = ",".join(f"{name}={value}" for name, value in fixed.items())

@@ -176,6 +176,8 @@ def test_a_bids_data_set():
     bids(Path("study"))
     with pytest.raises(kf.DataError, match=r"tasks 'faces' and 'slots'.*`where="):
         kf.read("study")
+    with pytest.raises(kf.DataError, match=r'add `where={"trial_type": "decision"}`'):
+        kf.read("study", where={"task": "slots"})
     data = kf.read("study", where={"task": "slots", "trial_type": "decision"}, block=["session", "run"])
     first = data.to_frame().groupby("participant").first()
     assert first[["session", "run", "group"]].to_numpy().tolist() == [

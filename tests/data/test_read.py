@@ -311,6 +311,13 @@ def test_offered_columns_name_the_arms_and_a_choice_may_name_the_side(choice):
     assert row(data, "available") == [[1, 1, 0, 0], [1, 0, 1, 0], [0, 1, 1, 0], [1, 0, 0, 1]]
 
 
+def test_reward_columns_may_belong_to_the_sides_on_offer():
+    sides = {"left": list("ABAB"), "right": list("BABA"), "pay_left": [1, 2, 3, 4], "pay_right": [5, 6, 7, 8]}
+    frame = table(choice=list("AABB"), **sides)
+    data = read(frame, offered=["left", "right"], reward=["pay_right", "pay_left"])
+    assert row(data, "reward") == [1, 6, 7, 4]
+
+
 def test_a_person_who_never_tries_an_arm_was_offered_what_others_chose_there():
     frame = table(participant=list("aaaabbbb"), b=[1, 1, 2, 2] * 2, choice=list("wxyzwwzz"), reward=1)
     available = read(frame, block="b", offered="chosen").trials().available

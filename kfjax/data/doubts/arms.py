@@ -86,17 +86,28 @@ def check_strays(choices: Choices, participant: np.ndarray) -> None:
             choices.refuse(arms[index], f"It is only {counts[index]:,} of {counts.sum():,} choices.")
 
 
-def check_numbering(choices: Choices) -> None:
-    """Refuse whole numbers that count the arms but skip one, or lie beside a code. Key codes may skip any."""
+def check_far_numbers(choices: Choices) -> None:
+    """Refuse a number that stands apart, as 99 does beside 1 and 2, or −1 beside the key codes 37 and 39."""
     arms = choices.arms
-    if any(type(arm) is not int for arm in arms) or _is_range(arms) or arms == [-1, 1]:
+    if len(arms) < 3 or not _uneven_numbers(arms):
         return
-    if len(arms) > 2 and len(set(np.diff(arms))) == 1:
-        return  # such as 2, 4, 6, 8 on a keypad
-    if len(arms) > 2 and arms[0] <= 0 < arms[1] and not (arms[0] == 0 and arms[1] < 3):
+    if arms[0] <= 0 < arms[1] and not (arms[0] == 0 and arms[1] < 3):
         choices.refuse(arms[0], f"The other choices are {brief(arms[1:])}.")
-    if len(arms) > 2 and arms[0] <= 1 and _is_range(arms[:-1]) and arms[-1] > 2 * arms[-2] + 1:
+    if arms[0] <= 1 and _is_range(arms[:-1]) and arms[-1] > 2 * arms[-2] + 1:
         choices.refuse(arms[-1], f"The other choices are {brief(arms[:-1])}.")
+
+
+def _uneven_numbers(arms: list[Any]) -> bool:
+    """Whether the arms are whole numbers that skip some, but not evenly as a keypad's 2, 4, 6, 8 do."""
+    if any(type(arm) is not int for arm in arms) or _is_range(arms) or arms == [-1, 1]:
+        return False
+    return len(arms) == 2 or len(set(np.diff(arms))) > 1
+
+
+def check_numbering(choices: Choices) -> None:
+    """Refuse whole numbers that count the arms but skip one. Key codes may skip any."""
+    if not _uneven_numbers(arms := choices.arms):
+        return
     every = range(min(arms[0], 1), arms[-1] + 1)
     if len(every) < 2 * len(arms) or arms[0] < FEW_ARMS < len(arms):
         after = int(np.argmax(np.diff(arms) > 1)) + 1

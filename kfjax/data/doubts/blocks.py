@@ -29,7 +29,7 @@ def check_interleaved(source: Source, roles: Roles, rows: Rows, order: Order) ->
     if len(returns) > max(2, len(first) / 3) and length < 3.5 and not each_counts_anew:
         block = roles.block[0] if len(roles.block) == 1 else roles.block
         raise DataError(
-            f"Blocks are only {length:.2g} trials long on average, and an earlier one comes back on "
+            f"The average length of a block is only {length:.2g}, and an earlier one comes back on "
             f"{source.place(returns[0])}. If each keeps its own beliefs, pass {argument('context', block)} "
             "in place of `block`. If beliefs really reset at every change, add `context=[]`."
         )

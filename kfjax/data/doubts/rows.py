@@ -41,13 +41,17 @@ def check_summaries(source: Source) -> None:
             source.refuse(first.name, alike & (alike.sum() == 1), remedy)
 
 
-def check_other_rows(source: Source, roles: Roles) -> None:
+def check_other_rows(source: Source, roles: Roles, *, add: bool) -> None:
+    """Refuse rows that are not trials. With `add`, a `where` has chosen the files and must be kept."""
     if markers := find_markers(source, roles):
+        verb, every = (
+            ("add", "add a column that is never blank to `where`") if add else ("pass", "pass `where={}`")
+        )
         source.refuse(
             markers[0].name,
             markers[0].others,
-            "Such rows do not look like trials of the task. To keep only the trials, pass "
-            f"{argument('where', as_where(markers))}. If every row is a trial, pass `where={{}}`.",
+            f"Such rows do not look like trials of the task. To keep only the trials, {verb} "
+            f"{argument('where', as_where(markers))}. If every row is a trial, {every}.",
         )
 
 
