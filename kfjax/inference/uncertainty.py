@@ -8,7 +8,7 @@ from kfjax.engine.curvature import covariances
 from kfjax.identifiability.structure import Identifiability
 from kfjax.inference.estimation import Estimates
 
-_FARTHEST = 5.0  # in search coordinates, which is a factor of 150
+_INWARD = 3.0  # in search coordinates, which is a factor of 20
 
 
 class Uncertainty(NamedTuple):
@@ -55,17 +55,27 @@ def uncertainty(
             np.sum(finite[:, shared] @ follows, axis=0), held[:, shared].all(axis=0)
         )
         covariance = covariance + follows @ common @ follows.mT
-    follows = response * (_room(found, finite @ response, shared) * on_bound)[:, None]
+    follows = _off_bounds(found, on_bound & ~shared & ~np.isin(space.names, structure.entangled), shared)
     slope = space.search_slope(values)
     return Uncertainty((covariance + follows @ follows.mT) * slope[:, :, None] * slope[:, None, :], flat)
 
 
-def _room(found: Estimates, curvature: np.ndarray, shared: np.ndarray) -> np.ndarray:
-    """How far each value could move from a bound for a fall of ½, as an estimate does in a standard error."""
-    gradient = np.nan_to_num(found.optima.gradient)
-    curvature = np.diagonal(curvature, axis1=1, axis2=2)
-    gradient, curvature = (np.where(shared, each.sum(axis=0), each) for each in (gradient, curvature))
-    return 1 / np.maximum(np.abs(gradient) + np.sqrt(gradient**2 + np.maximum(curvature, 0)), 1 / _FARTHEST)
+def _off_bounds(found: Estimates, on_bound: np.ndarray, shared: np.ndarray) -> np.ndarray:
+    """How far the estimates move when each value leaves its bound, as participants × moved × leaving.
+
+    It leaves for a fall of ½, as an estimate does in a standard error. That matters where the bound only cuts
+    off a ridge, and the curvature there is too slight to measure.
+    """
+    search, optima, moves = found.search, found.optima, np.zeros((*on_bound.shape, len(shared)))
+    row, column = np.nonzero(on_bound & search.pool.objective.agent.model.rule.smooth)
+    if len(row):
+        x, leaving, (lower, upper) = optima.x[row], np.arange(len(shared)) == column[:, None], search.box
+        start = x + leaving * np.clip((lower + upper) / 2 - x, -_INWARD, _INWARD)
+        box = (np.where(leaving | shared, start, side) for side in search.box)
+        moved = search.pool.minimize(row, start, *box, found.prior)
+        fraction = 0.5 / np.maximum(moved.value - optima.value[row], 0.5)
+        moves[row, :, column] = (moved.x - x) * fraction[:, None]
+    return moves
 
 
 def _pivots(held: np.ndarray, shared: np.ndarray, structure: Identifiability) -> np.ndarray:

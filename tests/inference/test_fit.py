@@ -97,6 +97,10 @@ def test_a_symmetric_model_warns_once_and_reports_what_can_be_known():
         .isna()
         .all(axis=None)
     )
+    assert fit.table[["innovation_variance", "noise_variance", "exploration_bonus"]].isna().all(axis=None)
+    np.testing.assert_allclose(
+        kf.log_likelihood(model, fit.params, study()), fit.table["log_likelihood"], rtol=1e-4
+    )
     assert (fit.table["n_parameters"] == 3).all()
     inside = anchored["innovation_variance"].between(0.5, 100)
     table, anchored, restated = fit.table[inside], anchored[inside], fit.restate(noise_variance=16)[inside]
@@ -109,7 +113,7 @@ def test_a_symmetric_model_warns_once_and_reports_what_can_be_known():
 
     verdicts = kf.profile(fit, parameters=["noise_variance", "exploration_bonus"]).table
     assert (verdicts["verdict"] == "structurally_unidentifiable").all()
-    assert verdicts[["lower", "upper"]].isna().all(axis=None)
+    assert verdicts[["estimate", "lower", "upper"]].isna().all(axis=None)
 
 
 def test_restating_changes_no_likelihood():
@@ -176,6 +180,12 @@ def test_a_greedy_rule_is_fitted_at_least_as_well_as_the_truth():
     assert (table["log_likelihood"] >= np.asarray(kf.log_likelihood(model, truth, data)) - 1e-3).all()
     with pytest.warns(UserWarning, match="The likelihood is zero for 8 participants"):
         kf.fit(kf.preset("kf-ucb-greedy").fix(**fitted.KNOWN), data)
+
+
+def test_rewards_of_the_wrong_sign_get_a_hint():
+    frame = study().to_frame()[["participant", "trial", "choice", "reward"]]
+    assert 'reward_as="loss"' in str(kf.fit(MODEL, kf.read(frame.assign(reward=100 - frame["reward"]))))
+    assert "reward_as" not in str(fitted.fit())
 
 
 def test_a_model_without_parameters_is_at_chance():

@@ -41,6 +41,22 @@ def test_another_run_is_refused_and_leaves_the_file_alone(path):
     assert path.read_bytes() == before
 
 
+def test_a_checkpoint_of_another_version_is_refused(path, monkeypatch):
+    monkeypatch.setattr("kfjax.inference.fitting._REVISION", -1)
+    with pytest.raises(ValueError, match="another version of kfjax"):
+        kf.fit(MODEL, study(), checkpoint=path)
+
+
+def test_a_finished_profile_is_not_followed_again(tmp_path, monkeypatch):
+    path, options = tmp_path / "profile.kf", {"parameters": "exploration_bonus"}
+    wanted = kf.profile(fitted.fit(), **options)
+    kf.profile(fitted.fit(), checkpoint=path, **options)
+    monkeypatch.setattr("kfjax.identifiability.intervals._followed", lambda *_: pytest.fail("followed again"))
+    pd.testing.assert_frame_equal(kf.profile(fitted.fit(), checkpoint=path, **options).table, wanted.table)
+    with pytest.raises(ValueError, match="differs in its request"):
+        kf.profile(fitted.fit(), checkpoint=path, level=0.9, **options)
+
+
 def test_a_file_that_is_no_checkpoint_is_never_overwritten(path):
     half = path.read_bytes()[: path.stat().st_size // 2]
     path.write_bytes(half)
