@@ -44,7 +44,11 @@ def estimate(model: Model, search: Multistart, method: str, warm: np.ndarray | N
         return Estimates(search, optima, prior, None, evidence)
 
     first = dataclasses.replace(search, box=prior_box(model.space, search.pool.objective.priors))
-    first, modes = _joint(model, first, default_prior(shared, search.count), warm)
+    # These modes are only a start, and are searched for again under the population.
+    rough, modes = _joint(
+        model, dataclasses.replace(first, hop=None), default_prior(shared, search.count), warm
+    )
+    first = dataclasses.replace(first, pool=rough.pool)
     population, modes = MarginalLikelihood.of(model, first, method).estimate(modes)
     search, common = dataclasses.replace(first, box=search.box), population.common
     for drawn_in, bound in zip(first.box, search.box, strict=True):

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _FEWEST = 3  # participants from whom a population is estimated
 _STEPS, _ADAPTING_STEPS, _RESTARTS = 60, 20, 3
 _TOLERANCE = 2e-3  # in log-likelihood, which is a step of about 0.06 standard errors
+_TOLERANCE_WHEN_HELD = 0.05  # `profile_slope` allows for what is left
 _LONGEST_STEP = 0.7  # in any coordinate of φ
 _LEAST_CURVATURE = 1e-3
 _FLAT = 10.0  # a standard error in search coordinates, which is as wide as the bounds
@@ -121,14 +122,12 @@ class MarginalLikelihood:
 
     def maximize(self, phi: np.ndarray, surrogate: Surrogate) -> Population:
         """Damped Newton steps from `phi`, within the hyperprior's limits."""
-        lower, upper = self.hyperprior.lower.copy(), self.hyperprior.upper.copy()
-        if self.held is not None:
-            lower[self.held] = upper[self.held] = phi[self.held]
+        lower, upper = self._limits(phi)
         current, damping, adapting = self.at(np.clip(phi, lower, upper), surrogate), 1.0, True
         for number in range(_STEPS):
             step = _newton_step(current, lower, upper)
             gain = damping * (current.gradient @ step) / 2
-            if number and gain < _TOLERANCE:
+            if (number and gain < _TOLERANCE) or (self.held is not None and gain < _TOLERANCE_WHEN_HELD):
                 return current._replace(converged=True)
             if adapting:
                 surrogate = current.marginal.surrogate
@@ -139,6 +138,14 @@ class MarginalLikelihood:
             overshot = new.gradient @ step < -(current.gradient @ step) / 2
             current, damping = new, damping / 2 if overshot else min(1.25 * damping, 1)
         return current
+
+    def profile_slope(self, at: Population) -> float:
+        """The derivative in the held parameter, once the rest of φ has taken its last step."""
+        return (at.gradient - at.information @ _newton_step(at, *self._limits(at.phi)))[self.held]
+
+    def _limits(self, phi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        held = np.arange(len(phi)) == self.held
+        return np.where(held, phi, self.hyperprior.lower), np.where(held, phi, self.hyperprior.upper)
 
     def at(self, phi: np.ndarray, surrogate: Surrogate) -> Population:
         """The derivatives in σ follow from those in μ, since ∂p/∂σ² = ½ ∂²p/∂μ² for a normal mixture."""

@@ -18,8 +18,8 @@ from kfjax.models.space import Space
 
 _BEYOND = 3.0  # times the threshold, to which a curve is drawn
 _STRIDE = 1.1  # in the root of twice the fall, which counts standard errors where the profile is quadratic
-_LONGEST_STRIDE = 1.5  # in search coordinates
-_POINTS = 30
+_LONGEST_STRIDE = 1.0  # in search coordinates
+_POINTS = 50
 
 
 def marginal_profile(
@@ -30,7 +30,7 @@ def marginal_profile(
     At each value, the population and the other shared parameters are at their best.
     """
     space: Space = likelihood.search.pool.objective.space
-    row = {"parameter": axis.name, "estimate": estimate, "lower": np.nan, "upper": np.nan}
+    row = {"parameter": axis.name, "estimate": float(estimate), "lower": np.nan, "upper": np.nan}
     threshold, held = special.chdtri(1, 1 - level) / 2, dataclasses.replace(likelihood, held=axis.column)
 
     def natural(place: Any) -> np.ndarray:
@@ -64,24 +64,29 @@ def marginal_profile(
 def _follow(
     likelihood: MarginalLikelihood, best: Population, sign: int, farthest: float
 ) -> Iterator[tuple[float, float]]:
-    """Places and values from `best` outward, until the fall passes `farthest` or the bound is reached."""
+    """Places and heights from `best` outward, until the fall passes `farthest` or the bound is reached.
+
+    A height is the integral of the slope by the trapezoid rule, since slopes have far less sampling error.
+    """
     column: Any = likelihood.held
     wall = (likelihood.hyperprior.lower if sign < 0 else likelihood.hyperprior.upper)[column]
     covariance = best.covariance(np.zeros(len(best.shared), bool))[0][column]
     direction, stride = covariance / covariance[column], _STRIDE * np.sqrt(covariance[column])
-    point, root = best, 0.0
-    yield point.phi[column], point.value
+    point, slope, height = best, likelihood.profile_slope(best), 0.0
+    yield point.phi[column], height
     for _ in range(_POINTS):
-        if root**2 / 2 > farthest or (room := sign * (wall - point.phi[column])) < 1e-9:
+        if -height > farthest or (room := sign * (wall - point.phi[column])) < 1e-9:
             return
         stride = min(stride, _LONGEST_STRIDE, room)
         new = likelihood.maximize(point.phi + sign * stride * direction, point.marginal.surrogate)
-        yield new.phi[column], new.value
-        direction, new_root = (
-            sign * (new.phi - point.phi) / stride,
-            np.sqrt(2 * max(best.value - new.value, 0)),
-        )
-        point, root, stride = new, new_root, stride * _STRIDE / max(new_root - root, _STRIDE / 3)
+        new_slope = likelihood.profile_slope(new)
+        new_height = height + sign * stride * (slope + new_slope) / 2
+        covered = np.sqrt(2 * max(-new_height, 0)) - np.sqrt(2 * max(-height, 0))
+        if covered < 2 * _STRIDE:
+            yield new.phi[column], new_height
+            direction = sign * (new.phi - point.phi) / stride
+            point, slope, height = new, new_slope, new_height
+        stride *= _STRIDE / np.clip(covered, _STRIDE / 3, 4 * _STRIDE)
 
 
 class _GivenOthers(eqx.Module):

@@ -90,8 +90,8 @@ def test_own_intervals_allow_for_the_error_of_the_shared_parameter():
     assert_allclose(wide["estimate"], narrow["estimate"], atol=1e-3)
     widening = ((wide["upper"] - wide["lower"]) / (narrow["upper"] - narrow["lower"])).dropna()
     expected = (fit.table["perseveration_se"] / known.table["perseveration_se"]).to_numpy()[widening.index]
-    assert widening.max() > 1.05
-    assert_allclose(widening, expected, rtol=0.1)
+    assert widening.min() > 1.01
+    assert_allclose(widening, expected, atol=0.01)
 
 
 @pytest.mark.slow
