@@ -13,6 +13,7 @@ from kfjax.models import checks, names
 from kfjax.models.editing import replace
 from kfjax.models.known import Columns
 from kfjax.models.model import Model
+from kfjax.models.ranges import ordinary
 
 HISTORIES = 8
 _BLOCKS = (5, 15, 40)  # short blocks show what the prior does, and a long one what drift does
@@ -96,6 +97,8 @@ def redrawn(model: Model, data: Data, rng: np.random.Generator) -> tuple[Trials,
     free = (trials.choice >= 0) & ~data.study.grid.pad(data.study.forced, False)[people]
     choice, reward = np.where(free, drawn, trials.choice), trials.reward.copy()
     seen_choice, seen_reward = every.choice[every.feedback][:100_000], every.reward[every.feedback][:100_000]
+    usual = ordinary(seen_reward)
+    seen_choice, seen_reward = seen_choice[usual], seen_reward[usual]
     for arm in np.unique(choice[free & trials.feedback]):
         here, own = free & trials.feedback & (choice == arm), seen_reward[seen_choice == arm]
         reward[here] = rng.choice(own if own.size else seen_reward, here.sum())

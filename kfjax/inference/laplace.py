@@ -63,12 +63,13 @@ def with_marginal_slope(
     """
     space, columns, slope = search.pool.objective.space, np.flatnonzero(shared), laplace.slope.copy()
     lower, upper = space.to_standard(space.from_search(np.stack(search.box)))
-    own, usable = np.ix_(range(search.count), ~shared, ~shared), np.isfinite(laplace.log_evidence)
+    own, usable = ~shared, np.isfinite(laplace.log_evidence)
 
     def loss(mode: np.ndarray) -> float:
         common = np.clip(space.to_search(space.from_standard(mode)), *search.box)[columns]
         moved = search.pinned(columns, common).solve(prior, warm=optima.x, cold=False)
-        volume = np.linalg.slogdet(approximate(search, moved, prior, shared).covariance[own])[1] / 2
+        covariance = approximate(search, moved, prior, shared).covariance
+        volume = np.linalg.slogdet(covariance[:, own][:, :, own])[1] / 2
         return float(np.sum((moved.value - volume)[usable]))
 
     for column in columns:

@@ -169,38 +169,38 @@ def _moments(
     """The posterior mean and covariance of `quantities`, of which the first are ε.
 
     The `score` ∇log p(ε) is a control variate (Mira et al. 2013): its mean is 0 and its covariance with ε is
-    −I, so what it predicts has no sampling error. For a normal posterior that is everything. The proposal,
-    N(center, covariance), counts as one node for each dimension, in case only a few have any weight.
+    −I, so what it predicts has no sampling error. For a normal posterior that is everything.
     """
     size = score.shape[-1]
-    values = np.concatenate([-score, quantities], axis=-1)
-    sample_mean = _mean(weights, values)
-    sample = _moment(weights, values - sample_mean[:, None], values - sample_mean[:, None])
-    proposed_mean, proposed = sample_mean.copy(), np.zeros_like(sample)
-    proposed_mean[:, :size], proposed_mean[:, size : 2 * size] = 0, center
-    identity = np.broadcast_to(np.eye(size), covariance.shape)
-    proposed[:, : 2 * size, : 2 * size] = np.block(
-        [[np.linalg.inv(covariance), identity], [identity, covariance]]
-    )
-    # The other quantities keep their regression on ε.
-    slopes = sample[:, 2 * size :, size : 2 * size] @ np.linalg.pinv(
-        sample[:, size : 2 * size, size : 2 * size]
-    )
-    proposed_mean[:, 2 * size :] += _times(slopes, center - sample_mean[:, size : 2 * size])
-    proposed[:, 2 * size :, : 2 * size] = slopes @ proposed[:, size : 2 * size, : 2 * size]
-    proposed[:, :, 2 * size :] = proposed[:, :, size : 2 * size] @ slopes.mT
-    fraction = size / (size + 1 / np.sum(weights**2, axis=1, keepdims=True))
-    gap = proposed_mean - sample_mean
-    mean = sample_mean + fraction * gap
-    fraction = fraction[..., None]
-    joint = sample + fraction * (proposed - sample + (1 - fraction) * gap[:, :, None] * gap[:, None])
+    control, rest, epsilon = slice(size), slice(size, None), slice(size, 2 * size)
+    mean, joint = _with_proposal(weights, np.concatenate([-score, quantities], axis=-1), center, covariance)
+    coefficients = np.linalg.solve(joint[:, control, control], joint[:, control, rest]).mT
+    residual = joint[:, rest, rest] - coefficients @ joint[:, control, rest]
+    # ε's own coefficients are the inverse of the score's variance.
+    coefficients[:, :size] = inverse = _limited(coefficients[:, :size], joint[:, epsilon, epsilon])
+    explained = coefficients @ np.linalg.solve(inverse, coefficients.mT)
+    return mean[:, rest] - _times(coefficients, mean[:, control]), explained + residual
 
-    coefficients = np.linalg.solve(joint[:, :size, :size], joint[:, :size, size:]).mT
-    residual = joint[:, size:, size:] - coefficients @ joint[:, :size, size:]
-    inverse_fisher = _limited(coefficients[:, :size], joint[:, size : 2 * size, size : 2 * size])
-    coefficients[:, :size] = inverse_fisher
-    explained = coefficients @ np.linalg.solve(inverse_fisher, coefficients.mT)
-    return mean[:, size:] - _times(coefficients, mean[:, :size]), explained + residual
+
+def _with_proposal(
+    weights: np.ndarray, values: np.ndarray, center: np.ndarray, covariance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and covariance of `values`, which are −score, ε and others, in a mixture with the proposal.
+
+    The proposal, N(center, covariance), counts as one node for each dimension, in case only a few nodes have
+    any weight. Under it, the other values follow their regression on ε.
+    """
+    size = center.shape[-1]
+    epsilon, others = slice(size, 2 * size), slice(2 * size, None)
+    mean = _mean(weights, values)
+    sample = (weights[..., None] * (values - mean[:, None])).mT @ (values - mean[:, None])
+    slopes = sample[:, others, epsilon] @ np.linalg.pinv(sample[:, epsilon, epsilon])
+    loadings = np.hstack([np.linalg.inv(covariance), np.broadcast_to(np.eye(size), covariance.shape), slopes])
+    shift = center - mean[:, epsilon]
+    gap = np.hstack([-mean[:, :size], shift, _times(slopes, shift)])
+    fraction = size / (size + 1 / np.sum(weights**2, axis=1))[:, None, None]
+    proposed = loadings @ covariance @ loadings.mT + (1 - fraction) * gap[:, :, None] * gap[:, None]
+    return mean + fraction[:, 0] * gap, (1 - fraction) * sample + fraction * proposed
 
 
 def _limited(matrix: np.ndarray, covariance: np.ndarray) -> np.ndarray:
@@ -218,7 +218,3 @@ def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
 
 def _mean(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.einsum("pn,pni->pi", weights, values)
-
-
-def _moment(weights: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return (weights[..., None] * left).mT @ right

@@ -279,10 +279,11 @@ def _of_marginal(target: _Target, axes: list[Axis], work: _Work) -> Intervals:
     # Two searches for one optimum differ by a small part of a standard error. Then the fit's value stands.
     errors = np.sqrt(np.diagonal(best.covariance(np.zeros_like(target.shared))[0]))[: len(fitted)]
     estimates = np.where(np.abs(found - fitted) < errors / 2, fitted, found)
-    parts = [marginal_profile(likelihood, best, axis, axis.natural(estimates), work.level) for axis in axes]
-    return Intervals(
-        *(_for_everyone(pd.concat(frames), target) for frames in zip(*parts, strict=True)), target.peaks
-    )
+    parts = [
+        marginal_profile(likelihood, best, axis, float(axis.natural(estimates)), work.level) for axis in axes
+    ]
+    table, curves = (_for_everyone(pd.concat(frames), target) for frames in zip(*parts, strict=True))
+    return Intervals(table, curves, target.peaks)
 
 
 def _of_joint(target: _Target, axes: list[Axis], work: _Work) -> Intervals:

@@ -30,7 +30,7 @@ def marginal_profile(
     At each value, the population and the other shared parameters are at their best.
     """
     space: Space = likelihood.search.pool.objective.space
-    row = {"parameter": axis.name, "estimate": float(estimate), "lower": np.nan, "upper": np.nan}
+    row: dict[str, Any] = {"parameter": axis.name, "estimate": estimate, "lower": np.nan, "upper": np.nan}
     threshold, held = special.chdtri(1, 1 - level) / 2, dataclasses.replace(likelihood, held=axis.column)
 
     def natural(place: Any) -> np.ndarray:

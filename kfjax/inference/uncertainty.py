@@ -71,8 +71,8 @@ def _off_bounds(found: Estimates, on_bound: np.ndarray, shared: np.ndarray) -> n
     if len(row):
         x, leaving, (lower, upper) = optima.x[row], np.arange(len(shared)) == column[:, None], search.box
         start = x + leaving * np.clip((lower + upper) / 2 - x, -_INWARD, _INWARD)
-        box = (np.where(leaving | shared, start, side) for side in search.box)
-        moved = search.pool.minimize(row, start, *box, found.prior)
+        lower, upper = (np.where(leaving | shared, start, side) for side in search.box)
+        moved = search.pool.minimize(row, start, lower, upper, found.prior)
         fraction = 0.5 / np.maximum(moved.value - optima.value[row], 0.5)
         moves[row, :, column] = (moved.x - x) * fraction[:, None]
     return moves

@@ -3,7 +3,6 @@
 import dataclasses
 import warnings
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,23 +20,14 @@ from kfjax.identifiability.checking import check_identifiability
 from kfjax.identifiability.profiles import Profile
 from kfjax.identifiability.structure import Identifiability
 from kfjax.inference.fits import Fit
-from kfjax.inference.fitting import fit
+from kfjax.inference.fitting import Options, fit, run
 from kfjax.inference.profiling import profile
 from kfjax.models.agent import Agent
 from kfjax.models.latents import latents
 from kfjax.models.model import Model
 from kfjax.reporting.journal import Journal
-from kfjax.storage.text import listing
 
-_FEWEST_SIMULATED = 40
-
-
-class Sizes(NamedTuple):
-    """The most participants in each costly analysis."""
-
-    profiles: int
-    parameter_recovery: int
-    model_recovery: int  # for each model
+_PROFILED, _PROFILED_IF_COSTLY = 100, 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,11 +37,11 @@ class Settings:
     seed: int
     progress: bool | None
 
-    def sizes(self, whole: Fit) -> Sizes:
-        """The defaults are smaller where a trial is much work, as with quadrature or many arms."""
-        if self.subset:
-            return Sizes(self.subset, self.subset, self.subset // 2)
-        return Sizes(20, 40, 20) if Agent.of(whole.model, whole.data).heavy else Sizes(100, 100, 50)
+    def profiled(self, whole: Fit) -> int:
+        """How many people to profile: fewer where a trial is much work, and all if they share a value."""
+        if whole.model.shared:
+            return len(whole.table)
+        return self.subset or (_PROFILED_IF_COSTLY if Agent.of(whole.model, whole.data).heavy else _PROFILED)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +56,7 @@ class Examined:
     recovery: ParameterRecovery | None
     one_step: OneStepAhead | None
     predictive: PredictiveCheck | None
+    refitted: int = 0  # participants for whom a profile found a better optimum, which `fit` has
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,13 +96,11 @@ def _examine(
     name: str, structure: Identifiability, whole: Fit, settings: Settings, journal: Journal
 ) -> Examined:
     model, seed, progress = whole.model, settings.seed, settings.progress
-    # A shared parameter's profile is of the whole study.
-    profiled = (
-        whole if model.shared else _part(whole, _drawn(whole.data, settings.sizes(whole).profiles, seed))
-    )
     intervals = recovery = predictive = None
+    refitted = 0
     if model.parameters and model.rule.smooth:
-        intervals = journal.attempt(f"Profiles of {name}", _profile, profiled, progress)
+        found = journal.attempt(f"Profiles of {name}", _profile, whole, settings)
+        whole, intervals, refitted = found or (whole, None, 0)
     if model.parameters:
         recovery = journal.attempt(f"Parameter recovery of {name}", _recover_parameters, whole, settings)
     if whole.data.schedule is not None:
@@ -119,40 +108,40 @@ def _examine(
         predictive = journal.attempt(step, predictive_check, whole, seed=seed, progress=progress)
     one_step = journal.attempt(f"One-step prediction of {name}", one_step_ahead, whole, progress=False)
     regressors = journal.attempt(f"Regressors of {name}", latents, whole)
-    return Examined(name, structure, whole, regressors, intervals, recovery, one_step, predictive)
+    return Examined(name, structure, whole, regressors, intervals, recovery, one_step, predictive, refitted)
 
 
-def _profile(profiled: Fit, progress: bool | None) -> Profile:
-    """Profile, with the warning of a better optimum put for a reader who has only the page."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The profiles found a better")
-        result = profile(profiled, progress=progress)
-    if len(better := result.improved):
-        warnings.warn(
-            f"They found a better optimum than the fit for participant {listing(better.index)}, by up to "
-            f"{better['gain'].max():.2g} in log-likelihood. Only the intervals use it. "
-            "Run again with more starts.",
-            stacklevel=1,
-        )
-    return result
+def _profile(whole: Fit, settings: Settings) -> tuple[Fit, Profile, int]:
+    """The fit with any better optima that its profiles find, those profiles, and how many they found."""
+    rows = _drawn(whole.data, settings.profiled(whole), settings.seed)
+
+    def profiled(fitted: Fit) -> Profile:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The profiles found a better")
+            return profile(_part(fitted, rows), progress=settings.progress)
+
+    result = profiled(whole)
+    if not len(better := result.improved):
+        return whole, result, 0
+    model, options = whole.model, Options(starts=settings.starts, seed=settings.seed)
+    warm = np.full((len(whole.table), 1, len(model.parameters)), np.nan)  # a start of NaN finds nothing
+    warm[[whole.data.participants.index(label) for label in better.index], 0] = better[model.parameters]
+    whole = run(model, whole.data, whole.identifiability, options, warm=warm)
+    # The profiles are already around the better optima, unless these have moved a shared parameter.
+    return whole, profiled(whole) if model.shared else result, len(better)
 
 
 def _recover_parameters(whole: Fit, settings: Settings) -> ParameterRecovery:
-    people = _simulated(whole.data, settings.sizes(whole).parameter_recovery)
-    source = _part(whole, _drawn(whole.data, people, settings.seed))
-    return recover_parameters(source, participants=people, seed=settings.seed, progress=settings.progress)
+    # A shared parameter's precision depends on the number of people, so that must be the study's.
+    people = None if whole.model.shared else settings.subset
+    return recover_parameters(whole, participants=people, seed=settings.seed, progress=settings.progress)
 
 
 def _recover_models(fits: dict[str, Fit], settings: Settings) -> ModelRecovery:
-    data = next(iter(fits.values())).data
-    people = _simulated(data, min(settings.sizes(each).model_recovery for each in fits.values()))
-    rows = _drawn(data, people, settings.seed)
-    sources = {name: _part(each, rows) for name, each in fits.items()}
-    return recover_models(sources, participants=people, seed=settings.seed, progress=settings.progress)
-
-
-def _simulated(data: Data, most: int) -> int:
-    return min(max(len(data.participants), _FEWEST_SIMULATED), most)
+    people = None if any(each.model.shared for each in fits.values()) else settings.subset
+    return recover_models(
+        fits, participants=people and people // 2, seed=settings.seed, progress=settings.progress
+    )
 
 
 def _drawn(data: Data, most: int, seed: int) -> np.ndarray:

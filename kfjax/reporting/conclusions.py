@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 
+from kfjax.inference.fit_summary import SIGN_HINT, flag_counts, mostly_at_chance
 from kfjax.reporting import overview
 from kfjax.reporting.analyses import Analysis, Examined
-from kfjax.storage.text import count, listing
+from kfjax.storage.text import count, listing, number
 
 _MOSTLY_BOUNDED = 0.75
+_NO_VERDICT = ["uncertain", "spread unknown"]
 
 
 def headlines(analysis: Analysis) -> dict[str, str]:
@@ -15,6 +17,7 @@ def headlines(analysis: Analysis) -> dict[str, str]:
     best, comparison, confusion = analysis.models[0], analysis.comparison, analysis.confusion
     answers = {
         "What was read?": " ".join([overview.sentence(analysis.data), *overview.oddities(analysis.data)]),
+        "Could the rewards have the wrong sign?": SIGN_HINT if _all_at_chance(analysis.models) else "",
         "Which model is best?": comparison and comparison.conclusion(),
         "Can this study tell the models apart?": confusion and confusion.conclusion(),
         f"Which estimates of {best.name} can be trusted?": trust(best),
@@ -31,11 +34,11 @@ def remedy(model: Examined) -> str:
 
 def parameters(model: Examined) -> pd.DataFrame:
     """A row for each free parameter: its estimates, and the evidence for trusting them."""
-    estimates, ranges = model.fit.table[model.fit.model.parameters], model.fit.model.ranges
+    estimates = model.fit.table[model.fit.model.parameters]
     table = pd.DataFrame(
         {"median": estimates.median(), "25%": estimates.quantile(0.25), "75%": estimates.quantile(0.75)}
     )
-    table["on a bound"] = [estimates[name].isin(np.array(ranges[name][2:4])).mean() for name in estimates]
+    table["on a bound"] = model.fit.on_bound.mean()
     if model.profile:
         table["interval closed"] = (
             _closed(model.profile.table).groupby(model.profile.table["parameter"]).mean()
@@ -43,6 +46,14 @@ def parameters(model: Examined) -> pd.DataFrame:
     if model.recovery:
         table["recovery"] = model.recovery.table["rank_correlation"]
     return table.rename_axis("parameter")
+
+
+def shared(model: Examined) -> pd.DataFrame:
+    """A row for each shared parameter that was profiled: its estimate and its 95% interval."""
+    if not (model.profile and model.profile.shared):
+        return pd.DataFrame()
+    rows = model.profile.table.drop_duplicates("parameter").set_index("parameter")
+    return rows.loc[list(model.profile.shared), ["estimate", "lower", "upper"]]
 
 
 def trust(model: Examined) -> str:
@@ -56,15 +67,21 @@ def trust(model: Examined) -> str:
     table, verdicts = parameters(model), model.recovery.table["verdict"]
     bounded = table["interval closed"] >= _MOSTLY_BOUNDED
     verdicts = verdicts.reindex(table.index)
-    sound, weak = verdicts.isin(["good", "one true value"]), verdicts == "poor"
+    sound, weak, open_ = (
+        verdicts.isin(["good", "one true value"]),
+        verdicts == "poor",
+        verdicts.isin(_NO_VERDICT),
+    )
     groups = {
-        "The data are enough for {}": bounded & sound,
-        "Use {} with care": ~(bounded & sound) & ~weak & (bounded | sound),
-        "Do not interpret one person's {}": weak | ~(bounded | sound),
+        "The data are enough for {}.": bounded & sound,
+        "Use {} with care.": ~(bounded & sound) & ~weak & ~open_ & (bounded | sound),
+        "Do not interpret one person's {}.": weak | ~(bounded | sound | open_),
+        "There is no verdict on {}, because the data do not settle how much people differ.": open_,
     }
-    people = model.profile.table["participant"].nunique()
     sentences = [
-        sentence.format(listing(_evidence(name, row, people) for name, row in table[rows].iterrows())) + "."
+        sentence.format(
+            listing(f"{name} ({_evidence(model, name, row)})" for name, row in table[rows].iterrows())
+        )
         for sentence, rows in groups.items()
         if rows.any()
     ]
@@ -73,15 +90,9 @@ def trust(model: Examined) -> str:
 
 def flags(model: Examined) -> str:
     """How many participants have each of the fit's flags."""
-    counts = (
-        model.fit.table["flags"]
-        .str.replace(r":[^;]*", "", regex=True)
-        .str.get_dummies("; ")
-        .sum()
-        .drop("", errors="ignore")
-    )
-    return f"Flagged: {listing(f'{flag} ({number:,})' for flag, number in counts.items())}." * bool(
-        len(counts)
+    counts = flag_counts(model.fit)
+    return (
+        f"Flagged: {listing(f'{flag} ({size:,})' for flag, size in counts.items())}." if len(counts) else ""
     )
 
 
@@ -100,9 +111,23 @@ def _closed(profiles: pd.DataFrame) -> pd.Series:
     return (profiles["verdict"] == "identifiable") & unheld
 
 
-def _evidence(name: str, row: pd.Series, people: int) -> str:
-    recovered = f", recovery {row['recovery']:.2f}" * bool(np.isfinite(row["recovery"]))
-    return f"{name} (bounded for {row['interval closed'] * people:,.0f} of {people:,} profiled{recovered})"
+def _evidence(model: Examined, name: str, row: pd.Series) -> str:
+    assert model.profile and model.recovery
+    if name in (common := shared(model)).index:
+        estimate, *ends = ("no limit" if np.isnan(each) else number(each) for each in common.loc[name])
+        return f"shared: {estimate}, with a 95% interval from {' to '.join(ends)}"
+    people, recovery = model.profile.table["participant"].nunique(), model.recovery.table.loc[name]
+    text = f"interval closed for {row['interval closed'] * people:,.0f} of {people:,} profiled"
+    if np.isnan(row["recovery"]):
+        return text
+    if recovery["verdict"] in _NO_VERDICT:
+        return f"{text}, recovery anywhere from {recovery['rank_lower']:.2f} to {recovery['rank_upper']:.2f}"
+    return f"{text}, recovery {row['recovery']:.2f}"
+
+
+def _all_at_chance(models: list[Examined]) -> bool:
+    fitted = [each.fit for each in models if each.fit.model.parameters]
+    return bool(fitted) and all(map(mostly_at_chance, fitted))
 
 
 def _unfinished(model: Examined) -> str:
@@ -127,5 +152,5 @@ def _fixed(models: list[Examined]) -> str:
     entangled = dict.fromkeys(
         name for each in models for name in each.structure.entangled if name not in each.structure.remedy
     )
-    caveat = f"That choice is arbitrary, and the estimates of {listing(entangled)} depend on it."
+    caveat = f"Any other value would fit as well, and would rescale the estimates of {listing(entangled)}."
     return " ".join(["Yes.", *sentences, *[caveat] * bool(entangled)])

@@ -31,7 +31,7 @@ def run(out: str | os.PathLike[str], *, seed: int = 0, progress: bool | None = N
     recovery = summary(
         f"Simulated {_PEOPLE} people who play a restless bandit by kf-ucb. The first {_SHOWN}:",
         beside.head(_SHOWN),
-        "Rank correlation of true and recovered values: "
+        "For these people, whose truth is known, the rank correlation of true and recovered values is: "
         + ", ".join(f"{name} {true[name].rank().corr(estimates[name].rank()):.2f}" for name in truth)
         + ".",
     )

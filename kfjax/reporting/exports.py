@@ -33,10 +33,17 @@ class Table(NamedTuple):
 
 def could_write(page: Path, file: Path) -> bool:
     """Whether a table of the report at `page` might take the name of `file`."""
-    name = rf"{re.escape(page.stem)}-(.+-)?({'|'.join(_CONTENTS)})\.csv"
-    return file.resolve().parent == page.resolve().parent and bool(
-        re.fullmatch(name, file.name, re.IGNORECASE)
-    )
+    return file.resolve().parent == page.resolve().parent and _is_table(page, file.name)
+
+
+def existing(page: Path) -> list[Path]:
+    """The files, and links, that the tables of the report at `page` might replace."""
+    return [each for each in page.parent.glob("*") if _is_table(page, each.name)]
+
+
+def _is_table(page: Path, name: str) -> bool:
+    pattern = rf"{re.escape(page.stem)}-(.+-)?({'|'.join(_CONTENTS)})\.csv"
+    return bool(re.fullmatch(pattern, name, re.IGNORECASE))
 
 
 def write(analysis: Analysis, page: Path, journal: Journal) -> list[Table]:

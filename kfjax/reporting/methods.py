@@ -3,15 +3,19 @@
 import importlib.metadata
 import inspect
 import platform
+from collections.abc import Collection, Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from kfjax.inference.population import has_population
 from kfjax.models import known, names, rules
 from kfjax.models.gaussian_process import GaussianProcess
 from kfjax.models.learners import DeltaRule, KalmanFilter, NoLearning
 from kfjax.models.model import Model
-from kfjax.reporting.analyses import Analysis
+from kfjax.reporting import conclusions, overview
+from kfjax.reporting.analyses import Analysis, Examined
 from kfjax.storage.text import count, listing
 
 _SYMBOLS = {
@@ -42,7 +46,7 @@ _RULES: dict[Any, str] = {
     "from N(mⱼ, vⱼ), ∫ φ(z) ∏ Φ((mᵢ − mⱼ + z√vᵢ)/√vⱼ) dz with the product over j ≠ i, computed "
     "by quadrature.",
     rules.hybrid: "P(first arm) = Φ(w₁V + w₂RU + w₃V/TU), with V = m₁ − m₂, RU = √v₁ − √v₂ and "
-    "TU = √(v₁ + v₂).",
+    "TU = √(v₁ + v₂). Where both arms are certain, TU is 10⁻⁴ of its value on the block's first trial.",
     rules.random: "Every arm on offer is equally likely.",
 }
 _ADDITIONS = {
@@ -71,42 +75,102 @@ def bounds(model: Model) -> pd.DataFrame:
 
 def paragraph(analysis: Analysis) -> str:
     """What was done, in words that can go into a paper. It names only the analyses that gave a result."""
-    starts = {each.name: each.fit.starts for each in analysis.models if each.fit.starts}
     sentences = [
-        "Each model was fitted to each participant's scored choices by maximum likelihood "
-        "within the bounds below" + f", from {_by_model(starts, 'starting point')}" * bool(starts) + ".",
-        "Forced and unscored choices updated beliefs but did not enter the likelihood, and "
-        "missed trials did neither.",
-        "Structural identifiability was checked numerically on the study's design, by searching "
-        "for changes of the "
-        "parameters that change no choice probability, and one parameter was fixed for each that was found.",
-        *_checks(analysis),
+        *_fitting(analysis.models),
+        *_trials(analysis),
+        *_structure(analysis.models),
+        *_profiles(analysis),
+        *_comparison(analysis),
+        *_simulations(analysis),
         f"The seed was {analysis.settings.seed}. The software was {_versions()}.",
     ]
     return " ".join(sentences)
 
 
-def _checks(analysis: Analysis) -> list[str]:
-    models, comparison, confusion = analysis.models, analysis.comparison, analysis.confusion
-    profiled = {each.name: each.profile.table["participant"].nunique() for each in models if each.profile}
-    recovered = {
-        each.name: each.recovery.estimates["participant"].nunique() for each in models if each.recovery
-    }
-    repeats = {each.name: len(each.predictive.simulations) for each in models if each.predictive}
-    drawn = any(size < len(analysis.data.participants) for size in profiled.values())
-    simulated = len(confusion.scores) // len(confusion.table) if confusion else 0
-    sentences = {
-        f"95% profile-likelihood intervals were computed for {_by_model(profiled, 'participant')}"
-        + ", drawn at random where that is not everyone" * drawn
-        + ".": profiled,
-        "Models were compared by summed BIC, and by random-effects selection on −BIC/2.": comparison,
-        f"For parameter recovery, {_by_model(recovered, 'participant')} were simulated from the estimates "
-        "and fitted again.": recovered,
-        f"For model recovery, each model simulated {simulated} participants, and every model was fitted "
-        "to them.": confusion,
-        f"Predictive checks simulated the study {_by_model(repeats, 'time')} from the estimates.": repeats,
-    }
-    return [sentence for sentence, done in sentences.items() if done]
+def _fitting(models: list[Examined]) -> Iterator[str]:
+    free = [each for each in models if each.fit.model.parameters]
+    if smooth := {each.name: each.fit.starts for each in free if each.fit.model.rule.smooth}:
+        yield (
+            f"{_subject(smooth, models)} fitted to each participant's scored choices by maximum likelihood "
+            f"within the bounds below, by BFGS from {_by_model(smooth, 'starting point')} and basin hopping "
+            "from the best."
+        )
+    if stepped := {each.name: each.fit.starts for each in free if not each.fit.model.rule.smooth}:
+        yield (
+            f"{_subject(stepped, models)} fitted by maximum likelihood within the bounds below, by "
+            f"differential evolution from {_by_model(stepped, 'population')}."
+        )
+    sharing = [each for each in free if each.fit.model.shared]
+    if integrated := [each.name for each in sharing if has_population(each.fit.model, len(each.fit.table))]:
+        yield (
+            f"The shared parameters of {listing(integrated)} maximised the marginal likelihood, with each "
+            "participant's own parameters integrated out over an estimated normal population."
+        )
+    if fixed := [each.name for each in models if not each.fit.model.parameters]:
+        yield f"{_subject(fixed, models)} scored without fitting, having no free parameter."
+
+
+def _subject(named: Collection[str], models: list[Examined]) -> str:
+    if len(named) == len(models) > 1:
+        return "Each model was"
+    return f"The model {listing(named)} was" if len(named) == 1 else f"The models {listing(named)} were"
+
+
+def _trials(analysis: Analysis) -> Iterator[str]:
+    counts = overview.participants(analysis.data).sum()
+    if kinds := [kind for kind in ("forced", "unscored") if counts[kind]]:
+        yield f"{listing(kinds).capitalize()} choices updated beliefs but did not enter the likelihood."
+    if counts["missed"]:
+        yield "Missed trials gave no reward to learn from, and did not enter the likelihood."
+
+
+def _structure(models: list[Examined]) -> Iterator[str]:
+    if any(each.structure.parameters for each in models):
+        yield (
+            "Structural identifiability was checked numerically on the study's design, by searching for "
+            "changes of the parameters that change no choice probability."
+        )
+    for each in models:
+        if remedy := conclusions.remedy(each):
+            yield f"To identify {each.name}, the analysis fixed {remedy}."
+
+
+def _profiles(analysis: Analysis) -> Iterator[str]:
+    models = analysis.models
+    if sizes := {each.name: each.profile.table["participant"].nunique() for each in models if each.profile}:
+        drawn = min(sizes.values()) < len(analysis.data.participants)
+        which = ", drawn at random where that is not everyone" if drawn else ""
+        yield f"95% profile-likelihood intervals were computed for {_by_model(sizes, 'participant')}{which}."
+    if better := [f"{count(each.refitted, 'participant')} ({each.name})" for each in models if each.refitted]:
+        yield f"The profiles found a better optimum for {listing(better)}, which all the results use."
+
+
+def _comparison(analysis: Analysis) -> Iterator[str]:
+    if comparison := analysis.comparison:
+        selection = "" if np.isnan(comparison.omnibus_risk) else ", and by random-effects selection on −BIC/2"
+        yield f"Models were compared by summed BIC{selection}."
+
+
+def _simulations(analysis: Analysis) -> Iterator[str]:
+    models, confusion = analysis.models, analysis.confusion
+    sizes = {each.name: each.recovery.estimates["participant"].nunique() for each in models if each.recovery}
+    if sizes:
+        yield f"For parameter recovery, {_by_model(sizes, 'participant')} were simulated and fitted."
+    if confusion:
+        yield (
+            f"For model recovery, each model simulated {len(confusion.scores) // len(confusion.table)} "
+            "participants, and every model was fitted to them."
+        )
+    sources = [each for each in models if each.fit.model.parameters and (each.recovery or confusion)]
+    if drawn := [each.name for each in sources if has_population(each.fit.model, len(each.fit.table))]:
+        yield (
+            f"The true values under {listing(drawn)} were drawn from independent normal distributions, "
+            "estimated from the data by marginal likelihood, for each parameter or its logarithm or log-odds."
+        )
+    if copied := [each.name for each in sources if each.name not in drawn]:
+        yield f"The true values under {listing(copied)} were the participants' estimates."
+    if repeats := {each.name: len(each.predictive.simulations) for each in models if each.predictive}:
+        yield f"Predictive checks simulated the study {_by_model(repeats, 'time')} from the estimates."
 
 
 def _by_model(numbers: dict[str, int], noun: str) -> str:

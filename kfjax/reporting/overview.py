@@ -72,19 +72,14 @@ def oddities(data: Data) -> list[str]:
 
 
 def _of_design(data: Data) -> list[str]:
-    study, found = data.study, []
+    study, found = data.study, list(data.study.notes)
     if gaps := int(study.lengths.sum()) - len(study.table):
         found.append(f"Gaps in the trial numbers count as {count(gaps, 'missed trial')}.")
     if unchosen := [arm for index, arm in enumerate(data.arms) if not (study.choice == index).any()]:
         found.append(f"Nobody chose arm {listing(unchosen, 'or')}.")
-    if all(type(arm) is int for arm in data.arms) and np.ptp(data.arms) >= data.n_arms:
+    for name in study.carried_across:
         found.append(
-            f"The arms skip a number: {listing(data.arms)}. Check for a code that marks missed trials."
-        )
-    unused = [name for name in study.table if name.casefold() == "block" and study.table[name].nunique() > 1]
-    if unused and study.first.sum() == len(data.participants):
-        found.append(
-            f"Beliefs never reset. That is right if the column called {unused[0]} only groups trials; "
-            "if each block has new arms, name it as the block."
+            f"Beliefs carry on when the column {name} changes. That is right if it only groups trials; if "
+            "each of its values has new arms, name it as the block."
         )
     return found

@@ -3,7 +3,6 @@
 import base64
 import functools
 import io
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -51,10 +50,8 @@ def _draw(journal: Journal, what: str, plot: Callable[[], Figure]) -> dict[str, 
 def _image(plot: Callable[[], Figure]) -> dict[str, Any]:
     before, png = set(plt.get_fignums()), io.BytesIO()
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph ")  # one for each letter that the font shows as a box
-            figure = plot()
-            figure.savefig(png, format="png", dpi=_DPI, facecolor="white")
+        figure = plot()
+        figure.savefig(png, format="png", dpi=_DPI, facecolor="white")
     finally:
         for opened in set(plt.get_fignums()) - before:
             plt.close(opened)

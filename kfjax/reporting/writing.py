@@ -16,7 +16,9 @@ from kfjax.reporting import conclusions, exports, page
 from kfjax.reporting.analyses import Settings, analyse
 from kfjax.reporting.journal import Journal
 from kfjax.simulation.design import whole_number
+from kfjax.storage import destinations
 from kfjax.storage.atomic import replacing
+from kfjax.storage.console import printable
 from kfjax.storage.progress import bar
 from kfjax.storage.text import count, summary
 
@@ -44,9 +46,8 @@ class Report:
     def __repr__(self) -> str:
         parts = [summary(question, answer) for question, answer in self.conclusions.items()]
         cautions = f" It lists {count(len(self.cautions), 'caution')}." * bool(self.cautions)
-        return "\n".join(
-            [*parts, f"Wrote {self.path}, with {count(len(self.tables), 'table')} beside it.{cautions}"]
-        )
+        wrote = f"Wrote {self.path}, with {count(len(self.tables), 'table')} beside it.{cautions}"
+        return "\n".join([*parts, printable(wrote)])
 
 
 def report(
@@ -67,8 +68,8 @@ def report(
         models: Models by name, presets' names, or one of either.
         out: The page. Its folder is made if need be, and its tables' names start with its own.
         starts: As for `kf.fit`.
-        subset: The most participants, drawn at random, in profiles and recovery. All else uses everyone.
-            The default is 100, or 20 to 40 for Thompson sampling on over two arms and for over 16 arms.
+        subset: How many participants to profile, drawn at random, and to simulate for recovery. All else
+            uses everyone. By default 100 are profiled and 1,000 simulated, or 20 and 200 for costly models.
 
     Warns:
         UserWarning: Of each caution on the page. A failed analysis is one; the rest is still written.
@@ -113,9 +114,10 @@ def _destination(out: str | os.PathLike[str], data: Data) -> Path:
     path = Path(out).expanduser()
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise ValueError(f"`out` must name an HTML file, such as results/report.html, not {path}.")
-    if data.study.file and exports.could_write(path, Path(data.study.file)):
-        raise ValueError(
-            f"A table of {path} could replace the data in {data.study.file}. Choose another `out`."
-        )
-    path.parent.mkdir(parents=True, exist_ok=True)
+    inputs = destinations.files_of(data)
+    if taken := [file for file in inputs if exports.could_write(path, Path(file))]:
+        raise ValueError(f"A table of {path} could replace the data in {taken[0]}. Choose another `out`.")
+    for output in [path, *exports.existing(path)]:
+        destinations.refuse_inputs(output, inputs)
+        destinations.require_writable(output)
     return path

@@ -74,6 +74,14 @@ def test_the_page_states_its_methods(written):
         "JAX 0.",
     ):
         assert part in text
+    for step_not_run in (
+        "Forced",
+        "Missed trials",
+        "the analysis fixed",
+        "shared parameters",
+        "better optimum",
+    ):
+        assert step_not_run not in text.rpartition("Methods")[2]
 
 
 def test_the_page_needs_nothing_but_links_to_its_tables(written):
@@ -142,12 +150,28 @@ def test_a_subset_keeps_each_person_with_their_own_results(written):
     pd.testing.assert_frame_equal(kf.profile(part).table, expected)
 
 
-def test_an_optimum_that_the_fit_missed_is_named(written):
-    whole = written.fits[BEST]
-    peaks = whole.peaks.copy()
-    peaks[1] += 1
-    with pytest.warns(UserWarning, match=r"better optimum than the fit for participant =1\+1, by up to"):
-        analyses._profile(dataclasses.replace(whole, peaks=peaks), False)
+def test_an_optimum_that_the_fit_missed_is_used_throughout(written, data, tmp_path, monkeypatch):
+    best = written.fits[BEST]
+    poorer = dataclasses.replace(best, peaks=best.peaks.copy(), table=best.table.copy())
+    poorer.peaks[1] *= 3
+    poorer.table.loc[PEOPLE[1], ["inverse_temperature", "log_likelihood", "bic"]] *= 3
+    monkeypatch.setattr(analyses, "fit", lambda *_, **__: poorer)
+    monkeypatch.setattr("kfjax.reporting.page._image", lambda plot: None)
+    result = kf.report({"softmax": MODEL}, data, tmp_path / "report.html", subset=10)
+    pd.testing.assert_frame_equal(result.fits["softmax"].table, best.table, rtol=1e-4)
+    estimates = pd.read_csv(tmp_path / "report-softmax-estimates.csv")
+    np.testing.assert_allclose(estimates["log_likelihood"], best.table["log_likelihood"])
+    assert "better optimum for 1 participant (softmax), which all the results use" in Page(result.path).text
+
+
+@pytest.mark.slow
+def test_a_shared_parameter_has_its_interval_and_no_count_of_people(data, tmp_path):
+    models = {"UCB": kf.preset("kf-ucb").fix(**MODEL.fixed).share("exploration_bonus"), "softmax": MODEL}
+    result = kf.report(models, data, tmp_path / "report.html", subset=10)
+    row, text = kf.profile(result.fits["UCB"]).table.iloc[1], " ".join(Page(result.path).text.split())
+    assert f"with a 95% interval from {row['lower']:.3g} to {row['upper']:.3g}" in text
+    assert "own parameters integrated out" in text
+    assert "random-effects" not in text
 
 
 @pytest.mark.slow
@@ -164,6 +188,13 @@ def test_the_data_are_never_replaced(data, tmp_path):
     named = kf.Data(dataclasses.replace(data.study, file=str(tmp_path / "study-participants.csv")))
     with pytest.raises(ValueError, match="could replace the data"):
         kf.report("random", named, tmp_path / "study.html")
+    files = [tmp_path / "a.csv", tmp_path / "b-participants.csv"]
+    for number, file in enumerate(files):
+        file.write_text(f"participant,choice,reward\n{number},1,3\n{number},2,4\n")
+    (tmp_path / "c-bic.csv").symlink_to(files[0])
+    for page, cause in ("b.html", "could replace the data"), ("c.html", "already an input"):
+        with pytest.raises(ValueError, match=cause):
+            kf.report("random", kf.read(files), tmp_path / page)
 
 
 @pytest.mark.parametrize(

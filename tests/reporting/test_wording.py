@@ -47,7 +47,7 @@ def test_anything_odd_is_pointed_out(odd):
         "Gaps in the trial numbers count as 1 missed trial.",
         "Nobody chose arm 3.",
     ]
-    assert blocks.startswith("Beliefs never reset")
+    assert blocks.startswith("Beliefs carry on when the column block changes")
 
 
 @pytest.mark.parametrize(
@@ -59,6 +59,7 @@ def test_anything_odd_is_pointed_out(odd):
         ("identifiable", "prior_mean", "good", "Use"),
         ("practically_unidentifiable", "", "good", "Use"),
         ("practically_unidentifiable", "", "fair", "Do not interpret one person's"),
+        ("identifiable", "", "uncertain", "There is no verdict on"),
     ],
 )
 def test_trust_needs_both_closed_intervals_and_recovery(odd, verdict, held_by, recovery, advice):
@@ -72,9 +73,17 @@ def test_trust_needs_both_closed_intervals_and_recovery(odd, verdict, held_by, r
         "upper_held_by": held_by,
     }
     examined = SimpleNamespace(
-        fit=SimpleNamespace(model=model, table=pd.DataFrame({name: [0.5], "converged": True, "n_trials": 9})),
-        profile=SimpleNamespace(table=pd.DataFrame(profile)),
-        recovery=SimpleNamespace(table=pd.DataFrame({"rank_correlation": 0.7, "verdict": recovery}, [name])),
+        fit=SimpleNamespace(
+            model=model,
+            table=pd.DataFrame({name: [0.5], "converged": True, "n_trials": 9}),
+            on_bound=pd.DataFrame({name: [False]}),
+        ),
+        profile=SimpleNamespace(table=pd.DataFrame(profile), shared=()),
+        recovery=SimpleNamespace(
+            table=pd.DataFrame(
+                {"rank_correlation": 0.7, "rank_lower": 0.3, "rank_upper": 0.9, "verdict": recovery}, [name]
+            )
+        ),
     )
     assert conclusions.trust(examined).startswith(f"{advice} {name} (")
 
