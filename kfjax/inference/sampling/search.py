@@ -10,12 +10,11 @@ from scipy.stats import qmc
 from kfjax.inference.sampling import kernels, variational
 from kfjax.inference.sampling.conditional import white_order
 from kfjax.inference.sampling.crew import Call, Crew
-from kfjax.inference.sampling.modes import Modes, separate
 from kfjax.inference.sampling.variational import Start
 from kfjax.inference.sampling.whitening import Guide, Whitened
 
 MAX_MODES = 16
-_STARTS, _ROUNDS = 24, 6  # another round follows each that finds a new mode
+_STARTS, _ROUNDS, _FEW = 24, 6, 3  # with more than a few optima, search until a round finds no new one
 _WIDEST_START, _UNIT = 3.0, 0.25  # in the priors' SDs; the optimiser's first step is one unit long
 _BETWEEN = np.array([0.5, 0.29, 0.71, 0.13, 0.87])[:, None]  # uneven, so as not to land on periodic modes
 _BARRIER, _NEGLIGIBLE = 0.5, 12.0  # in log density
@@ -43,11 +42,10 @@ def find_modes(crew: Crew, usual: Guide, rng: np.random.Generator) -> Found:
     # Each participant's stand-in adds to the error of a mass.
     margin = _NEGLIGIBLE + 2 * np.sqrt(white.shape[1] - len(usual.mean))
     order = [index for index in np.argsort(-masses, kind="stable") if masses[index] >= masses.max() - margin]
-    modes = Modes.of_guides([guides[index] for index in order])
-    # A variational fit is too narrow, so two count as one if they overlap at twice their width.
-    draws = modes.mean[:, None] + 2 * white[:, : len(usual.mean)] @ modes.root.mT
-    overlap = np.exp([modes.log_membership(each) for each in draws]).mean(axis=1)
-    order = [order[index] for index in separate(overlap, np.arange(len(order))[::-1])]
+    candidates, order = order, []
+    for index in candidates:
+        if all(_parted(crew, guides[other], guides[index], white[:16]) for other in order):
+            order.append(index)
     complete = len(order) <= MAX_MODES and all(len(kept) <= MAX_MODES for kept, _ in searches)
     return Found([guides[index] for index in order[:MAX_MODES]], masses[order[:MAX_MODES]], complete)
 
@@ -88,7 +86,7 @@ def _optima(
         between = crew.probes(guide, position + _BETWEEN * (other[1] - position)).potential
         return not np.all(between < max(potential, other[0]) + _BARRIER)
 
-    kept, before = [], 1
+    kept, before = [], _FEW
     for _ in range(_ROUNDS):
         starts = _WIDEST_START * (2 * qmc.LatinHypercube(len(directions), rng=rng).random(_STARTS) - 1)
         potentials, positions = crew.map([guide], job, starts / _UNIT)
@@ -124,10 +122,31 @@ def _minimize(
             return undefined, np.zeros_like(x)
         return found.potential[0], directions @ found.gradient[0]
 
-    options = {"maxfun": 150, "gtol": 1e-3, "ftol": 1e-10}
+    options = {"maxfun": 150, "gtol": 1e-3, "ftol": 1e-9}
     ends = [optimize.minimize(objective, x, jac=True, method="L-BFGS-B", options=options) for x in starts]
     potentials = np.array([end.fun if end.fun < undefined else np.inf for end in ends])
     return potentials, origin + np.array([end.x for end in ends]) @ directions
+
+
+def _parted(crew: Crew, one: Guide, other: Guide, white: np.ndarray) -> bool:
+    """Whether the density dips on the line between two fits of the group, averaged over people's values.
+
+    Fits of one mode can end far apart where the data say little, so their distance would not tell.
+    """
+    split, line = len(one.mean), np.concatenate([[[0.0]], _BETWEEN, [[1.0]]])
+    own = white[: len(white) if crew.joint.own_sites else 1, split:]
+    group = np.linalg.solve(one.root, (line * (other.mean - one.mean)).T).T
+    positions = np.column_stack([np.repeat(group, len(own), axis=0), np.tile(own, (len(line), 1))])
+    potentials = [
+        crew.probes(one._replace(stand_in=each.stand_in), positions).potential for each in (one, other)
+    ]
+    depths = np.median(np.nan_to_num(potentials, nan=1e300, posinf=1e300).reshape(2, len(line), -1), axis=-1)
+
+    def barrier(depth: np.ndarray) -> float:
+        return float(depth[1:-1].max() - max(depth[0], depth[-1]))
+
+    # Each end's stand-ins suit it best, which alone makes a small barrier where one set takes over.
+    return barrier(depths[0]) > _BARRIER or barrier(depths.min(axis=0)) > _BARRIER + np.sqrt(own.shape[1]) / 2
 
 
 def _log_mass(crew: Crew, guide: Guide, white: np.ndarray) -> float:
