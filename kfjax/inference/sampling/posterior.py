@@ -19,7 +19,7 @@ from kfjax.inference.stored_likelihood import ModelResult
 from kfjax.models.labels import labelled
 from kfjax.models.model import Model
 from kfjax.simulation.design import whole_number
-from kfjax.storage.text import count, summary
+from kfjax.storage.text import count, listing, summary
 
 if TYPE_CHECKING:
     import xarray
@@ -37,7 +37,8 @@ class Posterior(ModelResult):
     Attributes:
         values: Arrays of chain × draw × their own axes. `tree` has them with labels.
         group: For each of the group's arrays, its meaning and the labels of its own axes.
-        statistics: The sampler's, as chain × draw. A variational fit has none.
+        statistics: The sampler's, as chain × draw. If the group has several modes, `mode` numbers them. A
+            variational fit has no others.
         convergence: The checks of the sampler and the group's parameters (without pooling, everyone's).
         participant_convergence: R-hat and ESS of each participant's parameters.
         hardware: Where the chains ran, in words.
@@ -141,6 +142,7 @@ class Posterior(ModelResult):
             f"Posterior of {self.model.name} for {count(people, 'participant')}, with {pooling} pooling",
             summaries.short(self),
             note,
+            self._modes(),
             *self._checks(),
             "" if structure.identifiable else f"Not identifiable. {structure.explanation()}",
             self.scale_note(),
@@ -172,6 +174,17 @@ class Posterior(ModelResult):
 
     def _telling_params(self, model: Model) -> dict[str, np.ndarray]:
         return {name: self.values[name][0, -1] for name in model.parameters}
+
+    def _modes(self) -> str:
+        mode = np.ravel(self.statistics.get("mode", 0))
+        shares = [f"{share:.0%}" for share in np.sort(np.bincount(mode))[::-1] / len(mode) if share >= 0.01]
+        if len(shares) < 2:
+            return ""
+        where = " `kf.diagnose(posterior)` says where they lie." if self.method == "nuts" else ""
+        return (
+            f"The posterior has {len(shares)} separate modes, with {listing(shares)} of the draws. A mean "
+            f"over them describes none of them.{where}"
+        )
 
     def _checks(self) -> list[str]:
         if self.convergence is None or self.participant_convergence is None:

@@ -70,6 +70,7 @@ def test_complete_pooling_holds_each_mode_in_proportion(data, steep, waves, mode
     exact = on_grid(model, data, root=GRID).sum(axis=1) + stats.norm.logpdf(GRID, 0.2, 1.2 / 1.96)
     assert_follows(posterior.values["group_root"], GRID, exact)
     assert len(np.unique(posterior.statistics["mode"])) >= modes
+    assert "separate modes" in " ".join(str(posterior).split())
 
 
 def test_the_variational_fit_holds_both_signs(data):
