@@ -106,8 +106,7 @@ def _turned(modes: Modes, mode: int, axes: np.ndarray) -> Modes:
     """With `mode` measured along `axes`, a signed permutation of the group's sites and a person's."""
     root, turn, split = modes.root.copy(), modes.turn.copy(), modes.mean.shape[1]
     group, turn[mode] = axes[:split, :split], axes[split:, split:]
-    triangle = np.linalg.qr(root[mode].T @ group, mode="r")
-    root[mode] = group @ triangle.T * np.sign(np.diag(triangle))
+    root[mode] = group @ np.linalg.cholesky(group.T @ root[mode] @ root[mode].T @ group)
     return modes._replace(root=root, turn=turn)
 
 

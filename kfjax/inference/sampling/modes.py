@@ -7,7 +7,7 @@ multimodal distributions*).
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -54,7 +54,7 @@ class Modes(NamedTuple):
         return log_t - np.logaddexp.reduce(log_t, axis=1, keepdims=True)
 
 
-def student(squared_distance: np.ndarray, dimensions: int) -> np.ndarray:
+def student(squared_distance: Any, dimensions: int) -> Any:
     """The log density of a multivariate t up to a constant, for NumPy or JAX arrays."""
     xp = squared_distance.__array_namespace__()
     return -(_FREEDOM + dimensions) / 2 * xp.log1p(squared_distance / _FREEDOM)
