@@ -66,7 +66,8 @@ def test_a_shared_parameter_has_the_estimate_and_interval_of_the_marginal_likeli
     profile = kf.profile(fit, parameters="bias")
     row = profile.table.iloc[0]
     assert_allclose([row["lower"], row["upper"]], ends, atol=0.1 * error)
-    assert (row["estimate"], row["verdict"]) == (fit.table["bias[2]"].iloc[0], "identifiable")
+    assert row["estimate"] == pytest.approx(fit.table["bias[2]"].iloc[0], rel=1e-12)
+    assert row["verdict"] == "identifiable"
     assert f"{row['upper']:.3g}" in str(profile)
     for method in "map", "em":
         assert_allclose(
