@@ -150,13 +150,13 @@ def recover_models(
     params = params or {}
     for name in set(params) - set(sources):
         raise ValueError(f"`params` is a dict of dicts, by model. {unknown('model', name, sources)}")
-    criterion, method = _scoring(sources, criterion, method)
+    criterion, refit_by = _scoring(sources, criterion, method)
     first = min(sources.values(), key=lambda source: isinstance(source, Model))  # one with data, if any has
     task = designs.recovery_task(task, first)
     models = {
         name: prepared(populations.model_of(source), task.example()) for name, source in sources.items()
     }
-    options = {name: refitting(sources[name], method, starts, seed) for name in models}
+    options = {name: refitting(sources[name], refit_by, starts, seed) for name in models}
     by_person = criteria.scores_each_person([(models[n], options[n].method) for n in models], criterion)
     listed = max(filter(None, map(listed_people, params.values())), default=None)
     participants = listed if participants is None else participants

@@ -75,6 +75,7 @@ def test_a_fit_is_judged_by_its_population_and_not_by_its_estimates(method):
     assert expected_rank_correlation(row["needed_sd"]) == pytest.approx(0.8, abs=0.08)
 
 
+@pytest.mark.slow
 def test_power_and_model_recovery_follow_the_population_too():
     data = study(0.0, 400)
     fits = {"sticky": kf.fit(STICKY, data), "guess": kf.fit(GUESS, data)}

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -103,14 +104,19 @@ def test_a_small_study_of_the_delta_rule_beats_chance_whatever_the_seed(study):
 
 
 @pytest.mark.slow
-def test_a_rule_without_gradients_is_scored_whatever_the_seed():
+def test_a_rule_without_gradients_is_scored_at_its_posterior_mode_whatever_the_seed(x64):
     known = fitted.KNOWN | {"innovation_variance": 8, "lapse": 0.2}
-    model = kf.preset("kf-ucb-greedy", lapse=True).fix(**known)
+    model = kf.preset("kf-ucb-greedy", lapse=True).fix(**known).resolve(center=50, scale=15)
     data = kf.simulate(model, {"exploration_bonus": 2}, kf.tasks.restless(arms=2, trials=60), participants=4)
-    one, other = (kf.cross_validate(model, data, folds=1, seed=seed).table for seed in (0, 5))
-    assert_allclose(one["held_out"], other["held_out"], atol=0.01)
-    true = kf.log_likelihood(model, {"exploration_bonus": 2}, data.scoring(data.to_frame()["trial"] > 30))
-    assert one["held_out"].sum() == pytest.approx(true.sum(), abs=10)
+    (mean,), (sd,) = model.space.prior_moments
+    grid = mean + sd * np.linspace(-4, 4, 8001)
+    log_p = np.asarray(
+        jax.vmap(lambda bonus: kf.filter(model, {"exploration_bonus": bonus}, data).log_probability)(grid)
+    )
+    modes = np.argmax(log_p[..., :30].sum(axis=2) - (grid[:, None] - mean) ** 2 / (2 * sd**2), axis=0)
+    for seed in 0, 5:
+        found = kf.cross_validate(model, data, folds=1, seed=seed).table["held_out"]
+        assert_allclose(found, log_p[modes, np.arange(4), 30:].sum(axis=1), atol=1e-6)
 
 
 def test_folds_hold_out_only_scored_choices_and_never_fit_the_future():
