@@ -72,7 +72,8 @@ def lasting(task: AbstractTask, trials: int) -> AbstractTask:
 
 def first_trials(data: Data, trials: int) -> Data:
     """The data with only each person's first trials scored. Its shape stays, so nothing compiles again."""
-    shortened = data.scoring(data.study.trial < trials)
+    study = data.study
+    shortened = data.scoring((study.trial if study.time is None else study.time) < trials)
     if not shortened.study.scored.any():
         raise ValueError(f"None of the first {trials} trials is scored. Ask for more `trials`.")
     return shortened

@@ -8,6 +8,7 @@ from scipy import stats
 from kfjax.data.dataset import Data
 from kfjax.data.study import Study
 from kfjax.errors import DataError
+from kfjax.models.ranges import ordinary
 from kfjax.simulation.replay import Replay
 from kfjax.simulation.tasks import add_noise
 
@@ -69,10 +70,11 @@ class NoiseByBlock(Replay):
 
 
 def _squared_errors(study: Study) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that have a reward, and its squared distance from the schedule."""
+    """The rows that have a reward that is no stray, and its squared distance from the schedule."""
     assert study.payoffs is not None
     reward = study.table["reward"].to_numpy()
     rows = np.flatnonzero((study.choice >= 0) & ~np.isnan(reward))
+    rows = rows[ordinary(reward[rows])] if len(rows) else rows
     return rows, (reward[rows] - study.payoffs[rows, study.choice[rows]]) ** 2
 
 

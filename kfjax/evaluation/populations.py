@@ -12,6 +12,7 @@ from kfjax.evaluation.estimation import STATED, UNKNOWN, Population, estimated
 from kfjax.evaluation.sources import kind
 from kfjax.inference.objective import prior_box, shared_mask, user_priors
 from kfjax.models import labels, names
+from kfjax.models.editing import replace
 from kfjax.models.model import Model
 from kfjax.storage.text import listing
 
@@ -23,7 +24,8 @@ def model_of(source: Any) -> Model:
         return source
     if kind(source) not in ("fit", "posterior"):
         raise TypeError(f"Simulate from a model, a fit or a posterior, not from a {type(source).__name__}.")
-    return source.model
+    # EM stands in for the sampler when simulated people are fitted, and cannot take all its group priors.
+    return replace(source.model, group_priors={}) if kind(source) == "posterior" else source.model
 
 
 def population(

@@ -17,7 +17,9 @@ def replayed(means, paid):
     choice = np.random.default_rng(0).integers(2, size=len(ROWS))
     columns = {"participant": ROWS // 200, "block": BLOCK, "choice": choice, "reward": paid[ROWS, choice]}
     frame = pd.DataFrame(columns | {"a": means[:, 0], "b": means[:, 1]})
-    data = kf.read(frame, block="block", schedule=["a", "b"], arms=[0, 1])
+    data = kf.read(
+        frame, block="block", schedule=["a", "b"], arms=[0, 1], missing_reward=[], reward_as="payoff"
+    )
     return own_design(data).draw(20, 1).schedule.reshape(-1, 2)
 
 
@@ -32,6 +34,13 @@ def test_each_arm_keeps_its_own_noise(shift, sd):
     noise = replayed(means, rng.normal(means, sd)) - means
     for level in np.unique(sd):
         assert noise[sd == level].std() == pytest.approx(level, rel=0.07)
+
+
+def test_one_stray_reward_is_not_noise():
+    rng = np.random.default_rng(1)
+    paid = rng.normal(means := rng.normal(50, 10, (len(ROWS), 2)), 2)
+    paid[7] = 999999
+    assert (replayed(means, paid) - means).std() == pytest.approx(2, rel=0.07)
 
 
 def test_a_schedule_of_probabilities_pays_only_the_two_rewards():

@@ -1,5 +1,7 @@
 """Every verb of this package on real posteriors, against sums over a grid."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -88,6 +90,13 @@ def test_one_step_ahead_averages_the_probabilities_over_draws(data, posteriors):
         (np.log(0.5) + log_probabilities(stayed, rate).sum(axis=1)) / 100,
         atol=2e-3,
     )
+
+
+def test_a_posterior_with_effects_and_group_priors_can_be_recovered_from():
+    posterior = kf.load(Path(__file__).parents[1] / "saved" / "v1" / "posterior.kf")
+    table = kf.recover_parameters(posterior, participants=60).table
+    assert (table["rank_upper"] - table["rank_lower"] > 0.4).all()  # from 6 people × 20 trials
+    assert "good" not in set(table["verdict"])
 
 
 def test_recovery_from_a_posterior_draws_new_people_from_the_population(data, posteriors):

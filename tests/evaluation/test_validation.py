@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, special
 
 import kfjax as kf
+from kfjax.evaluation.designs import first_trials
 from kfjax.evaluation.folds import NEVER, plan
 from tests import fitted, plain, studies
 from tests.evaluation.sticky import GUESS, STICKY, log_probabilities, stays
@@ -83,11 +84,9 @@ def test_held_out_rewards_do_not_set_the_priors_scale(data, blocked):
         frame = study.to_frame().eval("reward = reward / 20")
         changed = frame.assign(reward=frame["reward"].mask(frame.eval(held), 3 * frame["reward"]))
         one, other = (kf.read(each, **options) for each in (frame, changed))
-        expected = kf.cross_validate(model, one, folds=folds)
-        for found in (
-            kf.cross_validate(model, other, folds=folds),
-            kf.cross_validate(kf.fit(model, other), folds=folds),
-        ):
+        expected = kf.cross_validate(model, one, folds=folds, method="map")
+        for source in model, kf.fit(model, other):
+            found = kf.cross_validate(source, other, folds=folds, method="map")
             assert_allclose(*(each.log_probability[each.fold == 0] for each in (found, expected)), atol=1e-4)
 
 
@@ -127,6 +126,13 @@ def test_folds_hold_out_only_scored_choices_and_never_fit_the_future():
     for number in folds.numbers:
         begun = np.cumsum(folds.fold == number, axis=1) > 0
         assert not np.any(begun & folds.fitted(number))
+
+
+def test_folds_and_shorter_studies_follow_time_where_contexts_interleave(data):
+    mixed = kf.read(data.to_frame().eval("pair = trial % 2"), context="pair")
+    trial = mixed.to_frame()["trial"]
+    assert_array_equal(plan(mixed, "forward", 1).fold[mixed.positions()] == 0, trial > 50)
+    assert_array_equal(first_trials(mixed, 30).study.scored, trial <= 30)
 
 
 def test_blocks_are_dealt_out_in_turn(blocked):
