@@ -18,10 +18,12 @@ def fit(arguments: Namespace) -> None:
     result = kf.fit(inputs.model(arguments, data), data, **options)
     if arguments.save:
         result.save(arguments.save)
+    notes = []
     if arguments.latents:
-        write_csv(kf.latents(result), arguments.latents, index=False)
+        write_csv(latents := kf.latents(result), arguments.latents, index=False)
+        notes = [f"Latents: {latents.attrs['note']}"] if "note" in latents.attrs else []
     write_csv(result.table, arguments.out, index=True)
-    _tell(arguments, result.model, result)
+    _tell(arguments, result.model, result, *notes)
 
 
 def check(arguments: Namespace) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
@@ -47,8 +46,7 @@ def _check_printed(options: list[str], command: str) -> None:
 
 
 def _check_files(files: dict[str, str], arguments: Namespace) -> None:
-    sources = getattr(arguments, "file", [])
-    data = input_files(sources)
+    data = input_files(getattr(arguments, "file", []))
     models = [spec.rpartition(":")[0] for spec in getattr(arguments, "model", None) or () if ":" in spec]
     _refuse_repeats(files)
     for option, path in files.items():
@@ -60,15 +58,9 @@ def _check_files(files: dict[str, str], arguments: Namespace) -> None:
     paths = list(files.values())
     if arguments.command in _PAGES:  # one table stands for all; `kf.report` checks the others
         paths.append(f"{Path(paths[0]).parent / Path(paths[0]).stem}-participants.csv")
-    with contextlib.ExitStack() as tried:
+    with contextlib.ExitStack() as tried:  # all at once, since one may be in the way of another
         for path in paths:
             tried.enter_context(destinations.trying(path))
-        if added := set(input_files(sources)) - set(data):
-            warnings.warn(
-                f"{min(added)} will lie among the data files. Move it before you read them again, or write "
-                "to another folder.",
-                stacklevel=2,
-            )
 
 
 def _refuse_repeats(files: dict[str, str]) -> None:

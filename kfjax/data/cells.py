@@ -84,7 +84,7 @@ def keys(labels: list[Any], decimal_comma: bool = False) -> list[Any]:
 
 def items(label: Any) -> list[Any] | None:
     """The items of a cell that holds a list, as `['left', 'left']` does. None for any other cell."""
-    if not (isinstance(label, str) and label.startswith("[") and label.endswith("]")):
+    if not (isinstance(label, str) and (label[:1] + label[-1:] == "[]" or label[:2] + label[-1:] == "(')")):
         return None
     return [item for parts in _ITEM.findall(label[1:-1]) if (item := plain("".join(parts))) is not None]
 

@@ -1,5 +1,6 @@
 """Match the choice column with the arms, and the arms with the columns that describe them."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -39,7 +40,7 @@ def encode(
         _check_count(roles.offered[0], listed, [])
     else:
         listed = _seen(source, codes, labels, missed)
-        listed = _named_by_columns(roles, listed) or listed
+        listed = _named_by_columns(roles, listed) or _with_untried(source, roles, listed, missed)
         _check_count(name, listed, [code for code in missing if cells.keys([code])[0] in cells.keys(labels)])
     choice = _indices(source, codes, labels, listed, missed)
     remedy = f"The arms are {brief(listed)}. Add it to `arms`, or to `missing` if it marks a missed trial."
@@ -105,15 +106,27 @@ def by_name(names: list[str], arms: Sequence[Any]) -> list[str] | None:
     position = {name.casefold(): index for index, name in enumerate(names)}
     exact = [[position[key]] if (key := str(arm).casefold()) in position else [] for arm in arms]
     matches = [exact, _sharing(labels, columns)]
-    if len(arms) <= FEW_ARMS:  # L for left, in the arm or in the column
-        short = [
-            [{word[0] for word in each if word.isalpha()} for each in side] for side in (labels, columns)
-        ]
-        matches += [_sharing(labels, short[1]), _sharing(short[0], columns)]
+    if len(arms) <= FEW_ARMS:  # L for left or mid for middle, in the arm or in the column, and payleft
+        matches += [_sharing(labels, _beginnings(columns)), _sharing(_beginnings(labels), columns)]
+        matches += _with_one_affix(list(position), [str(arm).casefold() for arm in arms])
     for found in matches:
         if sorted(found) == [[index] for index in range(len(names))]:
             return [names[index] for (index,) in found]
     return None
+
+
+def _beginnings(names: list[set[str]]) -> list[set[str]]:
+    return [{word[: n + 1] for word in each if word.isalpha() for n in range(len(word))} for each in names]
+
+
+def _with_one_affix(names: list[str], arms: list[str]) -> list[list[list[int]]]:
+    """For each way to read a name as the first arm's label within other text, the like names of all arms."""
+    affixes = [(name.removesuffix(arms[0]), "") for name in names if name.endswith(arms[0])]
+    affixes += [("", name.removeprefix(arms[0])) for name in names if name.startswith(arms[0])]
+    return [
+        [[index for index, name in enumerate(names) if name == before + arm + after] for arm in arms]
+        for before, after in affixes
+    ]
 
 
 def _sharing(labels: list[set[str]], columns: list[set[str]]) -> list[list[int]]:
@@ -227,6 +240,18 @@ def _named_by_columns(roles: Roles, seen: list[Any]) -> list[Any] | None:
             if len(numbers) == len(names) and set(seen) <= set(numbers) and same_ends:
                 return numbers
     return None
+
+
+def arms_with_payoffs(source: Source) -> list[int]:
+    """The arms 1 to n, if the table has the columns `payoff_1` to `payoff_n`, as a simulated file does."""
+    numbers = (number for number in itertools.count(1) if f"payoff_{number}" not in source.table)
+    return list(range(1, next(numbers)))
+
+
+def _with_untried(source: Source, roles: Roles, seen: list[Any], missed: set[Any]) -> list[Any]:
+    """The arms that were chosen, with any others whose payoffs the table has."""
+    every, stated = arms_with_payoffs(source), len(roles.reward) > 1 or roles.schedule or roles.available
+    return every if seen and set(seen) <= set(every) and not (stated or missed & set(every)) else seen
 
 
 def _check_count(name: str, arms: list[Any], codes: list[Any]) -> None:

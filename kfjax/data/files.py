@@ -21,7 +21,11 @@ from kfjax.storage.text import count, listing
 MAX_FILE_BYTES = 2 * 10**9
 _WORKBOOKS, _OTHER_WORKBOOKS = (".xlsx", ".xlsm"), (".xls", ".ods")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".tab", *_WORKBOOKS, ".parquet", ".json")
-_SITTING = re.compile(r"[-_. ]*(?<![a-z])(run|session|sess|ses|block|day|part)[-_ ]?\d+", re.IGNORECASE)
+_SITTING = re.compile(
+    r"[-_. ]*(?<![a-z])((run|session|sess|ses|block|day|part|visit)[-_ ]?\d+|(pre|post)$)", re.IGNORECASE
+)
+# By these columns, kfjax's tables of latents and of estimates are known when they lie among the data.
+_OUTPUTS = ({"chosen_log_probability", "prediction_error"}, {"log_likelihood", "n_trials"})
 _LEAVE_OUT = "leave the file out with a list of paths or a pattern such as 'data/sub*.csv'"
 
 
@@ -134,6 +138,7 @@ def _with_trials(paths: list[Path], request: Request) -> tuple[list[_Part], list
             errors.append(error)
     if not parts:
         raise errors[0]
+    parts = [part for part in parts if not any(each <= part.names for each in _OUTPUTS)] or parts
     choice, reward = request.expected.choice, request.expected.reward
     if whole := [part for part in parts if part.names & choice and part.names & reward]:
         usual_rows = np.median([len(part.source.table) for part in whole])
@@ -162,7 +167,7 @@ def _not_read(passed_over: list[Path], given: list[Path], opened: list[Path]) ->
     notes = []
     if passed_over:
         names = listing((path.name for path in passed_over), limit=20)
-        notes.append(f"Not read, since they have no trials under these column names: {names}.")
+        notes.append(f"Not read, since they are results or have no trials under these column names: {names}.")
     stems = {path.stem for path in opened}  # PsychoPy's .log and .psydat only repeat its .csv
     folders = [each for each in given if each.is_dir() and not bids.trial_files(each)]
     others = [path for each in folders for path in each.iterdir() if path.stem not in stems]

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from kfjax.data import cells, choices, doubts, ordering, rewards
+from kfjax.data import cells, choices, doubts, ordering, rewards, totals
 from kfjax.data.dataset import Data
 from kfjax.data.files import Request, load
 from kfjax.data.ordering import Order, Places, Rows
@@ -102,9 +102,10 @@ def read(
     if wanted != {}:
         doubts.rows.check_summaries(selection.source)
     roles = find_roles(selection.source, given)
-    require_columns(selection.source, roles, source, stated)
     # A `where` that only picks files, as of one BIDS task, says nothing about their rows.
-    if wanted is None or (wanted and wanted.keys() <= selection.source.from_names):
+    rows_unstated = wanted is None or bool(wanted and wanted.keys() <= selection.source.from_names)
+    require_columns(selection.source, roles, source, stated, find_rows=rows_unstated)
+    if rows_unstated:
         doubts.rows.check_other_rows(selection.source, roles, add=wanted is not None)
     options = _Options(
         stated=frozenset(stated),
@@ -157,11 +158,11 @@ def _study(selection: Selection, roles: Roles, options: _Options) -> Study:
     if options.arms is None and not roles.offered:
         found = doubts.arms.Choices(source, roles.choice[0], choice, arms)
         _doubt_arms(found, roles, options, written, rows, order)
-    reward, notes = _payoffs(selection, roles, options, paying, written, rows, order)
+    reward, notes = _payoffs(selection, roles, options, paying, written, rows, order, places)
     played = {"choice": choice, "reward": written}
     if roles.block and not options.in_row_order:
         doubts.blocks.check_repeats(source, roles, rows, order, places, played)
-    elif not (roles.trial or options.in_row_order):
+    if not (roles.trial or options.in_row_order):
         doubts.blocks.check_doubled(source, rows, order, played)
     forced = places.trial_in_block < options.n_forced
     forced = source.flags(roles.forced[0], needed=chosen) if roles.forced else forced
@@ -209,14 +210,20 @@ def _in_order_of_arms(
     per_arm = options.reward_as == "per_arm" or (len(roles.reward) > 1 and options.reward_as != "sum")
     for role in ["reward", "available", "schedule"] if per_arm and not by_side else ["available", "schedule"]:
         if (names := getattr(roles, role)) and len(names) != len(arms):
-            parts = ' If they are parts of one payoff, pass `reward_as="sum"`.' if role == "reward" else ""
-            raise DataError(
-                f"`{role}` names {choices.brief(names)}, but the arms are {choices.brief(arms)}. Give "
-                "one column for each arm. List the arms in `arms` if some were never chosen, and codes for a "
-                f"missed trial in `missing`.{parts}"
-            )
+            raise _count_error(role, names, arms, options.missing)
         roles = roles._replace(**{role: choices.by_name(names, arms) or names})
     return roles._replace(reward=by_side or roles.reward)
+
+
+def _count_error(role: str, names: list[str], arms: list[Any], missing: list[Any]) -> DataError:
+    advice = "List the arms in `arms` if some were never chosen, and codes for a missed trial in `missing`."
+    if missing and len(names) > len(arms):
+        advice = f"If {missing[0]!r} is an arm, take it out of `missing`. Otherwise list the arms in `arms`."
+    parts = ' If they are parts of one payoff, pass `reward_as="sum"`.' if role == "reward" else ""
+    return DataError(
+        f"`{role}` names {choices.brief(names)}, but the arms are {choices.brief(arms)}. Give one column for "
+        f"each arm. {advice}{parts}"
+    )
 
 
 def _arranged(selection: Selection, roles: Roles, options: _Options) -> tuple[Rows, Order, Places]:
@@ -244,7 +251,7 @@ def _arranged(selection: Selection, roles: Roles, options: _Options) -> tuple[Ro
         gaps = ordering.find_gaps(rows, order, left_out)
     places = ordering.place(source, rows, order, gaps)
     if gaps is not None and options.gaps is None:
-        doubts.blocks.check_steps(source, roles.trial[-1], gaps)
+        doubts.blocks.check_steps(source, roles.trial[-1], gaps, rows.participant)
     _check_size(rows, places)
     return rows, order, places
 
@@ -257,6 +264,7 @@ def _payoffs(
     reward: np.ndarray,
     rows: Rows,
     order: Order,
+    places: Places,
 ) -> tuple[np.ndarray, list[str]]:
     """Each row's own payoff, and what the summary should say about them."""
     source, names, chosen = selection.source, roles.reward, choice >= 0
@@ -268,8 +276,16 @@ def _payoffs(
     if options.reward_as is None and len(names) == 1:
         doubts.rewards.check_total(source, names[0], order, choice, reward)
     if options.reward_as == "running_total":
-        return rewards.from_totals(selection, roles, reward, chosen, rows, order)
-    return reward, []
+        after_gap = np.zeros(len(chosen), bool)
+        if options.gaps is None:  # such rows may have been deleted, with their payoffs
+            after_gap[order.gathered] = np.diff(places.trial[order.gathered], prepend=0) > 1
+        return totals.payoffs(selection, roles, reward, chosen, rows, order, after_gap)
+    losses = (
+        rewards.positive_losses(source, names, options.missing_reward) if options.reward_as == "sum" else []
+    )
+    return reward, [
+        f"Column {name!r} gives losses as positive numbers, so it was subtracted." for name in losses
+    ]
 
 
 def _doubt_arms(
@@ -280,6 +296,7 @@ def _doubt_arms(
     if any(choices.by_name(names, found.arms) for names in per_arm):
         return
     no_codes = "missing" in options.stated and not options.missing
+    no_codes |= found.arms == choices.arms_with_payoffs(found.source)
     if not no_codes:
         doubts.arms.check_words(found)
         doubts.arms.check_unpaid(found, reward)
@@ -287,10 +304,12 @@ def _doubt_arms(
         return
     if "offered" not in options.stated:
         doubts.arms.check_shared(found, order.beliefs, len(rows.labels))
+        doubts.arms.check_levels(found, [*roles.block, *roles.context])
     if not no_codes:
-        doubts.arms.check_strays(found, rows.participant)
+        doubts.arms.check_strays(found, rows.participant, reward)
         doubts.arms.check_far_numbers(found)
     doubts.arms.check_numbering(found)
+    doubts.arms.check_lettering(found)
 
 
 def _check_size(rows: Rows, places: Places) -> None:
@@ -331,7 +350,11 @@ def _available(
 
 def _schedule(source: Source, names: list[str], chosen: np.ndarray, options: _Options) -> np.ndarray:
     remedy = "`schedule` needs a finite number for every arm on every trial with a choice."
-    payoffs = np.column_stack([source.numbers(name, needed=chosen, remedy=remedy) for name in names])
+    coded = np.column_stack([rewards.coded(source, name, options.missing_reward) for name in names])
+    columns = [
+        source.numbers(name, needed=chosen & ~coded[:, arm], remedy=remedy) for arm, name in enumerate(names)
+    ]
+    payoffs = np.where(coded, np.nan, np.column_stack(columns))
     return 0 - payoffs if options.reward_as == "loss" else payoffs
 
 

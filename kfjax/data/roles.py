@@ -34,6 +34,11 @@ _LIKELY_NAMES = {
     ),
     "trial": (r"trials?( (n|no|nr|num|number|index|id|this n))?",),
 }
+_NOT_THE_CHOICE = re.compile(r"\b(correct|corr|optimal|best|better|previous|prev|last|other|possible)\b")
+MAY_RESET = re.compile(
+    r"(block|run|session|game|round|context|pair)(_original|[ _]?(n|no|nr|num|number|id)|s?\.this(rep)?n)?",
+    re.IGNORECASE,
+)
 _SINGLE = ("choice", "forced", "scored")
 
 
@@ -94,6 +99,8 @@ def phrase(name: Any) -> str:
 def likeliness(name: str, role: str) -> int:
     """How much a column's name suggests `role`: 0 for not at all, and more for likelier."""
     text, patterns = phrase(name), _LIKELY_NAMES[role]
+    if role == "choice" and _NOT_THE_CHOICE.search(text):
+        return 0
     return next((len(patterns) - n for n, each in enumerate(patterns) if re.fullmatch(each, text)), 0)
 
 

@@ -10,7 +10,7 @@ import math
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import charset_normalizer
 import numpy as np
@@ -146,8 +146,11 @@ class Likeness(NamedTuple):
 
 def likeness(row: Iterable[str], expected: Collection[str]) -> Likeness:
     names = {cell.strip().casefold() for cell in row}
-    words = [name for name in names if name[:1].isalpha()]
-    return Likeness(len(names.intersection(expected)), len(set(map(likely_role, words)) - {None}), len(words))
+    words, found = [name for name in names if name[:1].isalpha()], len(names.intersection(expected))
+    numbers = sum(bool(_NUMBER.fullmatch(name)) for name in names.difference(expected))
+    if found < 3 and numbers >= max(1, min(2, len(words))):  # a trial whose screen is called Choice
+        found = 0
+    return Likeness(found, len(set(map(likely_role, words)) - {None}), len(words))
 
 
 def title_length(rows: list[list[str]], expected: Collection[str], path: Path) -> int:
@@ -179,18 +182,21 @@ def _grid(body: str, delimiter: str, title: int, path: Path) -> pd.DataFrame:
     """Every row's cells, indexed by its line in the file."""
     skip_spaces = _skips_spaces(body, delimiter)
 
-    def parse(width: int) -> pd.DataFrame:
-        return pd.read_csv(
+    def parse(width: int, dtype: Any = "category") -> pd.DataFrame:  # which builds each distinct text once
+        grid = pd.read_csv(
             io.BytesIO(body.encode()),
             sep=delimiter,
             names=range(width) if width else None,
             header=None,
-            dtype="category",  # builds each distinct text once
+            dtype=dtype,
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=skip_spaces,
             low_memory=False,
-        )
+        ).astype("category")
+        # pandas 3.1 turns a column of numbers under a heading such as 1 into numbers.
+        all_text = all(each.categories.inferred_type == "string" for each in grid.dtypes)
+        return grid if all_text or dtype is str else parse(width, str)
 
     try:
         grid = parse(0)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import re
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,9 @@ import pandas as pd
 
 from kfjax.data import cells
 from kfjax.data.padding import Grid, read_only
+from kfjax.data.roles import MAY_RESET
 from kfjax.data.source import Source
 from kfjax.data.trials import Trials, level_code
-
-_MAY_RESET = re.compile(
-    r"(block|run|session|game|round|context|pair)(_original|[ _]?(n|no|nr|num|number|id))?"
-)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -86,7 +82,7 @@ class Study:
     @property
     def carried_across(self) -> list[str]:
         """The columns with names such as block or run that change while beliefs carry on."""
-        names = [name for name in self.table if _MAY_RESET.fullmatch(name.casefold())]
+        names = [name for name in self.table if MAY_RESET.fullmatch(name)]
         if not names:
             return []
         order = np.lexsort((self.trial, self.participant))

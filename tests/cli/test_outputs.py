@@ -110,9 +110,10 @@ def test_a_dash_gives_standard_output_to_the_table_alone(line, column, rows, cap
 @pytest.mark.parametrize("option", ["--out", "--latents"])
 def test_an_output_among_the_data_is_never_fitted_as_a_person(option, capsys):
     assert main(["fit", "raw", "--model", "random", option, "raw/output.csv"]) == 0
-    assert "raw/output.csv will lie among the data files" in capsys.readouterr().err
-    status, out = main(["fit", "raw", "--model", "random"]), capsys.readouterr().out
-    assert status == 2 or pd.read_csv(io.StringIO(out))["participant"].tolist() == ["ann", "bob"]
+    assert "warning" not in capsys.readouterr().err
+    data = kf.read("raw")
+    assert data.participants == ["ann", "bob"]
+    assert "output.csv" in repr(data)
 
 
 def test_a_saved_result_replaces_neither_its_data_nor_another_table():

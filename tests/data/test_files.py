@@ -314,3 +314,51 @@ def test_reading_text_imports_no_heavy_library(tmp_path):
         "assert not {'scipy', 'matplotlib', 'openpyxl', 'polars'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, save(tmp_path / "a.csv", CLEAN)], check=True)
+
+
+def test_a_cell_that_is_called_like_a_column_does_not_make_a_header(tmp_path):
+    rows = "".join(f"{n},111,Choice,{'fj'[n % 2]},{n % 3}\n" for n in range(1, 7))
+    with pytest.raises(DataError, match='choice="Response"'):
+        read(save(tmp_path / "a.csv", "Event,Subject,Screen,Response,points\n" + rows))
+
+
+def test_columns_may_be_called_by_numbers(tmp_path):
+    path = save(tmp_path / "a.csv", "participant,choice,2,1\na,1,5.5,6\na,2,7.5,8\n")
+    assert read(path, reward=["2", "1"]).to_frame()["reward"].tolist() == [6, 7.5]
+
+
+def test_psychopys_summary_of_a_loop_is_passed_over(tmp_path):
+    save(tmp_path / "s1.csv", CLEAN)
+    save(
+        tmp_path / "s1trials.csv", "kind,n,key.keys_raw\na,1,'left'\n\nextraInfo\nparticipant,01\ndate,2024\n"
+    )
+    assert read(tmp_path).participants == ["007", "7"]
+
+
+def test_the_people_of_one_gorilla_file_are_not_merged(tmp_path):
+    rows = "".join(f"BLINDED,{111 * (1 + n // 4)},{n % 2},{n % 3}\n" for n in range(8))
+    save(tmp_path / "task.csv", "Participant Public ID,Participant Private ID,choice,reward\n" + rows)
+    with pytest.raises(DataError, match='participant="Participant Private ID"'):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("names", [("s1_pre", "s1_post"), ("s1", "s1_practice"), ("s1", "s1_backup")])
+def test_a_second_file_of_one_person_is_not_a_second_person(tmp_path, names):
+    for name in names:
+        save(tmp_path / f"{name}.csv", "choice,reward\n1,5\n2,0\n")
+    with pytest.raises(DataError, match=names[1]):
+        read(tmp_path)
+    assert len(read(tmp_path, participant="file").participants) == 2
+
+
+def test_the_proposal_keeps_the_task_and_passes_over_the_right_answer(tmp_path):
+    header = "trial_type\tblock\ttrial\toptimal_choice\tkey.keys\treward\n"
+    rows = [f"pick\t{n // 2}\t{n % 2}\t{'jf'[n % 2]}\t{'fj'[n % 2]}\t{n % 3}\n" for n in range(4)]
+    for task in "ab":
+        text = header + "fixation\tn/a\tn/a\tn/a\tn/a\tn/a\n".join(["", *rows])
+        save(tmp_path / f"sub-01/sub-01_task-{task}_events.tsv", text)
+    with pytest.raises(DataError) as caught:
+        read(tmp_path, where={"task": "a"})
+    data = eval(str(caught.value).splitlines()[-1].replace("kf.read", "read"))
+    assert_array_equal(data.trials().choice, [[0, 1, 0, 1]])
+    assert_array_equal(data.trials().first, [[1, 0, 1, 0]])

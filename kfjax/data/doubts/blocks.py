@@ -69,7 +69,7 @@ def check_repeats(
 
 
 def check_doubled(source: Source, rows: Rows, order: Order, played: dict[str, np.ndarray]) -> None:
-    """Without blocks or trial numbers, refuse a participant whose rows are the same trials twice over."""
+    """Without trial numbers, refuse a participant whose rows are the same trials twice over."""
     time, sizes = order.in_time, np.bincount(rows.participant)
     person, half = rows.participant[time], (sizes // 2)[rows.participant[time]]
     later = np.flatnonzero(np.arange(len(time)) - (np.cumsum(sizes) - sizes)[person] >= half)
@@ -115,13 +115,17 @@ def _starts_over(own: pd.DataFrame, roles: Roles) -> bool:
     )
 
 
-def check_steps(source: Source, name: str, gaps: Gaps) -> None:
+def check_steps(source: Source, name: str, gaps: Gaps, participant: np.ndarray) -> None:
     """Refuse skipped trial numbers that are too many, or too hard to place, to be missed trials."""
     step = gaps.step[gaps.step > 0]
-    if (step > 1).sum() > max(1, len(step) / 2) or (step - 1).sum() > max(20, len(gaps.step)):
+    skips = np.bincount(participant, gaps.step > 1) > np.maximum(
+        10, 0.9 * np.bincount(participant, gaps.step > 0)
+    )
+    all_skip = (step > 1).sum() > max(1, len(step) / 2) or (step - 1).sum() > max(20, len(gaps.step))
+    if all_skip or skips.any():
         source.refuse(
             name,
-            gaps.step > 1,
+            (gaps.step > 1) & (all_skip | skips[participant]),
             f"The trial numbers rise in steps of up to {step.max():,.15g}. If they also count other events, "
             'pass `gaps="ignore"`. If every skipped number is a missed trial, pass `gaps="missed"`.',
         )

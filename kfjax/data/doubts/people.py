@@ -7,13 +7,16 @@ import pandas as pd
 
 from kfjax.data import cells
 from kfjax.data.choices import brief
+from kfjax.data.doubts.rows import PRACTICE
 from kfjax.data.ordering import Rows, starts
 from kfjax.data.roles import Roles, likeliness, phrase
 from kfjax.data.source import Source, argument
 from kfjax.errors import DataError
 
 _SESSION = re.compile(r"(session|ses|run|day|visit)( (n|no|nr|num|number|id))?")
-_COPY = re.compile(r"( - [^\W\d]+| copy( \d+)?| ?\(\d+\)|_\d|_copy)$|^copy of ", re.IGNORECASE)
+_COPY = re.compile(
+    r"( - [^\W\d]+| copy( \d+)?| ?\(\d+\)|_\d|_copy|_backup|_bak|_old)$|^copy of ", re.IGNORECASE
+)
 _EACH_FILE = 'If each file is one person, pass `participant="file"`.'
 
 
@@ -26,8 +29,11 @@ def check_files_are_people(source: Source) -> None:
         for name, codes in ids.items()
     }
     n_files = source.part.max() + 1
-    if any(len(each) == each["id"].nunique() == each["file"].nunique() == n_files for each in pairs.values()):
-        return  # a column agrees with the files
+    agree = [
+        len(each) == each["id"].nunique() == each["file"].nunique() == n_files for each in pairs.values()
+    ]
+    if n_files > 1 and any(agree):  # in one file, so would Gorilla's BLINDED
+        return
     for name, each in pairs.items():
         certain = likeliness(name, "participant") > 1  # a bare `id` may number rows, or people within a group
         in_runs = each["count"].median() > 1 and starts(ids[name]).sum() <= len(each)
@@ -38,8 +44,19 @@ def check_files_are_people(source: Source) -> None:
                 f"{'holds several people in one file' if several else 'repeats across files'}. If it tells "
                 f"people apart, pass {argument('participant', name)}. {_EACH_FILE}"
             )
+    _check_practice(source)
     _check_runs(source)
     _check_copies(source)
+
+
+def _check_practice(source: Source) -> None:
+    """A name such as s01_practice, beside others that are not."""
+    files = source.table["participant"].unique().tolist()
+    if 0 < len(practice := [name for name in files if PRACTICE.search(phrase(name))]) < len(files):
+        raise DataError(
+            f"The file {practice[0]!r} looks like practice, and not like a person. Leave it out with a list "
+            f"of paths or a pattern. {_EACH_FILE}"
+        )
 
 
 def _check_runs(source: Source) -> None:

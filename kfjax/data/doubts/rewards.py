@@ -7,15 +7,15 @@ import numpy as np
 from kfjax.data import cells
 from kfjax.data.choices import brief
 from kfjax.data.ordering import Order, starts
-from kfjax.data.rewards import restarts
+from kfjax.data.rewards import LOSS
 from kfjax.data.roles import phrase
 from kfjax.data.source import Source, argument
+from kfjax.data.totals import restarts
 from kfjax.errors import DataError
 
-_GAIN = re.compile(r"gains?|wins?|won|rewards?")
-_LOSS = re.compile(r"\b(loss|losses|lose|lost|penalty|punishment)\b")
+_GAIN = re.compile(r"\b(gains?|wins?|won|rewards?)\b")
 _TOTAL = re.compile(r"\b(total|cum\w*|balance|bank|running|sum|tally)\b")
-_CODE = re.compile(r"-?(99+|888+|777+)|-(9|88|77)")
+_CODE = re.compile(r"-?(99+(\.9+)?|888+|777+|3276[78]|65535)|-(9|88|77|99+[78])")
 
 
 def _amounts(source: Source, name: str) -> np.ndarray:
@@ -25,39 +25,52 @@ def _amounts(source: Source, name: str) -> np.ndarray:
 def check_parts(source: Source, names: list[str]) -> None:
     """Refuse a gain and a loss where one column for each arm is expected."""
     signs = {frozenset(np.unique(np.sign(_amounts(source, name)))) - {0} for name in names}
-    if any(_LOSS.search(phrase(name)) for name in names) or signs == {frozenset([1]), frozenset([-1])}:
+    named = any(LOSS.search(phrase(name)) or _GAIN.fullmatch(phrase(name)) for name in names)
+    if named or signs == {frozenset([1]), frozenset([-1])}:
         raise DataError(
-            f"The reward columns {brief(names)} look like parts of one payoff. To add them up, with losses "
-            'negative, pass `reward_as="sum"`. If each belongs to one arm, pass `reward_as="per_arm"`.'
+            f"The reward columns {brief(names)} look like parts of one payoff. To add them up, "
+            'pass `reward_as="sum"`. If each belongs to one arm, pass `reward_as="per_arm"`.'
         )
+
+
+def losses_left_out(source: Source, name: str) -> str | None:
+    """The column of losses beside the gains in `name`, as `loss_amount` is beside `win_amount`."""
+    if not _GAIN.search(phrase(name)) or (gain := _amounts(source, name)).min() < 0:
+        return None
+    for each in source.table:
+        if LOSS.search(text := phrase(each)) and LOSS.sub("", text) == _GAIN.sub("", phrase(name)):
+            loss = _amounts(source, each)
+            says_who_lost = np.isin(loss, (0, 1)).all() and not (loss * gain).any()
+            if not (says_who_lost or "cost" in text):  # which may be effort, or the price of a switch
+                return each
+    return None
 
 
 def check_losses_left_out(source: Source, name: str) -> None:
     """Refuse a column of gains beside a column of losses."""
-    losses = [each for each in source.table if _LOSS.fullmatch(phrase(each))]
-    if not (losses and _GAIN.fullmatch(phrase(name)) and _amounts(source, name).min() >= 0):
-        return
-    if not np.isin(loss := _amounts(source, losses[0]), (0, 1)).all():  # which would only say who lost
+    if loss := losses_left_out(source, name):
         source.refuse(
-            losses[0],
-            loss != 0,
-            f"Column {name!r} leaves such losses out. To add them, if they are negative, pass "
-            f'{argument("reward", [name, losses[0]])} and `reward_as="sum"`. If {name!r} is the whole '
-            'payoff, pass `reward_as="payoff"`.',
+            loss,
+            _amounts(source, loss) != 0,
+            f"Column {name!r} leaves such losses out. To count them, pass {argument('reward', [name, loss])} "
+            f'and `reward_as="sum"`. If {name!r} is the whole payoff, pass `reward_as="payoff"`.',
         )
 
 
 def check_codes(source: Source, name: str, reward: np.ndarray) -> None:
     """Refuse a number such as −999 that lies far from all the others. A rare loss of 1,250 is no code."""
     values = np.unique(reward[~np.isnan(reward)])
-    codes = sorted({int(each) for each in [*values[:3], *values[-3:]] if _CODE.fullmatch(f"{each:.15g}")})
+    codes = sorted(
+        {cells.plain(each) for each in [*values[:3], *values[-3:]] if _CODE.fullmatch(f"{each:.15g}")}
+    )
     others = values[~np.isin(values, codes)]
-    if len(others) < 2:
+    if len(others) < (1 if -999 in codes else 2):
         return
     reach = np.abs(others).max()
     far = [code for code in codes if abs(code) > 3 * reach or (others[0] >= 0 and code < -reach / 2)]
-    if others[0] == -1 and len(others) > 5 and others[1] > max(10, reach / 4) and (reward == -1).sum() > 1:
-        far.append(-1)
+    alone_below = len(values) > 5 and values[1] > max(10, reach / 4) and (reward == values[0]).sum() > 1
+    if alone_below and values[0] in (-1, -9) and values[0] not in far:
+        far.append(int(values[0]))
     source.refuse(
         name,
         np.isin(reward, far),
@@ -82,6 +95,8 @@ def check_total(source: Source, name: str, order: Order, choice: np.ndarray, rew
     jumps = change[~first & starts(choice[rows])]
     variance = np.mean((total - (np.bincount(block, total) / np.bincount(block))[block]) ** 2)
     fewest, fraction = (8, 0.6) if _TOTAL.search(phrase(name)) else (20, 0.15)
+    if 4 * len(np.unique(jumps.round(9))) <= len(np.unique(total[~first & starts(choice[rows])])):
+        fraction = 1  # payoffs differ in more ways than they occur, and the totals of a few payoffs in fewer
     if enough and (steps.min() >= 0 or steps.max() <= 0):
         problem = "only rises" if steps.min() >= 0 else "only falls"
     elif len(jumps) >= fewest and np.mean(jumps**2) < fraction * variance:

@@ -1,6 +1,7 @@
 """Are some rows instructions, fixations or practice, and not trials?"""
 
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,14 +10,15 @@ import pandas as pd
 from kfjax.data import cells
 from kfjax.data.doubts.arms import NO_RESPONSE
 from kfjax.data.ordering import starts
-from kfjax.data.roles import Roles, phrase
+from kfjax.data.roles import Roles, phrase, words
 from kfjax.data.source import Source, argument
 
 _KIND = re.compile(r"\b(type|event|phase|screen|display|procedure|sender|routine|task|part|stage|tag)\b")
 _NOT_A_TRIAL = re.compile(
-    r"\b(instr|instructions?|intro|welcome|consent|preload|fullscreen|fixation|iti|break|survey|debrief|goodbye)\b"
+    r"\b(instr|instructions?|intro|welcome|consent|preload|fullscreen|fixation|iti|break|survey|debrief|goodbye"
+    r"|rating|confidence|questionnaire)\b"
 )
-_PRACTICE = re.compile(r"\b(prac|pract|practi[cs]e)\b")
+PRACTICE = re.compile(r"\b(prac|pract|practi[cs]e)\b")
 _PRACTICE_FLAG = re.compile(r"(is )?(prac|practi[cs]e)( trial| block| round)?")
 _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 _MOST_KINDS = 50
@@ -57,20 +59,33 @@ def check_other_rows(source: Source, roles: Roles, *, add: bool) -> None:
 
 def find_markers(source: Source, roles: Roles) -> list[Marker]:
     """The fewest columns that together tell the trials from the other rows. None if all rows are trials."""
-    chosen = cells.distinct(source.table[roles.choice[0]])[0] >= 0
+    choice = cells.distinct(source.table[roles.choice[0]])[0]
+    chosen = choice >= 0
     paid = chosen & np.any([~cells.as_numbers(source.table[name])[1] for name in roles.reward], axis=0)
-    played = paid if paid.any() else chosen
     taken = {name for names in roles for name in names} | source.from_names
-    found = [_by_label(source.table[name], chosen, paid) for name in source.table if name not in taken]
-    found += [_by_flag(source.table[name], played) for name in source.table if name not in taken]
+    free = [name for name in source.table if name not in taken]
     counters = [name for name in source.table if name.endswith(".thisN") or name in roles.trial[-1:]]
-    found += [_by_counter(source.table[name], played, loop=name not in roles.trial) for name in counters]
+
+    def candidates(rows: np.ndarray) -> Iterator[Marker | None]:
+        played = (paid if paid.any() else chosen)[rows]
+        for name in free:
+            column = source.table[name][rows]
+            yield from (_by_label(column, chosen[rows], paid[rows]), _by_flag(column, played))
+            yield _by_echo(column, choice[rows]) if _is_kind(name) else None
+        for name in counters:
+            yield _by_counter(source.table[name][rows], played, loop=name not in roles.trial)
+
+    # Each column is judged on the rows that are left: on the choice's own screen, a time limit is a trial.
     markers: list[Marker] = []
     kept = np.ones(len(chosen), bool)
-    for each in sorted(filter(None, found), key=lambda each: (not _is_kind(each.name), -each.others.sum())):
-        if (each.others & kept).any():
-            markers.append(each)
-            kept &= each.kept
+    while found := [each for each in candidates(kept) if each and each.name not in (m.name for m in markers)]:
+        best = max(
+            found, key=lambda each: ("screen" in words(each.name), _is_kind(each.name), each.others.sum())
+        )
+        others, kept = kept.copy(), kept.copy()
+        rows = np.flatnonzero(kept)
+        others[rows], kept[rows] = best.others, best.kept
+        markers.append(best._replace(others=others, kept=kept))
     # Without such a column: no choice ever follows another, or some rows lie outside all PsychoPy's loops.
     alternating = chosen.sum() >= 8 and not (chosen[1:] & chosen[:-1]).any()
     loops = [cells.distinct(source.table[name])[0] < 0 for name in counters if name.endswith(".thisN")]
@@ -100,7 +115,7 @@ def _by_label(column: pd.Series, chosen: np.ndarray, paid: np.ndarray) -> Marker
     others, missed = np.zeros(len(codes), bool), []
     for code, text in enumerate(map(phrase, labels)):
         own = codes == code
-        practice = _PRACTICE.search(text) and 2 * (own & played).sum() <= played.sum()
+        practice = PRACTICE.search(text) and 2 * (own & played).sum() <= played.sum()
         no_choices = _is_kind(column.name) and own.sum() > 1 and not chosen[own].any()
         if NO_RESPONSE.search(text) and own.sum() < played.sum():
             missed.append(code)
@@ -108,10 +123,34 @@ def _by_label(column: pd.Series, chosen: np.ndarray, paid: np.ndarray) -> Marker
             others |= own
     if not (others.any() and (played & ~others).any()):
         return None
-    trials = np.union1d(codes[played & ~others], missed).astype(int)
+    return _keeping(
+        column.name, codes, labels, others, np.union1d(codes[played & ~others], missed).astype(int)
+    )
+
+
+def _by_echo(column: pd.Series, choice: np.ndarray) -> Marker | None:
+    """A column such as `trial_type` with a label, such as feedback, whose rows repeat the choice above."""
+    codes, labels = cells.distinct(column)
+    if len(labels) > _MOST_KINDS or np.isfinite(cells.parse(labels)).any():
+        return None
+    echo = ~starts(choice) & starts(codes)
+    others = np.zeros(len(codes), bool)
+    for code in range(len(labels)):
+        own = (codes == code) & (choice >= 0)
+        switches = starts(choice[own]).sum() - 1
+        if switches >= max(4, own.sum() / 10) and own.sum() >= 12 and echo[own].all():
+            others |= codes == code
+    trials = np.unique(codes[(choice >= 0) & ~others])
+    return _keeping(column.name, codes, labels, others, trials) if others.any() else None
+
+
+def _keeping(
+    name: Any, codes: np.ndarray, labels: list[Any], others: np.ndarray, trials: np.ndarray
+) -> Marker:
+    """The marker that keeps the rows whose codes are among `trials`."""
     values = [labels[code] if code >= 0 else None for code in trials]
     single = len(values) == 1 and values[0] is not None
-    return Marker(column.name, others, np.isin(codes, trials), values[0] if single else values)
+    return Marker(name, others, np.isin(codes, trials), values[0] if single else values)
 
 
 def _by_flag(column: pd.Series, played: np.ndarray) -> Marker | None:
