@@ -87,9 +87,8 @@ def find_gaps(rows: Rows, order: Order, left_out: LeftOut) -> Gaps:
     step, unowned = steps(order.gathered, order.beliefs, True), np.zeros(len(trial), bool)
     if not rows.context.any() or (step <= 1).all():
         return Gaps(step, unowned)
-    openings = pd.Series(trial).groupby([rows.participant, rows.context]).min()
-    if np.mean(openings == openings.min()) > 0.75:  # so each context counts its own trials
-        return Gaps(step, unowned)
+    if pd.MultiIndex.from_arrays([order.block, rows.session, trial]).has_duplicates:
+        return Gaps(step, unowned)  # each context counts its own trials
     step = steps(order.in_time, order.block, False)
     switches = starts(order.beliefs[order.in_time])
     unowned[order.in_time] = switches | (switches.mean() > 0.25)

@@ -79,6 +79,13 @@ def test_fit_writes_its_files_in_new_folders(study, capsys):
     assert pd.read_csv("c/latents.csv")["chosen_log_probability"].sum() == pytest.approx(total)
 
 
+@pytest.mark.slow
+def test_latents_come_with_their_note(study, capsys):
+    model = ["--model", "kf-softmax", "--fix", "noise_variance=16", "--starts", "1"]
+    assert main(["fit", study, *model, "--latents", "latents.csv", "--save", "fit.kf"]) == 0
+    assert kf.latents(kf.load("fit.kf")).attrs["note"] in capsys.readouterr().err
+
+
 def test_a_users_own_rule_fits_as_its_built_in_twin(study, tmp_path, capsys):
     (tmp_path / "mine.py").write_text(
         "import jax\nimport kfjax as kf\n"

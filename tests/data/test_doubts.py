@@ -238,6 +238,14 @@ ORDINARY = {
     "conditions that alternate": ({"trial_type": np.tile(["easy", "hard"], N // 2)}, {}),
     "a first arm that never wins": ({"choice": among(1, 2, 3), "reward": COIN * (among(1, 2, 3) > 1)}, {}),
     "a rare deck between others": ({"choice": where(ONE, "B", among("A", "C"))}, {}),
+    "contexts that share a counter in each block": (
+        {"block": BLOCK, "trial": WITHIN, "pair": COIN},
+        BLOCKED | {"context": "pair"},
+    ),
+    "contexts that share a counter in each session": (
+        {"session": BLOCK, "trial": WITHIN, "pair": COIN},
+        {"trial": ["session", "trial"], "context": "pair"},
+    ),
     "two far keys": ({"choice": among(1, 9)}, {}),
     "plus and minus one": ({"choice": among(-1, 1)}, {}),
     "arms from 0": ({"choice": among(0, 1, 2), "reward": COIN}, {}),
@@ -349,3 +357,8 @@ def test_the_proposed_rows_keep_time_outs_when_other_screens_have_time_limits_to
     with pytest.raises(DataError) as caught:
         read(frame)
     assert read(frame, **caught.value.proposal).to_frame()["choice"].isna().tolist() == SOME.tolist()
+
+
+def test_one_choice_without_feedback_in_a_small_table_is_an_arm():
+    frame = pd.DataFrame({"participant": 1, "choice": [1, 2, 3, 1], "reward": [1, 2, None, 4]})
+    assert read(frame).arms == [1, 2, 3]

@@ -81,6 +81,7 @@ def check_unpaid(choices: Choices, reward: np.ndarray) -> None:
     blank = pd.Series(np.isnan(reward[chosen])).groupby(choices.choice[chosen]).mean()
     if (
         blank.max() == 1
+        and chosen.sum() >= 20
         and (blank[blank < 1] == 0).all()
         and (blank == 0).sum() > 1
         and len(arms) <= FEW_ARMS
