@@ -27,6 +27,11 @@ def hessians(pool: Pool, row: np.ndarray, x: np.ndarray, box: Any, extra: Any = 
     return (hessian + hessian.swapaxes(1, 2)) / 2
 
 
+def against_nan(hessian: np.ndarray) -> np.ndarray:
+    """The coordinates along which the objective is not finite, at the point or just beside it."""
+    return np.isnan(np.diagonal(hessian, axis1=-2, axis2=-1))
+
+
 def covariances(hessian: np.ndarray, held: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The inverse of each Hessian over the coordinates that are not `held`, and which of them are *flat*.
 

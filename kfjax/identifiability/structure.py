@@ -1,6 +1,7 @@
 """`Identifiability`: the result of a structural check, and how it is put into words."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -52,6 +53,12 @@ class Identifiability(Result):
     def combinations(self) -> list[str]:
         """Formulas in the entangled parameters that data can determine."""
         return list(combinations(self.symmetries).values())
+
+    def combinations_of(self, names: Iterable[str]) -> list[str]:
+        """The `combinations` that are made of these parameters alone."""
+        among = set(names)
+        among -= {name for each in self.symmetries if each.pivot not in among for name in each.parameters}
+        return [formula for name, formula in combinations(self.symmetries).items() if name in among]
 
     @property
     def remedy(self) -> dict[str, float]:

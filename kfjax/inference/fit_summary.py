@@ -1,5 +1,6 @@
 """A fit in words, as it prints."""
 
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -61,8 +62,8 @@ def mostly_at_chance(fit: "Fit") -> bool:
 
 
 def _shared_names(fit: "Fit") -> list[str]:
-    names = zip(fit.model.parameters, shared_mask(fit.model), strict=True)
-    return [name for name, shared in names if shared and name not in fit.identifiability.entangled]
+    structure, shared = fit.identifiability, [*compress(fit.model.parameters, shared_mask(fit.model))]
+    return [name for name in shared if name not in structure.entangled] + structure.combinations_of(shared)
 
 
 def _quartiles(fit: "Fit") -> pd.DataFrame:
@@ -90,7 +91,7 @@ def _shared(fit: "Fit") -> list[str | pd.DataFrame]:
             table,
         ]
     return [
-        f"The shared {listing(shared)} is left blank. An unbiased estimate needs each person's own "
+        f"There is no estimate of the shared {listing(shared)}. An unbiased one needs each person's own "
         f"parameters integrated out, which cannot be done for {fit.model.rule.name}: it has no gradient."
     ]
 
@@ -99,10 +100,11 @@ def _group(fit: "Fit") -> list[str | pd.DataFrame]:
     if fit.group is None or fit.group.empty:
         return []
     group = fit.group.drop(index=fit.identifiability.entangled, columns="sd_ml", errors="ignore")
-    parts: list[str | pd.DataFrame] = [
-        "The population, in which 95% of people lie between the two limits:",
-        group,
-    ]
+    parts: list[str | pd.DataFrame] = []
+    if len(group):
+        parts += ["The population, in which 95% of people lie between the 2.5% and 97.5% values:", group]
+    if entangled := [name for name in fit.group.index if name not in group.index]:
+        parts.append(f"To estimate how people differ in {listing(entangled)}, fit model.identified().")
     if "sd_lower" in group and (alike := group.index[group["sd_lower"] == 0].tolist()):
         parts.append(
             f"These data do not show that people differ in {listing(alike)}: the SD could be 0. Do not read "

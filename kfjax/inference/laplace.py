@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from scipy import special
 
-from kfjax.engine.curvature import hessians
+from kfjax.engine.curvature import against_nan, hessians
 from kfjax.engine.multistart import Multistart, Optima
 from kfjax.inference.objective import Prior
 from kfjax.models import checks
@@ -24,12 +24,15 @@ class Laplace(NamedTuple):
         covariance: Of a person's own parameters given the shared ones, of which it has only the variances.
         slope: Of the negative log posterior at the mode, which is 0 except on a bound.
         log_evidence: The integral. Everyone has an equal part of that over the shared parameters.
+        undefined: The parameters in which a mode lies against NaN. Then no normal fits, and there is no
+            evidence.
     """
 
     mode: np.ndarray
     covariance: np.ndarray
     slope: np.ndarray
     log_evidence: np.ndarray
+    undefined: np.ndarray
 
     @property
     def variance(self) -> np.ndarray:
@@ -42,6 +45,7 @@ def approximate(search: Multistart, optima: Optima, prior: Prior, shared: np.nda
     hessian = search.checkpoint.step(
         lambda: hessians(search.pool, np.arange(search.count), optima.x, search.box, prior)
     )
+    undefined = against_nan(hessian) & np.isfinite(optima.value)[:, None]
     mode = space.to_standard(space.from_search(optima.x))
     slope, hessian = _in_standard(space, mode, optima.gradient, hessian)
     covariance = np.zeros_like(hessian)
@@ -50,7 +54,8 @@ def approximate(search: Multistart, optima: Optima, prior: Prior, shared: np.nda
     left = hessian - hessian @ covariance @ hessian
     common, common_volume = _inverse(left.sum(axis=0)[np.ix_(shared, shared)], prior.sd[shared])
     covariance[:, shared, shared], slope[:, shared] = np.diagonal(common), slope[:, shared].sum(axis=0)
-    return Laplace(mode, covariance, slope, log_volume + common_volume / search.count - optima.value)
+    log_evidence = log_volume + common_volume / search.count - optima.value
+    return Laplace(mode, covariance, slope, np.where(undefined.any(axis=1), np.nan, log_evidence), undefined)
 
 
 def with_marginal_slope(
@@ -86,7 +91,8 @@ def within_bounds(search: Multistart, laplace: Laplace, prior: Prior) -> Laplace
 
     Each parameter's bounds are taken on their own, which is exact for a normal that meets only one pair.
     """
-    space, variance, (mode, _, slope, log_evidence) = search.pool.objective.space, laplace.variance, laplace
+    space, variance, mode = search.pool.objective.space, laplace.variance, laplace.mode
+    slope, log_evidence = laplace.slope, laplace.log_evidence
     limits = space.from_search(np.stack(search.box))
     lower, upper = space.to_standard(limits)
     peak, sd = mode - variance * slope, np.sqrt(variance)

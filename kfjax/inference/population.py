@@ -19,6 +19,7 @@ from kfjax.inference.objective import Prior, default_prior, pool_for, prior_box,
 from kfjax.models.editing import replace
 from kfjax.models.model import Model
 from kfjax.models.space import Space
+from kfjax.storage.text import listing
 
 if TYPE_CHECKING:
     from kfjax.inference.fits import Fit
@@ -33,6 +34,11 @@ _FLAT = 10.0  # a standard error in search coordinates, which is as wide as the 
 _HALF_NORMAL = 0.5  # 1/var(σ²) under the default prior of an SD
 _MISSED_MASS = 1.0  # in log-likelihood
 _SCALES = {"real": "natural", "positive": "log", "unit": "log-odds"}
+_REMEDY = 'rule them out: declare the support, as in kf.parameter("positive"), or use model.bound(...).'
+
+
+class UndefinedLikelihoodError(ValueError):
+    """The likelihood is NaN or 0 where the integral needs it, so there is no population to estimate."""
 
 
 class Population(NamedTuple):
@@ -153,8 +159,9 @@ class MarginalLikelihood:
         variance = np.exp(2 * phi[size:])
         marginal = Integrator(self.search, self.shared, self.held)(phi[:size], np.sqrt(variance), surrogate)
         if not (usable := np.isfinite(marginal.value)).any():
-            raise ValueError(
-                "No participant has a finite likelihood under this model, so there is no group to fit."
+            raise UndefinedLikelihoodError(
+                "Everyone's likelihood is NaN or 0 at values that the search for the population reached, so "
+                f"it cannot be estimated. If your rule or learner fails for some values, {_REMEDY}"
             )
         slope, curvature = marginal.gradient[:, own], marginal.neg_hessian[:, own][:, :, own]
         by_log_sd = variance * np.sum(slope**2 - np.diagonal(curvature, axis1=1, axis2=2), axis=0)
@@ -176,15 +183,20 @@ class MarginalLikelihood:
         """The surrogate and each person's log marginal likelihood, by Laplace's approximation."""
         own = np.flatnonzero(~self.shared)
         found = laplace.approximate(self.search, modes, prior, self.shared)
+        if found.undefined.any():
+            names = np.compress(found.undefined.any(axis=0), self.search.pool.objective.space.names)
+            raise UndefinedLikelihoodError(
+                f"The model gives NaN for values of {listing(names.tolist())} next to some estimates. EM and "
+                f"shared parameters average the likelihood over such values, so {_REMEDY}"
+            )
         point = Integrator(self.search, self.shared).coordinates(modes.x)
         gradient = np.where(self.shared, 0, (found.mode - prior.mean) / prior.sd**2 - found.slope)
         covariance, neg_hessian = found.covariance[:, own[:, None], own], np.zeros_like(found.covariance)
         neg_hessian[:, own[:, None], own] = np.linalg.inv(covariance) - np.diag(prior.sd[own] ** -2.0)
         unweighted = prior._replace(weight=~self.shared * 1.0)
         height = self.search.pool.evaluate(np.arange(self.search.count), modes.x, unweighted).value
-        return Surrogate(point, gradient, neg_hessian), np.linalg.slogdet(2 * np.pi * covariance)[
-            1
-        ] / 2 - height
+        log_volume = np.linalg.slogdet(2 * np.pi * covariance).logabsdet / 2
+        return Surrogate(point, gradient, neg_hessian), log_volume - height
 
 
 def _newton_step(at: Population, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
@@ -211,7 +223,10 @@ def population_of(fit: "Fit") -> pd.DataFrame | None:
         return None
     if fit.group is not None and "sd_ml" in fit.group and fit.group["sd"].notna().all():
         return fit.group
-    return group_table(fit.model.space, estimate_from(fit)[1])
+    try:
+        return group_table(fit.model.space, estimate_from(fit)[1])
+    except UndefinedLikelihoodError:
+        return None
 
 
 def estimate_from(fit: "Fit", **options: Any) -> tuple[MarginalLikelihood, Population]:
@@ -254,10 +269,12 @@ def _spread(population: Population) -> dict[str, np.ndarray]:
     own, variance, marginal = ~population.shared, population.sd**2, population.marginal
     slope, curvature = marginal.gradient[:, own], marginal.neg_hessian[:, own][:, :, own]
     precision = np.diagonal(curvature, axis1=1, axis2=2)
+    telling = np.maximum(precision, 1e-12)
+    # About the people's own mean: if its prior has pulled it away from them all, they do not differ for that.
+    slope = slope - telling * slope.sum(axis=0) / telling.sum(axis=0)
     score, joint = np.sum(slope**2 - precision, axis=0) / 2, np.sum(curvature**2, axis=0) / 2
     of_prior = 1 / (2 * variance**2)  # which is all that holds an SD of which the data say nothing
     information = 1 / np.diagonal(np.linalg.inv(joint + np.diag(of_prior))) - of_prior + _HALF_NORMAL
-    telling = np.maximum(precision, 1e-12)
     people = np.maximum(telling.sum(axis=0) ** 2 / np.sum(telling**2, axis=0), _FEWEST)
     total = np.sqrt(people / (2 * information))
     error, total = total - variance, total + np.maximum(score / information, -variance)

@@ -20,7 +20,7 @@ from kfjax.engine.pool import Pool, Progress, Solutions
 from kfjax.engine.sharing import Shared, total
 from kfjax.errors import unknown
 from kfjax.identifiability.functions import Function, check_function
-from kfjax.identifiability.intervals import Axis, Intervals, Landscape, intervals, parameter_axes
+from kfjax.identifiability.intervals import STRUCTURAL, Axis, Intervals, Landscape, intervals, parameter_axes
 from kfjax.identifiability.profiles import Profile
 from kfjax.identifiability.rays import Solver
 from kfjax.identifiability.structure import Identifiability
@@ -122,7 +122,7 @@ class _Target:
     peaks: np.ndarray
     errors: np.ndarray
     shared: np.ndarray
-    lacking: np.ndarray  # estimates that do not exist
+    lacking: np.ndarray  # estimates that do not exist, with a last column for functions
     known: tuple[tuple[str, float], ...]  # the fixed values
     fit: Fit | None = None
 
@@ -160,6 +160,9 @@ def _of_fit(fit: Fit) -> _Target:
     space, variances = fit.model.space, np.diagonal(fit.covariance, axis1=1, axis2=2)
     errors = np.sqrt(np.where(fit.without_error | (variances <= 0), np.nan, variances))
     pool, lacking = pool_for(fit.model, fit.data), fit.table[list(space.names)].isna().to_numpy()
+    # A function has an estimate if any own parameter or combination has.
+    own = [*np.compress(~shared_mask(fit.model), space.names), *fit.identifiability.combinations]
+    lacking = np.column_stack([lacking, fit.table[own].isna().all(axis=1)])
     return _Target(
         pool,
         space,
@@ -189,7 +192,8 @@ def _of_function(function: Function) -> _Target:
     covariance, flat = covariances(hessians(pool, np.zeros(1, int), optima.x, space.box), nothing)
     errors = np.sqrt(np.where(flat, np.nan, np.diagonal(covariance, axis1=1, axis2=2)))
     errors = errors * space.search_slope(space.values(optima.x))
-    return _Target(pool, space, check_function(function), [1], optima.peaks, errors, nothing[0], nothing, ())
+    lacking = np.pad(nothing, ((0, 0), (0, 1)))
+    return _Target(pool, space, check_function(function), [1], optima.peaks, errors, nothing[0], lacking, ())
 
 
 def _chosen(space: Space, parameters: Any, functions: Functions | None) -> list[str]:
@@ -249,7 +253,11 @@ def _of_own(target: _Target, axes: list[Axis], functions: Functions, work: _Work
     def of_function(name: str, peaks: np.ndarray) -> Landscape:
         found = tethered(pool, landscape(peaks), name, functions[name], target.structure, work.progress)
         if target.shared[list(found.axes[0].made_of)].all():
-            raise ValueError(f"{name} must change smoothly with a free parameter, other than a shared one.")
+            raise ValueError(
+                f"{name} depends only on shared parameters, and a function is profiled for each person. "
+                "Profile those parameters themselves, with `parameters=[...]`. For a ratio of entangled "
+                "ones, fit model.identified() first."
+            )
         return found
 
     # Functions come first, so that a faulty one is refused at once.
@@ -335,11 +343,9 @@ def _labelled(frame: pd.DataFrame, target: _Target, order: list[str]) -> pd.Data
     frame = frame.iloc[np.lexsort([frame["parameter"].map(order.index), frame["row"]])].reset_index(drop=True)
     rows = frame.pop("row").to_numpy()
     if "estimate" in frame:
-        # The last column is for functions, which have an estimate if any own parameter has.
-        lacking = np.column_stack([target.lacking, target.lacking[:, ~target.shared].all(axis=1)])
-        frame.loc[lacking[rows, pd.Index(target.space.names).get_indexer(frame["parameter"])], "estimate"] = (
-            np.nan
-        )
+        columns = pd.Index(target.space.names).get_indexer(frame["parameter"])
+        frame.loc[target.lacking[rows, columns], "estimate"] = np.nan
+        frame.loc[frame["verdict"] == STRUCTURAL, "estimate"] = np.nan
     frame.insert(0, "participant", cells.spread(rows, target.labels))
     return frame
 

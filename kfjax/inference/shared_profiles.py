@@ -13,12 +13,13 @@ from scipy import interpolate, special
 
 from kfjax.engine.pool import Pool
 from kfjax.identifiability.intervals import IDENTIFIABLE, PRACTICAL, STRUCTURAL, Axis
-from kfjax.inference.population import MarginalLikelihood, Population
+from kfjax.inference.population import MarginalLikelihood, Population, UndefinedLikelihoodError
 from kfjax.models.space import Space
 
 _BEYOND = 3.0  # times the threshold, to which a curve is drawn
 _STRIDE = 1.1  # in the root of twice the fall, which counts standard errors where the profile is quadratic
 _LONGEST_STRIDE = 1.0  # in search coordinates
+_LEAST_STRIDE = 0.1  # in standard errors, when closing in on values at which the likelihood is NaN
 _POINTS = 50
 
 
@@ -49,7 +50,7 @@ def marginal_profile(
             distance = np.abs(place - place[0])
             crossings = interpolate.PchipInterpolator(distance, root).solve(threshold**0.5, extrapolate=False)
             row[name] = natural(place[0] + np.sign(place[-1] - place[0]) * crossings.max(initial=0))[0]
-        elif natural(wall[axis.column])[0] == limit:
+        elif natural(wall[axis.column])[0] == limit and np.isclose(place[-1], wall[axis.column], atol=0.01):
             row[name] = limit
     if axis.structural:
         row |= {"lower": np.nan, "upper": np.nan, "verdict": STRUCTURAL}
@@ -64,7 +65,7 @@ def marginal_profile(
 def _follow(
     likelihood: MarginalLikelihood, best: Population, sign: int, farthest: float
 ) -> Iterator[tuple[float, float]]:
-    """Places and heights from `best` outward, until the fall passes `farthest` or the bound is reached.
+    """Places and heights from `best` outward, until the fall passes `farthest`, or a bound or NaN is met.
 
     A height is the integral of the slope by the trapezoid rule, since slopes have far less sampling error.
     """
@@ -78,7 +79,13 @@ def _follow(
         if -height > farthest or (room := sign * (wall - point.phi[column])) < 1e-9:
             return
         stride = min(stride, _LONGEST_STRIDE, room)
-        new = likelihood.maximize(point.phi + sign * stride * direction, point.marginal.surrogate)
+        try:
+            new = likelihood.maximize(point.phi + sign * stride * direction, point.marginal.surrogate)
+        except UndefinedLikelihoodError:
+            stride /= 3
+            if stride < _LEAST_STRIDE * np.sqrt(covariance[column]):
+                return
+            continue
         new_slope = likelihood.profile_slope(new)
         new_height = height + sign * stride * (slope + new_slope) / 2
         covered = np.sqrt(2 * max(-new_height, 0)) - np.sqrt(2 * max(-height, 0))

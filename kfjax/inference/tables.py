@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from kfjax.data.dataset import Data
-from kfjax.engine.curvature import hessians
+from kfjax.engine.curvature import against_nan, hessians
 from kfjax.engine.method import CONVERGED
 from kfjax.engine.multistart import AGREEMENT, on_bound
 from kfjax.identifiability.structure import Identifiability
@@ -35,20 +35,23 @@ def measured(
     met &= data.trials().scored.any(axis=1, keepdims=True)
     known = (met | (shared & met.any(axis=0)) | (prior is not None)) & np.isfinite(log_likelihood)[:, None]
     hessian = hessians(search.pool, np.arange(search.count), optima.x, search.box, prior)
-    undefined = known & np.isnan(np.diagonal(hessian, axis1=1, axis2=2)) & model.rule.smooth
+    undefined = known & against_nan(hessian) & model.rule.smooth
     bounded = known & np.logical_or(*on_bound(optima.x, search.box))
     held = bounded | undefined
-    covariance, flat = uncertainty(found, hessian, held, ~known, shared, structure, method == "em")
+    covariance, flat, held_back = uncertainty(found, hessian, held, ~known, shared, structure, method == "em")
     entangled = np.isin(space.names, structure.entangled)
-    estimates, lacking = np.where(known, values, np.nan), flat | ~known | (held & ~entangled)
+    estimates, lacking = np.where(known, values, np.nan), flat | ~known | held_back
     # Without gradients the own parameters cannot be integrated out, so a shared estimate is biased.
     biased = shared & ~shared.all() & (not model.rule.smooth) & (search.count > 1)
-    arbitrary = flat & model.rule.smooth & (prior is None)
+    arbitrary = flat & ~held & model.rule.smooth & (prior is None)
 
     params = space.named(estimates)
-    columns = propagate(dict, params, covariance, lacking | entangled | biased)
-    columns |= space.named(np.where(entangled | biased | arbitrary, np.nan, estimates))
-    columns |= propagate(functools.partial(combined, structure.symmetries), params, covariance, lacking)
+    columns = propagate(dict, params, covariance, lacking, entangled | biased | arbitrary)
+    combinations = functools.partial(combined, structure.symmetries)
+    columns |= propagate(combinations, params, covariance, lacking, arbitrary)
+    if biased.any():
+        blank = np.full(search.count, np.nan)
+        columns |= dict.fromkeys(structure.combinations_of(np.compress(shared, space.names)), blank)
     columns |= _criteria(data, log_likelihood, *_counts(structure, met, shared))
     columns |= {} if log_evidence is None else {"log_evidence": log_evidence}
     converged = (optima.status == CONVERGED) & np.isfinite(log_likelihood) & known.any(axis=1)
@@ -61,7 +64,7 @@ def measured(
         "on a bound": _listed(space.names, bounded),
         "likelihood is NaN beyond": _listed(space.names, undefined),
         "no data": _listed(space.names, ~met & ~(shared & met.any(axis=0)) & met.any(axis=1, keepdims=True)),
-        "flat": _listed(space.names, flat & model.rule.smooth),
+        "flat": _listed(space.names, flat & ~held & model.rule.smooth),
     }
     index = data.study.index
     return Fit(

@@ -6,16 +6,18 @@ import numpy as np
 
 from kfjax.engine.curvature import covariances
 from kfjax.identifiability.structure import Identifiability
+from kfjax.identifiability.symmetries import Symmetry
 from kfjax.inference.estimation import Estimates
 
 _INWARD = 3.0  # in search coordinates, which is a factor of 20
 
 
 class Uncertainty(NamedTuple):
-    """Covariances in natural units, and the parameters that are flat."""
+    """Covariances in natural units, the parameters that are flat, and those that a bound holds back."""
 
     covariance: np.ndarray
     flat: np.ndarray
+    held_back: np.ndarray
 
 
 def uncertainty(
@@ -33,8 +35,10 @@ def uncertainty(
     The sources are the shared parameters, the population if people are `pooled`, and values on a bound.
     """
     space, size = found.search.pool.objective.space, len(shared)
-    held = on_bound | unknown
-    held = held | _pivots(held, shared, structure)
+    held, held_back = on_bound | unknown, on_bound
+    if found.prior is None:  # a prior breaks every symmetry
+        held = _with_pivots(on_bound, shared, structure) | unknown
+        held_back = on_bound & ~_sliding(shared, structure)
     covariance, flat = covariances(hessian, held | shared)
     finite, values = np.nan_to_num(hessian), space.values(found.optima.x)
     response = np.eye(size) - covariance @ finite  # how everything follows each value that is held
@@ -55,9 +59,10 @@ def uncertainty(
             np.sum(finite[:, shared] @ follows, axis=0), held[:, shared].all(axis=0)
         )
         covariance = covariance + follows @ common @ follows.mT
-    follows = _off_bounds(found, on_bound & ~shared & ~np.isin(space.names, structure.entangled), shared)
+    follows = _off_bounds(found, held_back & ~shared, shared)
     slope = space.search_slope(values)
-    return Uncertainty((covariance + follows @ follows.mT) * slope[:, :, None] * slope[:, None, :], flat)
+    covariance = (covariance + follows @ follows.mT) * slope[:, :, None] * slope[:, None, :]
+    return Uncertainty(covariance, flat, held_back)
 
 
 def _off_bounds(found: Estimates, on_bound: np.ndarray, shared: np.ndarray) -> np.ndarray:
@@ -78,16 +83,35 @@ def _off_bounds(found: Estimates, on_bound: np.ndarray, shared: np.ndarray) -> n
     return moves
 
 
-def _pivots(held: np.ndarray, shared: np.ndarray, structure: Identifiability) -> np.ndarray:
-    """One parameter to hold for each symmetry, unless a bound already holds one."""
-    pivots, used = np.zeros_like(held), np.zeros_like(held)
+def _sliding(shared: np.ndarray, structure: Identifiability) -> np.ndarray:
+    """The parameters that a symmetry can carry onto a bound at no cost in likelihood.
+
+    One that involves a shared parameter moves everyone at once, so it cannot do that to one person's own.
+    """
+    sliding = np.zeros_like(shared)
     for symmetry in structure.symmetries:
-        involved = np.isin(structure.parameters, symmetry.parameters)
-        if (involved & shared).any():  # then it moves everyone at once
-            if not held[:, involved].any():
-                pivots[:, np.argmax(involved & shared)] = True
-            continue
-        holding = held & involved & ~used
-        used |= holding & (np.cumsum(holding, axis=1) == 1)
-        pivots[:, structure.parameters.index(symmetry.pivot)] |= ~holding.any(axis=1)
-    return pivots
+        sliding |= _members(symmetry, shared, structure)
+    return sliding
+
+
+def _members(symmetry: Symmetry, shared: np.ndarray, structure: Identifiability) -> np.ndarray:
+    involved = np.isin(structure.parameters, symmetry.parameters)
+    return involved & shared if (involved & shared).any() else involved
+
+
+def _with_pivots(on_bound: np.ndarray, shared: np.ndarray, structure: Identifiability) -> np.ndarray:
+    """What to hold: the values on a bound, and one parameter for each symmetry.
+
+    A bound that only one of a symmetry's parameters meets constrains nothing, so that one is let go. Where
+    several meet theirs, one of them serves as the pivot.
+    """
+    held, used = on_bound.copy(), np.zeros_like(on_bound)
+    for symmetry in structure.symmetries:
+        members = _members(symmetry, shared, structure) & ~used
+        meeting = held & members
+        several = meeting.sum(axis=1, keepdims=True) > 1
+        preferred = members * (1 + np.equal(structure.parameters, symmetry.pivot))
+        pivot = np.where(several, meeting, preferred).argmax(axis=1)[:, None] == np.arange(len(shared))
+        used |= pivot & members
+        held = (held & (several | ~meeting)) | used
+    return held

@@ -2,8 +2,11 @@
 
 import functools
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
@@ -184,3 +187,29 @@ def test_the_interval_of_a_shared_inverse_temperature_covers_the_truth():
         f"Covered: {by_profile} by profile, {by_error} by SE; bias {np.mean((estimate - 0.2) / error):.2f} SE"
     )
     assert min(by_profile, by_error) >= 88
+
+
+def test_a_few_people_far_from_the_prior_are_not_said_to_differ():
+    one = kf.simulate(STICKY, {"perseveration": 3}, TASK, participants=1).to_frame()
+    copies = pd.concat(one.assign(participant=person) for person in range(3))
+    data = kf.read(copies[["participant", "trial", "choice", "reward"]])
+    assert kf.fit(STICKY, data, method="em").group["sd_lower"].item() == 0
+
+
+@pytest.mark.slow
+def test_no_integral_is_taken_over_values_that_give_nan():
+    def rooted(belief, *, weight=kf.parameter(typical=(0.1, 2)), pull=kf.parameter(typical=(-1, 1))):
+        return jax.nn.log_softmax(jnp.sqrt(weight) * (belief.mean - 50) / 10 + jnp.array([0, pull]))
+
+    model = kf.Model(kf.learners.DeltaRule(), rooted).fix(prior_mean=50, learning_rate=0.5)
+    data = kf.simulate(model, {"weight": np.arange(PEOPLE) % 2, "pull": 0.4}, TASK)
+    for each, method in (model, "em"), (model.share("pull"), "ml"):
+        with pytest.raises(ValueError, match=r"NaN for values of weight.*declare the support"):
+            kf.fit(each, data, method=method)
+    fit = kf.fit(model, data, method="map")
+    stopped = fit.table["flags"].str.contains("NaN beyond")
+    assert stopped.any() and fit.table["log_evidence"].isna().equals(stopped)
+    assert population_of(fit) is None
+    mended = kf.fit(model.share("pull").bound(weight=(1e-3, 10)), data).table.iloc[0]
+    assert abs(mended["pull"] - 0.4) < 3 * mended["pull_se"]
+    assert mended["pull_se"] == pytest.approx(2.4 / np.sqrt(100 * PEOPLE), rel=0.2)
