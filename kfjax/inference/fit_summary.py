@@ -84,6 +84,8 @@ def _shared(fit: "Fit") -> list[str | pd.DataFrame]:
     table = pd.DataFrame(
         [fit.table[[name, f"{name}_se"]].median().to_numpy() for name in shared], shared, ["estimate", "se"]
     )
+    if (held := fit.on_bound.reindex(columns=shared, fill_value=False).any()).any():
+        table["on a bound"] = held.map({True: "yes", False: "no"})
     if fit.model.rule.smooth or table["estimate"].notna().all():
         pooled = has_population(fit.model, len(fit.table))
         return [

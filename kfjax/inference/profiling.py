@@ -160,8 +160,9 @@ def _of_fit(fit: Fit) -> _Target:
     space, variances = fit.model.space, np.diagonal(fit.covariance, axis1=1, axis2=2)
     errors = np.sqrt(np.where(fit.without_error | (variances <= 0), np.nan, variances))
     pool, lacking = pool_for(fit.model, fit.data), fit.table[list(space.names)].isna().to_numpy()
+    lacking = np.where(shared := shared_mask(fit.model), lacking.all(axis=0), lacking)
     # A function has an estimate if any own parameter or combination has.
-    own = [*np.compress(~shared_mask(fit.model), space.names), *fit.identifiability.combinations]
+    own = [*np.compress(~shared, space.names), *fit.identifiability.combinations]
     lacking = np.column_stack([lacking, fit.table[own].isna().all(axis=1)])
     return _Target(
         pool,
@@ -170,7 +171,7 @@ def _of_fit(fit: Fit) -> _Target:
         fit.data.participants,
         np.clip(space.to_search(fit.peaks), *space.box),
         errors,
-        shared_mask(fit.model),
+        shared,
         lacking,
         tuple(
             (name, float(v))
@@ -274,9 +275,10 @@ def _shared_covariance(target: _Target) -> np.ndarray:
     """That of the shared estimates in search coordinates, with 0 for any that has no standard error."""
     if target.fit is None:
         return np.zeros((len(target.space), len(target.space)))
-    usable = target.shared & ~np.isnan(target.errors[0])
+    person = np.isfinite(target.fit.table["log_likelihood"].to_numpy()).argmax()
+    usable = target.shared & ~np.isnan(target.errors[person])
     scale = usable / target.space.search_slope(target.space.values(target.peaks[0, 0]))
-    return np.nan_to_num(target.fit.covariance[0]) * np.outer(scale, scale)
+    return np.nan_to_num(target.fit.covariance[person]) * np.outer(scale, scale)
 
 
 def _of_marginal(target: _Target, axes: list[Axis], work: _Work) -> Intervals:

@@ -213,3 +213,27 @@ def test_no_integral_is_taken_over_values_that_give_nan():
     mended = kf.fit(model.share("pull").bound(weight=(1e-3, 10)), data).table.iloc[0]
     assert abs(mended["pull"] - 0.4) < 3 * mended["pull_se"]
     assert mended["pull_se"] == pytest.approx(2.4 / np.sqrt(100 * PEOPLE), rel=0.2)
+
+
+def test_the_summary_says_that_a_shared_estimate_is_on_a_bound():
+    lines = str(kf.fit(BIASED.bound(bias=(-1, 0.2)), short_study())).splitlines()
+    assert ["bias[2]", "0.2", "-", "yes"] in [line.split() for line in lines]
+
+
+@pytest.mark.slow
+def test_a_first_participant_without_a_likelihood_changes_no_profile():
+    def wary(belief, *, weight=kf.parameter(typical=(0, 2)), pull=kf.parameter(typical=(-1, 1))):
+        logits = weight * jnp.tanh(belief.mean - 50) + jnp.array([0, pull])
+        return jax.nn.log_softmax(jnp.where(belief.mean < -400, -jnp.inf, logits))
+
+    model = kf.Model(kf.learners.DeltaRule(), wary).fix(prior_mean=50, learning_rate=1).share("pull")
+    frame = kf.simulate(model, {"weight": [0.2, 0.4, 0.6, 0.8], "pull": 1}, TASK).to_frame()
+    frame.loc[:1, "choice"], frame.loc[0, "reward"] = 1, -412.3
+    data = kf.read(frame[["participant", "trial", "choice", "reward"]], missing_reward=[])
+    profiles = []
+    for order in [1, 2, 3, 4], [2, 3, 4, 1]:
+        with pytest.warns(UserWarning, match="likelihood is zero for 1 participant"):
+            profiles.append(kf.profile(kf.fit(model, data.select(order))))
+    first, last = (each.table.sort_values(["participant", "parameter"]) for each in profiles)
+    assert first.query("parameter == 'pull'")["estimate"].notna().all()
+    assert_allclose(first[["estimate", "lower", "upper"]], last[["estimate", "lower", "upper"]], atol=1e-3)
