@@ -142,6 +142,11 @@ def _fitted(
         own = criteria.scores(result)
         if criterion == "held_out" and (blank := own[criterion].isna()).any():
             raise ValueError(f"{name!r} cannot be compared. {flat_folds(own.index[blank])}")
+        if (blank := own[criterion].isna()).any() and np.isfinite(own["log_likelihood"][blank]).any():
+            raise ValueError(
+                f"{name!r} has no log evidence for participant {listing(own.index[blank])}: the model gives "
+                "NaN next to their estimates. Declare that parameter's support, or bound it."
+            )
         impossible = ~np.isfinite(own[criterion])
         unfinished = ~result.table["converged"] & _judged(result) & ~impossible
         scores[name] = own.assign(n_failed=impossible | unfinished)

@@ -60,14 +60,15 @@ def estimated(source: Any, people: int, rng: np.random.Generator) -> Population:
         return _from_hierarchy(source, people, rng)
     model = source.model
     if shared_mask(model).all() or getattr(source, "pooling", None) == "complete":
-        values = {name: np.full(people, each[0]) for name, each in source.params.items()}
+        values = {name: np.full(people, np.nanmedian(each)) for name, each in source.params.items()}
         return Population(values, dict.fromkeys(values, STATED), "the estimates, which everyone shares")
     if source not in _GROUPS:
         _GROUPS[source] = _group(source)
     identified, common, group = _GROUPS[source]
     if group is None:
         values = {name: np.resize(each, people) for name, each in parameter_sets(source, 1, 0)[0].items()}
-        lacking = "three or more participants" if model.rule.smooth else "a rule with gradients"
+        few = len(source.data.participants) < 3
+        lacking = "three or more participants" if few else "a rule that has gradients and gives no NaN"
         origin = f"the estimates, which exaggerate how much people differ (correcting that takes {lacking})"
         return Population(values, dict.fromkeys(values, UNKNOWN), origin)
     values = {name: np.full(people, value) for name, value in common.items()}

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 ENOUGH_POWER = 0.8
 _GOOD, _FAIR = 0.8, 0.5  # rank correlations
 _VERDICTS = {"good": (_GOOD, 1), "fair": (_FAIR, _GOOD), "poor": (-1, _FAIR)}
+_OF_ESTIMATES = "correlation rank_correlation rank_lower rank_upper bias rmse median_error needed_sd"
+_UNDER_SYMMETRY = dict.fromkeys(_OF_ESTIMATES.split(), np.nan) | {"verdict": "symmetry"}
 _LEEWAY = 0.1  # how far the interval of a rank correlation may reach beyond the range of its verdict
 _LINKS = {"real": ("natural", np.asarray), "positive": ("log", np.log), "unit": ("log-odds", special.logit)}
 _TRADE_OFF = 0.5
@@ -67,7 +69,7 @@ class ParameterRecovery(ModelResult):
         groups = estimates.groupby(["trials", "parameter"], sort=False)
         rows = {
             (trials, name): _measures(rows, spreads[name], _support(model, name, rows["true"]))
-            | ({"needed_sd": np.nan, "verdict": "symmetry"} if name in structure.entangled else {})
+            | (_UNDER_SYMMETRY if name in structure.entangled else {})
             for (trials, name), rows in groups
         }
         if power is not None:

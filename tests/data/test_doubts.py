@@ -304,6 +304,12 @@ def test_a_starting_sum_is_never_taken_for_a_payoff(pay, start):
     np.testing.assert_array_equal(rewards(study(reward=total(pay)), reward_as="running_total"), pay)
 
 
+@pytest.mark.parametrize("row", range(3, N, N // 8))
+def test_one_stray_reward_does_not_make_a_running_total(row):
+    pay = np.where(np.arange(N) == row, 999_999, PAY)
+    np.testing.assert_array_equal(rewards(study(reward=pay), missing_reward=[]), pay)
+
+
 def test_a_total_tells_nothing_across_a_deleted_row_or_before_the_choice():
     found = rewards(study(reward=total(PAY)).drop(index=4), reward_as="running_total")
     np.testing.assert_array_equal(found[:6], [*PAY[:4], np.nan, PAY[6]])

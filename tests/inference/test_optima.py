@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import kfjax as kf
-from tests.evaluation.sticky import STICKY, simulated, stays
+from tests.evaluation.sticky import GUESS, STICKY, simulated, stays
 
 CASES = Path(__file__).parents[1] / "cases"
 MODEL = kf.preset("kf-ucb", perseveration=True).fix(prior_mean=0.5, prior_variance=0.25, noise_variance=0.25)
@@ -42,6 +42,8 @@ def test_a_nan_from_a_rule_is_flagged_and_closes_no_interval():
     assert 5 < stopped.sum() < 35
     assert fit.table["flags"].str.contains("likelihood is NaN beyond: weight").tolist() == stopped.tolist()
     assert fit.on_bound["weight"].tolist() == fit.table["weight_se"].isna().tolist() == stopped.tolist()
+    with pytest.raises(ValueError, match="no log evidence for participant"):
+        kf.compare({"capped": kf.fit(model, simulated(), method="map"), "guess": kf.fit(GUESS, simulated())})
     intervals = kf.profile(fit).table
     assert intervals["upper"][stopped].isna().all()
     assert (intervals["upper"].dropna() < 0.4 - 1e-4).all()

@@ -93,7 +93,11 @@ def check_total(source: Source, name: str, order: Order, choice: np.ndarray, rew
     enough = longest >= 5 or (longest >= 3 and np.count_nonzero(steps) >= 30)
     # A total moves by one payoff when the arm changes, which is little beside its range.
     jumps = change[~first & starts(choice[rows])]
-    variance = np.mean((total - (np.bincount(block, total) / np.bincount(block))[block]) ** 2)
+    # A stray 999999 must not pass for the range of a total.
+    centered = total - np.median(total)
+    reach = 2 * np.sort(np.abs(centered))[-2 - len(total) // 100]
+    usual = np.clip(centered, -reach, reach)
+    variance = np.mean((usual - (np.bincount(block, usual) / np.bincount(block))[block]) ** 2)
     fewest, fraction = (8, 0.6) if _TOTAL.search(phrase(name)) else (20, 0.15)
     if 4 * len(np.unique(jumps.round(9))) <= len(np.unique(total[~first & starts(choice[rows])])):
         fraction = 1  # payoffs differ in more ways than they occur, and the totals of a few payoffs in fewer
