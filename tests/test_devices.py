@@ -44,6 +44,7 @@ def assert_same(path, wanted):
             np.testing.assert_allclose(found[name], wanted[name], rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_four_devices_give_the_same_results(tmp_path, alone):
     with running("several_devices", tmp_path, JAX_NUM_CPU_DEVICES="4") as process:
         assert process.wait(600) == 0
@@ -83,12 +84,15 @@ def test_losing_a_process_ends_the_other_in_an_error(pair):
     assert not (folder / "survived.txt").exists()
 
 
+@pytest.mark.slow
 def test_a_fit_that_is_killed_while_it_writes_resumes_to_the_same_answer(tmp_path, monkeypatch):
     with running("killed_while_writing", tmp_path, JAX_DISABLE_MOST_OPTIMIZATIONS="0") as process:
         assert process.wait(600) == -signal.SIGKILL
     (saved,) = archive.read(tmp_path / "run.kf")[1]["steps"]
     wanted, searched, optima = worker.long_fit().table, [], multistart._optima
-    monkeypatch.setattr(multistart, "_optima", lambda found: searched.append(len(found.x)) or optima(found))
+    monkeypatch.setattr(
+        multistart, "_optima", lambda found, starts: searched.append(len(found.x)) or optima(found, starts)
+    )
     pd.testing.assert_frame_equal(worker.long_fit(tmp_path / "run.kf").table, wanted, rtol=1e-7)
     assert 0 < sum(searched) == len(wanted) - len(saved[0])
 

@@ -3,8 +3,10 @@
 from itertools import compress
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
+from kfjax.data.dataset import Data
 from kfjax.inference.fits import METHOD_NAMES
 from kfjax.inference.objective import shared_mask
 from kfjax.inference.population import has_population
@@ -21,10 +23,11 @@ _EXPLANATIONS = {
     "likelihood is NaN beyond": "The model gives NaN just beyond some estimates, which stopped the search as "
     "a bound would. Look for a root or logarithm that fails there, or declare the parameter's support.",
 }
-SIGN_HINT = (
-    "Most people are fitted no better than by random choice. If larger numbers in the reward column are "
-    'worse, as when 1 means punished, read the data with reward_as="loss" (--reward-as loss).'
+_SIGN = (
+    "If larger numbers in the reward column are worse, as when 1 means punished, read the data with "
+    'reward_as="loss" (--reward-as loss).'
 )
+_CLEAR = 4.0  # standard errors
 
 
 def describe(fit: "Fit") -> str:
@@ -41,7 +44,7 @@ def describe(fit: "Fit") -> str:
         f"AIC {table['aic'].sum():,.1f}; BIC {table['bic'].sum():,.1f}.",
         status,
         *(text for flag, text in _EXPLANATIONS.items() if flag in flags),
-        SIGN_HINT if mostly_at_chance(fit) else None,
+        sign_hint([fit]),
         *_group(fit),
         None if structure.identifiable else f"Not identifiable. {structure.explanation()}",
         None
@@ -57,8 +60,30 @@ def flag_counts(fit: "Fit") -> pd.Series:
     return flags.value_counts().drop("", errors="ignore")
 
 
-def mostly_at_chance(fit: "Fit") -> bool:
-    return flag_counts(fit).get("no better than chance", 0) > len(fit.table) / 2
+def sign_hint(fits: list["Fit"]) -> str:
+    """A question about the rewards' sign, if these fits of one study or its choices raise one."""
+    if not (fits := [fit for fit in fits if fit.model.parameters]):
+        return ""
+    if _shift_after_gains(fits[0].data):
+        return f"People leave an arm more often after its larger rewards than after its smaller ones. {_SIGN}"
+    if all(flag_counts(fit).get("no better than chance", 0) > len(fit.table) / 2 for fit in fits):
+        return f"Most people are fitted no better than by random choice. {_SIGN}"
+    return ""
+
+
+def _shift_after_gains(data: Data) -> bool:
+    """Whether reward and staying are clearly anticorrelated within people.
+
+    A bonus or perseveration can fit such choices better than chance, so the flags may not show it.
+    """
+    trials = data.trials()
+    pairs = trials.feedback[:, :-1] & trials.scored[:, 1:] & ~trials.first[:, 1:]
+    size = np.maximum(pairs.sum(axis=1, keepdims=True), 1)
+    reward, stay = (
+        pairs * (each - np.sum(each, axis=1, where=pairs, keepdims=True) / size)
+        for each in (trials.reward[:, :-1], trials.choice[:, 1:] == trials.choice[:, :-1])
+    )
+    return np.sum(reward * stay) < -_CLEAR * np.linalg.norm(reward * stay)
 
 
 def _shared_names(fit: "Fit") -> list[str]:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from kfjax.inference.fit_summary import SIGN_HINT, flag_counts, mostly_at_chance
+from kfjax.inference.fit_summary import flag_counts, sign_hint
 from kfjax.reporting import overview
 from kfjax.reporting.analyses import Analysis, Examined
 from kfjax.storage.text import count, listing, number
@@ -17,7 +17,7 @@ def headlines(analysis: Analysis) -> dict[str, str]:
     best, comparison, confusion = analysis.models[0], analysis.comparison, analysis.confusion
     answers = {
         "What was read?": " ".join([overview.sentence(analysis.data), *overview.oddities(analysis.data)]),
-        "Could the rewards have the wrong sign?": SIGN_HINT if _all_at_chance(analysis.models) else "",
+        "Could the rewards have the wrong sign?": sign_hint([each.fit for each in analysis.models]),
         "Which model is best?": comparison and comparison.conclusion(),
         "Can this study tell the models apart?": confusion and confusion.conclusion(),
         f"Which estimates of {best.name} can be trusted?": trust(best),
@@ -123,11 +123,6 @@ def _evidence(model: Examined, name: str, row: pd.Series) -> str:
     if recovery["verdict"] in _NO_VERDICT:
         return f"{text}, recovery anywhere from {recovery['rank_lower']:.2f} to {recovery['rank_upper']:.2f}"
     return f"{text}, recovery {row['recovery']:.2f}"
-
-
-def _all_at_chance(models: list[Examined]) -> bool:
-    fitted = [each.fit for each in models if each.fit.model.parameters]
-    return bool(fitted) and all(map(mostly_at_chance, fitted))
 
 
 def _unfinished(model: Examined) -> str:

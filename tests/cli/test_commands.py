@@ -117,11 +117,11 @@ def test_check_profiles_the_data(study, capsys):
 
 
 def test_warnings_are_single_lines_in_the_commands_terms(study, capsys):
-    pd.read_csv(study).drop(index=3).to_csv("gap.csv", index=False)
-    assert main(["fit", "gap.csv", "--model", "random", "--quiet"]) == 0
+    pd.read_csv(study).assign(reward=lambda table: table["reward"] + 1e5).to_csv("far.csv", index=False)
+    assert main(["fit", "far.csv", *SOFTMAX, "--quiet"]) == 0
     (line,) = capsys.readouterr().err.splitlines()
-    assert line.startswith("kfjax: warning: Gaps in the trial numbers")
-    assert "`--gaps ignore`" in line
+    assert line.startswith("kfjax: warning: The model seems meant for other rewards")
+    assert "`--fix`" in line
 
 
 def test_report_scores_the_trials_that_the_options_name(study, capsys):

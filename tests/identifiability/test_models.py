@@ -87,7 +87,7 @@ def test_the_known_symmetries_are_found_whatever_the_seed_and_the_reward_scale(m
 def test_thompson_sampling_is_identifiable_on_a_task_with_two_arms():
     found = kf.check_identifiability(kf.preset("kf-thompson"), kf.tasks.restless(arms=2, trials=40))
     assert verdict(found) == (4, [])
-    assert "local, numerical result" in " ".join(str(found).split())
+    assert "cannot see separate solutions" in " ".join(str(found).split())
 
 
 @pytest.mark.parametrize("name", VARIANCES)
@@ -111,7 +111,7 @@ def test_the_remedy_and_the_combinations_are_those_of_the_paper():
 def test_two_fixed_variances_are_not_said_only_to_set_the_scale():
     note = kf.check_identifiability(UCB.fix(noise_variance=16)).scale_note()
     assert note.startswith("Any other value of the fixed noise_variance would fit as well")
-    assert kf.check_identifiability(fitted.MODEL).scale_note().startswith("A common factor in the fixed")
+    assert kf.check_identifiability(fitted.MODEL).scale_note().startswith("Any common multiple of the fixed")
 
 
 def test_a_found_symmetry_also_holds_in_a_plain_loop():

@@ -22,7 +22,7 @@ def path(tmp_path):
 
 def test_a_finished_fit_is_not_searched_again(path, monkeypatch):
     wanted = fitted.fit().table
-    monkeypatch.setattr("kfjax.engine.multistart._optima", lambda _: pytest.fail("searched again"))
+    monkeypatch.setattr("kfjax.engine.multistart._optima", lambda *_: pytest.fail("searched again"))
     pd.testing.assert_frame_equal(kf.fit(MODEL, study(), checkpoint=path).table, wanted)
 
 

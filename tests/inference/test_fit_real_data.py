@@ -36,7 +36,9 @@ def agreeing(one, other):
     return np.mean(gaps <= 0.01)
 
 
-@pytest.mark.parametrize("rule", [pytest.param("softmax", marks=pytest.mark.slow), "ucb"])
+@pytest.mark.parametrize("rule", ["softmax", "ucb"])
+@pytest.mark.slow
+@pytest.mark.ci
 def test_default_starts_reach_the_best_known_fits(shared, rule):
     best = pd.read_csv(shared / "reference" / f"speekenbrink2015_best_{rule}.csv", index_col="participant")
     model = kf.preset(f"kf-{rule}").fix(noise_variance=16)

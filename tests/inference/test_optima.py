@@ -31,8 +31,10 @@ def test_two_points_of_one_ridge_are_not_twins_and_are_not_precise():
     assert not abs(other["perseveration"] - row["perseveration"]) > row["perseveration_se"]
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_nan_from_a_rule_is_flagged_and_closes_no_interval():
-    def capped(belief, *, weight=kf.parameter(typical=(-0.5, 0.3))):
+    def capped(belief, *, weight=kf.parameter(typical=(-2, 2))):
         return jax.nn.log_softmax(jnp.where(weight > 0.4, jnp.nan, weight) * belief.mean)
 
     model = kf.Model(kf.learners.DeltaRule(), capped, perseveration=1).fix(prior_mean=0, learning_rate=0)

@@ -108,6 +108,8 @@ def test_the_evidence_integrates_over_own_and_shared_parameters():
     assert fit.table["log_evidence"].sum() == pytest.approx(expected, abs=0.5)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_people_who_do_not_differ_get_errors_that_cover_the_truth():
     fits = [
         kf.fit(
@@ -127,6 +129,8 @@ def test_people_who_do_not_differ_get_errors_that_cover_the_truth():
     assert "the SD could be 0" in " ".join(str(fits[0]).split())
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_the_intervals_of_the_population_cover_the_truth():
     groups = [kf.fit(STICKY, simulated(seed), method="em").group.iloc[0] for seed in range(20)]
     assert sum(group["sd_lower"] < 0.5 < group["sd_upper"] for group in groups) >= 17

@@ -261,6 +261,8 @@ def check(case, seed, **run):
 
 
 @pytest.mark.parametrize("case", QUICK)
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_short_run_finds_what_applies_and_no_more(case):
     check(case, 0, chains=2, warmup=150, draws=150)
 

@@ -73,6 +73,7 @@ def test_the_tests_catch_a_planted_bias_or_width_and_pass_exact_draws():
 
 
 @pytest.mark.slow
+@pytest.mark.ci
 def test_a_few_studies_are_calibrated():
     truth, draws = sampled(20)
     assert not np.any(list(failures(truth, draws).values()))

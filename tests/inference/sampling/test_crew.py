@@ -51,7 +51,7 @@ def test_chains_in_step_lower_for_cuda(monkeypatch, x64):
     with crew.Crew(joint, 4) as chains:
         assert chains.together
         static, arrays = chains._target(guide, None)
-    exported = jax.export.export(crew._run, platforms=["cuda"])(
+    exported = jax.export.export(crew._run._jitted(), platforms=["cuda"])(
         kernels.transition, True, static, arrays, moves
     )
     assert_stays_on_the_device(exported.mlir_module())

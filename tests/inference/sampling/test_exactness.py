@@ -59,7 +59,9 @@ def test_partial_pooling_matches_grid_integration(data):
     assert_matches(draws["exploration_bonus"].sel(participant=1).values, bonus, first, ess)
 
 
-@pytest.mark.parametrize("pooling", [pytest.param("complete", marks=pytest.mark.slow), "none"])
+@pytest.mark.parametrize("pooling", ["complete", "none"])
+@pytest.mark.slow
+@pytest.mark.ci
 def test_other_poolings_match_grid_integration(data, pooling):
     model = UCB.prior(inverse_temperature=dist.Gamma(3.0, 15.0), exploration_bonus=dist.Normal(0.0, 1.5))
     posterior = kf.sample(model, data, pooling=pooling, chains=2, draws=1500)
@@ -78,6 +80,8 @@ def squared(belief, *, root: jax.Array = kf.parameter()):
     return jax.nn.log_softmax(0.1 * root**2 * belief.mean)
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_each_chain_visits_peaks_that_nuts_cannot_cross_in_the_right_proportion():
     model = kf.Model(UCB.learner, squared).fix(**KNOWN, innovation_variance=8)
     data = kf.simulate(model, {"root": 1.5}, kf.tasks.restless(trials=100), participants=3)
@@ -123,6 +127,8 @@ def test_a_short_run_warns_in_words_and_shows_a_bar(data, capsys):
     assert "2 chains" in posterior.hardware
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_the_variational_fit_is_near_the_posterior(data):
     quick, exact = kf.sample(BONUS, data, method="variational"), kf.sample(BONUS, data, chains=2, draws=1000)
     sd = exact.values["exploration_bonus"].std(axis=(0, 1))

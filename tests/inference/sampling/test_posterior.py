@@ -6,7 +6,7 @@ import pytest
 
 import kfjax as kf
 
-pytestmark = pytest.mark.filterwarnings("ignore::kfjax.ConvergenceWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::kfjax.ConvergenceWarning")]
 
 PEOPLE = 32
 LABELS = [f"${index:03}$" for index in range(PEOPLE)][::-1]
@@ -53,6 +53,7 @@ def covers(row, value):
     return row["lower"] < value < row["upper"]
 
 
+@pytest.mark.ci
 def test_planted_effects_are_found_and_null_ones_cover_zero(posterior):
     between = posterior.contrast("exploration_bonus[first]", "group").iloc[0]
     assert between.name == ("exploration_bonus[first]", "patient − control")
@@ -66,12 +67,12 @@ def test_planted_effects_are_found_and_null_ones_cover_zero(posterior):
     assert covers(posterior.contrast("inverse_temperature", "age").iloc[0], 0)
 
 
-@pytest.mark.slow
 def test_a_null_effect_that_varies_between_people_covers_zero():
     rows = [planted(seed, shift=0).contrast("exploration_bonus", "half").iloc[0] for seed in range(40)]
     assert sum(covers(row, 0) for row in rows) >= 35
 
 
+@pytest.mark.ci
 def test_a_contrast_is_a_difference_of_medians_in_natural_units(posterior):
     draws = posterior.tree.posterior
     effect = draws["effect_inverse_temperature"].sel(inverse_temperature_term="group[T.patient]")
@@ -85,6 +86,7 @@ def test_a_contrast_is_a_difference_of_medians_in_natural_units(posterior):
         posterior.contrast("prior_mean")
 
 
+@pytest.mark.ci
 def test_the_tree_has_the_participants_labels_and_suits_arviz(posterior):
     from arviz_stats import rhat
 
@@ -96,6 +98,7 @@ def test_the_tree_has_the_participants_labels_and_suits_arviz(posterior):
     assert posterior.tree.sample_stats["diverging"].shape == (2, 300)
 
 
+@pytest.mark.ci
 def test_the_summary_says_whether_a_group_value_is_a_mean_or_a_median(posterior):
     meaning = posterior.summary()["meaning"]
     assert meaning["group_inverse_temperature"] == "group median"
@@ -113,6 +116,7 @@ def test_the_summary_says_whether_a_group_value_is_a_mean_or_a_median(posterior)
     assert row["median"] == pytest.approx(posterior.params["inverse_temperature"][3])
 
 
+@pytest.mark.ci
 def test_pointwise_log_likelihoods_are_those_of_each_draw(posterior, x64):
     params = {name: posterior.values[name][1, 299] for name in posterior.model.parameters}
     expected = np.asarray(kf.filter(posterior.model, params, posterior.data).log_probability)
@@ -122,6 +126,7 @@ def test_pointwise_log_likelihoods_are_those_of_each_draw(posterior, x64):
     np.testing.assert_allclose(posterior.log_likelihood("participant")[1, 299], expected.sum(axis=1))
 
 
+@pytest.mark.ci
 def test_it_is_saved_and_loaded_whole(posterior, tmp_path):
     posterior.save(tmp_path / "posterior.kfjax")
     loaded = kf.load(tmp_path / "posterior.kfjax")
@@ -134,6 +139,7 @@ def test_it_is_saved_and_loaded_whole(posterior, tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "panels"), [("forest", 3), ("trace", 11), ("pair", 15), ("prior", 11)])
+@pytest.mark.ci
 def test_plots_draw(posterior, kind, panels):
     figure = getattr(posterior, f"plot_{kind}")()
     figure.canvas.draw()
@@ -141,7 +147,6 @@ def test_plots_draw(posterior, kind, panels):
     plt.close(figure)
 
 
-@pytest.mark.slow
 def test_a_healthy_posterior_has_no_findings(posterior):
     diagnosis = kf.diagnose(posterior)
     assert not diagnosis.findings

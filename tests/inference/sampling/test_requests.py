@@ -108,7 +108,7 @@ def test_a_rule_without_a_gradient_is_refused(data):
 
 def test_a_symmetry_is_named_before_any_sampling(data):
     # Warnings are errors here, so the call ends at this one.
-    with pytest.raises(kf.IdentifiabilityWarning, match=r"noise_variance.*only the priors"):
+    with pytest.raises(kf.IdentifiabilityWarning, match=r"noise_variance.*come from their priors"):
         kf.sample(kf.preset("kf-softmax"), data)
 
 
