@@ -6,6 +6,7 @@ from unittest import mock
 
 import jax
 import numpy as np
+import pandas as pd
 
 import kfjax as kf
 from benchmarks.common import UCB, Rows, people, search_of, speekenbrink, timed
@@ -42,7 +43,7 @@ def same_searches(fit: kf.Fit, pool: Any) -> tuple[float, np.ndarray]:
 def one_pass(fit: kf.Fit, profile: Any, pool: Any) -> tuple[float, np.ndarray]:
     """Likewise for one search at each of kfjax's points, from the solution of the point before."""
     space, problem, jobs, ours = fit.model.space, search_of(fit), [], []
-    estimates = profile.table.pivot(index="participant", columns="parameter", values="estimate")
+    estimates = pd.DataFrame(fit.estimates, fit.table.index, fit.model.parameters)
     everyone = dict(zip(fit.data.participants, people(fit.data), strict=True))
     for (label, name), curve in profile.curves.groupby(["participant", "parameter"]):
         index, optimum = space.names.index(name), space.to_search(space.stacked(estimates.loc[label]))

@@ -8,6 +8,7 @@ from scipy import stats
 
 import kfjax as kf
 from kfjax.inference.sampling.chains import Sampler
+from tests.inference.sampling.grids import on_grid
 
 pytestmark = pytest.mark.filterwarnings("ignore::kfjax.ConvergenceWarning")
 
@@ -22,15 +23,6 @@ TASK = kf.tasks.restless(arms=3, trials=30)
 @pytest.fixture(scope="module")
 def data():
     return kf.simulate(BONUS, {"exploration_bonus": np.linspace(-0.8, 1.6, 5)}, TASK)
-
-
-def on_grid(model, data, **axes):
-    """Each participant's log-likelihood, with an axis for each parameter."""
-    grids = np.meshgrid(*axes.values(), indexing="ij")
-    points = {name: grid.ravel() for name, grid in zip(axes, grids, strict=True)}
-    with jax.enable_x64(True):
-        values = jax.vmap(lambda point: kf.log_likelihood(model, point, data))(points)
-    return np.asarray(values).reshape(*grids[0].shape, -1)
 
 
 def assert_matches(draws, grid, weights, ess):

@@ -11,6 +11,7 @@ import kfjax as kf
 from kfjax.inference.sampling import crew
 from kfjax.inference.sampling.chains import Sampler
 from kfjax.inference.sampling.jumps import GroupJumps
+from tests.inference.sampling.grids import on_grid
 
 slow = pytest.mark.slow
 pytestmark = pytest.mark.filterwarnings("ignore::kfjax.IdentifiabilityWarning")
@@ -36,15 +37,6 @@ def model_of(steep=1.0, waves=0.0):
 def simulated(root=1.0, rate=0.5, people=PEOPLE):
     truth = {"root": root, "learning_rate": rate}
     return kf.simulate(model_of().free("learning_rate"), truth, TASK, participants=people, seed=2)
-
-
-def on_grid(model, data, **axes):
-    """Each participant's log-likelihood, with an axis for each parameter."""
-    grids = np.meshgrid(*axes.values(), indexing="ij")
-    points = {name: grid.ravel() for name, grid in zip(axes, grids, strict=True)}
-    with jax.enable_x64(True):
-        values = jax.vmap(lambda point: kf.log_likelihood(model, point, data))(points)
-    return np.asarray(values).reshape(*grids[0].shape, -1)
 
 
 def assert_follows(draws, grid, log_density, tolerance=0.06):
