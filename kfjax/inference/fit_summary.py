@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _EXPLANATIONS = {
     "twin optimum": "A twin optimum is a second set of values that gives the same probability on every "
     "trial, as when labels swap. Bound a parameter to choose between the twins.",
-    "flat": "A flat parameter can change without changing the fit, so these data give no estimate of it.",
+    "flat": "A flat parameter can change without changing the fit. It is blank if it can change by much.",
     "no data": "No scored choice of some participants depends on the parameters flagged with 'no data'.",
     "likelihood is NaN beyond": "The model gives NaN just beyond some estimates, which stopped the search as "
     "a bound would. Look for a root or logarithm that fails there, or declare the parameter's support.",

@@ -22,6 +22,7 @@ from kfjax.models.likelihood import log_likelihoods, trial_log_probabilities
 from kfjax.models.model import Model
 
 _TRIALS_PER_PARAMETER = 3
+_FAR = 2.0  # in search coordinates, which is a factor of 7
 
 
 def measured(
@@ -43,7 +44,7 @@ def measured(
     estimates, lacking = np.where(known, values, np.nan), flat | ~known | held_back
     # Without gradients the own parameters cannot be integrated out, so a shared estimate is biased.
     biased = shared & ~shared.all() & (not model.rule.smooth) & (search.count > 1)
-    arbitrary = flat & ~held & model.rule.smooth & (prior is None)
+    arbitrary = _arbitrary(found, flat & ~held & model.rule.smooth & (prior is None), shared)
 
     params = space.named(estimates)
     columns = propagate(dict, params, covariance, lacking, entangled | biased | arbitrary)
@@ -168,6 +169,23 @@ def _flags(data: Data, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         & (size > 0)
         & (columns["bic"] >= -2 * chance_log_likelihood(data)),
     }
+
+
+def _arbitrary(found: Estimates, flat: np.ndarray, shared: np.ndarray) -> np.ndarray:
+    """The `flat` estimates that fit as well far to one side.
+
+    Where choices are predicted perfectly, a parameter can be flat over a narrow range and still well known.
+    """
+    search, optima, arbitrary = found.search, found.optima, flat.copy()
+    row, column = np.nonzero(flat & ~shared)
+    if len(row):
+        x, moving = optima.x[row, None], (np.arange(len(shared)) == column[:, None])[:, None]
+        start = np.clip(x + moving * np.array([[-_FAR], [_FAR]]), *search.box)
+        lower, upper = (np.where(moving | shared, start, side) for side in search.box)
+        fall = search.pool.minimize(row[:, None], start, lower, upper).value - optima.value[row, None]
+        far = np.abs(start - x).max(axis=-1) > _FAR / 2
+        arbitrary[row, column] = np.any(far & (fall < AGREEMENT), axis=1)
+    return arbitrary
 
 
 def _twins(model: Model, data: Data, found: Estimates, errors: np.ndarray) -> np.ndarray:

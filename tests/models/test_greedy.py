@@ -67,18 +67,20 @@ def test_a_rule_with_a_lapse_of_its_own_gets_no_second_one():
 
 def test_a_shared_lapse_pools_everyones_misses():
     data = played(0.25)
-    table = kf.fit(MODEL.share("lapse"), data).table
+    fit = kf.fit(MODEL.share("lapse"), data)
+    table = fit.table
     lapse, log_likelihood = best_given(misses(data).min(axis=1).sum(), 6 * (120 - ARMS))
-    assert_allclose(table["lapse"], lapse, rtol=1e-3)
+    assert_allclose(fit.params["lapse"], lapse, rtol=1e-3)
+    assert table["lapse"].isna().all()  # maximising over each bonus makes it too low
     assert_allclose(table["log_likelihood"].sum(), log_likelihood, rtol=0, atol=1e-4)
 
 
 def test_a_shared_bonus_lands_on_the_best_step_for_the_group():
     data = played(0.25)
-    table = kf.fit(MODEL.share("exploration_bonus"), data).table
+    fit = kf.fit(MODEL.share("exploration_bonus"), data)
     best = best_given(misses(data), 120 - ARMS)[1].sum(axis=0).max()
-    assert table["exploration_bonus"].nunique() == 1
-    assert table["log_likelihood"].sum() >= best - 1e-4
+    assert np.ptp(fit.params["exploration_bonus"]) == 0
+    assert fit.table["log_likelihood"].sum() >= best - 1e-4
 
 
 def test_without_a_lapse_only_those_who_never_stray_have_a_fit():
