@@ -299,7 +299,8 @@ def _of_marginal(target: _Target, axes: list[Axis], work: _Work) -> Intervals:
 def _of_joint(target: _Target, axes: list[Axis], work: _Work) -> Intervals:
     """The whole study as one problem in the shared parameters, where there is no population to integrate."""
     space, columns = target.space, np.flatnonzero(target.shared)
-    shared = Shared(Multistart(target.pool, space.box, target.peaks[0], progress=work.progress), columns)
+    starts = space.starts(4 + 4 * int(np.sum(~target.shared)), 0)
+    shared = Shared(Multistart(target.pool, space.box, starts, progress=work.progress), columns)
     solver, first = _outer_solver(shared, target.peaks), target.peaks[:1, [0, 0]]
     lower, upper = (np.where(target.shared, side, first[0, 0]) for side in space.box)
 
@@ -326,7 +327,9 @@ def _outer_solver(shared: Shared, warm: np.ndarray) -> Solver:
     @functools.cache
     def solve(*problem: tuple[float, ...]) -> tuple[np.ndarray, float, np.ndarray]:
         start, lower, upper = map(np.array, problem)
-        optima = shared.descend(start, warm, (lower, upper))
+        # Away from the optimum, someone's own parameters may be best on a peak that the fit never saw.
+        fresh = shared.search.pinned(columns, np.clip(start, lower, upper)).solve(warm=warm)
+        optima = shared.descend(start, fresh.peaks, (lower, upper))
         return optima.x[0, columns], total(optima), optima.gradient[:, columns].sum(axis=0)
 
     def solver(row: np.ndarray, start: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> Solutions:

@@ -185,9 +185,11 @@ def test_a_parameter_that_two_people_share_is_profiled_over_both():
     data = study().select([1, 2])
     fit = kf.fit(fitted.fit().model.share("exploration_bonus"), data)
     row = kf.profile(fit, parameters="exploration_bonus").table.iloc[0]
+    starts = [TRUTH | {"innovation_variance": value} for value in (0.01, 8, 1000)]
     for side in row["lower"], row["upper"]:
         best = sum(
-            Person(fit.model, data, label).best(TRUTH, exploration_bonus=side) for label in data.participants
+            Person(fit.model, data, label).best(*starts, exploration_bonus=side)
+            for label in data.participants
         )
         assert fit.table["log_likelihood"].sum() - best == pytest.approx(THRESHOLD, abs=0.01)
 
