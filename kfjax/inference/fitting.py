@@ -24,6 +24,7 @@ from kfjax.inference.objective import pool_for, prior_box, shared_mask, user_pri
 from kfjax.models import checks, names
 from kfjax.models.likelihood import log_likelihoods
 from kfjax.models.model import Model, as_model
+from kfjax.models.space import Space
 from kfjax.simulation.design import whole_number
 from kfjax.storage.checkpoint import VERSION, Checkpoint
 from kfjax.storage.progress import bar
@@ -178,8 +179,7 @@ def search_for(
     pool = pool_for(model, data, method, priors=own_priors, x64=x64)
     box = space.box if options.method == "ml" else prior_box(space, own_priors)
     starts = space.starts(options.starts_for(model), options.seed)
-    typical = space.to_search(space.ranges.typical_upper) - space.to_search(space.ranges.typical_lower)
-    hop = _HOP * typical if model.rule.smooth and method is None else None
+    hop = hop_lengths(space) if model.rule.smooth and method is None else None
 
     def identity() -> dict[str, Any]:
         settings = [
@@ -194,6 +194,11 @@ def search_for(
     saved = Checkpoint(checkpoint, identity, writes=jax.process_index() == 0)
     devices.require_same([checkpoint is None, len(saved.steps)], "Put the checkpoint where all can read it.")
     return Multistart(pool, box, starts, saved, progress, hop)
+
+
+def hop_lengths(space: Space) -> np.ndarray:
+    """How far basin hopping moves each search coordinate."""
+    return _HOP * (space.to_search(space.ranges.typical_upper) - space.to_search(space.ranges.typical_lower))
 
 
 def _far_from_zero(model: Model) -> bool:

@@ -26,7 +26,7 @@ from kfjax.identifiability.rays import Solver
 from kfjax.identifiability.structure import Identifiability
 from kfjax.identifiability.tether import tethered
 from kfjax.inference.fits import Fit
-from kfjax.inference.fitting import run_identity
+from kfjax.inference.fitting import hop_lengths, run_identity
 from kfjax.inference.objective import pool_for, shared_mask
 from kfjax.inference.population import estimate_from, has_population
 from kfjax.inference.shared_profiles import marginal_profile, with_shared_free
@@ -300,7 +300,8 @@ def _of_joint(target: _Target, axes: list[Axis], work: _Work) -> Intervals:
     """The whole study as one problem in the shared parameters, where there is no population to integrate."""
     space, columns = target.space, np.flatnonzero(target.shared)
     starts = space.starts(4 + 4 * int(np.sum(~target.shared)), 0)
-    shared = Shared(Multistart(target.pool, space.box, starts, progress=work.progress), columns)
+    search = Multistart(target.pool, space.box, starts, progress=work.progress, hop=hop_lengths(space))
+    shared = Shared(search, columns)
     solver, first = _outer_solver(shared, target.peaks), target.peaks[:1, [0, 0]]
     lower, upper = (np.where(target.shared, side, first[0, 0]) for side in space.box)
 

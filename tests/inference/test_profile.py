@@ -185,7 +185,7 @@ def test_a_parameter_that_two_people_share_is_profiled_over_both():
     data = study().select([1, 2])
     fit = kf.fit(fitted.fit().model.share("exploration_bonus"), data)
     row = kf.profile(fit, parameters="exploration_bonus").table.iloc[0]
-    starts = [TRUTH | {"innovation_variance": value} for value in (0.01, 8, 1000)]
+    starts = [TRUTH | {"innovation_variance": value} for value in (0.01, 8, 1e3, 1e4, 1e5)]
     for side in row["lower"], row["upper"]:
         best = sum(
             Person(fit.model, data, label).best(*starts, exploration_bonus=side)
