@@ -31,7 +31,7 @@ def main() -> None:
     if unknown := set(names) - set(NAMES):
         parser.error(f"there is no benchmark {unknown.pop()!r}")
     from benchmarks import common
-    from kfjax.engine import devices
+    from kfjax.utils import devices
 
     common.most_people = arguments.people
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("jax", "numba", "scipy"))

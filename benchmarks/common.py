@@ -11,7 +11,7 @@ import numpy as np
 
 import kfjax as kf
 from benchmarks.peers.search import Search
-from kfjax.inference.fitting import Options, search_for
+from kfjax.inference.fit import Options, search_for
 
 Rows = Iterator[tuple[str, str]]
 
@@ -63,10 +63,15 @@ def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
 
 def search_of(fit: kf.Fit) -> Search:
     """The coordinates, bounds, starts and hops of a fit, for a peer to use too."""
-    space = fit.model.space
-    origin, positive = space.from_search(np.zeros(len(space))), np.array(space.supports) == "positive"
+    transform = fit.model.transform
+    origin, positive = (
+        transform.from_optimizer(np.zeros(len(transform))),
+        np.array(transform.supports) == "positive",
+    )
     search = search_for(fit.model, fit.data, Options(starts=fit.starts, seed=fit.seed))
-    return Search(origin, space.search_slope(origin), positive, *search.box, search.starts, search.hop)
+    return Search(
+        origin, transform.optimizer_jacobian(origin), positive, *search.box, search.starts, search.hop
+    )
 
 
 def people(data: kf.Data) -> list[tuple[np.ndarray, np.ndarray]]:

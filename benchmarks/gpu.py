@@ -14,7 +14,7 @@ from benchmarks.common import UCB, Rows, people, simulated, timed
 from benchmarks.fitting import peer_fit
 from benchmarks.likelihood import of_preset
 from benchmarks.peers import search, ucb
-from kfjax.engine import devices
+from kfjax.utils import devices
 
 STARTS = 8
 

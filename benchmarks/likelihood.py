@@ -10,8 +10,8 @@ from scipy import stats
 
 import kfjax as kf
 from benchmarks.common import Rows, bahrami, timed
-from kfjax.engine.devices import compiler_options
-from kfjax.models.agent import Agent, slow_on_cpu
+from kfjax.models.scan import Scan, slow_on_cpu
+from kfjax.utils.devices import compiler_options
 
 VALUES = {"prior_mean": 50.0, "prior_variance": 100.0, "innovation_variance": 8.0, "noise_variance": 16.0}
 VALUES |= {"inverse_temperature": 0.15, "exploration_bonus": 0.5}
@@ -35,8 +35,8 @@ def per_trial(function: Callable[..., Any], names: list[str], data: kf.Data) -> 
 def of_preset(name: str, data: kf.Data) -> tuple[float, float]:
     """The likelihood as a fit compiles it, for this layout of blocks."""
     model = kf.preset(name).resolve(data)
-    agent = Agent.of(model, data, specialise=True)
-    return per_trial(lambda params, data: agent.log_likelihood(params, data.trials()), model.parameters, data)
+    scan = Scan.of(model, data, specialise=True)
+    return per_trial(lambda params, data: scan.log_likelihood(params, data.trials()), model.parameters, data)
 
 
 def only_ucb(params: dict[str, jax.Array], data: kf.Data) -> jax.Array:

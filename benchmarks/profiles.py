@@ -11,19 +11,21 @@ import pandas as pd
 import kfjax as kf
 from benchmarks.common import UCB, Rows, people, search_of, speekenbrink, timed
 from benchmarks.peers import search, ucb
-from kfjax.engine.pool import Pool
+from kfjax.optimize.batched import BatchedMinimizer
 
 
 def same_searches(fit: kf.Fit, pool: Any) -> tuple[float, np.ndarray]:
     """The peer's seconds for every search that the profiles make, and kfjax's lead at each point."""
-    calls, minimize, everyone, problem = [], Pool.minimize, people(fit.data), search_of(fit)
+    calls, minimize, everyone, problem = [], BatchedMinimizer.minimize, people(fit.data), search_of(fit)
 
-    def recorded(self: Pool, row: Any, start: Any, lower: Any, upper: Any, *more: Any, **named: Any) -> Any:
+    def recorded(
+        self: BatchedMinimizer, row: Any, start: Any, lower: Any, upper: Any, *more: Any, **named: Any
+    ) -> Any:
         found = minimize(self, row, start, lower, upper, *more, **named)
         calls.append((found.value, np.broadcast_arrays(np.asarray(row)[..., None], start, lower, upper)))
         return found
 
-    with mock.patch.object(Pool, "minimize", recorded):
+    with mock.patch.object(BatchedMinimizer, "minimize", recorded):
         kf.profile(fit)
     jobs = [
         (ucb.in_numba, problem, everyone[rows[index][0]], *(each[index] for each in rest))
@@ -42,12 +44,17 @@ def same_searches(fit: kf.Fit, pool: Any) -> tuple[float, np.ndarray]:
 
 def one_pass(fit: kf.Fit, profile: Any, pool: Any) -> tuple[float, np.ndarray]:
     """Likewise for one search at each of kfjax's points, from the solution of the point before."""
-    space, problem, jobs, ours = fit.model.space, search_of(fit), [], []
+    transform, problem, jobs, ours = fit.model.transform, search_of(fit), [], []
     estimates = pd.DataFrame(fit.estimates, fit.table.index, fit.model.parameters)
     everyone = dict(zip(fit.data.participants, people(fit.data), strict=True))
     for (label, name), curve in profile.curves.groupby(["participant", "parameter"]):
-        index, optimum = space.names.index(name), space.to_search(space.stacked(estimates.loc[label]))
-        points = space.to_search(np.outer(curve["value"], np.arange(len(space)) == index))[:, index]
+        index, optimum = (
+            transform.names.index(name),
+            transform.to_optimizer(transform.stacked(estimates.loc[label])),
+        )
+        points = transform.to_optimizer(np.outer(curve["value"], np.arange(len(transform)) == index))[
+            :, index
+        ]
         jobs.append((ucb.in_numba, problem, everyone[label], optimum, index, points))
         ours.append(-ucb.in_numba(optimum, *problem[:3], *everyone[label])[0] - curve["fall"])
     seconds, theirs = timed(lambda: pool.starmap(search.profile, jobs, chunksize=1))

@@ -19,7 +19,7 @@ from arviz_stats.base import array_stats
 import kfjax as kf
 from benchmarks.common import UCB, Rows, simulated, speekenbrink, timed
 from benchmarks.peers.search import cores
-from kfjax.inference.convergence import check_convergence
+from kfjax.inference.diagnosis.convergence import check_convergence
 
 WARMUP, DRAWS, CHAINS = 500, 2000, min(cores(), 4)
 GROUP = {f"{role}_{name}": (role, i) for role in ("mu", "sigma") for i, name in enumerate(UCB.parameters)}

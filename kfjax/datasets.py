@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import pooch
 
-from kfjax.data.dataset import Data
-from kfjax.data.reader import read
+from kfjax.data.data import Data
+from kfjax.data.reading.read import read
 
 __all__ = ["CITATIONS", "gershman2018", "speekenbrink2015"]
 

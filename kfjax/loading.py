@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kfjax.data.dataset import Data
+from kfjax.data.data import Data
 from kfjax.inference.stored_likelihood import mismatch
 from kfjax.migration import migrate
 from kfjax.models import records
@@ -21,22 +21,22 @@ from kfjax.storage.result import Record
 
 # A file can only choose among these. They are named, not imported, so that loading a fit needs no NumPyro.
 KINDS = {
-    "comparison": "kfjax.evaluation.comparison:Comparison",
-    "cross_validation": "kfjax.evaluation.validation:CrossValidation",
-    "model_recovery": "kfjax.evaluation.model_recovery:ModelRecovery",
-    "one_step_ahead": "kfjax.evaluation.one_step:OneStepAhead",
-    "parameter_recovery": "kfjax.evaluation.parameter_recovery:ParameterRecovery",
-    "predictive_check": "kfjax.evaluation.falsification:PredictiveCheck",
-    "convergence": "kfjax.inference.convergence:Convergence",
-    "design": "kfjax.identifiability.information:Design",
+    "comparison": "kfjax.evaluation.compare:Comparison",
+    "cross_validation": "kfjax.evaluation.cross_validate:CrossValidation",
+    "model_recovery": "kfjax.evaluation.recover_models:ModelRecovery",
+    "one_step_ahead": "kfjax.evaluation.one_step_ahead:OneStepAhead",
+    "parameter_recovery": "kfjax.evaluation.recover_parameters:ParameterRecovery",
+    "predictive_check": "kfjax.evaluation.predictive_check:PredictiveCheck",
+    "convergence": "kfjax.inference.diagnosis.convergence:Convergence",
+    "design": "kfjax.identifiability.design:Design",
     "diagnosis": "kfjax.inference.diagnosis.findings:Diagnosis",
-    "effects": "kfjax.inference.sampling.effects:Effects",
+    "effects": "kfjax.population.effects:Effects",
     "finding": "kfjax.inference.diagnosis.findings:Finding",
-    "posterior": "kfjax.inference.sampling.posterior:Posterior",
-    "profile": "kfjax.identifiability.profiles:Profile",
-    "data": "kfjax.data.dataset:Data",
-    "fit": "kfjax.inference.fits:Fit",
-    "identifiability": "kfjax.identifiability.structure:Identifiability",
+    "posterior": "kfjax.bayes.posterior:Posterior",
+    "profile": "kfjax.identifiability.profile_result:Profile",
+    "data": "kfjax.data.data:Data",
+    "fit": "kfjax.inference.fit_result:Fit",
+    "identifiability": "kfjax.identifiability.structural:Identifiability",
     "symmetry": "kfjax.identifiability.symmetries:Symmetry",
 }
 _CHECKED = (str, list, dict, np.ndarray, pd.DataFrame, Data, Model)

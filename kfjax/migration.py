@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.interpolate import make_interp_spline
 
-from kfjax.data.dataset import Data
+from kfjax.data.data import Data
 from kfjax.models import names
 from kfjax.models.model import Model
 from kfjax.models.ranges import Range

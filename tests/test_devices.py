@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kfjax.engine import multistart
+from kfjax.optimize import multistart
 from kfjax.storage import archive
 from tests import worker
 

@@ -10,10 +10,9 @@ import numpy as np
 import pytest
 
 import kfjax as kf
-from kfjax.engine import devices, pool
 from kfjax.identifiability import bandits
-from kfjax.inference import fitting
-from kfjax.simulation import playing
+from kfjax.inference import fit as fitting
+from kfjax.utils import devices
 from tests import fitted
 
 MODELS = {
@@ -64,7 +63,9 @@ def assert_stays_on_the_device(program):
 def test_the_search_lowers_for_cuda(monkeypatch, name, precision):
     data, options = fitted.study(), fitting.Options(precision=precision)
     model = MODELS[name].resolve(data)
-    program = lowered(monkeypatch, pool, "_advance", lambda: fitting.search_for(model, data, options).solve())
+    program = lowered(
+        monkeypatch, minimizer, "_advance", lambda: fitting.search_for(model, data, options).solve()
+    )
     assert_stays_on_the_device(program)
     assert ("xf64>" in program) == (precision == "float64")
 
@@ -83,7 +84,7 @@ def test_the_structural_check_lowers_for_cuda(monkeypatch):
 def test_likelihoods_and_gradients_agree_with_the_cpu(name, x64):
     data = fitted.study()
     model = MODELS[name].resolve(data)
-    params = model.space.named(model.space.values(model.space.starts(len(data.participants), 0)))
+    params = model.transform.named(model.transform.values(model.transform.starts(len(data.participants), 0)))
     found = []
     for place in contextlib.nullcontext(), jax.default_device(jax.devices("cpu")[0]):
         with place:

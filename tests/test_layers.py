@@ -27,7 +27,7 @@ def test_each_folder_imports_only_from_those_above_it():
         for name in imported(path)
         if name.startswith("kfjax.") and name.split(".")[1] in FOLDERS[place + 1 :]
     }
-    assert backwards == {("kfjax/models/model.py", "kfjax.identifiability.checking.check_identifiability")}
+    assert backwards == {("kfjax/models/model.py", "kfjax.identifiability.structural.check_identifiability")}
 
 
 def test_the_manual_lists_every_public_name_and_each_one_loads():

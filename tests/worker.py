@@ -39,16 +39,16 @@ def die(*_):
 
 
 def several_devices(folder):
-    from kfjax.engine import pool
+    from kfjax.optimize import batched
 
-    used, advance = set(), pool._advance
+    used, advance = set(), batched._advance
 
     def watched(*arguments):
         lanes, finished = advance(*arguments)
         used.update(finished.number.devices())
         return lanes, finished
 
-    pool._advance = watched
+    batched._advance = watched
     np.savez(folder / "results.npz", **results(), devices=len(used))
 
 
@@ -63,7 +63,7 @@ def join(port, rank):
 
 def one_of_two(folder, port, rank):
     join(port, rank)
-    from kfjax.engine import pool
+    from kfjax.optimize import batched
     from tests import fitted
 
     np.savez(folder / f"results{rank}.npz", **results())
@@ -72,7 +72,7 @@ def one_of_two(folder, port, rank):
     except ValueError as error:
         (folder / f"refusal{rank}.txt").write_text(str(error))
     if rank == "1":
-        pool._advance = die
+        batched._advance = die
     kf.fit(fitted.MODEL, fitted.study())
     (folder / "survived.txt").touch()
 
@@ -98,8 +98,8 @@ def sampling(folder, port=None, rank=0):
 
 
 def killed_while_writing(folder):
-    from kfjax.engine import devices
     from kfjax.storage import checkpoint
+    from kfjax.utils import devices
 
     writes = iter([os.fsync, os.fsync, die])  # the empty checkpoint, the first batch, and half of the next
     checkpoint._WRITING_SHARE, devices.cores = 1e9, lambda: 1

@@ -6,18 +6,18 @@ from options import parse
 
 import kfjax as kf
 from kfjax.inference.diagnosis.sampling import run_nuts
-from kfjax.storage import figures
+from kfjax.plotting import style
 
 options = parse(__doc__)
 rng = np.random.default_rng(0)
 apart = rng.normal(np.repeat([-3, 3], 50))
-figure, panels = figures.panels(3, size=(3.6, 3.2))
+figure, panels = style.panels(3, size=(3.6, 3.2))
 
 for axes, ordered in zip(panels, (False, True), strict=False):
     diagnosis = kf.diagnose(models.mixture, apart, ordered=ordered, **options.run)
     print(diagnosis, end="\n\n")
     for chain in diagnosis.draws:
-        axes.scatter(chain[:, 0], chain[:, 1], **figures.dots(len(chain)))
+        axes.scatter(chain[:, 0], chain[:, 1], **style.dots(len(chain)))
     for finding in diagnosis.findings:
         axes.plot(finding.points["mu[0]"], finding.points["mu[1]"], "k+", markersize=14, label="Modes found")
         axes.legend()

@@ -4,7 +4,7 @@ import numpy as np
 from options import parse
 from scipy import stats
 
-from kfjax.storage import figures
+from kfjax.plotting import style
 
 options = parse(__doc__)
 lambda1, lambda2 = np.meshgrid(*2 * [np.linspace(-4, 4, 201)])
@@ -15,7 +15,7 @@ posteriors = {
     "N(0, 1) priors: a hill": likelihood * stats.norm.pdf(lambda1) * stats.norm.pdf(lambda2),
 }
 
-figure, panels = figures.panels(2, size=(3.8, 3.4))
+figure, panels = style.panels(2, size=(3.8, 3.4))
 for axes, (title, density) in zip(panels, posteriors.items(), strict=True):
     shading = axes.contourf(lambda1, lambda2, density / density.max(), np.linspace(0, 1, 11), cmap="Blues")
     axes.set(title=title, xlabel="λ₁", ylabel="λ₂", aspect="equal")

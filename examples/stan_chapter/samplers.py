@@ -11,7 +11,7 @@ import numpy as np
 from numpyro.infer import HMC, MCMC, NUTS
 from options import parse
 
-from kfjax.storage import figures
+from kfjax.plotting import style
 
 options = parse(__doc__)
 y = models.normal_data()
@@ -47,11 +47,11 @@ paths = {
     "NUTS": hamiltonian(NUTS(**fixed)),
 }
 
-figure, panels = figures.panels(6, size=(3.4, 2.2), sharex=True)
+figure, panels = style.panels(6, size=(3.4, 2.2), sharex=True)
 for above, below, (title, path) in zip(panels[:3], panels[3:], paths.items(), strict=True):
     print(f"{title:14} λ₁ spans {np.ptp(path[:, 0]):7.1f}; the SD of λ₁ + λ₂ is {path.sum(axis=1).std():.3f}")
     above.plot(path[:, 0], linewidth=0.8)
     above.set(title=title, ylabel="λ₁")
-    below.plot(path.sum(axis=1), linewidth=0.5, color=figures.GREEN)
+    below.plot(path.sum(axis=1), linewidth=0.5, color=style.GREEN)
     below.set(xlabel="Iteration", ylabel="λ₁ + λ₂", ylim=(y.mean() - 0.5, y.mean() + 0.5))
 options.save(figure, "samplers")

@@ -6,9 +6,9 @@ import pandas as pd
 from options import parse
 
 import kfjax as kf
-from kfjax.inference.convergence import check_convergence
+from kfjax.inference.diagnosis.convergence import check_convergence
 from kfjax.inference.diagnosis.sampling import run_nuts
-from kfjax.storage import figures
+from kfjax.plotting import style
 
 options = parse(__doc__)
 y = models.normal_data()
@@ -19,7 +19,7 @@ fits = {
 }
 
 rows = {}
-figure, panels = figures.panels(3, size=(3.6, 2.8))
+figure, panels = style.panels(3, size=(3.6, 2.8))
 for axes, (title, (model, args)) in zip(panels, fits.items(), strict=True):
     evidence = run_nuts(model, args, **options.run)
     draws, steps = evidence.draws, evidence.statistics["n_steps"]

@@ -7,7 +7,7 @@ from options import parse
 from scipy import stats
 
 import kfjax as kf
-from kfjax.storage import figures
+from kfjax.plotting import style
 
 options = parse(__doc__)
 y = models.normal_data()[:30]
@@ -20,7 +20,7 @@ cases = {
 for title, (model, *args) in cases.items():
     print(f"{title}:", *kf.diagnose(model, *args, **options.run).findings or ["no finding"], "", sep="\n")
 
-figure, (left, right) = figures.panels(2, size=(4, 3))
+figure, (left, right) = style.panels(2, size=(4, 3))
 sigma = np.geomspace(1e-12, 3, 300)
 log_likelihood = np.logaddexp(stats.norm.logpdf(y), stats.norm.logpdf(y, y[0], sigma[:, None])).sum(axis=1)
 for label, prior in {"HalfNormal(1)": stats.halfnorm, "LogNormal(0, 1)": stats.lognorm(1)}.items():

@@ -7,7 +7,7 @@ from typing import Any
 
 import kfjax as kf
 from kfjax.cli import inputs
-from kfjax.storage.export import write_csv
+from kfjax.storage.csv import write_csv
 
 _PAPERS_MODELS = ["kf-softmax", "kf-ucb", "kf-thompson"]
 

@@ -14,7 +14,7 @@ import numpy as np
 import kfjax as kf
 from kfjax.cli.parser import as_option, quoted
 from kfjax.data import cells
-from kfjax.data.proposal import ColumnsNotFound
+from kfjax.data.reading.proposal import ColumnsNotFound
 from kfjax.errors import unknown
 from kfjax.models import names, presets
 

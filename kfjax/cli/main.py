@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kfjax.cli import interrupts
-from kfjax.storage import console
+from kfjax.utils import console
 
 _BAD_INPUT = 2
 

@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from kfjax.data.files import input_files
+from kfjax.data.reading.files import input_files
 from kfjax.storage import destinations
 
 STANDARD_OUTPUT = "-"

@@ -11,7 +11,7 @@ import pandas as pd
 
 from kfjax.data import cells
 from kfjax.errors import DataError, unknown
-from kfjax.storage.text import count
+from kfjax.utils.text import count
 
 UNCOMPUTED = "#FORMULA!"  # stands for a workbook's formula that has no stored value
 _SPREADSHEET_ERROR = re.compile(r"#(DIV/0|VALUE|REF|NUM|NULL|ERROR|FORMULA)!|#NAME\?")

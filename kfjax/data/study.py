@@ -9,7 +9,7 @@ import pandas as pd
 
 from kfjax.data import cells
 from kfjax.data.padding import Grid, read_only
-from kfjax.data.roles import MAY_RESET
+from kfjax.data.reading.columns import MAY_RESET
 from kfjax.data.source import Source
 from kfjax.data.trials import Trials, level_code
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from kfjax.evaluation.criteria import CRITERIA
 from kfjax.storage.result import Result
-from kfjax.storage.text import count, listing, number, summary
+from kfjax.utils.text import count, listing, number, summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,10 +8,10 @@ import pandas as pd
 
 from kfjax.errors import unknown
 from kfjax.evaluation.sources import kind
-from kfjax.inference.fits import METHOD_NAMES, Fit
+from kfjax.inference.fit_result import METHOD_NAMES, Fit
 from kfjax.inference.objective import shared_mask
 from kfjax.models.model import Model
-from kfjax.storage.text import listing
+from kfjax.utils.text import listing
 
 
 class Criterion(NamedTuple):

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from kfjax.data.dataset import Data
+from kfjax.data.data import Data
 from kfjax.evaluation.noise import NoiseByBlock, TwoOutcomes, own_design
 from kfjax.models import checks
-from kfjax.simulation.design import AbstractTask, whole_number
+from kfjax.simulation.base import AbstractTask
 from kfjax.simulation.replay import Matched, Replay
+from kfjax.utils.validation import check_int
 
 
 def recovery_task(task: Any, source: Any) -> AbstractTask:
@@ -46,9 +47,7 @@ def described(task: AbstractTask) -> str:
 
 def sizes(name: str, values: int | Sequence[int], least: int = 1) -> list[int]:
     """One whole number or several, in rising order."""
-    found = sorted(
-        {whole_number(name, each, least) for each in (values if np.iterable(values) else [values])}
-    )
+    found = sorted({check_int(name, each, least) for each in (values if np.iterable(values) else [values])})
     if not found:
         raise ValueError(f"`{name}` is empty.")
     return found

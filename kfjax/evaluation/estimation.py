@@ -14,8 +14,8 @@ from scipy import stats
 
 from kfjax.evaluation.sources import Values, parameter_sets
 from kfjax.identifiability.bandits import check_model
-from kfjax.inference.fits import Fit
-from kfjax.inference.fitting import Options, run
+from kfjax.inference.fit import Options, run
+from kfjax.inference.fit_result import Fit
 from kfjax.inference.objective import shared_mask
 from kfjax.inference.population import has_population, population_of
 from kfjax.models.model import Model
@@ -72,15 +72,15 @@ def estimated(source: Any, people: int, rng: np.random.Generator) -> Population:
         origin = f"the estimates, which exaggerate how much people differ (correcting that takes {lacking})"
         return Population(values, dict.fromkeys(values, UNKNOWN), origin)
     values = {name: np.full(people, value) for name, value in common.items()}
-    spreads, space = dict.fromkeys(values, STATED), identified.space
-    linked = np.zeros((people, len(space)))
+    spreads, transform = dict.fromkeys(values, STATED), identified.transform
+    linked = np.zeros((people, len(transform)))
     for name, row in group.iterrows():
-        index = space.names.index(name)
-        sd = _median_sd(row, len(source.data.participants), space.prior_moments[1][index])
+        index = transform.names.index(name)
+        sd = _median_sd(row, len(source.data.participants), transform.prior_moments[1][index])
         stratified = (rng.permutation(people) + rng.random(people)) / people
         linked[:, index] = stats.norm.ppf(stratified, row["mean"], sd)
         spreads[name] = Spread(min(row["sd_lower"] / sd, 1), max(row["sd_upper"] / sd, 1))
-    values = space.named(space.unlink(linked)) | values
+    values = transform.named(transform.unlink(linked)) | values
     return Population(_clipped(model, values), spreads, "the population estimated from the data")
 
 
@@ -92,7 +92,7 @@ def _clipped(model: Model, values: Values) -> Values:
 def _group(source: Any) -> _Group:
     """A symmetry leaves the population open too, so it is first removed by fixing a typical value."""
     model, fit = source.model, source
-    typical = model.space.named(model.space.from_standard(np.zeros(len(model.parameters))))
+    typical = model.transform.named(model.transform.from_standard(np.zeros(len(model.parameters))))
     fixed = {name: float(typical[name]) for name in source.identifiability.remedy}
     model = model.fix(**fixed)
     if not has_population(model, len(source.data.participants)):

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from scipy import special
 
 from kfjax.storage.result import Result
-from kfjax.storage.text import count, listing, number, summary
+from kfjax.utils.text import count, listing, number, summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

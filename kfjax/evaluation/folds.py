@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Int
 
-from kfjax.data.dataset import Data
+from kfjax.data.data import Data
 from kfjax.errors import DataError, unknown
-from kfjax.simulation.design import whole_number
-from kfjax.storage.text import listing
+from kfjax.utils.text import listing
+from kfjax.utils.validation import check_int
 
 SCHEMES = ("blocks", "forward")
 NEVER = -1
@@ -58,7 +58,7 @@ def plan(data: Data, scheme: str | None, folds: int | None) -> Folds:
                 f"Participant {listing(single)} has only one block, so none can be left out. Read the "
                 'data with `block=`, or use scheme="forward".'
             )
-        dealt = block if folds is None else block % whole_number("folds", folds, 2)
+        dealt = block if folds is None else block % check_int("folds", folds, 2)
         part = np.where(block == NEVER, NEVER, dealt)
     else:
         order = data.study.time_order  # which differs from the arrays' order where contexts interleave
@@ -68,7 +68,7 @@ def plan(data: Data, scheme: str | None, folds: int | None) -> Folds:
             scored.sum(axis=1, keepdims=True),
         )
         early = -(-total // 2)
-        stretches = _FORWARD_FOLDS if folds is None else whole_number("folds", folds)
+        stretches = _FORWARD_FOLDS if folds is None else check_int("folds", folds)
         part = np.where(rank < early, NEVER, (rank - early) * stretches // np.maximum(total - early, 1))
     found = Folds(scheme, part, scored)
     if not found.numbers:

@@ -7,7 +7,7 @@ import pandas as pd
 from jaxtyping import Float
 from scipy import special
 
-from kfjax.inference.sampling import pointwise
+from kfjax.bayes import pointwise
 
 UNITS = pointwise.UNITS
 _FEWEST_DRAWS = 100  # below which a Pareto tail cannot be fitted

@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 from scipy import stats
 
-from kfjax.data.dataset import Data
+from kfjax.data.data import Data
 from kfjax.data.study import Study
 from kfjax.errors import DataError
-from kfjax.models.ranges import ordinary
+from kfjax.models.ranges import inliers
 from kfjax.simulation.replay import Replay
 from kfjax.simulation.tasks import add_noise
 
@@ -74,7 +74,7 @@ def _squared_errors(study: Study) -> tuple[np.ndarray, np.ndarray]:
     assert study.payoffs is not None
     reward = study.table["reward"].to_numpy()
     rows = np.flatnonzero((study.choice >= 0) & ~np.isnan(reward))
-    rows = rows[ordinary(reward[rows])] if len(rows) else rows
+    rows = rows[inliers(reward[rows])] if len(rows) else rows
     return rows, (reward[rows] - study.payoffs[rows, study.choice[rows]]) ** 2
 
 

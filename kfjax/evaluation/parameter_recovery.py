@@ -10,11 +10,11 @@ from scipy import special
 
 from kfjax.evaluation.estimation import STATED, Spread
 from kfjax.identifiability.structure import Identifiability
-from kfjax.inference.fits import METHOD_NAMES
+from kfjax.inference.fit_result import METHOD_NAMES
 from kfjax.inference.stored_likelihood import ModelResult
 from kfjax.models import names
 from kfjax.models.model import Model
-from kfjax.storage.text import count, listing, number, summary
+from kfjax.utils.text import count, listing, number, summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -278,9 +278,9 @@ def _verdict(rank: float, lower: float, upper: float, spread: Spread) -> str:
 
 def _trade_offs(model: Model, estimates: pd.DataFrame) -> pd.DataFrame:
     """Errors are on the search's scales, where a variance twice too large always counts the same."""
-    longest, space = estimates[estimates["trials"] == estimates["trials"].max()], model.space
+    longest, transform = estimates[estimates["trials"] == estimates["trials"].max()], model.transform
     wide = longest.pivot(index="participant", columns="parameter", values=["true", "estimate"])
     true, estimate = (
-        space.to_search(wide[side][model.parameters].to_numpy()) for side in ("true", "estimate")
+        transform.to_optimizer(wide[side][model.parameters].to_numpy()) for side in ("true", "estimate")
     )
     return pd.DataFrame(estimate - true, columns=model.parameters).corr("spearman")

@@ -12,9 +12,9 @@ from kfjax.evaluation.estimation import STATED, UNKNOWN, Population, estimated
 from kfjax.evaluation.sources import kind
 from kfjax.inference.objective import prior_box, shared_mask, user_priors
 from kfjax.models import labels, names
-from kfjax.models.editing import replace
 from kfjax.models.model import Model
-from kfjax.storage.text import listing
+from kfjax.utils.modules import replace
+from kfjax.utils.text import listing
 
 _CANDIDATES = 100  # draws for each one wanted, from a distribution that the bounds may cut
 
@@ -123,10 +123,10 @@ def _given(model: Model, name: str, setting: Any, size: int, rng: np.random.Gene
 
 def _default_prior(model: Model, name: str, size: int, rng: np.random.Generator) -> np.ndarray:
     """Draws from the prior that MAP uses, within the bounds."""
-    space = model.space
-    lower, upper = (space.to_standard(space.values(side)) for side in prior_box(space, {}))
-    standard = stats.truncnorm.ppf(rng.random((size, len(space))), lower, upper)
-    return space.named(space.from_standard(standard))[name]
+    transform = model.transform
+    lower, upper = (transform.to_standard(transform.values(side)) for side in prior_box(transform, {}))
+    standard = stats.truncnorm.ppf(rng.random((size, len(transform))), lower, upper)
+    return transform.named(transform.from_standard(standard))[name]
 
 
 def _sampled(model: Model, name: str, distribution: Any, size: int, rng: np.random.Generator) -> np.ndarray:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kfjax.inference.fits import Fit
-from kfjax.storage.text import listing
+from kfjax.inference.fit_result import Fit
+from kfjax.utils.text import listing
 
 Values = dict[str, np.ndarray]
 

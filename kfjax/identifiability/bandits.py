@@ -10,17 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from kfjax.data.dataset import Data
-from kfjax.engine import devices, limits
+from kfjax.data.data import Data
 from kfjax.identifiability import histories
-from kfjax.identifiability.discovery import Search
+from kfjax.identifiability.discovery import SymmetrySearch
+from kfjax.identifiability.jacobian import OutputMap
 from kfjax.identifiability.structure import Identifiability
-from kfjax.identifiability.subject import Subject
 from kfjax.identifiability.symmetries import Symmetry
 from kfjax.models import checks, names
-from kfjax.models.agent import Agent, Decision
-from kfjax.models.known import Columns
+from kfjax.models.fixed_values import Columns
 from kfjax.models.model import Model
+from kfjax.models.scan import Decision, Scan
+from kfjax.optimize import limits
+from kfjax.utils import devices
 
 _POINTS = 4
 _UNIT = "unit of variance"  # an extra parameter that rescales the fixed variances together
@@ -31,14 +32,14 @@ def check_model(model: Model, data: Data | None = None, *, seed: int = 0) -> Ide
     rng = np.random.default_rng(seed)
     design = "the data's design"
     if data is None:
-        model, data = histories.invented(model, rng)
+        model, data = histories.synthetic_design(model, rng)
         design = f"random histories with {data.n_arms} arms"
     model = model.resolve(checks.as_data(data))
     limits.check_parameters(len(model.parameters))
     if not model.parameters:
         return Identifiability(model.name, design, [], [], np.zeros(0))
     powers = _fixed_powers(model)
-    search = Search(_subject(model, data, powers, rng), rng)
+    search = SymmetrySearch(_subject(model, data, powers, rng), rng)
     free = list(range(len(model.parameters)))
     found = search.discover(free)
     scalings = search.discover([*free, len(free)]).symmetries if powers else []
@@ -84,53 +85,53 @@ def _named(unit: Symmetry, powers: dict[str, float]) -> Symmetry:
     return Symmetry("scaling", (*exponents,), next(iter(powers)), 1.0, fixable, exponents)
 
 
-def _subject(model: Model, data: Data, powers: dict[str, float], rng: np.random.Generator) -> Subject:
-    space, agent = model.space, Agent.of(model, data, specialise=True)
-    trials, asked = histories.redrawn(model, data, rng)
-    points = space.from_standard(rng.uniform(-1, 1, (_POINTS, len(space))))
-    compute = functools.partial(_probabilities, agent, space.names, tuple(powers))
+def _subject(model: Model, data: Data, powers: dict[str, float], rng: np.random.Generator) -> OutputMap:
+    transform, scan = model.transform, Scan.of(model, data, specialise=True)
+    trials, asked = histories.resample_choices(model, data, rng)
+    points = transform.from_standard(rng.uniform(-1, 1, (_POINTS, len(transform))))
+    compute = functools.partial(_probabilities, scan, transform.names, tuple(powers))
 
     def evaluate(theta: np.ndarray, tangent: np.ndarray, part: np.ndarray) -> Any:
         rows = theta, tangent, *jax.tree.map(lambda array: array[part], (trials, asked))
         with jax.enable_x64(True):
-            return devices.map_rows(compute, rows, min(agent.lanes(asked.shape[1]), 256))
+            return devices.map_rows(compute, rows, min(scan.batch_size(asked.shape[1]), 256))
 
     def reluctance(index: int) -> tuple[int, ...]:
-        name = names.base(space.names[index])
+        name = names.base(transform.names[index])
         return (
             name != "noise_variance",
             model.declared[name].variance != 1,
-            space.supports[index] != "positive",
+            transform.supports[index] != "positive",
             -index,
         )
 
-    return Subject(
-        names=(*space.names, _UNIT),
-        supports=(*space.supports, "positive"),
+    return OutputMap(
+        names=(*transform.names, _UNIT),
+        supports=(*transform.supports, "positive"),
         evaluate=evaluate,
         parts=len(asked),
         points=np.column_stack([points, np.ones(_POINTS)]),
-        widths=np.append(space.prior_moments[1], 1),
-        preference=(len(space), *sorted(range(len(space)), key=reluctance)),
+        widths=np.append(transform.prior_moments[1], 1),
+        preference=(len(transform), *sorted(range(len(transform)), key=reluctance)),
     )
 
 
 @eqx.filter_jit
-def _probabilities(agent: Agent, free: tuple[str, ...], scaled: tuple[str, ...], rows: Any) -> Any:
+def _probabilities(scan: Scan, free: tuple[str, ...], scaled: tuple[str, ...], rows: Any) -> Any:
     theta, tangent, trials, asked = rows
 
     def respond(decision: Decision, trial: Any, arm: Array) -> tuple[Any, Array, Array]:
-        log_p = decision.log_probability(agent.one_hot(arm), trial.scored)
+        log_p = decision.log_probability(scan.one_hot(arm), trial.scored)
         return trial, jnp.zeros(()), jnp.where(log_p > _IMPOSSIBLE, log_p, _IMPOSSIBLE)
 
     def log_probabilities(theta: Array) -> Array:
         params = {name: theta[:, index] for index, name in enumerate(free)}
         columns = dict(trials.columns)
         for name in scaled:
-            if isinstance(value := agent.model.fixed[name], Columns):
+            if isinstance(value := scan.model.fixed[name], Columns):
                 columns |= {each: trials.columns[each] * theta[:, -1:] for each in value.names}
             else:
                 params[name] = jnp.einsum("p,...->p...", theta[:, -1], value)
-        return agent.play(params, trials._replace(columns=columns), respond, asked)[1]
+        return scan.play(params, trials._replace(columns=columns), respond, asked)[1]
 
     return jax.jvp(log_probabilities, (theta,), (tangent,))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kfjax.identifiability.subject import Subject, jacobians, step_normals
+from kfjax.identifiability.jacobian import OutputMap, jacobians, step_normals
 from kfjax.identifiability.symmetries import Kind, Symmetry, rational
 
 _NULL_SMOOTH, _NULL_STEPS = 1e-8, 1e-6  # singular values below this share of the largest count as 0
@@ -27,10 +27,10 @@ class Discovery(NamedTuple):
 
 
 @dataclasses.dataclass
-class Search:
+class SymmetrySearch:
     """The derivatives gathered so far: rows of a Jacobian, each with the point at which it was taken."""
 
-    subject: Subject
+    subject: OutputMap
     rng: np.random.Generator
 
     def __post_init__(self) -> None:

@@ -11,15 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from kfjax.engine import devices, limits
 from kfjax.errors import unknown
-from kfjax.identifiability.discovery import Search
+from kfjax.identifiability.discovery import SymmetrySearch
+from kfjax.identifiability.jacobian import OutputMap
 from kfjax.identifiability.structure import Identifiability
-from kfjax.identifiability.subject import Subject
 from kfjax.models import checks
 from kfjax.models.parameters import Parameter
-from kfjax.models.ranges import Range, Scales, settle
-from kfjax.models.space import Space
+from kfjax.models.ranges import Range, Scales, resolve_range
+from kfjax.models.transforms import ParameterTransform
+from kfjax.optimize import limits
+from kfjax.utils import devices
 
 _REACH = 1e4  # the default bounds of a parameter that is given as a number, in multiples of its size
 _NEARBY = 0.5
@@ -30,7 +31,7 @@ class Function(eqx.Module):
 
     function: Callable[[dict[str, Any]], Array] = eqx.field(static=True)
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = eqx.field(static=True)
-    space: Space
+    transform: ParameterTransform
 
     @classmethod
     def of(cls, function: Any, params: Any, bounds: Mapping[str, Any] | None = None) -> "Function":
@@ -51,7 +52,7 @@ class Function(eqx.Module):
                 one = given if isinstance(given, Parameter) else float(np.asarray(given)[index])
                 supports[label], ranges[label] = _declared(name, one, bounds.get(name))
         shapes = tuple((name, np.shape(given)) for name, given in params.items())
-        return cls(function, shapes, Space.of(supports, ranges))
+        return cls(function, shapes, ParameterTransform.of(supports, ranges))
 
     @property
     def name(self) -> str:
@@ -68,7 +69,7 @@ class Function(eqx.Module):
 
     def __call__(self, x: Array, rows: Any, extra: Any) -> Array:
         """The negative log-likelihood of a batch of search coordinates."""
-        return jax.vmap(lambda vector: -jnp.sum(self.outputs(vector)))(self.space.from_search(x))
+        return jax.vmap(lambda vector: -jnp.sum(self.outputs(vector)))(self.transform.from_optimizer(x))
 
 
 def _declared(name: str, given: Parameter | float, pair: Any) -> tuple[Any, Range]:
@@ -77,34 +78,34 @@ def _declared(name: str, given: Parameter | float, pair: Any) -> tuple[Any, Rang
     )
     bounds = None if pair is None else checks.as_bounds(name, pair, declared)
     if isinstance(given, Parameter):
-        return given.support, settle(name, given, Scales(0.0, 1.0, 1.0, 1.0), bounds)
+        return given.support, resolve_range(name, given, Scales(0.0, 1.0, 1.0, 1.0), bounds)
     if not np.isfinite(given):
         raise ValueError(f"The typical value of {name} must be finite, not {given}.")
     around = dataclasses.replace(declared, location=True, reward=1.0)
-    return "real", settle(name, around, Scales(given, abs(given) or 1.0, 1.0, 1.0), bounds)
+    return "real", resolve_range(name, around, Scales(given, abs(given) or 1.0, 1.0, 1.0), bounds)
 
 
 def check_function(function: Function, *, seed: int = 0) -> Identifiability:
-    rng, space = np.random.default_rng(seed), function.space
+    rng, transform = np.random.default_rng(seed), function.transform
     with jax.enable_x64(True):
-        pointwise = jax.eval_shape(function.outputs, np.zeros(len(space))).size > 1
+        pointwise = jax.eval_shape(function.outputs, np.zeros(len(transform))).size > 1
 
     def evaluate(theta: np.ndarray, tangent: np.ndarray, _: np.ndarray) -> Any:
         with jax.enable_x64(True):
             return devices.map_rows(functools.partial(_outputs, function), (theta, tangent), 32)
 
-    points = space.from_standard(rng.uniform(-1.9, 1.9, (4 + 2 * len(space), len(space))))
-    order = sorted(range(len(space)), key=lambda index: (space.supports[index] != "positive", -index))
-    widths = 2 * space.prior_moments[1]
-    search = Search(
-        Subject(space.names, space.supports, evaluate, 1, points, widths, (*order,), pointwise), rng
+    points = transform.from_standard(rng.uniform(-1.9, 1.9, (4 + 2 * len(transform), len(transform))))
+    order = sorted(range(len(transform)), key=lambda index: (transform.supports[index] != "positive", -index))
+    widths = 2 * transform.prior_moments[1]
+    search = SymmetrySearch(
+        OutputMap(transform.names, transform.supports, evaluate, 1, points, widths, (*order,), pointwise), rng
     )
     if not np.isfinite(search.baseline).any():
         raise ValueError(
             f"{function.name} gives no finite value near the typical parameters. Give better ones."
         )
-    found = search.discover(list(range(len(space))))
-    return Identifiability(function.name, "random points near the typical values", [*space.names], *found)
+    found = search.discover(list(range(len(transform))))
+    return Identifiability(function.name, "random points near the typical values", [*transform.names], *found)
 
 
 @eqx.filter_jit

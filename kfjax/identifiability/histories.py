@@ -6,21 +6,21 @@ import jax
 import numpy as np
 import pandas as pd
 
-from kfjax.data.dataset import Data
-from kfjax.data.reader import read
+from kfjax.data.data import Data
+from kfjax.data.reading.read import read
 from kfjax.data.trials import Trials
 from kfjax.models import checks, names
-from kfjax.models.editing import replace
-from kfjax.models.known import Columns
+from kfjax.models.fixed_values import Columns
 from kfjax.models.model import Model
-from kfjax.models.ranges import ordinary
+from kfjax.models.ranges import inliers
+from kfjax.utils.modules import replace
 
 HISTORIES = 8
 _BLOCKS = (5, 15, 40)  # short blocks show what the prior does, and a long one what drift does
 _USUAL_ARMS = 4
 
 
-def invented(model: Model, rng: np.random.Generator) -> tuple[Model, Data]:
+def synthetic_design(model: Model, rng: np.random.Generator) -> tuple[Model, Data]:
     """A design with as many arms as `model` needs, every column that it reads, and rewards on its scale."""
     if isinstance(getattr(model.learner, "positions", None), Columns):
         positions = rng.uniform(0, 3, (checks.arms_needed(model) or _USUAL_ARMS, 2))
@@ -79,7 +79,7 @@ def _reward_scale(model: Model) -> tuple[float, float]:
     return float(np.mean(centers or [0.0])), float(np.exp(np.mean(logs)))
 
 
-def redrawn(model: Model, data: Data, rng: np.random.Generator) -> tuple[Trials, np.ndarray]:
+def resample_choices(model: Model, data: Data, rng: np.random.Generator) -> tuple[Trials, np.ndarray]:
     """Some participants' designs with random free choices, and for each trial an arm on offer to ask about.
 
     Someone's real choices may say little, but that is a fact about them and not about the design.
@@ -97,7 +97,7 @@ def redrawn(model: Model, data: Data, rng: np.random.Generator) -> tuple[Trials,
     free = (trials.choice >= 0) & ~data.study.grid.pad(data.study.forced, False)[people]
     choice, reward = np.where(free, drawn, trials.choice), trials.reward.copy()
     seen_choice, seen_reward = every.choice[every.feedback][:100_000], every.reward[every.feedback][:100_000]
-    usual = ordinary(seen_reward)
+    usual = inliers(seen_reward)
     seen_choice, seen_reward = seen_choice[usual], seen_reward[usual]
     for arm in np.unique(choice[free & trials.feedback]):
         here, own = free & trials.feedback & (choice == arm), seen_reward[seen_choice == arm]

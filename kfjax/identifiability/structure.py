@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from kfjax.identifiability.symmetries import Symmetry, combinations
-from kfjax.storage import figures
+from kfjax.plotting import style
 from kfjax.storage.result import Result
-from kfjax.storage.text import count, listing, summary
+from kfjax.utils.text import count, listing, summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -118,22 +118,22 @@ class Identifiability(Result):
     def plot(self) -> "Figure":
         """The Jacobian's singular values, and the parameters that each symmetry moves."""
         values = self.singular_values
-        figure, axes = figures.panels(1 + (values is not None), size=(4.6, 3.0))
+        figure, axes = style.panels(1 + (values is not None), size=(4.6, 3.0))
         for index, symmetry in enumerate(self.symmetries):
             terms = symmetry.exponents or symmetry.shifts or dict.fromkeys(symmetry.parameters, 1.0)
             height, rows = 0.8 / len(self.symmetries), [self.parameters.index(name) for name in terms]
             places = np.array(rows) - 0.4 + height * (index + 0.5)
             axes[0].barh(places, list(terms.values()), height, label=symmetry.kind.replace("_", " "))
             axes[0].legend(frameon=False, fontsize=8)
-        axes[0].axvline(0, color=figures.GREY, lw=0.8)
-        axes[0].set_yticks(range(len(self.parameters)), map(figures.plain, self.parameters))
+        axes[0].axvline(0, color=style.GREY, lw=0.8)
+        axes[0].set_yticks(range(len(self.parameters)), map(style.plain, self.parameters))
         title = "No symmetry" if self.identifiable else "Symmetries"
         axes[0].set(
             xlabel="Power or coefficient", ylim=(max(len(self.parameters), 1) - 0.5, -0.5), title=title
         )
         if values is not None:
             places = np.arange(1, len(values) + 1)
-            colours = np.where(places <= self.rank, figures.BLUE, figures.RED)
+            colours = np.where(places <= self.rank, style.BLUE, style.RED)
             axes[1].scatter(places, np.maximum(values, 1e-17), c=colours)
             axes[1].set(xticks=places, xlabel="Direction", ylabel="Singular value / largest", yscale="log")
             axes[1].set(ylim=(2e-18, 5), title=f"Rank {self.rank} of {len(values)}")

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from kfjax.storage.console import printable
 from kfjax.storage.result import Record
-from kfjax.storage.text import listing
+from kfjax.utils.console import printable
+from kfjax.utils.text import listing
 
 Kind = Literal["no_effect", "shift", "scaling", "entangled"]
 

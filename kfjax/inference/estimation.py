@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kfjax.engine.bfgs import Bfgs
-from kfjax.engine.multistart import Multistart, Optima
-from kfjax.engine.sharing import Shared
 from kfjax.inference import laplace
 from kfjax.inference.objective import Prior, default_prior, prior_box, shared_mask
 from kfjax.inference.population import MarginalLikelihood, Population, has_population
 from kfjax.models.model import Model
+from kfjax.optimize.bfgs import BFGS
+from kfjax.optimize.multistart import Multistart, Optima
+from kfjax.optimize.nested import NestedMinimizer
 
 
 class Estimates(NamedTuple):
@@ -43,18 +43,18 @@ def estimate(model: Model, search: Multistart, method: str, warm: np.ndarray | N
         evidence = None if prior is None else _log_evidence(search, optima, prior, shared)
         return Estimates(search, optima, prior, None, evidence)
 
-    first = dataclasses.replace(search, box=prior_box(model.space, search.pool.objective.priors))
+    first = dataclasses.replace(search, box=prior_box(model.transform, search.minimizer.objective.priors))
     # These modes are only a start, and are searched for again under the population.
     rough, modes = _joint(
         model, dataclasses.replace(first, hop=None), default_prior(shared, search.count), warm
     )
-    first = dataclasses.replace(first, pool=rough.pool)
+    first = dataclasses.replace(first, minimizer=rough.minimizer)
     population, modes = MarginalLikelihood.of(model, first, method).estimate(modes)
     search, common = dataclasses.replace(first, box=search.box), population.common
     for drawn_in, bound in zip(first.box, search.box, strict=True):
         common = np.where(common == drawn_in[shared], bound[shared], common)
     prior = population.prior if method == "em" else prior
-    if method != "em" or search.pool.objective.priors:
+    if method != "em" or search.minimizer.objective.priors:
         starts = modes.peaks if warm is None else np.concatenate([modes.peaks, warm], axis=1)
         modes = search.pinned(columns, common).solve(prior, warm=starts)
     evidence = None if prior is None else _log_evidence(search, modes, prior, shared)
@@ -69,11 +69,15 @@ def _joint(
     For a rule with steps, polishing settles the lapse.
     """
     columns = np.flatnonzero(shared_mask(model))
-    optima = Shared(search, columns, prior).solve(warm)
-    if search.pool.x64 and model.rule.smooth:
+    optima = NestedMinimizer(search, columns, prior).solve(warm)
+    if search.minimizer.x64 and model.rule.smooth:
         return search, optima
-    search = dataclasses.replace(search, pool=dataclasses.replace(search.pool, method=Bfgs(), x64=True))
-    better = Shared(dataclasses.replace(search, progress=None), columns, prior).solve(optima.x, cold=False)
+    search = dataclasses.replace(
+        search, minimizer=dataclasses.replace(search.minimizer, method=BFGS(), x64=True)
+    )
+    better = NestedMinimizer(dataclasses.replace(search, progress=None), columns, prior).solve(
+        optima.x, cold=False
+    )
     peaks = np.concatenate([better.x[:, None], optima.peaks[:, 1:]], axis=1)
     return search, better._replace(agreed=optima.agreed, peaks=peaks, equals=optima.equals)
 
@@ -84,8 +88,8 @@ def _log_evidence(search: Multistart, optima: Optima, prior: Prior, shared: np.n
     A user's prior counts as a density in natural units for the estimate, so that is not the same mode.
     """
     linked, columns = prior._replace(jacobian=np.ones(1)), np.flatnonzero(shared)
-    if search.pool.objective.priors:
-        optima = Shared(search, columns, linked).solve(optima.peaks)
+    if search.minimizer.objective.priors:
+        optima = NestedMinimizer(search, columns, linked).solve(optima.peaks)
     found = laplace.approximate(search, optima, linked, shared)
     if shared.any() and not shared.all():
         found = laplace.with_marginal_slope(search, optima, linked, shared, found)

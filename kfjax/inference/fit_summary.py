@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from kfjax.data.dataset import Data
-from kfjax.inference.fits import METHOD_NAMES
+from kfjax.data.data import Data
+from kfjax.inference.fit_result import METHOD_NAMES
 from kfjax.inference.objective import shared_mask
 from kfjax.inference.population import has_population
-from kfjax.storage.text import count, listing, summary
+from kfjax.utils.text import count, listing, summary
 
 if TYPE_CHECKING:
-    from kfjax.inference.fits import Fit
+    from kfjax.inference.fit_result import Fit
 
 _EXPLANATIONS = {
     "twin optimum": "A twin optimum is a second set of values that gives the same probability on every "

@@ -10,7 +10,7 @@ import numpy as np
 
 from kfjax.models import checks, names
 from kfjax.models.model import Model
-from kfjax.models.space import Space
+from kfjax.models.transforms import ParameterTransform
 
 LogDensity = Callable[[np.ndarray], np.ndarray]
 
@@ -47,16 +47,16 @@ def hyperprior(
     The mode is taken in log SD, where it is never at 0 (Chung et al. 2013). Under maximum likelihood the
     shared parameters have no prior and the means a vague one, so that no prior closes an interval.
     """
-    space, (center, spread) = model.space, model.space.prior_moments
+    transform, (center, spread) = model.transform, model.transform.prior_moments
     stated = model.group_priors if method == "em" else {}
     # Beyond a bound everyone is on it, and the likelihood is flat.
-    edges = space.to_standard(space.from_search(np.stack(box)))
+    edges = transform.to_standard(transform.from_optimizer(np.stack(box)))
     means: list[tuple[LogDensity, Any]] = []
     sds: list[tuple[LogDensity, Any]] = []
-    for index, name in enumerate(space.names):
+    for index, name in enumerate(transform.names):
         if shared[index]:
             prior = names.setting(model.priors, name)
-            density = _flat if method == "ml" else functools.partial(_of_shared, space, index, prior)
+            density = _flat if method == "ml" else functools.partial(_of_shared, transform, index, prior)
             means.append((density, (box[0][index], box[1][index])))
             continue
         if (prior := stated.get(f"mu_{name}")) is None:
@@ -106,11 +106,13 @@ def _half_normal(log_sd: np.ndarray) -> np.ndarray:
     return log_sd - np.exp(2 * log_sd) / 2
 
 
-def _of_shared(space: Space, index: int, prior: Any, x: np.ndarray) -> np.ndarray:
+def _of_shared(transform: ParameterTransform, index: int, prior: Any, x: np.ndarray) -> np.ndarray:
     """As for MAP: the default prior is a density in standard coordinates, and a user's in natural units."""
-    values = space.from_search(np.where(np.arange(len(space)) == index, x[:, None], space.starts(1, 0)))
+    values = transform.from_optimizer(
+        np.where(np.arange(len(transform)) == index, x[:, None], transform.starts(1, 0))
+    )
     if prior is None:
-        return _normal(1.0, space.to_standard(values)[:, index])
+        return _normal(1.0, transform.to_standard(values)[:, index])
     return _log_prob(prior, values[:, index])
 
 

@@ -6,11 +6,11 @@ import jax
 import numpy as np
 from scipy import special
 
-from kfjax.engine.curvature import against_nan, hessians
-from kfjax.engine.multistart import Multistart, Optima
 from kfjax.inference.objective import Prior
 from kfjax.models import checks
-from kfjax.models.space import Space
+from kfjax.models.transforms import ParameterTransform
+from kfjax.optimize.hessian import borders_nan, hessians
+from kfjax.optimize.multistart import Multistart, Optima
 
 _LEAST_CURVATURE = 0.25  # of the prior's, so that a shoulder counts as at most twice as wide as the prior
 _STEP = 1e-4
@@ -41,13 +41,13 @@ class Laplace(NamedTuple):
 
 def approximate(search: Multistart, optima: Optima, prior: Prior, shared: np.ndarray) -> Laplace:
     """The approximation at these modes, with an evidence that takes no notice of the bounds."""
-    space, own = search.pool.objective.space, np.flatnonzero(~shared)
+    transform, own = search.minimizer.objective.transform, np.flatnonzero(~shared)
     hessian = search.checkpoint.step(
-        lambda: hessians(search.pool, np.arange(search.count), optima.x, search.box, prior)
+        lambda: hessians(search.minimizer, np.arange(search.count), optima.x, search.box, prior)
     )
-    undefined = against_nan(hessian) & np.isfinite(optima.value)[:, None]
-    mode = space.to_standard(space.from_search(optima.x))
-    slope, hessian = _in_standard(space, mode, optima.gradient, hessian)
+    undefined = borders_nan(hessian) & np.isfinite(optima.value)[:, None]
+    mode = transform.to_standard(transform.from_optimizer(optima.x))
+    slope, hessian = _in_standard(transform, mode, optima.gradient, hessian)
     covariance = np.zeros_like(hessian)
     covariance[:, own[:, None], own], log_volume = _inverse(hessian[:, own[:, None], own], prior.sd[own])
     # The shared parameters' curvature is what is left once everyone's own have adjusted.
@@ -66,12 +66,16 @@ def with_marginal_slope(
     It is by differences over one SD to either side, and lets `within_bounds` allow for shared parameters that
     are not at the peak of that integral.
     """
-    space, columns, slope = search.pool.objective.space, np.flatnonzero(shared), laplace.slope.copy()
-    lower, upper = space.to_standard(space.from_search(np.stack(search.box)))
+    transform, columns, slope = (
+        search.minimizer.objective.transform,
+        np.flatnonzero(shared),
+        laplace.slope.copy(),
+    )
+    lower, upper = transform.to_standard(transform.from_optimizer(np.stack(search.box)))
     own, usable = ~shared, np.isfinite(laplace.log_evidence)
 
     def loss(mode: np.ndarray) -> float:
-        common = np.clip(space.to_search(space.from_standard(mode)), *search.box)[columns]
+        common = np.clip(transform.to_optimizer(transform.from_standard(mode)), *search.box)[columns]
         moved = search.pinned(columns, common).solve(prior, warm=optima.x, cold=False)
         covariance = approximate(search, moved, prior, shared).covariance
         volume = np.linalg.slogdet(covariance[:, own][:, :, own])[1] / 2
@@ -91,27 +95,27 @@ def within_bounds(search: Multistart, laplace: Laplace, prior: Prior) -> Laplace
 
     Each parameter's bounds are taken on their own, which is exact for a normal that meets only one pair.
     """
-    space, variance, mode = search.pool.objective.space, laplace.variance, laplace.mode
+    transform, variance, mode = search.minimizer.objective.transform, laplace.variance, laplace.mode
     slope, log_evidence = laplace.slope, laplace.log_evidence
-    limits = space.from_search(np.stack(search.box))
-    lower, upper = space.to_standard(limits)
+    limits = transform.from_optimizer(np.stack(search.box))
+    lower, upper = transform.to_standard(limits)
     peak, sd = mode - variance * slope, np.sqrt(variance)
     posterior_mass = variance * slope**2 / 2 + _log_mass((lower - peak) / sd, (upper - peak) / sd)
     prior_mass = _log_mass((lower - prior.mean) / prior.sd, (upper - prior.mean) / prior.sd)
-    for name, distribution in search.pool.objective.priors.items():
-        index = space.names.index(name)
+    for name, distribution in search.minimizer.objective.priors.items():
+        index = transform.names.index(name)
         prior_mass[index] = np.log(_mass(distribution, limits[:, index]))
     return laplace._replace(log_evidence=log_evidence + (posterior_mass - prior_mass) @ prior.weight)
 
 
 def _in_standard(
-    space: Space, mode: np.ndarray, gradient: np.ndarray, hessian: np.ndarray
+    transform: ParameterTransform, mode: np.ndarray, gradient: np.ndarray, hessian: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The chain rule, from search coordinates to standard ones."""
-    values = space.from_standard(mode + _STEP * np.array([-1, 0, 1])[:, None, None])
-    before, stretch, after = space.standard_slope(values) / space.search_slope(values)
+    values = transform.from_standard(mode + _STEP * np.array([-1, 0, 1])[:, None, None])
+    before, stretch, after = transform.standard_jacobian(values) / transform.optimizer_jacobian(values)
     bend = gradient * (after - before) / (2 * _STEP)
-    hessian = hessian * stretch[:, :, None] * stretch[:, None, :] + bend[:, :, None] * np.eye(len(space))
+    hessian = hessian * stretch[:, :, None] * stretch[:, None, :] + bend[:, :, None] * np.eye(len(transform))
     return np.nan_to_num(gradient * stretch), np.nan_to_num(hessian)
 
 

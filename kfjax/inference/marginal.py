@@ -17,8 +17,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special, stats
 
-from kfjax.engine.multistart import Multistart
 from kfjax.inference.objective import Prior
+from kfjax.optimize.multistart import Multistart
 
 _DEGREES_OF_FREEDOM = 5  # of the t distribution from which the nodes come
 _LEAST_PRECISION = 0.25  # of the population's, so that no posterior counts as more than twice as wide
@@ -76,9 +76,9 @@ class Integrator:
 
     def coordinates(self, x: np.ndarray) -> np.ndarray:
         """Points in the integral's coordinates, from search coordinates."""
-        space = self.search.pool.objective.space
+        transform = self.search.minimizer.objective.transform
         with np.errstate(divide="ignore"):  # a shared value may be 0
-            return np.where(self.shared, x, space.to_standard(space.from_search(x)))
+            return np.where(self.shared, x, transform.to_standard(transform.from_optimizer(x)))
 
     def _batch(self, rows: np.ndarray, mean: np.ndarray, sd: np.ndarray, old: Surrogate) -> list[np.ndarray]:
         own, shared = np.flatnonzero(~self.shared), np.flatnonzero(self.shared)
@@ -129,14 +129,16 @@ class Integrator:
 
     def _evaluate(self, rows: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log-likelihood and its gradient at rows × nodes × parameters."""
-        space, size = self.search.pool.objective.space, len(self.shared)
+        transform, size = self.search.minimizer.objective.transform, len(self.shared)
         inside = np.clip(points, *self.coordinates(np.stack(self.search.box)))
-        values = space.from_standard(np.where(self.shared, 0, inside))
+        values = transform.from_standard(np.where(self.shared, 0, inside))
         # With weights of 0 a prior changes nothing, and the program that finds the modes serves here too.
         unused = Prior(np.zeros(size), np.ones(size), np.zeros(size), np.zeros(1))
-        x = np.where(self.shared, inside, space.to_search(values))
-        found = self.search.pool.evaluate(rows[:, None], x, unused)
-        jacobian = space.standard_slope(values) / space.search_slope(values) * (inside == points)
+        x = np.where(self.shared, inside, transform.to_optimizer(values))
+        found = self.search.minimizer.evaluate(rows[:, None], x, unused)
+        jacobian = (
+            transform.standard_jacobian(values) / transform.optimizer_jacobian(values) * (inside == points)
+        )
         gradient = -found.gradient * np.where(self.shared, 1, jacobian)
         return -found.value, np.where(np.isfinite(found.value)[..., None], gradient, 0)
 

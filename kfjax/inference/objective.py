@@ -8,18 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from kfjax.data.dataset import Data
+from kfjax.data.data import Data
 from kfjax.data.trials import Trials
-from kfjax.engine.bfgs import Bfgs
-from kfjax.engine.evolution import Evolution
-from kfjax.engine.method import AbstractMethod
-from kfjax.engine.pool import Pool
 from kfjax.models import checks, names
-from kfjax.models.agent import Agent
-from kfjax.models.editing import replace
 from kfjax.models.likelihood import IMPOSSIBLE
 from kfjax.models.model import Model
-from kfjax.models.space import Space
+from kfjax.models.scan import Scan
+from kfjax.models.transforms import ParameterTransform
+from kfjax.optimize.batched import BatchedMinimizer
+from kfjax.optimize.bfgs import BFGS
+from kfjax.optimize.differential_evolution import DifferentialEvolution
+from kfjax.optimize.solver import AbstractSolver
+from kfjax.utils.modules import replace
 
 _GUIDING_LAPSE = 1e-9
 _FARTHEST = 8.0  # prior SDs from a value of 0 or 1, which a normal prior on its logarithm never reaches
@@ -40,50 +40,52 @@ class Prior(NamedTuple):
 
 
 class Objective(eqx.Module):
-    agent: Agent
-    space: Space
+    scan: Scan
+    transform: ParameterTransform
     priors: dict[str, Any] = eqx.field(default_factory=dict)
 
     def __call__(self, x: Float[Array, "lanes parameters"], trials: Trials, prior: Prior | None) -> Array:
-        values = self.space.from_search(x)
-        log_density = self.agent.log_likelihood(self.space.named(values), trials)
+        values = self.transform.from_optimizer(x)
+        log_density = self.scan.log_likelihood(self.transform.named(values), trials)
         log_density = jnp.where(log_density < IMPOSSIBLE, -jnp.inf, log_density)
         return -log_density if prior is None else -log_density - self.log_prior(values, prior)
 
     def log_prior(self, values: Array, prior: Prior) -> Array:
-        terms = jax.scipy.stats.norm.logpdf(self.space.to_standard(values), prior.mean, prior.sd)
-        stretch = prior.jacobian * jnp.log(self.space.standard_slope(values))
+        terms = jax.scipy.stats.norm.logpdf(self.transform.to_standard(values), prior.mean, prior.sd)
+        stretch = prior.jacobian * jnp.log(self.transform.standard_jacobian(values))
         for name, distribution in self.priors.items():
-            index = self.space.names.index(name)
+            index = self.transform.names.index(name)
             terms = terms.at[:, index].set(distribution.log_prob(values[:, index]) + stretch[:, index])
         return jnp.sum(prior.weight * terms, axis=1)
 
 
-def pool_for(
+def build_minimizer(
     model: Model,
     data: Data,
-    method: AbstractMethod | None = None,
+    method: AbstractSolver | None = None,
     *,
     priors: dict[str, Any] | None = None,
     x64: bool = True,
-) -> Pool:
+) -> BatchedMinimizer:
     """The pool that fits a resolved `model` to any of the participants in `data`."""
-    agent, trials = Agent.of(model, data, specialise=True), data.trials(names.columns_read(model))
+    scan, trials = Scan.of(model, data, specialise=True), data.trials(names.columns_read(model))
     if not model.rule.smooth:
         # Without a lapse the likelihood is 0 almost everywhere. A tiny one lets the search count the misses.
-        fixed: dict[str, Any] = agent.model.fixed
+        fixed: dict[str, Any] = scan.model.fixed
         if "lapse" not in model.declared or np.array_equal(fixed.get("lapse", np.nan), 0):
             modifiers = tuple(dict.fromkeys([*model.modifiers, "lapse"]))
             guided = replace(
-                agent.model, modifiers=modifiers, fixed=fixed | {"lapse": np.asarray(_GUIDING_LAPSE)}
+                scan.model, modifiers=modifiers, fixed=fixed | {"lapse": np.asarray(_GUIDING_LAPSE)}
             )
-            agent = replace(agent, model=guided)
-    method = method or (Bfgs(tolerance=1e-4 if x64 else 1e-3) if model.rule.smooth else Evolution())
-    objective = Objective(agent, model.space, priors or {})
+            scan = replace(scan, model=guided)
+    method = method or (
+        BFGS(tolerance=1e-4 if x64 else 1e-3) if model.rule.smooth else DifferentialEvolution()
+    )
+    objective = Objective(scan, model.transform, priors or {})
     people, length = trials.choice.shape
     # An idle lane costs as much as a busy one, so a small study does not get all that a GPU could run.
-    lanes = min(agent.lanes(length), max(256, 32 * 2 ** (people - 1).bit_length()))
-    return Pool(objective, trials, method, lanes, data.study.lengths, x64)
+    lanes = min(scan.batch_size(length), max(256, 32 * 2 ** (people - 1).bit_length()))
+    return BatchedMinimizer(objective, trials, method, lanes, data.study.lengths, x64)
 
 
 def shared_mask(model: Model) -> np.ndarray:
@@ -100,21 +102,21 @@ def user_priors(model: Model) -> dict[str, Any]:
     return {name: prior for name, prior in found.items() if prior is not None}
 
 
-def prior_box(space: Space, priors: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+def prior_box(transform: ParameterTransform, priors: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     """The bounds in search coordinates, drawn in from wherever a prior has no density."""
-    lower, upper = space.ranges.lower.copy(), space.ranges.upper.copy()
-    far = space.from_standard(np.outer([-_FARTHEST, _FARTHEST], np.ones(len(space))))
-    unit, signed = np.equal(space.supports, "unit"), np.equal(space.supports, "real")
+    lower, upper = transform.ranges.lower.copy(), transform.ranges.upper.copy()
+    far = transform.from_standard(np.outer([-_FARTHEST, _FARTHEST], np.ones(len(transform))))
+    unit, signed = np.equal(transform.supports, "unit"), np.equal(transform.supports, "real")
     lower = np.where(~signed & (lower == 0), np.minimum(far[0], upper / 2), lower)
     upper = np.where(unit & (upper == 1), np.maximum(far[1], (1 + lower) / 2), upper)
     for name, prior in priors.items():
-        index, (low, high) = space.names.index(name), checks.prior_limits(prior)
+        index, (low, high) = transform.names.index(name), checks.prior_limits(prior)
         low, high = max(low, lower[index]), min(high, upper[index])
         if low >= high:
             raise ValueError(
                 f"The prior of {name} lies outside its bounds. Widen them with model.bound(...)."
             )
-        inside = 1e-9 * min(high - low, space.ranges.unit[index])
+        inside = 1e-9 * min(high - low, transform.ranges.unit[index])
         lower[index] = low + inside * (low > lower[index])
         upper[index] = high - inside * (high < upper[index])
-    return space.to_search(lower), space.to_search(upper)
+    return transform.to_optimizer(lower), transform.to_optimizer(upper)

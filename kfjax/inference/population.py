@@ -11,18 +11,18 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from kfjax.engine.multistart import Multistart, Optima
 from kfjax.inference import laplace
 from kfjax.inference.hyperpriors import Hyperprior, hyperprior
 from kfjax.inference.marginal import Integrator, Marginal, Surrogate
-from kfjax.inference.objective import Prior, default_prior, pool_for, prior_box, shared_mask
-from kfjax.models.editing import replace
+from kfjax.inference.objective import Prior, build_minimizer, default_prior, prior_box, shared_mask
 from kfjax.models.model import Model
-from kfjax.models.space import Space
-from kfjax.storage.text import listing
+from kfjax.models.transforms import ParameterTransform
+from kfjax.optimize.multistart import Multistart, Optima
+from kfjax.utils.modules import replace
+from kfjax.utils.text import listing
 
 if TYPE_CHECKING:
-    from kfjax.inference.fits import Fit
+    from kfjax.inference.fit_result import Fit
 
 _FEWEST = 3  # participants from whom a population is estimated
 _STEPS, _ADAPTING_STEPS, _RESTARTS = 60, 20, 3
@@ -97,9 +97,11 @@ class MarginalLikelihood:
     @classmethod
     def of(cls, model: Model, search: Multistart, method: str) -> "MarginalLikelihood":
         """The population takes the place of any priors in `search`."""
-        if search.pool.objective.priors:
-            pool = dataclasses.replace(search.pool, objective=replace(search.pool.objective, priors={}))
-            search = dataclasses.replace(search, pool=pool)
+        if search.minimizer.objective.priors:
+            minimizer = dataclasses.replace(
+                search.minimizer, objective=replace(search.minimizer.objective, priors={})
+            )
+            search = dataclasses.replace(search, minimizer=minimizer)
         shared = shared_mask(model)
         return cls(search, shared, hyperprior(model, shared, search.box, method))
 
@@ -184,7 +186,7 @@ class MarginalLikelihood:
         own = np.flatnonzero(~self.shared)
         found = laplace.approximate(self.search, modes, prior, self.shared)
         if found.undefined.any():
-            names = np.compress(found.undefined.any(axis=0), self.search.pool.objective.space.names)
+            names = np.compress(found.undefined.any(axis=0), self.search.minimizer.objective.transform.names)
             raise UndefinedLikelihoodError(
                 f"The model gives NaN for values of {listing(names.tolist())} next to some estimates. EM and "
                 f"shared parameters average the likelihood over such values, so {_REMEDY}"
@@ -194,7 +196,7 @@ class MarginalLikelihood:
         covariance, neg_hessian = found.covariance[:, own[:, None], own], np.zeros_like(found.covariance)
         neg_hessian[:, own[:, None], own] = np.linalg.inv(covariance) - np.diag(prior.sd[own] ** -2.0)
         unweighted = prior._replace(weight=~self.shared * 1.0)
-        height = self.search.pool.evaluate(np.arange(self.search.count), modes.x, unweighted).value
+        height = self.search.minimizer.evaluate(np.arange(self.search.count), modes.x, unweighted).value
         log_volume = np.linalg.slogdet(2 * np.pi * covariance).logabsdet / 2
         return Surrogate(point, gradient, neg_hessian), log_volume - height
 
@@ -224,7 +226,7 @@ def population_of(fit: "Fit") -> pd.DataFrame | None:
     if fit.group is not None and "sd_ml" in fit.group and fit.group["sd"].notna().all():
         return fit.group
     try:
-        return group_table(fit.model.space, estimate_from(fit)[1])
+        return group_table(fit.model.transform, estimate_from(fit)[1])
     except UndefinedLikelihoodError:
         return None
 
@@ -234,29 +236,31 @@ def estimate_from(fit: "Fit", **options: Any) -> tuple[MarginalLikelihood, Popul
 
     `options` are the search's checkpoint and progress.
     """
-    model, space, shared = fit.model, fit.model.space, shared_mask(fit.model)
-    box = prior_box(space, {})
-    search = Multistart(pool_for(model, fit.data), box, space.starts(4 + len(space), 0), **options)
-    peaks = np.clip(space.to_search(fit.peaks), *box)
+    model, transform, shared = fit.model, fit.model.transform, shared_mask(fit.model)
+    box = prior_box(transform, {})
+    search = Multistart(
+        build_minimizer(model, fit.data), box, transform.starts(4 + len(transform), 0), **options
+    )
+    peaks = np.clip(transform.to_optimizer(fit.peaks), *box)
     pinned = search.pinned(np.flatnonzero(shared), peaks[0, 0, shared])
     modes = pinned.solve(default_prior(shared, search.count), warm=peaks, cold=False)
     likelihood = MarginalLikelihood.of(model, search, "ml")
     return likelihood, likelihood.estimate(modes)[0]
 
 
-def group_table(space: Space, population: Population) -> pd.DataFrame:
+def group_table(transform: ParameterTransform, population: Population) -> pd.DataFrame:
     """The population's median, the range that holds 95% of people, its normal's moments and their errors."""
     prior, own = population.prior, ~population.shared
-    quantiles = space.from_standard(prior.mean + np.outer([0, -1.96, 1.96], prior.sd))
-    median, low, high = np.clip(quantiles, space.ranges.lower, space.ranges.upper)[:, own]
-    center, spread = (each[own] for each in space.prior_moments)
+    quantiles = transform.from_standard(prior.mean + np.outer([0, -1.96, 1.96], prior.sd))
+    median, low, high = np.clip(quantiles, transform.ranges.lower, transform.ranges.upper)[:, own]
+    center, spread = (each[own] for each in transform.prior_moments)
     covariance = population.covariance(np.zeros(len(own), bool))[0]
     columns = {"median": median, "2.5%": low, "97.5%": high}
-    columns["scale"] = np.array([_SCALES[support] for support in space.supports])[own]
+    columns["scale"] = np.array([_SCALES[support] for support in transform.supports])[own]
     columns |= {"mean": center + spread * prior.mean[own], "sd": spread * population.sd}
     columns["mean_se"] = spread * np.sqrt(np.diagonal(covariance)[: len(own)][own])
     columns |= {name: spread * sd for name, sd in _spread(population).items()}
-    return pd.DataFrame(columns, index=pd.Index(np.array(space.names)[own].tolist(), name="parameter"))
+    return pd.DataFrame(columns, index=pd.Index(np.array(transform.names)[own].tolist(), name="parameter"))
 
 
 def _spread(population: Population) -> dict[str, np.ndarray]:

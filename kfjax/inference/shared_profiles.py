@@ -11,10 +11,10 @@ import pandas as pd
 from jaxtyping import Array
 from scipy import interpolate, special
 
-from kfjax.engine.pool import Pool
-from kfjax.identifiability.intervals import IDENTIFIABLE, PRACTICAL, STRUCTURAL, Axis
+from kfjax.identifiability.profile_intervals import IDENTIFIABLE, PRACTICAL, STRUCTURAL, Axis
 from kfjax.inference.population import MarginalLikelihood, Population, UndefinedLikelihoodError
-from kfjax.models.space import Space
+from kfjax.models.transforms import ParameterTransform
+from kfjax.optimize.batched import BatchedMinimizer
 
 _BEYOND = 3.0  # times the threshold, to which a curve is drawn
 _STRIDE = 1.1  # in the root of twice the fall, which counts standard errors where the profile is quadratic
@@ -30,18 +30,20 @@ def marginal_profile(
 
     At each value, the population and the other shared parameters are at their best.
     """
-    space: Space = likelihood.search.pool.objective.space
+    transform: ParameterTransform = likelihood.search.minimizer.objective.transform
     row: dict[str, Any] = {"parameter": axis.name, "estimate": estimate, "lower": np.nan, "upper": np.nan}
     threshold, held = special.chdtri(1, 1 - level) / 2, dataclasses.replace(likelihood, held=axis.column)
 
     def natural(place: Any) -> np.ndarray:
-        return axis.natural(np.where(np.arange(len(space)) == axis.column, np.c_[place], space.starts(1, 0)))
+        return axis.natural(
+            np.where(np.arange(len(transform)) == axis.column, np.c_[place], transform.starts(1, 0))
+        )
 
     sides = [np.array([*_follow(held, best, sign, _BEYOND * threshold)]) for sign in (-1, 1)]
     top = max(side[:, 1].max() for side in sides)
     closed = []
     for name, limit, wall, (place, value) in zip(
-        ("lower", "upper"), axis.limits, space.box, (side.T for side in sides), strict=True
+        ("lower", "upper"), axis.limits, transform.box, (side.T for side in sides), strict=True
     ):
         root = np.sqrt(top - value)
         outer = np.max(np.flatnonzero(root <= threshold**0.5), initial=0) + 1
@@ -112,11 +114,13 @@ class _GivenOthers(eqx.Module):
         return self.objective(x, trials, extra) + quadratic
 
 
-def with_shared_free(pool: Pool, optima: np.ndarray, covariance: np.ndarray, moving: np.ndarray) -> Pool:
+def with_shared_free(
+    minimizer: BatchedMinimizer, optima: np.ndarray, covariance: np.ndarray, moving: np.ndarray
+) -> BatchedMinimizer:
     """The pool in which the `moving` shared parameters, with this `covariance`, can leave their estimates."""
     people, precision = len(optima), np.zeros_like(covariance)
     among = np.ix_(moving, moving)
     precision[among] = np.linalg.pinv(covariance[among]) * (people - 1) / people
-    gradient = np.nan_to_num(pool.evaluate(np.arange(people), optima).gradient) * moving
-    objective = _GivenOthers(pool.objective, optima[0], precision)  # type: ignore[arg-type]
-    return dataclasses.replace(pool, objective=objective, rows=(pool.rows, gradient[:, None]))
+    gradient = np.nan_to_num(minimizer.evaluate(np.arange(people), optima).gradient) * moving
+    objective = _GivenOthers(minimizer.objective, optima[0], precision)  # type: ignore[arg-type]
+    return dataclasses.replace(minimizer, objective=objective, rows=(minimizer.rows, gradient[:, None]))

@@ -11,7 +11,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from kfjax.data.dataset import Data
+from kfjax.data.data import Data
 from kfjax.identifiability import histories
 from kfjax.models import records
 from kfjax.models.likelihood import IMPOSSIBLE, prepare
@@ -36,13 +36,13 @@ class ModelResult(Result):
     def _likelihood(self, model: Model, data: Data | None) -> dict[str, Any]:
         invented = {}
         if data is None:
-            invented["data"] = data = histories.invented(model, np.random.default_rng(0))[1]
+            invented["data"] = data = histories.synthetic_design(model, np.random.default_rng(0))[1]
         params = self._telling_params(model.resolve(data))
         return invented | {"params": params, "log_likelihood": _afresh(model, params, data)}
 
     def _telling_params(self, model: Model) -> dict[str, np.ndarray]:
         """Typical values, but off the middle of their ranges, where a weight of 0 would hide its term."""
-        return model.space.named(model.space.from_standard(np.full(len(model.parameters), 0.3)))
+        return model.transform.named(model.transform.from_standard(np.full(len(model.parameters), 0.3)))
 
 
 def mismatch(result: Any) -> str:
@@ -71,6 +71,6 @@ def mismatch(result: Any) -> str:
 def _afresh(model: Model, params: Any, data: Data) -> np.ndarray:
     """Each participant's log-likelihood. A function that was compiled before would keep its old constants."""
     with jax.enable_x64(True):
-        compiled = eqx.filter_jit(lambda agent, values, trials: agent.log_likelihood(values, trials))
+        compiled = eqx.filter_jit(lambda scan, values, trials: scan.log_likelihood(values, trials))
         found = np.asarray(compiled(*prepare(model, params, data)))
     return np.where(found < IMPOSSIBLE, -np.inf, found)

@@ -5,21 +5,21 @@ import functools
 import numpy as np
 import pandas as pd
 
-from kfjax.data.dataset import Data
-from kfjax.engine.curvature import against_nan, hessians
-from kfjax.engine.method import CONVERGED
-from kfjax.engine.multistart import AGREEMENT, on_bound
+from kfjax.data.data import Data
 from kfjax.identifiability.structure import Identifiability
 from kfjax.identifiability.symmetries import combined
 from kfjax.inference.delta_method import propagate
 from kfjax.inference.estimation import Estimates
-from kfjax.inference.fits import Fit
+from kfjax.inference.fit_result import Fit
 from kfjax.inference.objective import shared_mask
 from kfjax.inference.population import group_table
 from kfjax.inference.uncertainty import uncertainty
 from kfjax.models import names
 from kfjax.models.likelihood import log_likelihoods, trial_log_probabilities
 from kfjax.models.model import Model
+from kfjax.optimize.hessian import borders_nan, hessians
+from kfjax.optimize.multistart import AGREEMENT, on_bound
+from kfjax.optimize.solver import CONVERGED
 
 _TRIALS_PER_PARAMETER = 3
 _FAR = 2.0  # in search coordinates, which is a factor of 7
@@ -28,31 +28,35 @@ _FAR = 2.0  # in search coordinates, which is a factor of 7
 def measured(
     model: Model, data: Data, structure: Identifiability, found: Estimates, method: str, seed: int
 ) -> Fit:
-    space, shared, (search, optima, prior, population, log_evidence) = model.space, shared_mask(model), found
-    values, starts = space.values(optima.x), len(search.starts)
+    transform, shared, (search, optima, prior, population, log_evidence) = (
+        model.transform,
+        shared_mask(model),
+        found,
+    )
+    values, starts = transform.values(optima.x), len(search.starts)
     exact = prior is None and model.rule.smooth
-    log_likelihood = -optima.value if exact else log_likelihoods(model, space.named(values), data)
-    met = np.column_stack([names.met(model, data, name) for name in space.names])
+    log_likelihood = -optima.value if exact else log_likelihoods(model, transform.named(values), data)
+    met = np.column_stack([names.met(model, data, name) for name in transform.names])
     met &= data.trials().scored.any(axis=1, keepdims=True)
     known = (met | (shared & met.any(axis=0)) | (prior is not None)) & np.isfinite(log_likelihood)[:, None]
-    hessian = hessians(search.pool, np.arange(search.count), optima.x, search.box, prior)
-    undefined = known & against_nan(hessian) & model.rule.smooth
+    hessian = hessians(search.minimizer, np.arange(search.count), optima.x, search.box, prior)
+    undefined = known & borders_nan(hessian) & model.rule.smooth
     bounded = known & np.logical_or(*on_bound(optima.x, search.box))
     held = bounded | undefined
     covariance, flat, held_back = uncertainty(found, hessian, held, ~known, shared, structure, method == "em")
-    entangled = np.isin(space.names, structure.entangled)
+    entangled = np.isin(transform.names, structure.entangled)
     estimates, lacking = np.where(known, values, np.nan), flat | ~known | held_back
     # Without gradients the own parameters cannot be integrated out, so a shared estimate is biased.
     biased = shared & ~shared.all() & (not model.rule.smooth) & (search.count > 1)
     arbitrary = _arbitrary(found, flat & ~held & model.rule.smooth & (prior is None), shared)
 
-    params = space.named(estimates)
+    params = transform.named(estimates)
     columns = propagate(dict, params, covariance, lacking, entangled | biased | arbitrary)
     combinations = functools.partial(combined, structure.symmetries)
     columns |= propagate(combinations, params, covariance, lacking, arbitrary)
     if biased.any():
         blank = np.full(search.count, np.nan)
-        columns |= dict.fromkeys(structure.combinations_of(np.compress(shared, space.names)), blank)
+        columns |= dict.fromkeys(structure.combinations_of(np.compress(shared, transform.names)), blank)
     columns |= _criteria(data, log_likelihood, *_counts(structure, met, shared))
     columns |= {} if log_evidence is None else {"log_evidence": log_evidence}
     converged = (optima.status == CONVERGED) & np.isfinite(log_likelihood) & known.any(axis=1)
@@ -62,10 +66,12 @@ def measured(
     flags = _flags(data, columns) | {
         "best start not repeated": (optima.agreed < 2) & known.any(axis=1) & (starts > 1) & model.rule.smooth,
         "twin optimum": _twins(model, data, found, np.sqrt(variances)),
-        "on a bound": _listed(space.names, bounded),
-        "likelihood is NaN beyond": _listed(space.names, undefined),
-        "no data": _listed(space.names, ~met & ~(shared & met.any(axis=0)) & met.any(axis=1, keepdims=True)),
-        "flat": _listed(space.names, flat & ~held & model.rule.smooth),
+        "on a bound": _listed(transform.names, bounded),
+        "likelihood is NaN beyond": _listed(transform.names, undefined),
+        "no data": _listed(
+            transform.names, ~met & ~(shared & met.any(axis=0)) & met.any(axis=1, keepdims=True)
+        ),
+        "flat": _listed(transform.names, flat & ~held & model.rule.smooth),
     }
     index = data.study.index
     return Fit(
@@ -77,10 +83,10 @@ def measured(
         starts=starts,
         seed=seed,
         estimates=estimates,
-        on_bound=pd.DataFrame(space.named(held), index=index),
+        on_bound=pd.DataFrame(transform.named(held), index=index),
         covariance=covariance,
         without_error=lacking,
-        peaks=space.values(optima.peaks),
+        peaks=transform.values(optima.peaks),
         group=_group(model, structure, found, met) if method == "em" else None,
     )
 
@@ -89,7 +95,7 @@ def _group(model: Model, structure: Identifiability, found: Estimates, met: np.n
     """The population, left blank where a symmetry or a lack of data leaves it to the priors."""
     if found.population is None:
         return pd.DataFrame(index=pd.Index([], name="parameter"))
-    table = group_table(model.space, found.population)
+    table = group_table(model.transform, found.population)
     unknown = [*structure.entangled, *np.array(model.parameters)[~met.any(axis=0)]]
     table.loc[table.index.isin(unknown), table.columns != "scale"] = np.nan
     return table
@@ -182,7 +188,7 @@ def _arbitrary(found: Estimates, flat: np.ndarray, shared: np.ndarray) -> np.nda
         x, moving = optima.x[row, None], (np.arange(len(shared)) == column[:, None])[:, None]
         start = np.clip(x + moving * np.array([[-_FAR], [_FAR]]), *search.box)
         lower, upper = (np.where(moving | shared, start, side) for side in search.box)
-        fall = search.pool.minimize(row[:, None], start, lower, upper).value - optima.value[row, None]
+        fall = search.minimizer.minimize(row[:, None], start, lower, upper).value - optima.value[row, None]
         far = np.abs(start - x).max(axis=-1) > _FAR / 2
         arbitrary[row, column] = np.any(far & (fall < AGREEMENT), axis=1)
     return arbitrary
@@ -190,9 +196,9 @@ def _arbitrary(found: Estimates, flat: np.ndarray, shared: np.ndarray) -> np.nda
 
 def _twins(model: Model, data: Data, found: Estimates, errors: np.ndarray) -> np.ndarray:
     """Who has a second optimum that gives the same probability on every trial, with worse fits between."""
-    space, search, optima = model.space, found.search, found.optima
+    transform, search, optima = model.transform, found.search, found.optima
     distance = np.abs(np.diagonal(optima.equals, axis1=1, axis2=2) - optima.x)
-    distance = distance * space.search_slope(space.from_search(optima.x))
+    distance = distance * transform.optimizer_jacobian(transform.from_optimizer(optima.x))
     distance = np.nan_to_num(distance / np.where(errors > 0, errors, np.nan))
     suspects, twins = np.flatnonzero(distance.max(axis=1) > 1), np.zeros(len(distance), bool)
     if not len(suspects):
@@ -201,13 +207,14 @@ def _twins(model: Model, data: Data, found: Estimates, errors: np.ndarray) -> np
     best, other = optima.x[suspects], optima.equals[suspects, column]
     subset = data.select([data.participants[index] for index in suspects])
     one, two = (
-        np.exp(trial_log_probabilities(model, space.named(space.values(x)), subset)) for x in (best, other)
+        np.exp(trial_log_probabilities(model, transform.named(transform.values(x)), subset))
+        for x in (best, other)
     )
     # Two points of one ridge are joined by points that are as good, once the other parameters adjust.
-    middle, held = (best + other) / 2, (np.arange(len(space)) == column[:, None]) | shared_mask(model)
+    middle, held = (best + other) / 2, (np.arange(len(transform)) == column[:, None]) | shared_mask(model)
     lower, upper = (np.where(held, middle, side)[:, None] for side in search.box)
     starts = np.stack([middle, best, other], axis=1)
-    between = search.pool.minimize(suspects[:, None], starts, lower, upper, found.prior).best().value
+    between = search.minimizer.minimize(suspects[:, None], starts, lower, upper, found.prior).best().value
     twins[suspects] = (np.abs(one - two).max(axis=1) < 1e-3) & (between > optima.value[suspects] + AGREEMENT)
     return twins
 

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kfjax.engine.curvature import covariances
 from kfjax.identifiability.structure import Identifiability
 from kfjax.identifiability.symmetries import Symmetry
 from kfjax.inference.estimation import Estimates
+from kfjax.optimize.hessian import covariances
 
 _INWARD = 3.0  # in search coordinates, which is a factor of 20
 
@@ -34,13 +34,13 @@ def uncertainty(
     Each source of error φ, with covariance V, adds J V Jᵀ, where J = ∂estimate/∂φ (Kass and Steffey 1989).
     The sources are the shared parameters, the population if people are `pooled`, and values on a bound.
     """
-    space, size = found.search.pool.objective.space, len(shared)
+    transform, size = found.search.minimizer.objective.transform, len(shared)
     held, held_back = on_bound | unknown, on_bound
     if found.prior is None:  # a prior breaks every symmetry
         held = _with_pivots(on_bound, shared, structure) | unknown
         held_back = on_bound & ~_sliding(shared, structure)
     covariance, flat = covariances(hessian, held | shared)
-    finite, values = np.nan_to_num(hessian), space.values(found.optima.x)
+    finite, values = np.nan_to_num(hessian), transform.values(found.optima.x)
     response = np.eye(size) - covariance @ finite  # how everything follows each value that is held
     if found.population is not None:
         common, common_flat = found.population.covariance(shared & held.all(axis=0))
@@ -48,8 +48,14 @@ def uncertainty(
         follows[:, :, np.flatnonzero(shared)] = response[:, :, shared]
         if pooled:
             own, prior = np.flatnonzero(~shared), found.population.prior
-            pull = covariance * (space.search_slope(values) / space.standard_slope(values))[:, None]
-            pull, offset = (pull / prior.sd**2)[:, :, own], (space.to_standard(values) - prior.mean)[:, own]
+            pull = (
+                covariance
+                * (transform.optimizer_jacobian(values) / transform.standard_jacobian(values))[:, None]
+            )
+            pull, offset = (
+                (pull / prior.sd**2)[:, :, own],
+                (transform.to_standard(values) - prior.mean)[:, own],
+            )
             follows[:, :, own], follows[:, :, size:] = pull, 2 * pull * offset[:, None]
         covariance, flat[:, shared] = covariance + follows @ common @ follows.mT, common_flat[shared]
     elif shared.any():
@@ -60,7 +66,7 @@ def uncertainty(
         )
         covariance = covariance + follows @ common @ follows.mT
     follows = _off_bounds(found, held_back & ~shared, shared)
-    slope = space.search_slope(values)
+    slope = transform.optimizer_jacobian(values)
     covariance = (covariance + follows @ follows.mT) * slope[:, :, None] * slope[:, None, :]
     return Uncertainty(covariance, flat, held_back)
 
@@ -72,12 +78,12 @@ def _off_bounds(found: Estimates, on_bound: np.ndarray, shared: np.ndarray) -> n
     off a ridge, and the curvature there is too slight to measure.
     """
     search, optima, moves = found.search, found.optima, np.zeros((*on_bound.shape, len(shared)))
-    row, column = np.nonzero(on_bound & search.pool.objective.agent.model.rule.smooth)
+    row, column = np.nonzero(on_bound & search.minimizer.objective.scan.model.rule.smooth)
     if len(row):
         x, leaving, (lower, upper) = optima.x[row], np.arange(len(shared)) == column[:, None], search.box
         start = x + leaving * np.clip((lower + upper) / 2 - x, -_INWARD, _INWARD)
         lower, upper = (np.where(leaving | shared, start, side) for side in search.box)
-        moved = search.pool.minimize(row, start, lower, upper, found.prior)
+        moved = search.minimizer.minimize(row, start, lower, upper, found.prior)
         fraction = 0.5 / np.maximum(moved.value - optima.value[row], 0.5)
         moves[row, :, column] = (moved.x - x) * fraction[:, None]
     return moves

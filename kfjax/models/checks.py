@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kfjax.data.dataset import Data
+from kfjax.data.data import Data
 from kfjax.errors import DataError, unknown
 from kfjax.models import names
-from kfjax.models.known import Columns, Known, check_support, describe
+from kfjax.models.fixed_values import Columns, Known, check_support, describe
 from kfjax.models.learners import AbstractLearner, Belief
 from kfjax.models.parameters import LIMITS, Parameter, parameter
 from kfjax.models.ranges import reward_scale
-from kfjax.storage.text import listing
+from kfjax.utils.text import listing
 
 if TYPE_CHECKING:
     from kfjax.models.model import Model

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Scalar
 
-from kfjax.data.dataset import Data
+from kfjax.data.data import Data
 from kfjax.errors import DataError, unknown
-from kfjax.models.editing import replace
-from kfjax.models.known import Columns
+from kfjax.models.fixed_values import Columns
 from kfjax.models.learners import AbstractLearner, Belief, Chosen, safe_sqrt
 from kfjax.models.parameters import STANDARD
+from kfjax.utils.modules import replace
 
 # The correlation of two arms that are d length scales apart.
 KERNELS = {

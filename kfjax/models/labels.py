@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from kfjax.data.choices import brief
-from kfjax.data.dataset import Data
+from kfjax.data.data import Data
 from kfjax.data.keys import checksums, refuse_if
+from kfjax.utils.text import brief
 
 Labels = tuple[Any, ...]
 

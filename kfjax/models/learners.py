@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Scalar
 from kfjax.models.parameters import STANDARD, Parameter
 
 if TYPE_CHECKING:
-    from kfjax.data.dataset import Data
+    from kfjax.data.data import Data
 
 Chosen = Bool[Array, " arms"]
 

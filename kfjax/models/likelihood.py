@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from kfjax.data.dataset import Data
+from kfjax.data.data import Data
 from kfjax.data.keys import arms_checksum, refuse_if
 from kfjax.data.trials import Trials
-from kfjax.engine import devices
 from kfjax.models import checks, labels, names
-from kfjax.models.agent import Agent
-from kfjax.models.known import check_support
+from kfjax.models.fixed_values import check_support
 from kfjax.models.model import Model, as_model
+from kfjax.models.scan import Scan
+from kfjax.utils import devices
 
 Params = Mapping[str, Any]
 
@@ -50,17 +50,17 @@ def log_likelihood(model: Model, params: Params, data: Data) -> Float[Array, " p
 
 def filter(model: Model, params: Params, data: Data) -> Filtered:
     """Like `log_likelihood`, and as pure, but for each trial."""
-    agent, values, trials = prepare(model, params, data)
-    belief, log_probability = _pointwise(agent, values, trials)
+    scan, values, trials = prepare(model, params, data)
+    belief, log_probability = _pointwise(scan, values, trials)
     return Filtered(belief.mean, belief.variance, log_probability, jnp.asarray(trials.scored))
 
 
 def trial_log_probabilities(model: Model, params: Params, data: Data) -> np.ndarray:
     """`filter(...).log_probability` for the verbs: in float64, in batches, and as a NumPy array."""
     with jax.enable_x64(True):
-        agent, values, trials = prepare(model, params, data, specialise=True)
-        batch = min(agent.lanes(trials.choice.shape[1]), 4096)
-        log_p = devices.map_rows(functools.partial(_log_probabilities, agent), (values, trials), batch)
+        scan, values, trials = prepare(model, params, data, specialise=True)
+        batch = min(scan.batch_size(trials.choice.shape[1]), 4096)
+        log_p = devices.map_rows(functools.partial(_log_probabilities, scan), (values, trials), batch)
     return np.where(log_p < IMPOSSIBLE, -np.inf, log_p)
 
 
@@ -70,7 +70,7 @@ def log_likelihoods(model: Model, params: Params, data: Data) -> np.ndarray:
 
 def prepare(
     model: Model, params: Params, data: Data, *, specialise: bool = False
-) -> tuple[Agent, dict[str, Any], Trials]:
+) -> tuple[Scan, dict[str, Any], Trials]:
     """Check that the three belong together, and give each participant a value of each parameter."""
     as_model(model)
     if not hasattr(params, "keys"):
@@ -85,7 +85,7 @@ def prepare(
         message = f"The model's biases are for the arms {arms}, but the data have others."
         trials = trials._replace(choice=refuse_if(other, message, trials.choice))
     values = {name: _per_participant(model, name, params[name], len(trials.choice)) for name in params}
-    return jax.tree.map(_in_precision, (Agent.of(model, data, specialise=specialise), values, trials))
+    return jax.tree.map(_in_precision, (Scan.of(model, data, specialise=specialise), values, trials))
 
 
 def _in_precision(leaf: Any) -> Any:
@@ -109,15 +109,15 @@ def _per_participant(model: Model, name: str, value: Any, participants: int) -> 
 
 
 @eqx.filter_jit
-def _log_likelihood(agent: Agent, params: dict[str, Array], trials: Trials) -> Array:
-    return agent.log_likelihood(params, trials)
+def _log_likelihood(scan: Scan, params: dict[str, Array], trials: Trials) -> Array:
+    return scan.log_likelihood(params, trials)
 
 
 @eqx.filter_jit
-def _pointwise(agent: Agent, params: dict[str, Array], trials: Trials) -> Any:
-    return agent.pointwise(params, trials)
+def _pointwise(scan: Scan, params: dict[str, Array], trials: Trials) -> Any:
+    return scan.pointwise(params, trials)
 
 
 @eqx.filter_jit
-def _log_probabilities(agent: Agent, rows: tuple[dict[str, Array], Trials]) -> Array:
-    return agent.pointwise(*rows)[1]
+def _log_probabilities(scan: Scan, rows: tuple[dict[str, Array], Trials]) -> Array:
+    return scan.pointwise(*rows)[1]

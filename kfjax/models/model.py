@@ -10,18 +10,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kfjax.data.dataset import Data
+from kfjax.data.data import Data
 from kfjax.data.keys import refuse_if
 from kfjax.errors import unknown
 from kfjax.models import checks, labels, names, summary
-from kfjax.models.editing import replace
-from kfjax.models.known import Columns, Known, as_known
+from kfjax.models.fixed_values import Columns, Known, as_known
 from kfjax.models.learners import AbstractLearner
 from kfjax.models.parameters import STANDARD, Parameter
-from kfjax.models.ranges import Range, Scales, reward_scale, settle, variance_unit
-from kfjax.models.space import Space
-from kfjax.models.traits import Rule, as_rule
-from kfjax.storage.console import printable
+from kfjax.models.ranges import Range, Scales, resolve_range, reward_scale, variance_unit
+from kfjax.models.rule_spec import RuleSpec, as_rule
+from kfjax.models.transforms import ParameterTransform
+from kfjax.utils.console import printable
+from kfjax.utils.modules import replace
 
 BELIEFS = ("predictive", "posterior", "outcome")
 
@@ -43,7 +43,7 @@ class Model(eqx.Module):
     saved_as: ClassVar[str] = "model"
 
     learner: AbstractLearner
-    rule: Rule = eqx.field(static=True)
+    rule: RuleSpec = eqx.field(static=True)
     belief: str = eqx.field(static=True)
     drift_first: bool = eqx.field(static=True)
     modifiers: tuple[str, ...] = eqx.field(static=True)
@@ -167,7 +167,7 @@ class Model(eqx.Module):
 
     def identified(self, data: Data | None = None) -> "Model":
         """Fix the fewest parameters that remove every symmetry: `noise_variance=1` for softmax and UCB."""
-        from kfjax.identifiability.checking import check_identifiability
+        from kfjax.identifiability.structural import check_identifiability
 
         return self.fix(**check_identifiability(self, data).remedy)
 
@@ -210,41 +210,43 @@ class Model(eqx.Module):
         return model
 
     @property
-    def space(self) -> Space:
+    def transform(self) -> ParameterTransform:
         """The coordinates of the free parameters."""
         if self.scales is None:
             raise ValueError("The model's defaults depend on the rewards. Call model.resolve(data) first.")
-        return Space.of({name: self._declaration(name).support for name in self.parameters}, self.ranges)
+        return ParameterTransform.of(
+            {name: self._declaration(name).support for name in self.parameters}, self.ranges
+        )
 
     def init(self, key: Any = None, *, participants: int | None = None) -> dict[str, jax.Array]:
         """Unconstrained values to start your own optimiser from: typical ones, or random ones given a key.
 
         Each has one entry for each of so many `participants`, except that a shared parameter is one number.
         """
-        space = self.space
-        starts = space.from_search(space.starts(256, 0))
-        typical = jnp.asarray(np.quantile(_logit(space, starts), [0.1, 0.5, 0.9], axis=0))
-        shape = (len(space),) if participants is None else (participants, len(space))
+        transform = self.transform
+        starts = transform.from_optimizer(transform.starts(256, 0))
+        typical = jnp.asarray(np.quantile(_logit(transform, starts), [0.1, 0.5, 0.9], axis=0))
+        shape = (len(transform),) if participants is None else (participants, len(transform))
         low, middle, high = (jnp.broadcast_to(row, shape) for row in typical)
         start = middle if key is None else jax.random.uniform(key, shape, minval=low, maxval=high)
         return {
             name: value.ravel()[0] if names.is_shared(self, name) else value
-            for name, value in space.named(start).items()
+            for name, value in transform.named(start).items()
         }
 
     def constrain(self, unconstrained: dict[str, Any]) -> dict[str, jax.Array]:
         """Map any real numbers smoothly to parameters within their bounds. A shared one is one number."""
-        space = self.space
+        transform = self.transform
 
         def bounded(stacked: jax.Array) -> jax.Array:
-            lower, upper = (jnp.broadcast_to(side, stacked.shape) for side in space.box)
-            return space.from_search(lower + jax.nn.sigmoid(stacked) * (upper - lower))
+            lower, upper = (jnp.broadcast_to(side, stacked.shape) for side in transform.box)
+            return transform.from_optimizer(lower + jax.nn.sigmoid(stacked) * (upper - lower))
 
         return _transform(self, bounded, unconstrained)
 
     def unconstrain(self, params: dict[str, Any]) -> dict[str, jax.Array]:
         """The inverse of `constrain`. A value on a bound maps to a large, finite number."""
-        return _transform(self, functools.partial(_logit, self.space), params)
+        return _transform(self, functools.partial(_logit, self.transform), params)
 
     def to_record(self) -> dict[str, Any]:
         from kfjax.models.records import to_record
@@ -269,7 +271,7 @@ class Model(eqx.Module):
             *map(np.asarray, (center, scale, variance, model.learner.spacing, model.scales.stated))
         )
         ranges = {
-            name: settle(name, model._declaration(name), scales, names.setting(model.bounds, name))
+            name: resolve_range(name, model._declaration(name), scales, names.setting(model.bounds, name))
             for name in model.parameters
         }
         return replace(model, scales=scales, ranges=ranges)
@@ -298,7 +300,7 @@ def _transform(
     shared = {name: _one_for_all(name, params[name]) for name in params if names.is_shared(model, name)}
     given = (jnp.asarray(shared.get(name, params[name]), float) for name in model.parameters)
     columns = jnp.broadcast_arrays(*given)
-    values = model.space.named(function(jnp.stack(columns, -1) if columns else jnp.zeros(0)))
+    values = model.transform.named(function(jnp.stack(columns, -1) if columns else jnp.zeros(0)))
     for name, value in shared.items():  # undo the broadcasting
         shape = np.shape(value)
         values[name] = values[name][(0,) * (values[name].ndim - len(shape)) + tuple(map(slice, shape))]
@@ -314,10 +316,10 @@ def _one_for_all(name: str, value: Any) -> Any:
     return refuse_if(jnp.nanmax(value) > jnp.nanmin(value), message, jnp.nanmax(value))
 
 
-def _logit(space: Space, values: Any) -> Any:
+def _logit(transform: ParameterTransform, values: Any) -> Any:
     """The log-odds of each value's place between its bounds, in search coordinates."""
     xp = np if isinstance(values, np.ndarray) else jnp
-    lower, upper = (xp.broadcast_to(side, values.shape) for side in space.box)
+    lower, upper = (xp.broadcast_to(side, values.shape) for side in transform.box)
     margin = 4 * xp.finfo(values.dtype).eps
-    share = xp.clip((space.to_search(values) - lower) / (upper - lower), margin, 1 - margin)
+    share = xp.clip((transform.to_optimizer(values) - lower) / (upper - lower), margin, 1 - margin)
     return xp.log(share) - xp.log1p(-share)

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from kfjax.data.cells import sort_key
-from kfjax.data.dataset import Data
+from kfjax.data.data import Data
 from kfjax.data.trials import level_code
 from kfjax.errors import DataError, unknown
 from kfjax.models import influence
-from kfjax.models.known import Columns
+from kfjax.models.fixed_values import Columns
 from kfjax.models.parameters import Parameter
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kfjax.models.known import Columns, Known
+from kfjax.models.fixed_values import Columns, Known
 from kfjax.models.parameters import Parameter
 
 _STRAY = ((10, 0.01), (1000, 0.25))  # how many times further out than all others, and at most what share
@@ -38,12 +38,12 @@ def reward_scale(rewards: np.ndarray) -> tuple[float, float]:
     """The mean and SD of the `ordinary` rewards. Constant ones have their own size as their scale."""
     if not rewards.size:
         return 0.0, 1.0
-    rewards = rewards[ordinary(rewards)]
+    rewards = rewards[inliers(rewards)]
     center = float(rewards.mean())
     return center, float(rewards.std()) if np.ptp(rewards) > 0 else abs(center) or 1.0
 
 
-def ordinary(rewards: np.ndarray) -> np.ndarray:
+def inliers(rewards: np.ndarray) -> np.ndarray:
     """False for the few rewards, such as a stray 999999, that lie far beyond all the others.
 
     Those are over 10 times as far from the median as any other and at most 1% of all, or over 1,000 times and
@@ -81,7 +81,7 @@ def variance_unit(
     return None
 
 
-def settle(name: str, declared: Parameter, scales: Scales, bounds: np.ndarray | None) -> Range:
+def resolve_range(name: str, declared: Parameter, scales: Scales, bounds: np.ndarray | None) -> Range:
     """The defaults of `declared` on these scales, under the user's `bounds`, where NaN keeps a default."""
     origin = scales.center if declared.location else 0.0
     unit = scales.reward**declared.reward * scales.variance**declared.variance

@@ -13,14 +13,14 @@ import jax
 import numpy as np
 
 from kfjax.models import names
-from kfjax.models.editing import assemble
+from kfjax.models.fixed_values import Columns
 from kfjax.models.gaussian_process import GaussianProcess
-from kfjax.models.known import Columns
 from kfjax.models.learners import AbstractLearner, DeltaRule, KalmanFilter, NoLearning
 from kfjax.models.model import Model
 from kfjax.models.parameters import Parameter
 from kfjax.models.ranges import Range, Scales
-from kfjax.models.traits import BUILT_IN, Rule
+from kfjax.models.rule_spec import BUILT_IN, RuleSpec
+from kfjax.utils.modules import assemble
 
 _LEARNERS = {each.__name__: each for each in (KalmanFilter, GaussianProcess, DeltaRule, NoLearning)}
 _FAMILIES = {
@@ -169,17 +169,17 @@ def _learner(record: dict[str, Any]) -> AbstractLearner:
     return _LEARNERS[record["name"]](**record["options"])
 
 
-def _rule_record(rule: Rule) -> dict[str, Any]:
+def _rule_record(rule: RuleSpec) -> dict[str, Any]:
     if rule in BUILT_IN.values():
         return {"name": rule.name}
     traits = {name: getattr(rule, name) for name in ("needs_variance", "scale_free", "smooth", "n_arms")}
     return {"name": rule.name, "declared": _declarations(rule.declared), "traits": traits}
 
 
-def _rule(record: dict[str, Any]) -> Rule:
+def _rule(record: dict[str, Any]) -> RuleSpec:
     if "declared" not in record:
         return BUILT_IN[record["name"]]
-    rule = Rule(_AbsentRule(record["name"]), **record["traits"])
+    rule = RuleSpec(_AbsentRule(record["name"]), **record["traits"])
     vars(rule)["declared"] = {name: Parameter(**each) for name, each in record["declared"].items()}
     return rule
 

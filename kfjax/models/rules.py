@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Scalar
 
 from kfjax.models.learners import Belief, Chosen
-from kfjax.models.normal import log_cdf
-from kfjax.models.quadrature import log_probability_largest
+from kfjax.models.special import log_cdf
+from kfjax.models.thompson import log_probability_largest
 
 LogProbabilities = Float[Array, " arms"]
 Available = Bool[Array, " arms"] | None

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import jax
 import numpy as np
 
-from kfjax.models import known, names
+from kfjax.models import fixed_values, names
 
 if TYPE_CHECKING:
     from kfjax.models.model import Model
@@ -29,7 +29,7 @@ def describe(model: "Model") -> str:
 
 def _status(model: "Model", name: str) -> str:
     if (value := names.setting(model.fixed, name)) is not None:
-        return f"fixed at {known.describe(value)}"
+        return f"fixed at {fixed_values.describe(value)}"
     words = ["shared" if names.is_shared(model, name) else "free"]
     if name in dict(model.varied):
         words.append(f"by {dict(model.varied)[name]}")

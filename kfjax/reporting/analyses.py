@@ -7,25 +7,25 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from kfjax.data.dataset import Data
-from kfjax.evaluation.comparing import compare
+from kfjax.data.data import Data
+from kfjax.evaluation.compare import compare
 from kfjax.evaluation.comparison import Comparison
 from kfjax.evaluation.falsification import PredictiveCheck
-from kfjax.evaluation.model_recovery import ModelRecovery, recover_models
-from kfjax.evaluation.one_step import OneStepAhead, one_step_ahead
+from kfjax.evaluation.one_step_ahead import OneStepAhead, one_step_ahead
 from kfjax.evaluation.parameter_recovery import ParameterRecovery
-from kfjax.evaluation.predictive import predictive_check
-from kfjax.evaluation.recovering import recover_parameters
-from kfjax.identifiability.checking import check_identifiability
-from kfjax.identifiability.profiles import Profile
+from kfjax.evaluation.predictive_check import predictive_check
+from kfjax.evaluation.recover_models import ModelRecovery, recover_models
+from kfjax.evaluation.recover_parameters import recover_parameters
+from kfjax.identifiability.profile_result import Profile
+from kfjax.identifiability.structural import check_identifiability
 from kfjax.identifiability.structure import Identifiability
-from kfjax.inference.fits import Fit
-from kfjax.inference.fitting import Options, fit, run
-from kfjax.inference.profiling import profile
-from kfjax.models.agent import Agent
-from kfjax.models.latents import latents
+from kfjax.inference.fit import Options, fit, run
+from kfjax.inference.fit_result import Fit
+from kfjax.inference.latents import latents
+from kfjax.inference.profile import profile
 from kfjax.models.model import Model
-from kfjax.reporting.journal import Journal
+from kfjax.models.scan import Scan
+from kfjax.reporting.step_log import StepLog
 
 _PROFILED, _PROFILED_IF_COSTLY = 100, 20
 
@@ -41,7 +41,7 @@ class Settings:
         """How many people to profile: fewer where a trial is much work, and all if they share a value."""
         if whole.model.shared:
             return len(whole.table)
-        return self.subset or (_PROFILED_IF_COSTLY if Agent.of(whole.model, whole.data).heavy else _PROFILED)
+        return self.subset or (_PROFILED_IF_COSTLY if Scan.of(whole.model, whole.data).heavy else _PROFILED)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Analysis:
     confusion: ModelRecovery | None
 
 
-def analyse(models: Mapping[str, Model], data: Data, settings: Settings, journal: Journal) -> Analysis:
+def analyse(models: Mapping[str, Model], data: Data, settings: Settings, journal: StepLog) -> Analysis:
     """Run everything. It raises only if no model can be fitted."""
     tried = {
         name: journal.attempt(f"Fit of {name}", _fit, each, data, settings) for name, each in models.items()
@@ -93,7 +93,7 @@ def _fit(model: Model, data: Data, settings: Settings) -> tuple[Identifiability,
 
 
 def _examine(
-    name: str, structure: Identifiability, whole: Fit, settings: Settings, journal: Journal
+    name: str, structure: Identifiability, whole: Fit, settings: Settings, journal: StepLog
 ) -> Examined:
     model, seed, progress = whole.model, settings.seed, settings.progress
     intervals = recovery = predictive = None

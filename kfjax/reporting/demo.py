@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from kfjax.models.presets import preset
-from kfjax.reporting.writing import report
-from kfjax.simulation.playing import simulate
+from kfjax.reporting.report import report
+from kfjax.simulation.simulate import simulate
 from kfjax.simulation.tasks import Restless
-from kfjax.storage.export import write_csv
-from kfjax.storage.text import summary
+from kfjax.storage.csv import write_csv
+from kfjax.utils.text import summary
 
 _PEOPLE, _TASK = 40, Restless(arms=4, trials=200)
 _KNOWN = {"prior_mean": 50, "prior_variance": 100, "noise_variance": 16}

@@ -9,8 +9,8 @@ import pandas as pd
 
 from kfjax.reporting import overview
 from kfjax.reporting.analyses import Analysis, Examined
-from kfjax.reporting.journal import Journal
-from kfjax.storage.export import write_csv
+from kfjax.reporting.step_log import StepLog
+from kfjax.storage.csv import write_csv
 
 _CONTENTS = {
     "participants": "Each participant's number of trials of each kind",
@@ -46,7 +46,7 @@ def _is_table(page: Path, name: str) -> bool:
     return bool(re.fullmatch(pattern, name, re.IGNORECASE))
 
 
-def write(analysis: Analysis, page: Path, journal: Journal) -> list[Table]:
+def write(analysis: Analysis, page: Path, journal: StepLog) -> list[Table]:
     """Write every table that there is, and list those that were written."""
     tables = [("", "", kind, frame) for kind, frame in _of_study(analysis).items()]
     for slug, model in zip(slugs(each.name for each in analysis.models), analysis.models, strict=True):

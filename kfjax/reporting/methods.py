@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from kfjax.inference.population import has_population
-from kfjax.models import known, names, rules
+from kfjax.models import fixed_values, names, rules
 from kfjax.models.gaussian_process import GaussianProcess
 from kfjax.models.learners import DeltaRule, KalmanFilter, NoLearning
 from kfjax.models.model import Model
-from kfjax.reporting import conclusions, overview
+from kfjax.reporting import overview, prose
 from kfjax.reporting.analyses import Analysis, Examined
-from kfjax.storage.text import count, listing
+from kfjax.utils.text import count, listing
 
 _SYMBOLS = {
     "prior_mean": "m₀",
@@ -131,7 +131,7 @@ def _structure(models: list[Examined]) -> Iterator[str]:
             "changes of the parameters that change no choice probability."
         )
     for each in models:
-        if remedy := conclusions.remedy(each):
+        if remedy := prose.remedy(each):
             yield f"To identify {each.name}, the analysis fixed {remedy}."
 
 
@@ -207,7 +207,7 @@ def _own(name: str, part: Any) -> str:
 
 def _setting(model: Model, name: str) -> str:
     if (value := names.setting(model.fixed, name)) is not None:
-        return f"fixed at {known.describe(value)}"
+        return f"fixed at {fixed_values.describe(value)}"
     lower, upper = model.ranges[name][2:4]
     shared = {name, names.base(name)} & set(model.shared)
     return f"{'shared by all' if shared else 'free'}, from {lower:.4g} to {upper:.4g}"

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from kfjax.data.dataset import Data
-from kfjax.storage.text import count, listing
+from kfjax.data.data import Data
+from kfjax.utils.text import count, listing
 
 _MANY_MISSED = 0.2
 _SHORT = 0.5  # of the median length

@@ -13,15 +13,15 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from kfjax.reporting import conclusions, exports, methods, overview
+from kfjax.reporting import exports, methods, overview, prose
 from kfjax.reporting.analyses import Analysis
-from kfjax.reporting.journal import Journal
-from kfjax.storage.text import count, listing, number
+from kfjax.reporting.step_log import StepLog
+from kfjax.utils.text import count, listing, number
 
 _DPI, _SCREEN_DPI = 150, 96
 
 
-def render(analysis: Analysis, tables: list[exports.Table], journal: Journal) -> str:
+def render(analysis: Analysis, tables: list[exports.Table], journal: StepLog) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("kfjax.reporting"),
         autoescape=True,
@@ -30,7 +30,7 @@ def render(analysis: Analysis, tables: list[exports.Table], journal: Journal) ->
         lstrip_blocks=True,
     )
     environment.filters |= {"cell": _cell, "counted": count, "listing": listing}
-    environment.globals |= {"conclusions": conclusions, "methods": methods, "overview": overview}
+    environment.globals |= {"prose": prose, "methods": methods, "overview": overview}
     environment.globals["spaced"] = lambda name: name.replace("_", " ")
     files = analysis.data.study.table.index
     return environment.get_template("page.html").render(
@@ -43,7 +43,7 @@ def render(analysis: Analysis, tables: list[exports.Table], journal: Journal) ->
     )
 
 
-def _draw(journal: Journal, what: str, plot: Callable[[], Figure]) -> dict[str, Any] | None:
+def _draw(journal: StepLog, what: str, plot: Callable[[], Figure]) -> dict[str, Any] | None:
     return journal.attempt(f"Figure of {what}", _image, plot)
 
 

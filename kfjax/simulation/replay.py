@@ -6,14 +6,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from kfjax.data.dataset import Data
+from kfjax.data.data import Data
 from kfjax.data.study import Study
 from kfjax.errors import DataError
 from kfjax.models import checks
-from kfjax.models.ranges import ordinary
-from kfjax.simulation.design import AbstractTask, check_variance, whole_number
+from kfjax.models.ranges import inliers
+from kfjax.simulation.base import AbstractTask, check_variance
 from kfjax.simulation.limits import check_size
 from kfjax.simulation.tasks import Variance, add_noise
+from kfjax.utils.validation import check_int
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -52,7 +53,7 @@ class Replay(AbstractTask):
 
     def with_trials(self, trials: int) -> Self:
         study = self.data.study
-        if whole_number("trials", trials) > study.lengths.max():
+        if check_int("trials", trials) > study.lengths.max():
             raise ValueError(f"The data's own design has only {study.lengths.max()} trials, not {trials}.")
         early = np.argsort(study.time_order, axis=1) < trials  # interleaved contexts are stored one by one
         places = study.participant, study.trial
@@ -140,7 +141,7 @@ def _moments(data: Data) -> dict[str, Any]:
     seen = pd.DataFrame({name: values[trials.feedback] for name, values in columns.items()})
     if seen.empty:
         raise DataError("The data have no rewards to match a task to.")
-    seen = seen[ordinary(seen["reward"].to_numpy())]
+    seen = seen[inliers(seen["reward"].to_numpy())]
     total = seen["reward"].var(ddof=0)
     change = seen.groupby(["block", "arm"])[["reward", "trial"]].diff().dropna()
     variance, decay = total / 2, 1.0

@@ -6,8 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from kfjax.simulation.design import AbstractGeneratedTask, Layout, finite, whole_number
+from kfjax.simulation.base import AbstractGeneratedTask, Layout, finite
 from kfjax.simulation.limits import MAX_GRID_ARMS
+from kfjax.utils.validation import check_int
 
 Variance = float | Sequence[float]  # one for all arms, or one for each
 _CHUNK = 2**20  # payoffs
@@ -31,7 +32,7 @@ def _block_starts(blocks: int, trials: int) -> np.ndarray:
 
 
 def _blocks_for(trials: int, block_length: float) -> int:
-    return max(round(whole_number("trials", trials) / block_length), 1)
+    return max(round(check_int("trials", trials) / block_length), 1)
 
 
 def _balanced(kinds: int, participants: int, blocks: int, rng: np.random.Generator) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""The saved format, exported tables, and the look that all plots share."""
+"""The saved format, checkpoints and exported tables."""

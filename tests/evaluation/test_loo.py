@@ -6,9 +6,9 @@ from arviz_stats.base import array_stats
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
+from kfjax.bayes import pointwise
 from kfjax.evaluation import loo
 from kfjax.evaluation.loo import leave_one_out
-from kfjax.inference.sampling import pointwise
 from tests import fitted
 
 

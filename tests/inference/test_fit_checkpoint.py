@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import kfjax as kf
-from kfjax.engine.multistart import Multistart
+from kfjax.optimize.multistart import Multistart
 from kfjax.storage import checkpoint
 from kfjax.storage.checkpoint import Checkpoint
 from tests import fitted
@@ -22,7 +22,7 @@ def path(tmp_path):
 
 def test_a_finished_fit_is_not_searched_again(path, monkeypatch):
     wanted = fitted.fit().table
-    monkeypatch.setattr("kfjax.engine.multistart._optima", lambda *_: pytest.fail("searched again"))
+    monkeypatch.setattr("kfjax.optimize.multistart._optima", lambda *_: pytest.fail("searched again"))
     pd.testing.assert_frame_equal(kf.fit(MODEL, study(), checkpoint=path).table, wanted)
 
 
@@ -42,7 +42,7 @@ def test_another_run_is_refused_and_leaves_the_file_alone(path):
 
 
 def test_a_checkpoint_of_another_version_is_refused(path, monkeypatch):
-    monkeypatch.setattr("kfjax.inference.fitting._REVISION", -1)
+    monkeypatch.setattr("kfjax.inference.fit._REVISION", -1)
     with pytest.raises(ValueError, match="another version of kfjax"):
         kf.fit(MODEL, study(), checkpoint=path)
 
@@ -51,7 +51,9 @@ def test_a_finished_profile_is_not_followed_again(tmp_path, monkeypatch):
     path, options = tmp_path / "profile.kf", {"parameters": "exploration_bonus"}
     wanted = kf.profile(fitted.fit(), **options)
     kf.profile(fitted.fit(), checkpoint=path, **options)
-    monkeypatch.setattr("kfjax.identifiability.intervals._followed", lambda *_: pytest.fail("followed again"))
+    monkeypatch.setattr(
+        "kfjax.identifiability.profile_intervals._followed", lambda *_: pytest.fail("followed again")
+    )
     pd.testing.assert_frame_equal(kf.profile(fitted.fit(), checkpoint=path, **options).table, wanted.table)
     with pytest.raises(ValueError, match="differs in its request"):
         kf.profile(fitted.fit(), checkpoint=path, level=0.9, **options)

@@ -152,7 +152,7 @@ def test_sides_hold_for_scipy_on_real_people_with_five_parameters(shared):
     )
     model = kf.preset("kf-ucb").fix(noise_variance=16).resolve(data)
     fit = kf.fit(model, data.select([2, 4, 9]))
-    starts = [model.space.named(each) for each in model.space.values(model.space.starts(2, 7))]
+    starts = [model.transform.named(each) for each in model.transform.values(model.transform.starts(2, 7))]
     # Some sides are set by a narrow peak where the variances are at their bounds, which typical starts miss.
     corner = {name: model.ranges[name].upper for name in ("prior_variance", "innovation_variance")}
     corner |= {"prior_mean": 0, "inverse_temperature": 0.2, "exploration_bonus": 0}

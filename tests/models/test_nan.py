@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import kfjax as kf
-from kfjax.models.traits import as_rule
+from kfjax.models.rule_spec import as_rule
 from tests.studies import KALMAN, SOFTMAX
 
 DATA = kf.read(pd.DataFrame({"participant": 1, "choice": [1, 2, 2], "reward": [9.0, 1.0, 1.0]}))

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import kfjax as kf
-from kfjax.evaluation.one_step import OneStepAhead
+from kfjax.evaluation.one_step_ahead import OneStepAhead
 from kfjax.reporting import analyses, exports
 
 PEOPLE = ["<script>alert(1)</script>", "=1+1", r"$\oops$", "007", '"><img src=x>被']

@@ -7,7 +7,7 @@ import pytest
 
 import kfjax as kf
 from kfjax.models.presets import PRESETS
-from kfjax.reporting import conclusions, methods, overview
+from kfjax.reporting import methods, overview, prose
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_trust_needs_both_closed_intervals_and_recovery(odd, verdict, held_by, r
             )
         ),
     )
-    assert conclusions.trust(examined).startswith(f"{advice} {name} (")
+    assert prose.trust(examined).startswith(f"{advice} {name} (")
 
 
 @pytest.mark.parametrize(
@@ -93,9 +93,7 @@ def test_trust_needs_both_closed_intervals_and_recovery(odd, verdict, held_by, r
     [(["", ""], ""), (["on a bound: a, b; flat: c", "", "flat: a"], "Flagged: flat (2) and on a bound (1).")],
 )
 def test_flags_are_counted_by_kind(flags, text):
-    assert (
-        conclusions.flags(SimpleNamespace(fit=SimpleNamespace(table=pd.DataFrame({"flags": flags})))) == text
-    )
+    assert prose.flags(SimpleNamespace(fit=SimpleNamespace(table=pd.DataFrame({"flags": flags})))) == text
 
 
 @pytest.mark.parametrize("name", PRESETS)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import kfjax as kf
-from kfjax.models.editing import replace
+from kfjax.utils.modules import replace
 
 V1 = Path(__file__).parent / "v1"
 

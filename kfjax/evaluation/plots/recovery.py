@@ -11,10 +11,10 @@ from matplotlib.lines import Line2D
 
 from kfjax.evaluation.parameter_recovery import ENOUGH_POWER, ParameterRecovery
 from kfjax.evaluation.plots import parts
-from kfjax.storage import figures
+from kfjax.plotting import style
 
 if TYPE_CHECKING:
-    from kfjax.evaluation.model_recovery import ModelRecovery
+    from kfjax.evaluation.recover_models import ModelRecovery
 
 
 def parameters(result: ParameterRecovery) -> Figure:
@@ -22,7 +22,7 @@ def parameters(result: ParameterRecovery) -> Figure:
     swept = swept and bool(table.loc[table["verdict"] != "symmetry", "rank_correlation"].notna().any())
     planted = [] if result.power is None else list(result.planted().dropna().groupby("parameter"))
     count = len(table) + swept + len(planted)
-    figure, panels = figures.panels(count, columns=2 if count == 4 else 3, size=(3.2, 3.0))
+    figure, panels = style.panels(count, columns=2 if count == 4 else 3, size=(3.2, 3.0))
     longest = result.estimates[result.estimates["trials"] == result.trials[-1]]
     for axes, (name, measures) in zip(panels, table.iterrows(), strict=False):
         rows = longest[longest["parameter"] == name]
@@ -30,7 +30,7 @@ def parameters(result: ParameterRecovery) -> Figure:
         axes.set_title(f"{parts.label(name, 40)}\n{_note(measures)}", fontsize=9)
         axes.set(xlabel="True", ylabel="Recovered")
     if longest["at_bound"].any():  # inside a panel, the key would look like one more point
-        key = Line2D([], [], color=figures.RED, marker="s", ms=4, ls="", label="recovered on a bound")
+        key = Line2D([], [], color=style.RED, marker="s", ms=4, ls="", label="recovered on a bound")
         figure.legend(handles=[key], loc="outside upper center", frameon=False, fontsize=9, handletextpad=0)
     if swept:
         _sweep(panels[len(table)], result)
@@ -76,10 +76,8 @@ def _power(axes: Axes, name: str, rows: pd.DataFrame) -> None:
             color=colour,
             label=f"{trials:,} trials",
         )
-    axes.plot(
-        rows["ceiling"].groupby("group_size").mean(), "--", color=figures.GREY, lw=1, label="true values"
-    )
-    axes.axhline(ENOUGH_POWER, color=figures.GREY, lw=0.8, ls=":")
+    axes.plot(rows["ceiling"].groupby("group_size").mean(), "--", color=style.GREY, lw=1, label="true values")
+    axes.axhline(ENOUGH_POWER, color=style.GREY, lw=0.8, ls=":")
     axes.set_title(f"{parts.label(name, 40)}\ndifference of {rows['effect'].iloc[0]:.3g}", fontsize=9)
     axes.set(xlabel="Participants in each group", ylabel="Power", ylim=(0, 1.02))
     parts.legend(axes)
@@ -87,7 +85,7 @@ def _power(axes: Axes, name: str, rows: pd.DataFrame) -> None:
 
 def trade_offs(result: ParameterRecovery) -> Figure:
     side = 1.8 + 0.55 * len(result.trade_offs)
-    figure, (axes,) = figures.panels(size=(side + 0.4, side))
+    figure, (axes,) = style.panels(size=(side + 0.4, side))
     _matrix(axes, result.trade_offs, cmap="RdBu_r", vmin=-1)
     axes.set_title("Rank correlation of errors", fontsize=10)
     return figure
@@ -95,7 +93,7 @@ def trade_offs(result: ParameterRecovery) -> Figure:
 
 def confusion(result: "ModelRecovery") -> Figure:
     side = 1.9 + 0.5 * len(result.table)
-    figure, (forward, inverse) = figures.panels(2, size=(side + 0.2, side))
+    figure, (forward, inverse) = style.panels(2, size=(side + 0.2, side))
     _matrix(forward, result.table, cmap="Blues", vmin=0)
     _matrix(inverse, result.inverse, cmap="Blues", vmin=0)
     forward.set(xlabel="Best model", ylabel="Simulated model")

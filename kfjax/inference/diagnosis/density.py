@@ -16,7 +16,7 @@ from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.infer.util import compute_log_probs
 
-from kfjax.inference.convergence import element_names
+from kfjax.inference.diagnosis.convergence import element_names
 
 Position = Float[np.ndarray, " coordinates"]
 # Given a site and the transform onto its support, gives the site's unconstrained value.

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from kfjax.inference.diagnosis.survey import Survey
-from kfjax.storage import text
+from kfjax.inference.diagnosis.context import Survey
+from kfjax.utils import text
 
 _CHANCE = 0.01  # of naming a parameter when the divergences fall anywhere
 _QUIET = 3  # divergences this many draws apart, or fewer, are one burst

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from kfjax.inference.convergence import COVERED_R_HAT, Convergence
 from kfjax.inference.diagnosis import plots
-from kfjax.storage import text
+from kfjax.inference.diagnosis.convergence import COVERED_R_HAT, Convergence
 from kfjax.storage.result import Record, Result
+from kfjax.utils import text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from kfjax.inference.diagnosis.context import Survey
 from kfjax.inference.diagnosis.findings import Finding
-from kfjax.inference.diagnosis.survey import Survey
-from kfjax.storage import text
+from kfjax.utils import text
 
 _BINS, _FEWEST_IN_BIN = 100, 20
 _DIP = 8.0  # how many times lower the density must be between two modes than at either

@@ -10,10 +10,10 @@ import math
 import numpy as np
 import pandas as pd
 
+from kfjax.inference.diagnosis.context import SMALL, Survey
 from kfjax.inference.diagnosis.density import Position
 from kfjax.inference.diagnosis.findings import Finding
-from kfjax.inference.diagnosis.survey import SMALL, Survey
-from kfjax.storage import text
+from kfjax.utils import text
 
 # How far the log density must dip between two peaks, and the least mass of a mode beside the largest.
 VALLEY, MIN_MASS = 1.0, 0.02

@@ -12,12 +12,12 @@ import pandas as pd
 from scipy import linalg
 from scipy.sparse.csgraph import connected_components
 
-from kfjax.inference.convergence import COVERED_R_HAT
+from kfjax.inference.diagnosis.context import SMALL, Survey
+from kfjax.inference.diagnosis.convergence import COVERED_R_HAT
 from kfjax.inference.diagnosis.density import LIKELIHOOD, PRIOR, Position
 from kfjax.inference.diagnosis.findings import Finding, Kind
-from kfjax.inference.diagnosis.survey import SMALL, Survey
-from kfjax.inference.diagnosis.widening import widened
-from kfjax.storage import text
+from kfjax.inference.diagnosis.inflate_draws import widened
+from kfjax.utils import text
 
 # A ridge that the data do close counts from this length over width, a variance inflation of 2,500.
 CLOSED_RIDGE_LENGTH = 50

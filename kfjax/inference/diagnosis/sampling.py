@@ -11,7 +11,7 @@ from numpyro.infer.hmc import hmc
 
 from kfjax.inference.diagnosis.density import Density, Position
 from kfjax.inference.diagnosis.evidence import Evidence
-from kfjax.storage.progress import bar
+from kfjax.utils.progress import bar
 
 # Iterations between two updates of the progress bar.
 _STRIDE = 50

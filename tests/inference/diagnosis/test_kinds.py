@@ -9,8 +9,8 @@ from numpyro import factor, plate, sample
 from numpyro.distributions import constraints
 from numpyro.infer import log_likelihood
 
+from kfjax.inference.diagnosis.diagnose import diagnose
 from kfjax.inference.diagnosis.evidence import Evidence
-from kfjax.inference.diagnosis.examination import diagnose
 
 FLAT = dist.ImproperUniform(constraints.real, (), ())
 POSITIVE = dist.ImproperUniform(constraints.positive, (), ())

@@ -5,7 +5,7 @@ import numpyro.distributions as dist
 import pytest
 from numpyro import sample
 
-from kfjax.inference.convergence import check_convergence
+from kfjax.inference.diagnosis.convergence import check_convergence
 from kfjax.inference.diagnosis.sampling import run_nuts
 
 Y = np.random.default_rng(0).normal(size=100)

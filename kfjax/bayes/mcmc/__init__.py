@@ -1,0 +1,1 @@
+"""How a posterior is sampled: NUTS in reparameterised coordinates, with jumps between modes."""

@@ -1,0 +1,136 @@
+"""`kf.numpyro_model`: the model that `kf.sample` samples, to print, to draw from and to extend."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import jax
+import numpy as np
+import numpyro
+from jaxtyping import Array
+from numpyro.infer import Predictive
+
+from kfjax.bayes import groups, stated_priors
+from kfjax.bayes.assembly import Priors, build_model, pooled_families
+from kfjax.bayes.hierarchical_model import HierarchicalModel
+from kfjax.data.data import Data
+from kfjax.errors import unknown
+from kfjax.inference.fit import prepare_model
+from kfjax.models import names
+from kfjax.models.model import Model
+from kfjax.models.summary import describe_distribution
+from kfjax.population.effects import Effects, evaluate
+from kfjax.population.sites import Site
+from kfjax.simulation.simulate import simulate
+from kfjax.utils.console import printable
+from kfjax.utils.text import count, listing
+from kfjax.utils.validation import check_int
+
+Pooling = Literal["partial", "none", "complete"]
+POOLINGS = ("partial", "none", "complete")
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Hierarchy:
+    """A NumPyro model with no arguments. Calling it returns each participant's parameters.
+
+    So your own model can call it, and go on to predict another measure from them.
+    """
+
+    model: Model
+    data: Data
+    pooling: str
+    effects: dict[str, Effects]
+    priors: Priors | None = None  # a loaded posterior's, in place of today's defaults
+
+    @functools.cached_property
+    def joint(self) -> HierarchicalModel:
+        with jax.enable_x64(True):
+            return build_model(self.model, self.data, self.pooling, self.effects, priors=self.priors)
+
+    def __call__(self) -> dict[str, Array]:
+        joint = jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, self.joint)
+        params = joint.sample_parameters()
+        numpyro.factor("choices", joint.likelihood(params).sum())
+        return params
+
+    def prior_draws(self, draws: int = 1000, *, seed: int = 0) -> dict[str, np.ndarray]:
+        """Every site and every participant's parameters under the prior, with the draws on the first axis."""
+        with jax.enable_x64(True):
+            predictive = Predictive(self.joint.sample_parameters, num_samples=check_int("draws", draws))
+            try:
+                sites = jax.device_get(predictive(jax.random.key(check_int("seed", seed, 0))))
+            except NotImplementedError as error:
+                raise ValueError("An improper prior has no draws. Replace it with a proper one.") from error
+        return groups.completed(self.joint, sites)
+
+    def simulate(self, task: Any = None, *, seed: int = 0) -> Data:
+        """One study from the prior predictive distribution, on `task` or else on the data's own design."""
+        drawn = self.prior_draws(1, seed=seed)
+        params = {name: drawn[name][0] for name in self.model.parameters}
+        people = len(self.data.participants)
+        return simulate(self.model, params, task or self.data, participants=people, seed=seed)
+
+    def __repr__(self) -> str:
+        joint, people = self.joint, count(len(self.data.participants), "participant")
+        pooling = "no" if self.pooling == "none" else self.pooling
+        lines = [f"Priors of {self.model.name} for {people}, with {pooling} pooling"]
+        for term in joint.terms:
+            effect = "" if term.effect is None else f" + terms · {term.effect.name}"
+            lines.append(
+                f"  {groups.subject(joint, term)} ~ Normal({term.mu.name}{effect}, {term.sigma.name})"
+            )
+            lines += [f"    {_statement(site)}" for site in term.group_sites]
+            if term.effect is not None:
+                lines.append(
+                    f"    terms, centred: {listing(groups.effects_of(self.effects, joint, term).terms)}"
+                )
+        lines += [f"  {_statement(site)}, one value for everyone" for site in joint.shared]
+        lines += [f"  {_statement(site)}, for each participant" for site in joint.separate]
+        return printable("\n".join(lines))
+
+
+def numpyro_model(
+    model: Model, data: Data, *, pooling: Pooling = "partial", effects: Mapping[str, str] | None = None
+) -> Hierarchy:
+    """The NumPyro model that `kf.sample` samples, given the same arguments. Print it to see its priors."""
+    if pooling not in POOLINGS:
+        raise ValueError(unknown("pooling", pooling, POOLINGS))
+    model = prepare_model(model, data)
+    if not model.parameters:
+        raise ValueError("Every parameter is fixed, so there is nothing to sample. Use model.free(...).")
+    families = pooled_families(model, pooling)
+    if families and len(data.participants) < 2:
+        raise ValueError('Partial pooling estimates a group. For one participant, use pooling="none".')
+    hierarchy = Hierarchy(model, data, pooling, _effects(model, data, families, effects or {}))
+    stated_priors.check(hierarchy)
+    return hierarchy
+
+
+def _effects(model: Model, data: Data, families: Mapping[str, Any], formulas: Any) -> dict[str, Effects]:
+    if not isinstance(formulas, Mapping):
+        raise TypeError('Give `effects` as a dict, such as {"inverse_temperature": "~ group"}.')
+    for name in formulas:
+        base = names.checked_base(model, name)
+        if name != base and base in families:
+            raise ValueError(f"Give the effects for {base}. They then apply to its average and its shifts.")
+        if not any(name in (family, names.base(family)) for family in families):
+            raise ValueError(
+                f'Effects compare people, so they need pooling="partial", and {name} must be neither fixed '
+                "nor shared."
+            )
+    evaluated = {name: evaluate(formula, data) for name, formula in formulas.items()}
+    return {name: each for name, each in evaluated.items() if each.terms}
+
+
+def _statement(site: Site) -> str:
+    subject = site.link.formula(site.name) if site.on_link else site.name
+    prior = describe_distribution(site.prior)
+    if np.ndim(site.spread):
+        prior = f"Normal(0, [{', '.join(f'{sd:.4g}' for sd in site.spread.ravel())}])"
+    if site.root is not None:
+        prior += ", correlated so that the order of the groups does not matter"
+    if site.truncated:
+        prior += f" within {site.link.low:g} to {site.link.high:g}"
+    return f"{subject} ~ {prior}"

@@ -1,0 +1,138 @@
+"""The log-likelihood of each trial, block or participant under every draw, a few participants at a time."""
+
+import operator
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from kfjax.data.data import Data
+from kfjax.data.trials import Trials
+from kfjax.errors import unknown
+from kfjax.models import names
+from kfjax.models.chunks import Values
+from kfjax.models.model import Model
+from kfjax.models.scan import Scan
+from kfjax.utils.progress import bar
+from kfjax.utils.text import count
+
+UNITS = ("trial", "block", "participant")
+MAX_NUMBERS = 25 * 10**7  # draws × units in one array: 2 GB
+_CHUNK = 2**24  # draws × units at a time, unless one participant has more
+
+
+class Units(NamedTuple):
+    """Each scored trial's participant and place, in that order, and whether it is the first of its unit."""
+
+    person: np.ndarray
+    trial: np.ndarray
+    first: np.ndarray
+
+    @classmethod
+    def of(cls, trials: Trials, unit: str) -> "Units":
+        if unit not in UNITS:
+            raise ValueError(unknown("unit", unit, UNITS))
+        person, trial = np.nonzero(trials.scored)
+        block = np.cumsum(trials.first).reshape(trials.first.shape)[person, trial]
+        key = {"trial": np.arange(len(person)), "block": block, "participant": person}[unit]
+        return cls(person, trial, np.diff(key, prepend=-1) != 0)
+
+
+def log_likelihood(
+    model: Model, data: Data, values: dict[str, np.ndarray], unit: str, progress: bool | None
+) -> Any:
+    """The whole array, as chain × draw × observation."""
+    import xarray
+
+    units, (chains, draws, _) = Units.of(data.trials(), unit), values[model.parameters[0]].shape
+    person, trial = units.person[units.first], units.trial[units.first]
+    _check_size(
+        chains * draws,
+        count(len(person), unit),
+        len(person),
+        "Take a larger `unit` or fewer draws. kf.compare does not need the whole array.",
+    )
+    result, end = np.empty((chains * draws, len(person))), 0
+    for _, scores in chunks(model, data, values, unit, progress):
+        begin, end = end, end + scores.shape[1]
+        result[:, begin:end] = scores
+    row = np.full(data.trials().scored.shape, -1)
+    row[data.positions()] = np.arange(len(data.positions()[0]))
+    frame = data.to_frame().iloc[row[person, trial]]
+    columns = {"trial": ["block", "trial"], "block": ["block"], "participant": []}[unit]
+    coords = {name: ("observation", frame[name].to_numpy()) for name in columns if name in frame}
+    coords["participant"] = "observation", data.study.index.to_numpy()[person]
+    dims = "chain", "draw", "observation"
+    return xarray.DataArray(result.reshape(chains, draws, -1), coords, dims, "choices")
+
+
+def chunks(
+    model: Model, data: Data, values: dict[str, np.ndarray], unit: str, progress: bool | None
+) -> Iterator[tuple[np.ndarray, Float[np.ndarray, "draws units"]]]:
+    """For a few participants at a time, whose each unit is, and its log-likelihood under every draw."""
+    trials, people = data.trials(names.columns_read(model)), len(data.participants)
+    units, flat = (
+        Units.of(trials, unit),
+        {name: values[name].reshape(-1, people) for name in model.parameters},
+    )
+    draws, most = (
+        len(flat[model.parameters[0]]),
+        int(np.bincount(units.person[units.first], minlength=1).max()),
+    )
+    _check_size(draws, f"one participant's {count(most, unit)}", most, "Take a larger `unit` or fewer draws.")
+    parts = np.array_split(np.arange(people), -(-people // max(_CHUNK // (draws * max(most, 1)), 1)))
+    with jax.enable_x64(True):
+        scan = Scan.of(model, data, specialise=True)
+    with bar("Scoring", people, progress, "participant") as shown:
+        for part in parts:
+            rows = slice(*np.searchsorted(units.person, [part[0], part[-1] + 1]))
+            own = Units(units.person[rows] - part[0], units.trial[rows], units.first[rows])
+            if len(own.person):
+                take = operator.itemgetter(np.resize(part, len(parts[0])))  # one shape, so one compilation
+                params = {name: take(each.T).T for name, each in flat.items()}
+                yield (
+                    own.person[own.first] + part[0],
+                    _of_units(scan, params, jax.tree.map(take, trials), own),
+                )
+            shown.update(len(part))
+
+
+def _check_size(draws: int, described: str, units: int, remedy: str) -> None:
+    if draws * units > MAX_NUMBERS:
+        raise ValueError(
+            f"The log-likelihoods of {described} under {draws:,} draws would take "
+            f"{8e-9 * draws * units:.1f} GB of memory, and the limit is {8e-9 * MAX_NUMBERS:g} GB. {remedy}"
+        )
+
+
+def _of_units(
+    scan: Scan, params: dict[str, np.ndarray], trials: Trials, units: Units
+) -> Float[np.ndarray, "draws units"]:
+    (draws, people), starts = next(iter(params.values())).shape, np.flatnonzero(units.first)
+    result = np.empty((draws, len(starts)))
+    with jax.enable_x64(True):
+        width = scan.batch_size(trials.choice.shape[1])
+        chunk, on_device = min(max(16 * width // people, 1), draws), jax.device_put(trials)
+        for begin in range(0, draws, chunk):
+            rows = np.arange(begin, min(begin + chunk, draws))
+            some = {name: jnp.asarray(each[np.resize(rows, chunk)]) for name, each in params.items()}
+            scores = np.asarray(_scores(scan, some, on_device, width))[: len(rows), units.person, units.trial]
+            result[rows] = np.add.reduceat(scores, starts, axis=1)
+    return result
+
+
+@eqx.filter_jit
+def _scores(scan: Scan, params: Values, trials: Trials, width: int) -> Array:
+    """Draws × participants × trials, `width` pairs of a draw and a participant at a time."""
+    draws, people = next(iter(params.values())).shape
+    pairs = np.resize(np.arange(draws * people), (-(-draws * people // width), width))
+
+    def batch(index: Array) -> Array:
+        own = jax.tree.map(lambda array: array[index % people], trials)
+        return scan.pointwise({name: each.ravel()[index] for name, each in params.items()}, own)[1]
+
+    return jax.lax.map(batch, pairs).reshape(pairs.size, -1)[: draws * people].reshape(draws, people, -1)

@@ -1,0 +1,145 @@
+"""`kf.sample`: check the request, draw, and check the draws."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import jax
+import pandas as pd
+
+from kfjax.bayes import groups
+from kfjax.bayes.assembly import build_model
+from kfjax.bayes.mcmc.executor import ChainExecutor, is_vectorized, mesh_for
+from kfjax.bayes.mcmc.kernels import MAX_TREE_DEPTH
+from kfjax.bayes.mcmc.sampler import REVISION, Draws, Sampler
+from kfjax.bayes.numpyro_model import Hierarchy, Pooling, numpyro_model
+from kfjax.bayes.posterior import WHAT_NEXT, Posterior
+from kfjax.data.data import Data
+from kfjax.errors import ConvergenceWarning, unknown
+from kfjax.identifiability.bandits import check_model
+from kfjax.inference.diagnosis.convergence import COVERED_R_HAT, Convergence, check_convergence
+from kfjax.inference.fit import run_identity, warn_of_symmetry
+from kfjax.models.model import Model
+from kfjax.storage.checkpoint import Checkpoint
+from kfjax.utils import devices
+from kfjax.utils.progress import bar
+from kfjax.utils.text import listing
+from kfjax.utils.validation import check_int
+
+METHODS = ("nuts", "variational")
+MAX_NUMBERS = 4 * 10**9  # chains × draws × participants × parameters, all of which are kept in memory
+
+
+def sample(
+    model: Model,
+    data: Data,
+    *,
+    pooling: Pooling = "partial",
+    effects: Mapping[str, str] | None = None,
+    chains: int = 4,
+    warmup: int = 500,
+    draws: int = 2000,
+    seed: int = 0,
+    progress: bool | None = None,
+    method: Literal["nuts", "variational"] = "nuts",
+    target_acceptance: float = 0.9,
+    checkpoint: str | os.PathLike[str] | None = None,
+) -> Posterior:
+    """Draw from the posterior with NUTS, on all cores or devices, and check the chains.
+
+    Args:
+        pooling: `"partial"` draws people from a group that is estimated too, `"none"` treats each alone, and
+            `"complete"` gives everyone the same values.
+        effects: Between-person terms for any parameter, as `{"exploration_bonus": "~ group + age"}`.
+        warmup, draws: Iterations of each chain.
+        progress: Show a bar. By default it shows in a terminal or a notebook.
+        method: `"variational"` stops at the approximate fit that starts the chains, for a quick look.
+        target_acceptance: A higher rate takes smaller steps, which is slower and diverges less.
+        checkpoint: A file that keeps the finished iterations, so that the same call resumes after a kill.
+
+    Warns:
+        IdentifiabilityWarning: Before sampling, if the model has a symmetry.
+        ConvergenceWarning: If R-hat, ESS, divergences, tree depth or E-BFMI show a problem, or if the
+            posterior has modes that could not be sampled in their right proportions.
+    """
+    chains, draws = check_int("chains", chains), check_int("draws", draws)
+    warmup, seed = check_int("warmup", warmup, 0), check_int("seed", seed, 0)
+    hierarchy = numpyro_model(model, data, pooling=pooling, effects=effects)
+    model = hierarchy.model
+    _check(hierarchy, method, target_acceptance, chains * draws)
+    structure = check_model(model, data)
+    warn_of_symmetry(structure, "Otherwise the estimates of these parameters will come from their priors.")
+
+    def identity() -> dict[str, Any]:
+        options = [pooling, chains, warmup, draws, seed, method, target_acceptance, is_vectorized(chains)]
+        return run_identity(model, data) | {
+            "options": options,
+            "effects": hierarchy.effects,
+            "sampler": REVISION,
+        }
+
+    saved = Checkpoint(checkpoint, identity, writes=jax.process_index() == 0)
+    devices.require_same([checkpoint is None, len(saved.steps)], "Put the checkpoint where all can read it.")
+    devices.require_same(
+        [seed, chains, warmup, draws, *devices.checksum((model.fixed, model.ranges, data.trials()))],
+        "Give each of them the same call, whole data set and seed.",
+    )
+    total = chains * (warmup + draws) if method == "nuts" else None
+    with (
+        jax.enable_x64(True),
+        bar("Sampling", total, progress, "iteration") as shown,
+        ChainExecutor(
+            build_model(model, data, pooling, hierarchy.effects, mesh_for(chains)), chains
+        ) as executor,
+    ):
+        sampler = Sampler(executor, seed, saved, shown.update)
+        run = sampler.nuts(warmup, draws, target_acceptance) if total else sampler.approximate(draws)
+    values = groups.completed(hierarchy.joint, run.values)
+    group = groups.quantities(hierarchy.joint, hierarchy.effects)
+    checks, each = _convergence(hierarchy, run._replace(values=values), group) if total else (None, None)
+    setting = model, data, pooling, hierarchy.effects, structure, method, warmup, seed
+    return Posterior(*setting, values, group, run.statistics, checks, each, str(executor))
+
+
+def _check(hierarchy: Hierarchy, method: str, acceptance: float, draws: int) -> None:
+    if method not in METHODS:
+        raise ValueError(unknown("method", method, METHODS))
+    if not 0 < acceptance < 1:
+        raise ValueError(f"`target_acceptance` must lie between 0 and 1, not {acceptance!r}.")
+    if not (rule := hierarchy.model.rule).smooth:
+        raise ValueError(
+            f"The rule {rule.name} moves in steps, so it has no gradient for NUTS to follow. Fit it with "
+            "kf.fit, or sample a smooth rule such as kf.rules.ucb."
+        )
+    if (numbers := draws * len(hierarchy.data.participants) * len(hierarchy.model.parameters)) > MAX_NUMBERS:
+        raise ValueError(
+            f"These draws would be {numbers:,} numbers, and the limit is {MAX_NUMBERS:,}. Ask for fewer "
+            'draws, or use kf.fit(method="em").'
+        )
+
+
+def _convergence(hierarchy: Hierarchy, run: Draws, group: dict[str, Any]) -> tuple[Convergence, pd.DataFrame]:
+    labels, shared = hierarchy.data.participants, {site.name for site in hierarchy.joint.shared}
+    places = {
+        f"{name}[{label}]": (name, index)
+        for name in hierarchy.model.parameters
+        for index, label in enumerate(labels)
+    }
+    own = {row: run.values[name][..., index] for row, (name, index) in places.items() if name not in shared}
+    main = {name: draws for name, (_, draws) in groups.scalars(run.values, group).items()}
+    alone = hierarchy.pooling == "none"
+    checks = check_convergence(main | own if alone else main, run.statistics, max_tree_depth=MAX_TREE_DEPTH)
+    table = checks.table if alone or not own else pd.concat([checks.table, check_convergence(own).table])
+    problems = [*run.coverage.problems(labels), *checks.problems]
+    if not alone and (apart := [row for row in own if table.at[row, "r_hat"] > COVERED_R_HAT]):
+        problems.append(
+            f"The chains disagree widely about {listing(apart, limit=5)} (R-hat above {COVERED_R_HAT}), as "
+            "when they stay in different modes. That can bias the group's estimates too. Draw for longer."
+        )
+    checks = dataclasses.replace(checks, problems=problems)
+    if not checks.ok:
+        warnings.warn(f"{checks}\n{WHAT_NEXT}", ConvergenceWarning, stacklevel=3)
+    rows = [f"group_{name}" if name in shared else row for row, (name, _) in places.items()]
+    return checks, table.loc[rows].set_axis(pd.Index(list(places), name="parameter"))

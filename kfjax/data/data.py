@@ -1,0 +1,276 @@
+"""`Data`: a checked table of choices that `jax.jit` can take as an argument."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from kfjax.data import cells
+from kfjax.data.keys import Keys, refuse_if
+from kfjax.data.study import Study
+from kfjax.data.trials import Trials, level_code
+from kfjax.errors import DataError, unknown
+from kfjax.utils.console import printable
+from kfjax.utils.text import brief, count
+
+_Leaves = tuple[Trials, Any, Keys]  # the trials with every column, the schedule, and the keys
+
+
+@dataclasses.dataclass(frozen=True)
+class _Structure:
+    """The static part of `Data`. The study rides along uncompared, so new data do not compile again."""
+
+    arm_order: tuple[int, ...]  # which decides the arm that each `bias[label]` belongs to
+    names: frozenset[tuple[str, str]]
+    study: Study = dataclasses.field(compare=False, repr=False)
+
+
+@jax.tree_util.register_pytree_node_class
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Data:
+    """People's choices and rewards, checked and ready for any verb. Make one with `kf.read`.
+
+    It is an immutable pytree whose leaves are the padded arrays. As an argument of `jit` or `vmap` it has
+    `trials`, `schedule`, `n_arms` and `scoring`. What needs the table or the labels is refused there.
+    """
+
+    saved_as: ClassVar[str] = "data"
+
+    _study: Study
+    _leaves: _Leaves | None = None
+
+    @property
+    def participants(self) -> list[Any]:
+        """The participants' labels, in order of first appearance. Everything per participant follows it."""
+        return list(self.study.participants)
+
+    @property
+    def arms(self) -> list[Any]:
+        """The arms' labels. Everything per arm follows their order."""
+        return list(self.study.arms)
+
+    @property
+    def n_arms(self) -> int:
+        return len(self._study.arms)
+
+    @property
+    def schedule(self) -> np.ndarray | None:
+        """Every arm's payoff or true mean, as participants × trials × arms, if `kf.read` was given them."""
+        return _fresh(self._arrays[1] if self.traced else self._study.schedule)
+
+    @functools.cached_property
+    def traced(self) -> bool:
+        """Whether a transformation has changed the arrays, so that the table may no longer describe them."""
+        return self._leaves is not None and not _same_values(self._leaves, Data(self._study)._arrays)
+
+    @property
+    def study(self) -> Study:
+        """The table with what each row means, for kfjax's own use."""
+        if self.traced:
+            raise DataError(
+                "These data have passed through jit, vmap or tree.map, which keep their arrays but not "
+                "their table. Do this with the data that `kf.read` gave, before JAX transforms them."
+            )
+        return self._study
+
+    @property
+    def array_keys(self) -> Keys:
+        """The labels and rows as arrays, which stay right under `jit`, for kfjax's own use."""
+        return _fresh(self._arrays[2])
+
+    @property
+    def arms_when_traced(self) -> list[Any]:
+        """The arms' labels on the call that `jit` compiles. Check them against `array_keys` on every call."""
+        return list(self._study.arms)
+
+    def trials(self, columns: Iterable[str] = ()) -> Trials:
+        """The padded arrays, with the named `columns` under the names given here."""
+        column: Callable[[str], np.ndarray]
+        if self.traced:
+            trials, column = self._arrays[0], self._arrays[0].columns.__getitem__
+        else:
+            trials, column = self._study.trials, self._study.column
+        names = [columns] if isinstance(columns, str) else columns
+        return _fresh(trials._replace(columns={name: column(self.find(name)) for name in names}))
+
+    def to_frame(self) -> pd.DataFrame:
+        """A copy of the table, one row for each row that was read, in the same order.
+
+        It starts with `participant`, `block` if there are blocks, `trial`, `choice` and `reward`. Another
+        column that had one of those names gets the suffix `_original`.
+        """
+        return self.study.table.reset_index(drop=True)
+
+    def positions(self) -> tuple[np.ndarray, np.ndarray]:
+        """The participant index and the trial index of each row of `to_frame()` in the padded arrays."""
+        return self.study.participant.copy(), self.study.trial.copy()
+
+    def select(self, participants: Any) -> "Data":
+        """The data of one participant, or of several in the order given. The arms stay the same."""
+        labels = self.study.participants
+        known = {str(label): index for index, label in enumerate(labels)}
+        one = isinstance(participants, tuple) and str(cells.plain(participants)) in known
+        one = one or isinstance(participants, str) or not np.iterable(participants)
+        given = [participants] if one else participants
+        wanted = [label if str(label) in known else cells.plain(label) for label in given]
+        if absent := [label for label in wanted if str(label) not in known]:
+            raise DataError(f"There is no participant {absent[0]!r}. The participants are {brief(labels)}.")
+        if not wanted or len(set(map(str, wanted))) < len(wanted):
+            raise DataError("Select at least one participant, and each only once.")
+        return Data(self._study.subset([known[str(label)] for label in wanted]))
+
+    def scoring(self, rows: Any) -> "Data":
+        """The same data with only some of the scored choices left in the likelihood. The others still teach.
+
+        `rows` is true or false for each row of `to_frame()`, as `data.to_frame()["trial"] == 5` is.
+        """
+        if self.traced or isinstance(rows, jax.core.Tracer):
+            return self._scoring_arrays(rows if isinstance(rows, jax.Array) else np.asarray(rows))
+        rows, study = np.asarray(rows), self._study
+        if rows.dtype != bool or rows.shape != study.scored.shape:
+            raise DataError(f"Give true or false for each of the {len(study.scored):,} rows of `to_frame()`.")
+        return Data(dataclasses.replace(study, scored=study.scored & rows))
+
+    def _scoring_arrays(self, rows: Any) -> "Data":
+        trials, schedule, keys = _fresh(self._arrays)
+        message = "`scoring` needs true or false for each row of these data's `to_frame()`."
+        if rows.dtype != bool or rows.ndim != 1:
+            raise DataError(message)
+        row = refuse_if(keys.n_rows != len(rows), message, keys.row)
+        scored = jnp.logical_and(trials.scored, jnp.asarray(rows)[row])
+        return Data(self._study, (trials._replace(scored=scored), schedule, keys))
+
+    def levels(self, column: str) -> tuple[str, ...]:
+        """A condition's levels, sorted or as an ordered categorical has them. See also `level_code`."""
+        name, source = self.find(column), self.study.source
+        codes, labels = cells.distinct(source.table[name])
+        chosen = self._study.choice >= 0
+        source.refuse(
+            name, chosen & (codes < 0), "Every trial with a choice needs its condition. Fill it in."
+        )
+        levels = sorted({str(labels[code]) for code in np.unique(codes[codes >= 0])}, key=cells.sort_key)
+        if twins := cells.twins(levels) or _collision(levels):
+            raise DataError(
+                f"The levels {twins[0]!r} and {twins[1]!r} of column {column!r} are too alike to tell apart. "
+                "Spell them the same if they are one level, and rename one if not."
+            )
+        if getattr(dtype := source.table[name].dtype, "ordered", False):
+            order = [str(cells.plain(each)) for each in dtype.categories.to_numpy()]
+            levels.sort(key=order.index)
+        return tuple(levels)
+
+    def require_numbers(self, column: str) -> None:
+        """Raise a `DataError` unless `column` holds a finite number on every trial with a choice."""
+        name, source = self.find(column), self.study.source
+        values = cells.as_numbers(source.table[name])[0]
+        wrong = ~np.isfinite(values) | (values != self._study.column(name)[self.positions()])
+        remedy = "The model reads a number from it on every trial with a choice. Write one, such as 1.5."
+        source.refuse(name, wrong & (self._study.choice >= 0), remedy)
+
+    def to_record(self) -> dict[str, Any]:
+        """Everything that `from_record` needs, as values that the saved format can hold."""
+        return self.study.fields()
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Data":
+        return cls(Study(**record))
+
+    def tree_flatten(self) -> tuple[_Leaves, _Structure]:
+        order = tuple(sorted(range(self.n_arms), key=lambda arm: cells.sort_key(self._study.arms[arm])))
+        return _fresh(self._arrays), _Structure(order, frozenset(self._names().items()), self._study)
+
+    @classmethod
+    def tree_unflatten(cls, structure: _Structure, children: _Leaves) -> "Data":
+        return cls(structure.study, (children[0], children[1], children[2]))
+
+    @functools.cached_property
+    def _arrays(self) -> _Leaves:
+        if self._leaves is not None:
+            return self._leaves
+        study = self._study
+        columns = {name: study.column(name) for name in study.table}
+        return study.trials._replace(columns=columns), study.schedule, Keys.of(study)
+
+    def __repr__(self) -> str:
+        if self.traced:
+            return f"Data(traced, {self.n_arms} arms)"
+        study = self._study
+        lengths = study.lengths
+        chosen, blocks = study.choice >= 0, int(study.first.sum())
+        each = f"{lengths.min():,}" + (f" to {lengths.max():,}" if lengths.max() > lengths.min() else "")
+        kinds = {
+            "scored": study.scored.sum(),
+            "forced": study.forced.sum(),
+            "left unscored": (chosen & ~study.scored & ~study.forced).sum(),
+            "missed": lengths.sum() - chosen.sum(),
+        }
+        title = f"Data: {count(len(lengths), 'participant')}, {each} trials each"
+        if blocks > len(lengths):
+            title += f", {blocks:,} {'blocks' if study.time is None else 'contexts'} in all"
+        lines = [
+            f"{self.n_arms} arms: {brief(study.arms)}",
+            f"{count(lengths.sum(), 'trial')}: " + ", ".join(f"{n:,} {kind}" for kind, n in kinds.items()),
+            f"{count(chosen.sum() - study.trials.feedback.sum(), 'choice')} without feedback",
+            f"columns: {', '.join(study.table.columns)}",
+            *study.notes,
+        ]
+        if gaps := lengths.sum() - len(chosen):
+            lines.append(f"Skipped trial numbers count as {count(gaps, 'missed trial')}.")
+        lines += [
+            f"Beliefs carry on across the column {name!r}. If the arms are new whenever it changes, "
+            "name it as the block or the context."
+            for name in study.carried_across
+        ]
+        return printable("\n  ".join([title, *lines]))
+
+    def _names(self) -> dict[str, str]:
+        return {name: name for name in self._study.table.columns} | self._study.aliases
+
+    def find(self, column: str) -> str:
+        """The name in `to_frame()` of a column, given under that name or the file's, in any letter case."""
+        names, wanted = self._names(), str(column).strip()
+        if wanted in names:
+            return names[wanted]
+        alike = {found for name, found in names.items() if name.casefold() == wanted.casefold()}
+        if len(alike) != 1:
+            raise DataError(unknown("column", column, names))
+        return alike.pop()
+
+
+def _fresh(tree: Any) -> Any:
+    """New views of the NumPy arrays in `tree`.
+
+    JAX remembers, by identity, the precision in which it first saw an array that a function closed over,
+    and then fails to compile that function in the other precision.
+    """
+    return jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, tree)
+
+
+def _same_values(leaves: Any, own: _Leaves) -> bool:
+    """Whether `leaves` still hold the study's `own` values, as after `jax.device_put`."""
+
+    def same(leaf: Any, array: np.ndarray) -> bool:
+        if isinstance(leaf, jax.core.Tracer) or not isinstance(leaf, np.ndarray | jax.Array):
+            return False
+        with np.errstate(over="ignore"):
+            expected = array.astype(np.float32) if leaf.dtype == np.float32 else array
+        return leaf.dtype.kind == array.dtype.kind and np.array_equal(leaf, expected)
+
+    found, expected = jax.tree.leaves(leaves), jax.tree.leaves(own)
+    return len(found) == len(expected) and all(map(same, found, expected))
+
+
+def _collision(levels: list[str]) -> tuple[str, str] | None:
+    """Two levels whose codes are equal in single precision, if there are any."""
+    seen: dict[float, str] = {}
+    for level in levels:
+        with np.errstate(over="ignore"):
+            code = float(np.float32(level_code(level)))
+        if seen.setdefault(code, level) != level:
+            return seen[code], level
+    return None

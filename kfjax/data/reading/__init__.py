@@ -1,0 +1,1 @@
+"""`kf.read`: files and data frames in, a checked `Study` out."""

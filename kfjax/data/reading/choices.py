@@ -1,0 +1,271 @@
+"""Match the choice column with the arms, and the arms with the columns that describe them."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kfjax.data import cells
+from kfjax.data.reading.columns import Roles, words
+from kfjax.data.source import Source, argument
+from kfjax.errors import DataError
+from kfjax.utils.text import brief
+
+MAX_ARMS, MAX_UNLISTED_ARMS = 10_000, 1000
+FEW_ARMS = 10
+_REWARD_NAME = re.compile(r"reward|payoff|outcome|points|score", re.IGNORECASE)
+_OUTSIDE = -2
+
+
+def encode(
+    source: Source, roles: Roles, arms: Sequence[Any] | None, missing: Sequence[Any]
+) -> tuple[np.ndarray, list[Any]]:
+    """Each row's index into the arms, -1 for a missed trial, and the arms' labels."""
+    name = roles.choice[0]
+    missed = set(cells.keys([cells.plain(code) for code in missing]))
+    codes, labels = _cells(source, name, [*(arms or ()), *missing])
+    if roles.offered:
+        codes, labels = _from_positions(source, roles.offered, codes, labels, missed)
+    if arms is not None:
+        listed = _listed(arms, missed)
+    elif roles.offered:
+        shown = [_cells(source, each, ()) for each in roles.offered]
+        starts = np.cumsum([0, *(len(labels) for _, labels in shown)])
+        every = np.concatenate(
+            [(each + start)[each >= 0] for (each, _), start in zip(shown, starts, strict=False)]
+        )
+        listed = _seen(source, every, [label for _, labels in shown for label in labels], missed)
+        _check_count(roles.offered[0], listed, [])
+    else:
+        listed = _seen(source, codes, labels, missed)
+        listed = _named_by_columns(roles, listed) or _with_untried(source, roles, listed, missed)
+        _check_count(name, listed, [code for code in missing if cells.keys([code])[0] in cells.keys(labels)])
+    choice = _indices(source, codes, labels, listed, missed)
+    remedy = f"The arms are {brief(listed)}. Add it to `arms`, or to `missing` if it marks a missed trial."
+    if arms is None:
+        remedy = (
+            f"The columns of `offered` name {brief(listed)}. If it marks a missed trial, add it to `missing`."
+        )
+    source.refuse(name, choice == _OUTSIDE, remedy)
+    return choice, listed
+
+
+def offered_in_cells(
+    source: Source, roles: Roles, choice: np.ndarray, arms: list[Any], missing: Sequence[Any]
+) -> np.ndarray:
+    """Rows × arms: whether one of the `offered` columns names the arm."""
+    available = np.zeros((len(choice), len(arms)), bool)
+    missed = set(cells.keys([cells.plain(code) for code in missing]))
+    for name in roles.offered:
+        shown = _indices(source, *_cells(source, name, arms), arms, missed)
+        source.refuse(name, shown == _OUTSIDE, f"The arms are {brief(arms)}. Add it to `arms`.")
+        available[np.flatnonzero(shown >= 0), shown[shown >= 0]] = True
+    source.refuse(
+        roles.choice[0],
+        (choice >= 0) & ~available[np.arange(len(choice)), choice],
+        f"That arm is not in the row's {brief(roles.offered)}. With `offered`, the choice must name one of "
+        "the arms on offer, or one of those columns.",
+    )
+    return available
+
+
+def side_chosen(source: Source, offered: list[str], choice: np.ndarray, arms: list[Any]) -> np.ndarray:
+    """Which of the `offered` columns names each row's chosen arm; -1 on a missed trial."""
+    shown = np.array([_indices(source, *_cells(source, name, arms), arms, set()) for name in offered])
+    return np.where(choice >= 0, (shown == choice).argmax(axis=0), -1)
+
+
+def offered_as_chosen(block: np.ndarray, label: np.ndarray, choice: np.ndarray, n_arms: int) -> np.ndarray:
+    """Rows × arms: whether the arm was chosen in the row's `block`, which has that `label`.
+
+    Where one block of a label shows every arm that anyone chose under it, all its blocks offered those, so
+    that a person who never tries an arm is still scored against it.
+    """
+    own = chosen_in(block, choice, n_arms)
+    label = label[np.unique(block, return_index=True)[1]]
+    anyone = np.zeros((label.max() + 1, n_arms), bool)
+    np.logical_or.at(anyone, label, own)
+    fixed = np.isin(label, label[(own == anyone[label]).all(axis=1)])
+    return np.where(fixed[:, None], anyone[label], own)[block]
+
+
+def chosen_in(block: np.ndarray, choice: np.ndarray, n_arms: int) -> np.ndarray:
+    """Blocks × arms: whether the arm was ever chosen."""
+    chosen = np.zeros((block.max() + 1, n_arms), bool)
+    chosen[block[choice >= 0], choice[choice >= 0]] = True
+    return chosen
+
+
+def by_name(names: list[str], arms: Sequence[Any]) -> list[str] | None:
+    """The columns in the order of the arms, if each bears the name of a different one, as `pay_left` does."""
+    if len(names) != len(arms):
+        return None
+    columns, labels = _own_words(names), _own_words(arms)
+    position = {name.casefold(): index for index, name in enumerate(names)}
+    exact = [[position[key]] if (key := str(arm).casefold()) in position else [] for arm in arms]
+    matches = [exact, _sharing(labels, columns)]
+    if len(arms) <= FEW_ARMS:  # L for left or mid for middle, in the arm or in the column, and payleft
+        matches += [_sharing(labels, _beginnings(columns)), _sharing(_beginnings(labels), columns)]
+        matches += _with_one_affix(list(position), [str(arm).casefold() for arm in arms])
+    for found in matches:
+        if sorted(found) == [[index] for index in range(len(names))]:
+            return [names[index] for (index,) in found]
+    return None
+
+
+def _beginnings(names: list[set[str]]) -> list[set[str]]:
+    return [{word[: n + 1] for word in each if word.isalpha() for n in range(len(word))} for each in names]
+
+
+def _with_one_affix(names: list[str], arms: list[str]) -> list[list[list[int]]]:
+    """For each way to read a name as the first arm's label within other text, the like names of all arms."""
+    affixes = [(name.removesuffix(arms[0]), "") for name in names if name.endswith(arms[0])]
+    affixes += [("", name.removeprefix(arms[0])) for name in names if name.startswith(arms[0])]
+    return [
+        [[index for index, name in enumerate(names) if name == before + arm + after] for arm in arms]
+        for before, after in affixes
+    ]
+
+
+def _sharing(labels: list[set[str]], columns: list[set[str]]) -> list[list[int]]:
+    """For each label, the columns that share a word with it."""
+    holders: dict[str, set[int]] = {}
+    for index, each in enumerate(columns):
+        for word in each:
+            holders.setdefault(word, set()).add(index)
+    return [sorted(set().union(*(holders.get(word, ()) for word in each))) for each in labels]
+
+
+def _own_words(names: Sequence[Any]) -> list[set[str]]:
+    """Each name's words, without those that all the names share."""
+    found = [{word.lstrip("0") or "0" for word in words(name)} for name in names]
+    common = set.intersection(*found)
+    return [each - common for each in found]
+
+
+def _cells(source: Source, name: str, stated: Sequence[Any]) -> tuple[np.ndarray, list[Any]]:
+    """A column's codes and labels, where a list such as PsychoPy's `['left', 'left']` is its one item."""
+    codes, labels = cells.distinct(source.table[name])
+    source.refuse_errors(name, codes, labels, "arm")
+    known = set(map(str, stated))
+    lists = [None if label in known else cells.items(label) for label in labels]
+    if all(each and len(each) == 2 and np.isfinite(cells.parse(each)).all() for each in lists):
+        return codes, labels  # positions on a grid
+    several = [code for code, each in enumerate(lists) if each and len(set(cells.keys(each))) > 1]
+    if several:
+        source.refuse(
+            name,
+            np.isin(codes, several),
+            "That names more than one arm. Keep the one that counted, or make such trials missed with "
+            f"{argument('missing', [labels[code] for code in several[:8]])}.",
+        )
+    items = [
+        label if each is None else next(iter(each), None) for label, each in zip(labels, lists, strict=True)
+    ]
+    return (codes, labels) if items == labels else cells.merged(codes, items)
+
+
+def _from_positions(
+    source: Source, offered: list[str], codes: np.ndarray, labels: list[Any], missed: set[Any]
+) -> tuple[np.ndarray, list[Any]]:
+    """The arms that were chosen, where a choice such as "left" names a column of `offered` and not an arm."""
+    keys = cells.keys(labels)
+    sides = [key for key in dict.fromkeys(keys) if key not in missed | {"none"}]
+    shown = {name: _cells(source, name, ()) for name in offered}
+    names = by_name(offered, sides)
+    if names is None or set(sides) & {key for _, each in shown.values() for key in cells.keys(each)}:
+        return codes, labels
+    chosen = cells.objects([*labels, None])[codes]
+    for side, name in zip(sides, names, strict=True):
+        rows = np.array([*(key == side for key in keys), False])[codes]
+        source.refuse(
+            name, rows & (shown[name][0] < 0), "That side was chosen, so it showed an arm. Fill it in."
+        )
+        chosen[rows] = cells.objects([*shown[name][1], None])[shown[name][0][rows]]
+    return cells.distinct(pd.Series(chosen, dtype=object))
+
+
+def _indices(
+    source: Source, codes: np.ndarray, labels: list[Any], arms: list[Any], missed: set[Any]
+) -> np.ndarray:
+    exact = {arm: index for index, arm in enumerate(arms)}
+    loose = {"none": -1} | {key: index for index, key in enumerate(cells.keys(arms))}
+    indices = [
+        -1 if key in missed else exact.get(label, loose.get(key, _OUTSIDE))
+        for label, key in zip(labels, cells.keys(labels, source.decimal_comma), strict=True)
+    ]
+    return np.array([*indices, -1], dtype=np.int32)[codes]
+
+
+def _listed(arms: Sequence[Any], missed: set[Any]) -> list[Any]:
+    if len(arms) > MAX_ARMS:
+        raise DataError(
+            f"`arms` lists {len(arms):,} labels, and the limit is {MAX_ARMS:,}. List each arm once."
+        )
+    listed = [cells.plain(arm) for arm in arms]
+    if len(listed) < 2 or None in listed or len(set(listed)) < len(listed):
+        raise DataError(
+            f"`arms` must list two or more different labels, none of them blank, not {list(arms)}."
+        )
+    if both := [arm for arm, key in zip(listed, cells.keys(listed), strict=True) if key in missed]:
+        raise DataError(f"{both[0]!r} is in both `arms` and `missing`. Take it out of one of them.")
+    return listed
+
+
+def _seen(source: Source, codes: np.ndarray, labels: list[Any], missed: set[Any]) -> list[Any]:
+    """The labels that occur, sorted, each in its commonest spelling."""
+    keys = cells.keys(labels, source.decimal_comma)
+    counts = np.bincount(codes[codes >= 0], minlength=len(labels))
+    spellings = {keys[i]: labels[i] for i in np.argsort(counts, kind="stable")}
+    absent = missed | {"none"}  # how Python, and so PsychoPy, writes no response
+    arms = [label if isinstance(key, str) else key for key, label in spellings.items() if key not in absent]
+    return sorted(arms, key=cells.sort_key)
+
+
+def _named_by_columns(roles: Roles, seen: list[Any]) -> list[Any] | None:
+    """The arms, if columns such as `pay1` to `pay4` name those that were chosen and some between them."""
+    for names in roles.schedule, roles.available, roles.reward:
+        own = _own_words(names) if len(names) > len(seen) > 0 else []
+        if own and all(len(each) == 1 and min(each).isdecimal() for each in own):
+            numbers = sorted({int(min(each)) for each in own})
+            same_ends = (seen[0], seen[-1]) == (numbers[0], numbers[-1])
+            if len(numbers) == len(names) and set(seen) <= set(numbers) and same_ends:
+                return numbers
+    return None
+
+
+def arms_with_payoffs(source: Source) -> list[int]:
+    """The arms 1 to n, if the table has the columns `payoff_1` to `payoff_n`, as a simulated file does."""
+    numbers = (number for number in itertools.count(1) if f"payoff_{number}" not in source.table)
+    return list(range(1, next(numbers)))
+
+
+def _with_untried(source: Source, roles: Roles, seen: list[Any], missed: set[Any]) -> list[Any]:
+    """The arms that were chosen, with any others whose payoffs the table has."""
+    every, stated = arms_with_payoffs(source), len(roles.reward) > 1 or roles.schedule or roles.available
+    return every if seen and set(seen) <= set(every) and not (stated or missed & set(every)) else seen
+
+
+def _check_count(name: str, arms: list[Any], codes: list[Any]) -> None:
+    """Refuse too few arms, or too many. `codes` are those of `missing` that occur."""
+    if not arms:
+        raise DataError(
+            f"Column {name!r} holds no choices: every trial is missed. Check `choice` and `missing`."
+        )
+    if len(arms) == 1 and codes:
+        raise DataError(
+            f"Without {brief(codes)}, every choice in column {name!r} is {arms[0]!r}. If {codes[0]!r} is an "
+            "arm, take it out of `missing`. If it does mark a missed trial, list the real arms in `arms`."
+        )
+    if len(arms) == 1:
+        raise DataError(f"Every choice in column {name!r} is {arms[0]!r}. List all the arms in `arms`.")
+    amounts = any(isinstance(arm, float) or (isinstance(arm, int) and arm < -1) for arm in arms)
+    if len(arms) > MAX_UNLISTED_ARMS or (len(arms) > FEW_ARMS and (amounts or _REWARD_NAME.search(name))):
+        raise DataError(
+            f"Column {name!r} has {len(arms):,} different values, such as {brief(arms[:5])}, "
+            "so it looks like rewards or times rather than choices. Name the column of chosen arms as "
+            "`choice`, or list the arms in `arms` if there really are so many."
+        )

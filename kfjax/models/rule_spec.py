@@ -1,0 +1,157 @@
+"""What a model must know about a rule: stated for the built-in rules, and found by trial for a user's."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray, Scalar
+
+from kfjax.models import rules
+from kfjax.models.learners import Belief, Chosen
+from kfjax.models.parameters import STANDARD, Parameter
+from kfjax.models.rules import Available, LogProbabilities
+
+
+@dataclasses.dataclass(frozen=True)
+class RuleSpec:
+    """A rule's function with its traits.
+
+    Attributes:
+        needs_variance: It reads the belief's variance.
+        scale_free: Rescaling the variances, and its parameters as their units say, changes no probability.
+        smooth: Its probabilities have a gradient, and do not move in steps.
+        n_arms: The only number of arms that it works with, if there is one.
+        chosen, draw: Faster ways to one arm's log-probability and to a random choice.
+    """
+
+    function: Callable[..., LogProbabilities]
+    needs_variance: bool = True
+    scale_free: bool = True
+    smooth: bool = True
+    n_arms: int | None = None
+    chosen: Callable[..., Scalar] | None = None
+    draw: Callable[..., Array] | None = None
+
+    @property
+    def name(self) -> str:
+        return getattr(self.function, "__name__", type(self.function).__name__)
+
+    @property
+    def needs_first_variance(self) -> bool:
+        """Whether it takes `first_variance`, the arms' summed variance on the block's first trial."""
+        return self.function is rules.hybrid
+
+    @functools.cached_property
+    def declared(self) -> dict[str, Parameter]:
+        declared = {}
+        for name, argument in list(inspect.signature(self.function).parameters.items())[1:]:
+            if isinstance(argument.default, Parameter):
+                declared[name] = argument.default
+            elif argument.default is argument.empty and name in STANDARD:
+                declared[name] = STANDARD[name]
+            elif argument.default is argument.empty and name != "available":
+                raise ValueError(
+                    f"The rule {self.name} does not say what its argument {name!r} is. "
+                    f'Declare it as a parameter, as in `{name}=kf.parameter("positive")`.'
+                )
+        return declared
+
+    def log_probabilities(self, belief: Belief, values: dict[str, Any], available: Available) -> Array:
+        if "available" in inspect.signature(self.function).parameters:
+            return self.function(belief, **values, available=available)
+        log_p = self.function(belief, **values)
+        if available is None:
+            return log_p
+        offered = jnp.where(available, log_p, -jnp.inf)
+        return jax.nn.log_softmax(jnp.where(jnp.all(offered == -jnp.inf) & available, 0, offered))
+
+    def log_probability(
+        self, belief: Belief, values: dict[str, Any], available: Available, chosen: Chosen
+    ) -> Scalar:
+        if self.chosen:
+            return self.chosen(belief, chosen, **values, available=available)
+        log_p = self.log_probabilities(belief, values, available)
+        # An overflow can leave NaN for one arm and a plain 0 for the chosen one, which would hide it.
+        counted = chosen if self in BUILT_IN.values() else chosen | _undefined(log_p, available)
+        return jnp.sum(jnp.where(counted, log_p, 0))
+
+    def choose(
+        self, belief: Belief, values: dict[str, Any], available: Available, key: PRNGKeyArray
+    ) -> Array:
+        """A random arm, or −1 if the probabilities are NaN."""
+        if self.draw:
+            arm = self.draw(belief, key, **values, available=available)
+            return jnp.where(_undefined(belief.mean + belief.variance, available).any(), -1, arm)
+        log_p = self.log_probabilities(belief, values, available)
+        return jnp.where(_undefined(log_p, available).any(), -1, jax.random.categorical(key, log_p))
+
+
+def _undefined(values: Array, available: Available) -> Array:
+    """Which arms on offer have NaN."""
+    return jnp.isnan(values) if available is None else jnp.isnan(values) & available
+
+
+BUILT_IN = {
+    rule.name: rule
+    for rule in (
+        RuleSpec(rules.softmax, needs_variance=False),
+        RuleSpec(rules.ucb),
+        RuleSpec(rules.greedy_ucb, smooth=False),
+        RuleSpec(rules.thompson, scale_free=False, chosen=rules.thompson_chosen, draw=rules.thompson_draw),
+        RuleSpec(rules.hybrid, n_arms=2),
+        RuleSpec(rules.random, needs_variance=False),
+    )
+}
+
+
+def as_rule(function: Any) -> RuleSpec:
+    """The `RuleSpec` of a built-in function or of a user's own."""
+    if isinstance(function, RuleSpec):
+        return function
+    if not callable(function) or isinstance(function, type):
+        raise TypeError(f"A rule is a function such as kf.rules.ucb, not {function!r}.")
+    known = [rule for rule in BUILT_IN.values() if rule.function is function]
+    with jax.enable_x64(True), jax.ensure_compile_time_eval():
+        return known[0] if known else _examine(RuleSpec(function))
+
+
+@functools.lru_cache(maxsize=64)
+def _examine(rule: RuleSpec) -> RuleSpec:
+    """Find a rule's traits from what it does with random beliefs."""
+    typical = {name: np.average(each.typical, weights=(2, 3)) for name, each in rule.declared.items()}
+
+    def apply(mean: Any, variance: Any, factor: float = 1.0) -> Array:
+        values = {name: value * factor ** rule.declared[name].variance for name, value in typical.items()}
+        belief = Belief(mean, None if variance is None else factor * variance)
+        return rule.log_probabilities(belief, jax.tree.map(jnp.asarray, values), None)
+
+    def works(arms: int, with_variance: bool) -> bool:
+        try:
+            result = jax.eval_shape(apply, np.ones(arms), np.ones(arms) if with_variance else None)
+        except Exception:  # a user's rule may refuse in any way, or just trip over the missing variance
+            return False
+        return result.shape == (arms,)
+
+    sizes = [arms for arms in range(2, 9) if works(arms, True)]
+    arms = min(sizes, key=lambda size: abs(size - 4), default=4)
+    mean, variance = np.random.default_rng(0).uniform(0.2, 2, (2, 32, arms))
+    log_p = np.asarray(jax.vmap(apply)(mean, variance))  # a fault in the rule shows here, with its traceback
+    if not sizes or not np.allclose(np.exp(log_p).sum(axis=1), 1, atol=1e-4):
+        raise ValueError(
+            f"The rule {rule.name} must return one log-probability for each arm, and the probabilities must "
+            "sum to 1. End it with jax.nn.log_softmax, for instance."
+        )
+    rescaled = jax.vmap(functools.partial(apply, factor=9.0))(mean, variance)
+    slope = jax.jvp(jax.vmap(apply), (mean, variance), (variance, mean))[1]
+    return dataclasses.replace(
+        rule,
+        needs_variance=not works(arms, False),
+        scale_free=np.allclose(np.exp(rescaled), np.exp(log_p), rtol=0, atol=1e-9),
+        smooth=bool(np.nan_to_num(slope).any() or (log_p == log_p[0]).all()),
+        n_arms=arms if len(sizes) == 1 else None,
+    )

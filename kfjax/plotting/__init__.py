@@ -1,0 +1,1 @@
+"""Figures, drawn from arrays and data frames. Nothing here knows a result class."""

@@ -1,0 +1,1 @@
+"""How parameters are distributed over participants, for EM, NUTS and recovery alike."""

@@ -1,0 +1,155 @@
+"""One latent quantity of the hierarchical model, with its prior."""
+
+import contextlib
+import dataclasses
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+from numpyro import distributions
+from numpyro.distributions import constraints
+
+from kfjax.models.checks import prior_limits
+from kfjax.models.links import Link
+from kfjax.population.exchangeable import is_diagonal
+from kfjax.utils.modules import replace
+
+_TRIES = 256  # draws from a prior, of which one must lie within the user's bounds
+
+
+class Site(eqx.Module):
+    """A NumPyro sample site, and the coordinate in which the sampler moves it.
+
+    Attributes:
+        prior: Of the value, or of the linked value if `on_link`.
+        center, spread: Roughly the prior's mean and SD on the link's scale. They only guide the sampler.
+        truncated: Whether the link's range is narrower than the prior's.
+        root, whitener: For normals that are correlated along the first axis, the Cholesky factor of their
+            covariance, and its inverse. `prior` is then each element's marginal.
+    """
+
+    prior: Any
+    link: Link
+    center: np.ndarray
+    spread: np.ndarray
+    name: str = eqx.field(static=True)
+    shape: tuple[int, ...] = eqx.field(static=True)
+    on_link: bool = eqx.field(static=True, default=False)
+    truncated: bool = eqx.field(static=True, default=False)
+    root: np.ndarray | None = None
+    whitener: np.ndarray | None = None
+
+    @classmethod
+    def normal(
+        cls, name: str, shape: tuple[int, ...], mean: Any, sd: Any, link: Link | None = None
+    ) -> "Site":
+        """A site that is normal, on the scale of `link` if there is one."""
+        mean, sd = np.asarray(mean, float), np.asarray(sd, float)
+        link = link or Link(-np.inf, np.inf)
+        return cls(distributions.Normal(mean, sd), link, mean, sd, name, shape, link.ends != "none")
+
+    @classmethod
+    def correlated(cls, name: str, shape: tuple[int, ...], covariance: np.ndarray) -> "Site":
+        """Normals around 0, with this covariance along the first axis and independent along any other."""
+        site = cls.normal(name, shape, 0, np.sqrt(np.diag(covariance)).reshape(-1, *[1] * len(shape[1:])))
+        if is_diagonal(covariance):
+            return site
+        root = np.linalg.cholesky(covariance)
+        return replace(site, root=root, whitener=np.linalg.inv(root))
+
+    @classmethod
+    def half_normal(cls, name: str, scale: Any) -> "Site":
+        prior = distributions.HalfNormal(np.asarray(scale))
+        return cls(prior, Link(0, np.inf), np.asarray(np.log(scale) - 0.4), np.asarray(0.8), name, ())
+
+    def under(self, prior: Any) -> "Site":
+        """This site with a user's prior, if there is one, cut off where this site's values end."""
+        if prior is None:
+            return self
+        limits = prior_limits(prior)
+        low, high = max(limits[0], float(self.link.low)), min(limits[1], float(self.link.high))
+        if low >= high:
+            raise ValueError(
+                f"The prior of {self.name} lies outside its bounds. Widen them with model.bound."
+            )
+        link, usual = Link(low, high), self.link(self.center + np.multiply.outer([-1.96, 1.96], self.spread))
+        with contextlib.suppress(NotImplementedError):  # an improper prior has no draws
+            draws = np.asarray(prior.sample(jax.random.key(0), (2000,)), float)
+            inside = draws[(draws > low) & (draws < high)]
+            usual = np.quantile(inside, [0.025, 0.975]) if len(inside) > 20 else usual
+        center, spread = link.moments(usual.min(), usual.max())
+        changes = {"prior": prior, "link": link, "center": center, "spread": spread, "on_link": False}
+        return replace(self, **changes, truncated=(low, high) != limits, root=None, whitener=None)
+
+    def log_density(self, linked: Array) -> Array:
+        """The prior's log density in the sampler's coordinate, for each element given those before it."""
+        if self.whitener is not None:
+            log_slope = jnp.log(jnp.diag(self.whitener)).reshape(self.spread.shape)
+            return jax.scipy.stats.norm.logpdf(self.whitener @ linked) + log_slope
+        if self.on_link:
+            return self._log_prob(linked)
+        return self._log_prob(self.link(linked)) + self.link.log_jacobian(linked)
+
+    @property
+    def distribution(self) -> Any:
+        """The prior of the value, as NumPyro takes it."""
+        if self.root is not None:
+            return _Correlated(self)
+        return _Derived(self) if self.on_link or self.truncated else self.prior.expand(self.shape)
+
+    def _log_prob(self, value: Array) -> Array:
+        with jax.numpy_rank_promotion("allow"):
+            return self.prior.log_prob(value)
+
+
+class _Derived(distributions.Distribution):
+    """A prior that is put through a link, or cut off at bounds without being normalised again."""
+
+    pytree_data_fields = ("site",)
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        super().__init__(site.shape)
+
+    @property
+    def support(self) -> Any:
+        low, high, ends = dataclasses.astuple(self.site.link)
+        if ends == "both":
+            return constraints.interval(low, high)
+        return constraints.greater_than(low) if ends == "low" else constraints.less_than(high)
+
+    def log_prob(self, value: Array) -> Array:
+        linked = self.site.link.inverse(jnp.asarray(value))
+        return self.site.log_density(linked) - self.site.link.log_jacobian(linked)
+
+    def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Array:
+        site, shape = self.site, (*sample_shape, *self.batch_shape)
+        if site.on_link:
+            return site.link(site.prior.sample(key, shape))
+        draws = site.prior.sample(key, (_TRIES, *shape))
+        inside = (draws > site.link.low) & (draws < site.link.high)
+        first = jnp.take_along_axis(draws, jnp.argmax(inside, axis=0, keepdims=True), axis=0)[0]
+        return jnp.where(inside.any(axis=0), first, jnp.nan)
+
+
+class _Correlated(distributions.Distribution):
+    """A site's correlated normals, as one event."""
+
+    pytree_data_fields = ("site",)
+    support = property(lambda self: constraints.independent(constraints.real, len(self.event_shape)))
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        super().__init__((), site.shape)
+
+    def log_prob(self, value: Array) -> Array:
+        each = jax.vmap(self.site.log_density)(jnp.reshape(value, (-1, *self.event_shape)))
+        return each.reshape(*value.shape[: -len(self.event_shape)], -1).sum(axis=-1)
+
+    def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Array:
+        white = jax.random.normal(key, (math.prod(sample_shape), *self.event_shape))
+        return jnp.einsum("ij,nj...->ni...", self.site.root, white).reshape(*sample_shape, *self.event_shape)

@@ -1,0 +1,121 @@
+"""`kf.report`: check the request, analyse, and write the page and its tables."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from kfjax.data.data import Data
+from kfjax.inference.fit import Options
+from kfjax.inference.fit_result import Fit
+from kfjax.models import checks
+from kfjax.models.model import Model
+from kfjax.models.presets import preset
+from kfjax.reporting import exports, page, prose
+from kfjax.reporting.analyses import Settings, analyse
+from kfjax.reporting.step_log import StepLog
+from kfjax.storage import destinations
+from kfjax.storage.atomic import replacing
+from kfjax.utils.console import printable
+from kfjax.utils.progress import bar
+from kfjax.utils.text import count, summary
+from kfjax.utils.validation import check_int
+
+_SMALLEST_SUBSET = 6
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    """What `kf.report` wrote.
+
+    Attributes:
+        path: The page.
+        tables: The CSV files beside it.
+        conclusions: The page's opening questions, with their answers.
+        cautions: Every warning, and every analysis that failed.
+        fits: By model, with the best first.
+    """
+
+    path: Path
+    tables: list[Path]
+    conclusions: dict[str, str]
+    cautions: list[str]
+    fits: dict[str, Fit]
+
+    def __repr__(self) -> str:
+        parts = [summary(question, answer) for question, answer in self.conclusions.items()]
+        cautions = f" It lists {count(len(self.cautions), 'caution')}." * bool(self.cautions)
+        wrote = f"Wrote {self.path}, with {count(len(self.tables), 'table')} beside it.{cautions}"
+        return "\n".join([*parts, printable(wrote)])
+
+
+def report(
+    models: Mapping[str, Model] | Sequence[str] | Model | str,
+    data: Data,
+    out: str | os.PathLike[str] = "report.html",
+    *,
+    starts: int | None = None,
+    subset: int | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Report:
+    """Fit, check and compare models in one HTML page that opens offline, with CSV tables beside it.
+
+    In a model that is not identifiable, the fewest parameters are fixed, and the page says which.
+
+    Args:
+        models: Models by name, presets' names, or one of either.
+        out: The page. Its folder is made if need be, and its tables' names start with its own.
+        starts: As for `kf.fit`.
+        subset: How many participants to profile, drawn at random, and to simulate for recovery. All else
+            uses everyone. By default 100 are profiled and 1,000 simulated, or 20 and 200 for costly models.
+
+    Warns:
+        UserWarning: Of each caution on the page. A failed analysis is one; the rest is still written.
+    """
+    Options(starts=starts, seed=seed)
+    subset = None if subset is None else check_int("subset", subset, _SMALLEST_SUBSET)
+    settings = Settings(starts, subset, seed, progress)
+    named = _named(models, checks.as_data(data))
+    path = _destination(out, data)
+    with bar("Report", None, progress, "step") as shown:
+        journal = StepLog(shown)
+        analysis = analyse(named, data, settings, journal)
+        tables = exports.write(analysis, path, journal)
+        html = page.render(analysis, tables, journal)
+    with replacing(path) as file:
+        file.write(html.encode())
+    for caution in journal.cautions:
+        warnings.warn(caution, stacklevel=2)
+    fits = {each.name: each.fit for each in analysis.models}
+    return Report(path, [each.path for each in tables], prose.headlines(analysis), journal.cautions, fits)
+
+
+def _named(models: Mapping[str, Model] | Sequence[str] | Model | str, data: Data) -> dict[str, Model]:
+    """The models by name. One that does not suit the data is refused now, and not after the others' fits."""
+    if isinstance(models, Model):
+        models = {models.name: models}
+    listed = [models] if isinstance(models, str) else models
+    if isinstance(listed, Sequence) and all(isinstance(name, str) for name in listed):
+        models = {name: preset(name) for name in listed}
+    if not isinstance(models, Mapping) or not all(isinstance(each, Model) for each in models.values()):
+        raise TypeError(
+            'Give the models by name, as {"UCB": kf.preset("kf-ucb")}, or list presets, as ["kf-ucb"].'
+        )
+    if not models:
+        raise ValueError("Give at least one model.")
+    return {str(name): model.resolve(data) for name, model in models.items()}
+
+
+def _destination(out: str | os.PathLike[str], data: Data) -> Path:
+    path = Path(out).expanduser()
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise ValueError(f"`out` must name an HTML file, such as results/report.html, not {path}.")
+    inputs = destinations.files_of(data)
+    if taken := [file for file in inputs if exports.could_write(path, Path(file))]:
+        raise ValueError(f"A table of {path} could replace the data in {taken[0]}. Choose another `out`.")
+    for output in [path, *exports.existing(path)]:
+        destinations.refuse_inputs(output, inputs)
+        destinations.require_writable(output)
+    return path

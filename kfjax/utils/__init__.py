@@ -1,0 +1,1 @@
+"""Wording, progress bars, argument checks and devices: what any part may need."""

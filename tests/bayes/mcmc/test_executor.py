@@ -1,0 +1,57 @@
+"""The same draws from chains that run apart, in step over four devices, and over two processes."""
+
+import socket
+
+import jax
+import numpy as np
+import pytest
+
+from kfjax.bayes.mcmc import executor, kernels, variational
+from kfjax.bayes.mcmc.reparameterization import Whitened
+from kfjax.utils import devices
+from tests import worker
+from tests.test_devices import running
+from tests.test_gpu import assert_stays_on_the_device
+
+
+@pytest.fixture(scope="module")
+def apart():
+    return worker.posterior().values["exploration_bonus"]
+
+
+@pytest.mark.slow
+def test_four_devices_share_the_participants(tmp_path, apart):
+    with running("sampling", tmp_path, JAX_NUM_CPU_DEVICES="4") as process:
+        assert process.wait(900) == 0
+    with np.load(tmp_path / "draws0.npz") as found:
+        assert "split among 4 devices" in str(found["hardware"])
+        np.testing.assert_allclose(found["draws"], apart, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_two_processes_share_the_participants(tmp_path, apart):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    with running("sampling", tmp_path, port, 0) as first, running("sampling", tmp_path, port, 1) as second:
+        assert first.wait(900) == second.wait(60) == 0
+    for rank in 0, 1:
+        with np.load(tmp_path / f"draws{rank}.npz") as found:
+            assert "2 processes" in str(found["hardware"])
+            np.testing.assert_allclose(found["draws"], apart, atol=1e-5)
+
+
+def test_chains_in_step_lower_for_cuda(monkeypatch, x64):
+    monkeypatch.setattr(devices, "on_accelerator", lambda: True)
+    joint = worker.hierarchy().joint
+    guide = variational.first_guide(joint)
+    ones = np.ones((4, Whitened(joint, guide).size))
+    moves = kernels.Move(
+        kernels.State(ones, ones[:, 0], ones), np.arange(4), ones[:, 0], ones, np.ones(4, bool)
+    )
+    with executor.ChainExecutor(joint, 4) as chains:
+        assert chains.together
+        static, arrays = chains._target(guide, None)
+    exported = jax.export.export(executor._run._jitted(), platforms=["cuda"])(
+        kernels.transition, True, static, arrays, moves
+    )
+    assert_stays_on_the_device(exported.mlir_module())
