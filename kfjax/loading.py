@@ -48,11 +48,20 @@ def load(
     """Read a result that its `save` method wrote. Nothing that the file names is imported or run.
 
     Args:
-        model: For a result whose model has your own learner, rule or prior: that model, or several. Without
-            it the tables load, and anything that computes asks for it.
+        path: The file.
+        model: For a result whose model has your own learner, rule, response or prior: that model, or
+            several. Without it the tables load, and anything that computes asks for it.
+
+    Returns:
+        The result, of the kind that was saved.
 
     Raises:
         ValueError: If the file is damaged or edited, or if `model` no longer computes what was saved.
+
+    Example:
+        >>> fit.save("fit.kf")
+        >>> kf.load("fit.kf").table.equals(fit.table)
+        True
     """
     given = _models(model)
     kind, record, version = archive.read_with_version(path)
@@ -69,8 +78,8 @@ def load(
             return result
         refusals.append(
             f"The model that you gave is not the one that {path} was saved with: {difference}. Has a "
-            "constant or a line of your learner or rule changed? Give the model as it was, or leave out "
-            "`model` to read only the tables."
+            "constant or a line of your learner, rule or response changed? Give the model as it was, "
+            "or leave out `model` to read only the tables."
         )
         if version == 1:
             refusals[-1] += (
@@ -103,7 +112,7 @@ def _build(value: Any, version: int, given: list[Model]) -> Any:
         raise ValueError(f"it holds a {value.kind!r}, which this kfjax does not know. Upgrade kfjax")
     fields = migrate(value.kind, _build(value.record, version, given), version)
     if value.kind == Model.saved_as:
-        return records.from_record(fields, given)
+        return Model.from_record(fields, given)
     built = pkgutil.resolve_name(KINDS[value.kind]).from_record(fields)
     if version == 1:
         _check_fields(built)

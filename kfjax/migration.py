@@ -82,7 +82,7 @@ def _posterior(fields: Fields) -> Fields:
 
 def _typical_normal(model: Model, name: str) -> tuple[float, float]:
     """The normal, on the link's scale, with 95% of its mass on the typical range within the user's bounds."""
-    limits, bounds = _LIMITS[model.declared[names.base(name)].support], names.setting(model.bounds, name)
+    limits, bounds = _LIMITS[model.table[name].declaration.support], model.table[name].bounds
     low, high = limits if bounds is None else np.where(np.isnan(bounds), limits, bounds)
     lower, upper = float(model.ranges[name].typical_lower), float(model.ranges[name].typical_upper)
     if lower >= high:
@@ -102,7 +102,7 @@ def _fit(fields: Fields) -> Fields:
     """The table held the estimates and named those on a bound, and the peaks were in search coordinates."""
     model, table, peaks = fields["model"], fields["table"], fields["peaks"].copy()
     for index, name in enumerate(model.parameters):
-        support = model.declared[names.base(name)].support
+        support = model.table[name].declaration.support
         peaks[..., index] = _from_search(peaks[..., index], support, model.ranges[name])
     listed = table["flags"].str.extract(r"on a bound: (.*?)(?:; flat: |$)", expand=False).fillna("")
     on_bound = table[[]].assign(

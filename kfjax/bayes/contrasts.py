@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from kfjax.bayes import entangled, groups
-from kfjax.bayes.assembly import build_model
 from kfjax.bayes.estimates import estimates
+from kfjax.bayes.model.assembly import build_model
 from kfjax.errors import unknown
 from kfjax.models import names
+from kfjax.models.influence import level_observed
 from kfjax.utils.modules import replace
 from kfjax.utils.text import listing
 
@@ -31,12 +32,12 @@ class Difference(NamedTuple):
 
 def contrast(posterior: "Posterior", parameter: str, column: str | None, level: float) -> pd.DataFrame:
     model, find = posterior.model, posterior.data.find
-    base = names.checked_base(model, parameter)
-    levels = [name for name in names.expanded(model) if parameter in (name, names.base(name))]
-    effects = [each for name in levels if (each := names.setting(posterior.effects, name))]
+    base = model.table.check_name(parameter).base
+    levels = [row.name for row in model.table.matching(parameter)]
+    effects = [each for name in levels if (each := names.lookup(posterior.effects, name))]
     between = [find(each) for own in effects for each in [*own.settings, *own.slopes]]
-    varies = len(levels) > len(set(map(names.stem, levels)))
-    within = [find(each) for name, each in model.varied if name == base and varies]
+    varies = len(levels) > len({model.table[name].stem for name in levels})
+    within = [find(column)] if varies and (column := model.table[base].column) else []
     options = list(dict.fromkeys([*within, *between]))
     if not options or base not in map(names.base, model.parameters):
         raise ValueError(
@@ -58,11 +59,12 @@ def contrast(posterior: "Posterior", parameter: str, column: str | None, level: 
 
 
 def _within(posterior: "Posterior", levels: list[str]) -> list[Difference]:
-    pairs = [pair for pair in itertools.combinations(levels, 2) if len(set(map(names.stem, pair))) == 1]
+    table = posterior.model.table
+    pairs = [(a, b) for a, b in itertools.combinations(levels, 2) if table[a].stem == table[b].stem]
     rows = [
         Difference(
-            names.stem(first),
-            f"{names.level(second)} − {names.level(first)}",
+            table[first].stem,
+            f"{table[second].level} − {table[first].level}",
             *_between_levels(posterior, first, second),
         )
         for first, second in pairs
@@ -79,17 +81,19 @@ def _between_levels(posterior: "Posterior", first: str, second: str) -> tuple[np
     model, values, pair = posterior.model, dict(posterior.values), (first, second)
     free = [name for name in pair if name in model.parameters]
     for name in set(pair) - set(free):
-        values[name] = np.broadcast_to(names.setting(model.fixed, name), values[model.parameters[0]].shape)
+        values[name] = np.broadcast_to(np.asarray(model.table[name].value), values[model.parameters[0]].shape)
         values[f"group_{name}"] = values[name][..., 0]
     if entangled.moves_difference(posterior, first, second):
         return None, entangled.REASON
     if all(f"group_{name}" in values for name in pair):
-        pooled = posterior.pooling == "partial" and not all(names.is_shared(model, name) for name in free)
+        pooled = posterior.pooling == "partial" and not all(
+            model.table[name].scope == "shared" for name in free
+        )
         kind = "group medians" if pooled else "everyone's values" if free else "two fixed values"
         meaning = f"difference of {kind}{_relative(posterior, free)}"
         return values[f"group_{second}"] - values[f"group_{first}"], meaning
     # Without pooling, a person's value for a condition that they never met is only the prior.
-    both = names.met(model, posterior.data, first) & names.met(model, posterior.data, second)
+    both = level_observed(model, posterior.data, first) & level_observed(model, posterior.data, second)
     if not both.any():
         return None, _NOBODY
     meaning = f"mean difference of the participants who met both{_relative(posterior, free)}"
@@ -103,7 +107,7 @@ def _between(posterior: "Posterior", levels: list[str], column: str) -> list[Dif
     pairs = {name: _design_rows(posterior, name, column) for name in levels}
     labels, rows = next(filter(None, pairs.values())), []
     for name in levels:
-        if name not in model.parameters or names.is_shared(model, name) or not pairs[name]:
+        if name not in model.parameters or model.table[name].scope == "shared" or not pairs[name]:
             why = "fixed" if name not in model.parameters else "modelled"
             zero = np.zeros(posterior.values[model.parameters[0]].shape[:2])
             rows += [
@@ -123,7 +127,7 @@ def _design_rows(
     posterior: "Posterior", name: str, column: str
 ) -> dict[str, tuple[np.ndarray, np.ndarray, str]]:
     """For each contrast of `column`: the two rows of the design that it compares, and its meaning."""
-    if (effects := names.setting(posterior.effects, name)) is None:
+    if (effects := names.lookup(posterior.effects, name)) is None:
         return {}
     for each, (middle, above) in effects.slopes.items():
         if posterior.data.find(each) == column:

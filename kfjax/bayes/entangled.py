@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kfjax.bayes.assembly import link_of, pooled_families
+from kfjax.bayes.model.assembly import pooled_families
 from kfjax.identifiability.symmetries import Symmetry, combinations, combined
-from kfjax.models import names
+from kfjax.models.influence import level_observed
 from kfjax.models.model import Model
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def undetermined(posterior: "Posterior") -> set[str]:
             if not alike:
                 found |= {f"{role}_{family}_shift" for role in ("mu", "sigma", "effect")}
             # With a shared parameter in it, a symmetry moves everyone together.
-            if not (alike and any(names.is_shared(model, name) for name in symmetry.parameters)):
+            if not (alike and any(model.table[name].scope == "shared" for name in symmetry.parameters)):
                 found |= {f"sigma_{family}", f"effect_{family}"}
     return found
 
@@ -36,7 +36,7 @@ def undetermined(posterior: "Posterior") -> set[str]:
 def _adds_a_constant(model: Model, symmetry: Symmetry, members: list[str]) -> bool:
     """Whether it changes the linked value of each of these levels by the same amount."""
     weights = symmetry.exponents or symmetry.shifts
-    link = link_of(model, members[0]).formula("x")
+    link = model.table[members[0]].link.formula("x")
     alike = members[0] in weights and len({weights.get(name) for name in members}) == 1
     return alike and link == ("log(x)" if symmetry.exponents else "x")
 
@@ -59,4 +59,4 @@ def with_combinations(posterior: "Posterior") -> dict[str, np.ndarray]:
 def informed(posterior: "Posterior", name: str) -> np.ndarray:
     """For each participant, whether they met the level that a parameter or a combination is for."""
     formulas = {formula: own for own, formula in combinations(posterior.identifiability.symmetries).items()}
-    return names.met(posterior.model, posterior.data, formulas.get(name, name))
+    return level_observed(posterior.model, posterior.data, formulas.get(name, name))

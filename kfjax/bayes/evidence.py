@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from kfjax.bayes.hierarchical_model import HierarchicalModel
 from kfjax.bayes.mcmc.kernels import MAX_TREE_DEPTH
+from kfjax.bayes.model.hierarchical_model import HierarchicalModel
 from kfjax.identifiability.symmetries import Symmetry
 from kfjax.inference.diagnosis.evidence import Evidence
 from kfjax.inference.diagnosis.findings import Finding

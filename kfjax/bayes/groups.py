@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kfjax.bayes.hierarchical_model import HierarchicalModel, RandomEffect
+from kfjax.bayes.model.hierarchical_model import HierarchicalModel, RandomEffect
 from kfjax.inference.diagnosis.convergence import element_names
 from kfjax.models import names
+from kfjax.models.table import ParameterTable
 from kfjax.population.effects import Effects
 
 
@@ -58,16 +59,18 @@ def repeats_typical(row: str) -> bool:
 
 
 def effects_of(effects: Mapping[str, Effects], joint: HierarchicalModel, term: RandomEffect) -> Effects:
-    return names.setting(effects, joint.names[term.columns[0]])
+    return names.lookup(effects, joint.names[term.columns[0]])
 
 
-def quantities(joint: HierarchicalModel, effects: Mapping[str, Effects]) -> dict[str, Quantity]:
+def quantities(
+    joint: HierarchicalModel, table: ParameterTable, effects: Mapping[str, Effects]
+) -> dict[str, Quantity]:
     """The group's arrays, in the order of a summary."""
     found = {}
     for term in joint.terms:
         about, members = subject(joint, term), [joint.names[column] for column in term.columns]
         stem = term.mu.name.removeprefix("mu_")
-        shifts = {f"{stem}_level": [names.level(name) for name in members[1:]]} if term.mu.shape else {}
+        shifts = {f"{stem}_level": [str(table[name].level) for name in members[1:]]} if term.mu.shape else {}
         for column, name in zip(term.columns, members, strict=True):
             symmetric = joint.scaling.links[column].ends == "none"
             found[f"group_{name}"] = Quantity("group mean and median" if symmetric else "group median", {})

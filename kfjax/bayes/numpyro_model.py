@@ -12,8 +12,8 @@ from jaxtyping import Array
 from numpyro.infer import Predictive
 
 from kfjax.bayes import groups, stated_priors
-from kfjax.bayes.assembly import Priors, build_model, pooled_families
-from kfjax.bayes.hierarchical_model import HierarchicalModel
+from kfjax.bayes.model.assembly import Priors, build_model, pooled_families
+from kfjax.bayes.model.hierarchical_model import HierarchicalModel
 from kfjax.data.data import Data
 from kfjax.errors import unknown
 from kfjax.inference.fit import prepare_model
@@ -112,7 +112,7 @@ def _effects(model: Model, data: Data, families: Mapping[str, Any], formulas: An
     if not isinstance(formulas, Mapping):
         raise TypeError('Give `effects` as a dict, such as {"inverse_temperature": "~ group"}.')
     for name in formulas:
-        base = names.checked_base(model, name)
+        base = model.table.check_name(name).base
         if name != base and base in families:
             raise ValueError(f"Give the effects for {base}. They then apply to its average and its shifts.")
         if not any(name in (family, names.base(family)) for family in families):

@@ -13,10 +13,9 @@ from jaxtyping import Array, Float
 from kfjax.data.data import Data
 from kfjax.data.trials import Trials
 from kfjax.errors import unknown
-from kfjax.models import names
 from kfjax.models.chunks import Values
 from kfjax.models.model import Model
-from kfjax.models.scan import Scan
+from kfjax.models.scan import Scan, trials_for
 from kfjax.utils.progress import bar
 from kfjax.utils.text import count
 
@@ -74,7 +73,7 @@ def chunks(
     model: Model, data: Data, values: dict[str, np.ndarray], unit: str, progress: bool | None
 ) -> Iterator[tuple[np.ndarray, Float[np.ndarray, "draws units"]]]:
     """For a few participants at a time, whose each unit is, and its log-likelihood under every draw."""
-    trials, people = data.trials(names.columns_read(model)), len(data.participants)
+    trials, people = trials_for(model, data), len(data.participants)
     units, flat = (
         Units.of(trials, unit),
         {name: values[name].reshape(-1, people) for name in model.parameters},
@@ -133,6 +132,6 @@ def _scores(scan: Scan, params: Values, trials: Trials, width: int) -> Array:
 
     def batch(index: Array) -> Array:
         own = jax.tree.map(lambda array: array[index % people], trials)
-        return scan.pointwise({name: each.ravel()[index] for name, each in params.items()}, own)[1]
+        return scan.pointwise({name: each.ravel()[index] for name, each in params.items()}, own)
 
     return jax.lax.map(batch, pairs).reshape(pairs.size, -1)[: draws * people].reshape(draws, people, -1)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from kfjax.bayes import contrasts, plots, pointwise, summaries
-from kfjax.bayes.assembly import Priors, default_priors
+from kfjax.bayes.model.assembly import Priors, default_priors
 from kfjax.bayes.numpyro_model import Hierarchy
 from kfjax.data.data import Data
 from kfjax.identifiability.structure import Identifiability

@@ -10,10 +10,10 @@ import jax
 import pandas as pd
 
 from kfjax.bayes import groups
-from kfjax.bayes.assembly import build_model
 from kfjax.bayes.mcmc.executor import ChainExecutor, is_vectorized, mesh_for
 from kfjax.bayes.mcmc.kernels import MAX_TREE_DEPTH
 from kfjax.bayes.mcmc.sampler import REVISION, Draws, Sampler
+from kfjax.bayes.model.assembly import build_model
 from kfjax.bayes.numpyro_model import Hierarchy, Pooling, numpyro_model
 from kfjax.bayes.posterior import WHAT_NEXT, Posterior
 from kfjax.data.data import Data
@@ -97,7 +97,7 @@ def sample(
         sampler = Sampler(executor, seed, saved, shown.update)
         run = sampler.nuts(warmup, draws, target_acceptance) if total else sampler.approximate(draws)
     values = groups.completed(hierarchy.joint, run.values)
-    group = groups.quantities(hierarchy.joint, hierarchy.effects)
+    group = groups.quantities(hierarchy.joint, hierarchy.model.table, hierarchy.effects)
     checks, each = _convergence(hierarchy, run._replace(values=values), group) if total else (None, None)
     setting = model, data, pooling, hierarchy.effects, structure, method, warmup, seed
     return Posterior(*setting, values, group, run.statistics, checks, each, str(executor))

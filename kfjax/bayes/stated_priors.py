@@ -6,7 +6,7 @@ A prior for a parameter that was then fixed is simply overruled, so that one mod
 from typing import TYPE_CHECKING
 
 from kfjax.bayes import groups
-from kfjax.bayes.assembly import is_centred_normal
+from kfjax.bayes.model.assembly import is_centred_normal
 from kfjax.models import names
 from kfjax.utils.text import listing
 
@@ -24,7 +24,7 @@ def _refuse_individual_priors(hierarchy: "Hierarchy") -> None:
     joint = hierarchy.joint
     for term in joint.terms:
         for column in term.columns:
-            if names.setting(hierarchy.model.priors, name := joint.names[column]) is not None:
+            if names.lookup(hierarchy.model.priors, name := joint.names[column]) is not None:
                 raise ValueError(
                     f"model.prior gives {name} a prior, but under partial pooling each person's prior is the "
                     "group's distribution, which is estimated. To give every person your prior, pass "
@@ -74,7 +74,7 @@ def _refuse_dependence_on_order(hierarchy: "Hierarchy") -> None:
     model, joint, data = hierarchy.model, hierarchy.joint, hierarchy.data
     for term in joint.terms:
         for site in filter(None, (term.mu, term.effect)):
-            prior = names.setting(model.group_priors, site.name)
+            prior = names.lookup(model.group_priors, site.name)
             if prior is None or is_centred_normal(prior):
                 continue
             if site is term.effect:
@@ -86,7 +86,7 @@ def _refuse_dependence_on_order(hierarchy: "Hierarchy") -> None:
                         "that the others are measured from, as in C(group, contr.treatment('control'))."
                     )
             if term.mu.shape:
-                column = dict(model.varied)[names.base(joint.names[term.columns[0]])]
+                column = str(model.table[joint.names[term.columns[0]]].column)
                 if not getattr(data.study.table[data.find(column)].dtype, "ordered", False):
                     raise ValueError(
                         f"This prior for {site.name} would depend on the order of the levels of {column!r}. "

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from kfjax.bayes import entangled, groups
-from kfjax.bayes.assembly import link_of, pooled_families
 from kfjax.bayes.estimates import estimates
+from kfjax.bayes.model.assembly import pooled_families
 from kfjax.inference.diagnosis.convergence import check_convergence, element_names
 from kfjax.models import names
 from kfjax.utils.text import listing
@@ -80,7 +80,7 @@ def _participant_table(posterior: "Posterior", level: float) -> pd.DataFrame:
     model = posterior.model
     rows: dict[tuple[str, int], tuple[np.ndarray | None, str]] = {}
     for name, draws in entangled.with_combinations(posterior).items():
-        alone = posterior.pooling == "none" and not names.is_shared(model, name)
+        alone = posterior.pooling == "none" and model.table[name].scope != "shared"
         for person, informed in enumerate(entangled.informed(posterior, name)):
             if name in posterior.identifiability.entangled:
                 rows[name, person] = None, entangled.REASON
@@ -130,7 +130,7 @@ def _meanings(posterior: "Posterior", array: str, stored: str, index: tuple[int,
         about = _shift(posterior, members, index[-1] + 1)
     if role == "mu":
         return about if is_shift and len(members) > 2 else stored, "shift" if is_shift else "mean"
-    brief = names.setting(posterior.effects, members[0]).meanings[index[0]]
+    brief = names.lookup(posterior.effects, members[0]).meanings[index[0]]
     kind, where, held = brief.partition(" where ")
     full = f"{kind} {'of' if kind == 'slope' else 'on'} {about}"
     return f"{full},{where}{held}" if held else full, brief
@@ -138,9 +138,9 @@ def _meanings(posterior: "Posterior", array: str, stored: str, index: tuple[int,
 
 def _shift(posterior: "Posterior", members: list[str], place: int) -> str:
     """One of three or more levels against those before it, weighted as in `level_contrasts`."""
-    levels = [names.level(name) for name in members]
+    levels = [str(posterior.model.table[name].level) for name in members]
     difference = f"{levels[place]} - {levels[0]}"
     if place > 1:
         weight = np.sqrt(2 * place / (place + 1))
         difference = f"{weight:.3g} * ({levels[place]} - the average of {listing(levels[:place])})"
-    return f"shift in {link_of(posterior.model, members[0]).formula(names.base(members[0]))}: {difference}"
+    return f"shift in {posterior.model.table[members[0]].link.formula(names.base(members[0]))}: {difference}"

@@ -177,7 +177,7 @@ def _takers(method: str, name: str, built: dict[str, kf.Model]) -> list[str]:
         raise ValueError(unknown("parameter", name, every) + f" Add it with --{option}." * (option in _ADDED))
     if method in ("fix", "free"):
         return specs
-    if not (specs := [spec for spec in specs if names.setting(built[spec].fixed, name) is None]):
+    if not (specs := [spec for spec in specs if names.lookup(built[spec].fixed, name) is None]):
         raise ValueError(
             f"{name} is fixed, so --{method} cannot apply to it. Take it out of --fix, or add --free {whole} "
             "if the model itself fixes it."

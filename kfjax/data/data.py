@@ -88,15 +88,24 @@ class Data:
         """The arms' labels on the call that `jit` compiles. Check them against `array_keys` on every call."""
         return list(self._study.arms)
 
-    def trials(self, columns: Iterable[str] = ()) -> Trials:
-        """The padded arrays, with the named `columns` under the names given here."""
+    def trials(self, columns: Iterable[str] = (), responses: Iterable[str] = ()) -> Trials:
+        """The padded arrays, with the named input `columns` and `responses` under the names given here."""
         column: Callable[[str], np.ndarray]
+        recorded: Callable[[str], np.ndarray]
         if self.traced:
-            trials, column = self._arrays[0], self._arrays[0].columns.__getitem__
+            trials = self._arrays[0]
+            column, recorded = trials.columns.__getitem__, trials.recorded.__getitem__
         else:
-            trials, column = self._study.trials, self._study.column
-        names = [columns] if isinstance(columns, str) else columns
-        return _fresh(trials._replace(columns={name: column(self.find(name)) for name in names}))
+            trials, column, recorded = self._study.trials, self._study.column, self._study.recorded
+        inputs = [columns] if isinstance(columns, str) else columns
+        found = {name: self.find(name) for name in responses}
+        return _fresh(
+            trials._replace(
+                columns={name: column(self.find(name)) for name in inputs},
+                responses={name: column(own) for name, own in found.items()},
+                recorded={name: recorded(own) for name, own in found.items()},
+            )
+        )
 
     def to_frame(self) -> pd.DataFrame:
         """A copy of the table, one row for each row that was read, in the same order.
@@ -194,7 +203,8 @@ class Data:
             return self._leaves
         study = self._study
         columns = {name: study.column(name) for name in study.table}
-        return study.trials._replace(columns=columns), study.schedule, Keys.of(study)
+        recorded = {name: study.recorded(name) for name in study.table}
+        return study.trials._replace(columns=columns, recorded=recorded), study.schedule, Keys.of(study)
 
     def __repr__(self) -> str:
         if self.traced:
@@ -240,6 +250,13 @@ class Data:
         if len(alike) != 1:
             raise DataError(unknown("column", column, names))
         return alike.pop()
+
+
+def as_data(data: Any) -> Data:
+    """`data`, or a `TypeError` that says how to make it."""
+    if not isinstance(data, Data):
+        raise TypeError(f"`data` must come from kf.read, not be a {type(data).__name__}. Call kf.read on it.")
+    return data
 
 
 def _fresh(tree: Any) -> Any:

@@ -33,6 +33,7 @@ class Study:
     payoffs: np.ndarray | None
     time: np.ndarray | None = None  # each row's place in time, where contexts put `trial` in another order
     notes: tuple[str, ...] = ()  # what the summary says about how the table was read
+    unchosen: np.ndarray | None = None  # rows × arms: what each unchosen arm showed, or NaN if nothing
 
     @property
     def source(self) -> Source:
@@ -46,6 +47,7 @@ class Study:
     def trials(self) -> Trials:
         pad, reward = self.grid.pad, self.table["reward"].to_numpy()
         feedback = (self.choice >= 0) & ~np.isnan(reward)
+        shown = None if self.unchosen is None else ~np.isnan(self.unchosen)
         return Trials(
             choice=pad(self.choice, -1),
             reward=pad(np.where(feedback, reward, 0.0), 0.0),
@@ -53,7 +55,11 @@ class Study:
             scored=pad(self.scored, False),
             first=pad(self.first, False),
             available=None if self.available is None else pad(self.available, True),
+            unchosen_reward=None if self.unchosen is None else pad(np.nan_to_num(self.unchosen), 0.0),
+            unchosen_feedback=None if shown is None else pad(shown, False),
             columns={},
+            responses={},
+            recorded={},
         )
 
     @functools.cached_property
@@ -103,6 +109,10 @@ class Study:
         if name not in self._columns:
             self._columns[name] = self.grid.pad_nearest(_coded(self.table[name]))
         return self._columns[name]
+
+    def recorded(self, name: str) -> np.ndarray:
+        """Where a column of the table is not blank, as a padded array."""
+        return self.grid.pad(~np.isnan(_coded(self.table[name])), False)
 
     def fields(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

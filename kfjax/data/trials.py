@@ -1,24 +1,71 @@
-"""The padded arrays that models compute on."""
+"""The arrays that models compute on: one `Trial`, and everybody's `Trials` padded to one length."""
 
 import math
 import zlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Scalar
+
+
+class Inputs(NamedTuple):
+    """What is known before responding.
+
+    Attributes:
+        first: Whether a block starts here.
+        available: The arms on offer, or None if all always are.
+        columns: Conditions and known values by column, with text as its `level_code`.
+    """
+
+    first: Bool[Array, ""]
+    available: Bool[Array, " arms"] | None
+    columns: dict[str, Scalar]
+
+
+class Response(NamedTuple):
+    """What the participant did.
+
+    Attributes:
+        choice: The index of the chosen arm, or −1 if there is none.
+        values: Further parts of the response by column, such as a time or a rating.
+        recorded: Whether each of those was recorded. Where it was not, its value only holds the place.
+    """
+
+    choice: Int[Array, ""]
+    values: dict[str, Scalar]
+    recorded: dict[str, Bool[Array, ""]]
+
+
+class Outcome(NamedTuple):
+    """What was shown after the response, for each arm. A reward that was not shown is 0.
+
+    The chosen arm's is kept apart from the others', since most studies show nothing else, and one number is
+    much less to store than one for each arm.
+
+    Attributes:
+        reward, feedback: What the chosen arm paid, and whether that was shown.
+        unchosen_reward, unchosen_feedback: The same for the other arms, or None if none is ever shown.
+    """
+
+    reward: Scalar
+    feedback: Bool[Array, ""]
+    unchosen_reward: Float[Array, " arms"] | None = None
+    unchosen_feedback: Bool[Array, " arms"] | None = None
+
+
+class Trial(NamedTuple):
+    """One participant's one trial, in the order in which it happens. Only a `scored` response is fitted."""
+
+    inputs: Inputs
+    response: Response
+    outcome: Outcome
+    scored: Bool[Array, ""]
 
 
 class Trials(NamedTuple):
     """Every participant's trials in order, padded at the end to one length. No array holds NaN.
 
-    Attributes:
-        choice: The index of the chosen arm; -1 on missed trials and padding.
-        reward: What the choice paid; 0 wherever there is no feedback.
-        feedback: A choice with a reward, which teaches.
-        scored: A free choice that enters the likelihood.
-        first: The first trial of a block.
-        available: The arms on offer, or None if all always are. All true on padding and gaps.
-        columns: Further columns by name, with text as its `level_code`.
+    The fields are those of a `Trial`, side by side. Padding is a missed trial with every arm on offer.
     """
 
     choice: Int[np.ndarray, "participants trials"]
@@ -27,7 +74,47 @@ class Trials(NamedTuple):
     scored: Bool[np.ndarray, "participants trials"]
     first: Bool[np.ndarray, "participants trials"]
     available: Bool[np.ndarray, "participants trials arms"] | None
+    unchosen_reward: Float[np.ndarray, "participants trials arms"] | None
+    unchosen_feedback: Bool[np.ndarray, "participants trials arms"] | None
     columns: dict[str, Float[np.ndarray, "participants trials"]]
+    responses: dict[str, Float[np.ndarray, "participants trials"]]
+    recorded: dict[str, Bool[np.ndarray, "participants trials"]]
+
+    def grouped(self) -> Trial:
+        """The same arrays as a `Trial` whose leaves all start with the axes of participants and trials."""
+        fields: Any = self
+        return Trial(
+            Inputs(fields.first, fields.available, fields.columns),
+            Response(fields.choice, fields.responses, fields.recorded),
+            Outcome(fields.reward, fields.feedback, fields.unchosen_reward, fields.unchosen_feedback),
+            fields.scored,
+        )
+
+    @property
+    def n_shown(self) -> Int[np.ndarray, "participants trials"]:
+        """How many arms' rewards each trial showed."""
+        others = 0 if self.unchosen_feedback is None else self.unchosen_feedback.sum(axis=2)
+        return self.feedback.astype(int) + others
+
+    def shown_rewards(self) -> tuple[Int[np.ndarray, " shown"], Float[np.ndarray, " shown"]]:
+        """The arm and the size of every reward that was shown, chosen or not."""
+        arms, rewards = self.choice[self.feedback], self.reward[self.feedback]
+        if self.unchosen_reward is None or self.unchosen_feedback is None:
+            return arms, rewards
+        return (
+            np.append(arms, np.nonzero(self.unchosen_feedback)[2]),
+            np.append(rewards, self.unchosen_reward[self.unchosen_feedback]),
+        )
+
+
+def unchosen_after_switch(shown: Any, before: Any, after: Any) -> Any:
+    """Which unchosen arms are shown if the arm `after` is chosen instead of `before`: the two trade places.
+
+    So full feedback stays full, and every trial shows as many arms as it did. All three are true or false for
+    each arm, on the last axis of NumPy or JAX arrays.
+    """
+    was_shown = (shown & after).any(axis=-1, keepdims=True)
+    return (shown | (before & was_shown)) & ~after
 
 
 def level_code(label: str) -> float:
@@ -38,10 +125,15 @@ def level_code(label: str) -> float:
     """
     if label.lower() in ("true", "false"):
         return float(label.lower() == "true")
+    if (number := as_number(label)) is not None:
+        return number
+    return float(zlib.crc32(label.encode(errors="replace")) & 0xFFFFFF)
+
+
+def as_number(label: str) -> float | None:
+    """The finite number that a level's label spells, if it spells one."""
     try:
         number = float(label)
     except ValueError:
-        number = math.nan
-    if math.isfinite(number) and "_" not in label:  # Python reads "1_2" as 12
-        return number
-    return float(zlib.crc32(label.encode(errors="replace")) & 0xFFFFFF)
+        return None
+    return number if math.isfinite(number) and "_" not in label else None  # Python reads "1_2" as 12

@@ -9,7 +9,6 @@ import pandas as pd
 from kfjax.errors import unknown
 from kfjax.evaluation.sources import kind
 from kfjax.inference.fit_result import METHOD_NAMES, Fit
-from kfjax.inference.objective import shared_mask
 from kfjax.models.model import Model
 from kfjax.utils.text import listing
 
@@ -59,7 +58,7 @@ def scores_each_person(fits: Iterable[tuple[Model, str]], criterion: str) -> boo
         return True
     sizes = set()
     for model, method in fits:
-        shared = int(shared_mask(model).sum())
+        shared = int(model.table.is_shared.sum())
         if shared and criterion not in AT_MAXIMUM:  # its cost is inside the evidence, and differs by model
             return False
         sizes.add((shared, len(model.parameters) - shared if method == "em" else 0))
@@ -80,6 +79,6 @@ def _integrated(fit: Fit) -> dict[str, Any]:
         return {"log_evidence": table["log_likelihood"], "ibic": table["bic"]}
     if fit.method == "ml":
         return {}
-    estimated = 2 * np.sum(~shared_mask(fit.model)) if fit.method == "em" else 0
+    estimated = 2 * np.sum(~fit.model.table.is_shared) if fit.method == "em" else 0
     penalty = estimated * np.log(table["n_trials"].sum()) / len(table)
     return {"log_evidence": table["log_evidence"], "ibic": penalty - 2 * table["log_evidence"]}

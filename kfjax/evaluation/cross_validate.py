@@ -14,10 +14,10 @@ from kfjax.identifiability.bandits import check_model
 from kfjax.identifiability.structure import Identifiability
 from kfjax.inference.fit import Options, prepare_model, run, warn_of_symmetry
 from kfjax.inference.fit_result import METHOD_NAMES, Fit
-from kfjax.inference.objective import build_minimizer, default_prior, prior_box, shared_mask, user_priors
+from kfjax.inference.objective import build_minimizer, default_prior, prior_box
 from kfjax.inference.stored_likelihood import ModelResult
 from kfjax.inference.tables import chance_log_likelihood
-from kfjax.models import names
+from kfjax.models.influence import level_observed
 from kfjax.models.likelihood import trial_log_probabilities
 from kfjax.models.model import Model
 from kfjax.optimize.multistart import Multistart
@@ -208,7 +208,7 @@ def _score(
     if len(fits) > 1:
         totals = np.sum(log_p, axis=2, where=held)
         flat = np.any(tied & ~np.isclose(totals, totals[best], rtol=0, atol=_SAME_SCORE), axis=0)
-        if not shared_mask(model).all():
+        if not model.table.is_shared.all():
             flat |= _predicted_perfectly(predicted, training.trials().scored)
         predicted[flat] = np.nan
     return _Score(predicted, fitted[best], converged[best])
@@ -216,7 +216,7 @@ def _score(
 
 def _score_without_gradients(model: Model, training: Data, data: Data, options: Options) -> _Score:
     """At the posterior mode, which `kf.fit` does not offer here because it would have no evidence."""
-    transform, priors, shared = model.transform, user_priors(model), shared_mask(model)
+    transform, priors, shared = model.transform, model.table.stated_priors, model.table.is_shared
     starts = transform.starts(options.starts_for(model), options.seed)
     search = Multistart(build_minimizer(model, training, priors=priors), prior_box(transform, priors), starts)
     modes = NestedMinimizer(search, np.flatnonzero(shared), default_prior(shared, search.count)).solve()
@@ -255,12 +255,12 @@ def _rewarded(data: Data, shown: Mask) -> Data:
 
 def _require_levels(model: Model, data: Data, folds: Folds) -> None:
     """Without a prior, a condition's parameter has no estimate unless some fitted choice is made under it."""
-    for name, shared in zip(model.parameters, shared_mask(model), strict=True):
-        if shared or names.base(name) not in dict(model.varied):
+    for name, shared in zip(model.parameters, model.table.is_shared, strict=True):
+        if shared or model.table[name].column is None:
             continue
         for number in folds.numbers:
             tested, fitted = (
-                names.met(model, data.scoring(each[data.positions()]), name)
+                level_observed(model, data.scoring(each[data.positions()]), name)
                 for each in (folds.fold == number, folds.fitted(number))
             )
             unseen = tested & ~fitted

@@ -14,10 +14,9 @@ from scipy import stats
 
 from kfjax.evaluation.sources import Values, parameter_sets
 from kfjax.identifiability.bandits import check_model
+from kfjax.inference.empirical_bayes import has_population, population_of
 from kfjax.inference.fit import Options, run
 from kfjax.inference.fit_result import Fit
-from kfjax.inference.objective import shared_mask
-from kfjax.inference.population import has_population, population_of
 from kfjax.models.model import Model
 
 _GRID = 2_000
@@ -59,7 +58,7 @@ def estimated(source: Any, people: int, rng: np.random.Generator) -> Population:
     if not isinstance(source, Fit) and source.pooling == "partial":
         return _from_hierarchy(source, people, rng)
     model = source.model
-    if shared_mask(model).all() or getattr(source, "pooling", None) == "complete":
+    if model.table.is_shared.all() or getattr(source, "pooling", None) == "complete":
         values = {name: np.full(people, np.nanmedian(each)) for name, each in source.params.items()}
         return Population(values, dict.fromkeys(values, STATED), "the estimates, which everyone shares")
     if source not in _GROUPS:
@@ -99,7 +98,7 @@ def _group(source: Any) -> _Group:
         return _Group(model, {}, None)
     if fixed or not isinstance(source, Fit):
         fit = run(model, source.data, check_model(model, source.data), Options("map"))
-    shared = np.array(model.parameters)[shared_mask(model)]
+    shared = np.array(model.parameters)[model.table.is_shared]
     common = fixed | {name: np.nanmedian(fit.params[name]) for name in shared}
     return _Group(model, common, population_of(fit))
 

@@ -12,7 +12,6 @@ from kfjax.evaluation.estimation import STATED, Spread
 from kfjax.identifiability.structure import Identifiability
 from kfjax.inference.fit_result import METHOD_NAMES
 from kfjax.inference.stored_likelihood import ModelResult
-from kfjax.models import names
 from kfjax.models.model import Model
 from kfjax.utils.text import count, listing, number, summary
 
@@ -223,7 +222,7 @@ class ParameterRecovery(ModelResult):
 def _support(model: Model, name: str, true: pd.Series) -> str:
     """The values that a parameter can take, or that a combination of parameters has taken."""
     if name in model.parameters:
-        return model.declared[names.base(name)].support
+        return model.table[name].declaration.support
     return "positive" if (true > 0).all() else "real"
 
 

@@ -10,7 +10,7 @@ from scipy import stats
 from kfjax.errors import unknown
 from kfjax.evaluation.estimation import STATED, UNKNOWN, Population, estimated
 from kfjax.evaluation.sources import kind
-from kfjax.inference.objective import prior_box, shared_mask, user_priors
+from kfjax.inference.objective import prior_box
 from kfjax.models import labels, names
 from kfjax.models.model import Model
 from kfjax.utils.modules import replace
@@ -38,14 +38,14 @@ def population(
         rest = estimated(source, people, rng)
     values, spreads, defaulted = {}, {}, []
     for name, shared, own in zip(
-        model.parameters, shared_mask(model), rng.spawn(len(model.parameters)), strict=True
+        model.parameters, model.table.is_shared, rng.spawn(len(model.parameters)), strict=True
     ):
         size, spreads[name] = 1 if shared else people, STATED
         if name in given:
             drawn = _given(model, name, given[name], size, own)
         elif name in rest.values:
             drawn, spreads[name] = rest.values[name][:size], rest.spreads[name]
-        elif name in (priors := user_priors(model)):
+        elif name in (priors := model.table.stated_priors):
             drawn = _sampled(model, name, priors[name], size, own)
         else:
             drawn, spreads[name] = _default_prior(model, name, size, own), UNKNOWN
@@ -84,7 +84,7 @@ def by_parameter(model: Model, settings: Mapping[str, Any] | None, argument: str
             raise ValueError(f"{name} is fixed in the model. Leave it out, or call model.free({name!r}).")
         if name not in [*model.parameters, *map(names.base, model.parameters)]:
             raise ValueError(unknown("free parameter", name, model.parameters))
-    found = {name: names.setting(settings, name) for name in model.parameters}
+    found = {name: names.lookup(settings, name) for name in model.parameters}
     return {name: setting for name, setting in found.items() if setting is not None}
 
 

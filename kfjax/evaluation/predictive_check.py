@@ -14,7 +14,7 @@ from kfjax.evaluation import statistics as behaviour
 from kfjax.evaluation.falsification import PredictiveCheck
 from kfjax.evaluation.noise import own_design
 from kfjax.evaluation.sources import Values, parameter_sets, require_fitted
-from kfjax.models import checks, names
+from kfjax.models import checks
 from kfjax.models.model import Model
 from kfjax.simulation.replay import Matched, Replay
 from kfjax.simulation.simulate import play
@@ -109,7 +109,7 @@ def _setting(design: Replay, task: Any) -> str:
 def _bare(model: Model, data: Data) -> Data:
     """The data without the columns that only a user's statistic could read, which slow each simulation."""
     study = data.study
-    needed = {"participant", "block", "trial", "choice", "reward", *map(data.find, names.columns_read(model))}
+    needed = {"participant", "block", "trial", "choice", "reward", *map(data.find, model.table.columns)}
     table = study.table[[name for name in study.table if name in needed]]
     aliases = {old: new for old, new in study.aliases.items() if new in needed}
     return Data(dataclasses.replace(study, table=table, aliases=aliases))

@@ -17,7 +17,7 @@ from kfjax.identifiability.structure import Identifiability
 from kfjax.identifiability.symmetries import combinations, combined
 from kfjax.inference.fit import Options, prepare_model, run, warn_of_symmetry
 from kfjax.inference.fit_result import Fit
-from kfjax.models import names
+from kfjax.models.influence import level_observed
 from kfjax.models.model import Model
 from kfjax.models.scan import Scan
 from kfjax.simulation.simulate import play
@@ -148,7 +148,7 @@ def study_size(source: Any, task: Any) -> int:
 
 def costly(model: Model, task: Any) -> bool:
     """Whether fitting one person is much work."""
-    return Scan.of(model, task.example()).heavy or not model.rule.smooth
+    return Scan.of(model, task.example()).workload.heavy or not model.rule.smooth
 
 
 def listed_people(params: Any) -> int | None:
@@ -183,7 +183,7 @@ def _beside(truth: Values, fit: Fit, trials: int, first: int) -> pd.DataFrame:
     table, params, rows = fit.table, dict(fit.params), []
     for name, true in (truth | combined(fit.identifiability.symmetries, truth)).items():
         free = name in params
-        met = names.met(fit.model, fit.data, name) if free else True
+        met = level_observed(fit.model, fit.data, name) if free else True
         columns = {
             "trials": trials,
             "participant": first + np.arange(len(table)),

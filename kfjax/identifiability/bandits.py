@@ -10,16 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from kfjax.data.data import Data
+from kfjax.data.data import Data, as_data
+from kfjax.data.trials import Response, Trial, Trials
 from kfjax.identifiability import histories
 from kfjax.identifiability.discovery import SymmetrySearch
 from kfjax.identifiability.jacobian import OutputMap
 from kfjax.identifiability.structure import Identifiability
 from kfjax.identifiability.symmetries import Symmetry
-from kfjax.models import checks, names
+from kfjax.models import names
 from kfjax.models.fixed_values import Columns
 from kfjax.models.model import Model
-from kfjax.models.scan import Decision, Scan
+from kfjax.models.scan import Scan, Step
 from kfjax.optimize import limits
 from kfjax.utils import devices
 
@@ -34,7 +35,7 @@ def check_model(model: Model, data: Data | None = None, *, seed: int = 0) -> Ide
     if data is None:
         model, data = histories.synthetic_design(model, rng)
         design = f"random histories with {data.n_arms} arms"
-    model = model.resolve(checks.as_data(data))
+    model = model.resolve(as_data(data))
     limits.check_parameters(len(model.parameters))
     if not model.parameters:
         return Identifiability(model.name, design, [], [], np.zeros(0))
@@ -58,7 +59,7 @@ def check_model(model: Model, data: Data | None = None, *, seed: int = 0) -> Ide
 
 def _within_bounds(symmetry: Symmetry, model: Model) -> Symmetry:
     """The symmetry with a remedy inside the user's own bounds, to which their other bounds are relative."""
-    if (bounds := names.setting(model.bounds, symmetry.pivot)) is None:
+    if (bounds := model.table[symmetry.pivot].bounds) is None:
         return symmetry
     value = np.fmin(np.fmax(symmetry.value, bounds[0]), bounds[1])
     if value == 0 and symmetry.kind == "scaling":  # the parameter must be negative
@@ -68,11 +69,11 @@ def _within_bounds(symmetry: Symmetry, model: Model) -> Symmetry:
 
 def _fixed_powers(model: Model) -> dict[str, float]:
     """The fixed values that are variances other than 0, with the noise variance first."""
-    declared = {name: model.declared[names.base(name)] for name in model.fixed}
+    declared = {name: model.table[name].declaration for name in model.fixed}
     return {
         name: declared[name].variance
         for name, value in sorted(
-            model.fixed.items(), key=lambda item: names.base(item[0]) != "noise_variance"
+            model.fixed.items(), key=lambda item: model.table[item[0]].role != "observation noise"
         )
         if (declared[name].variance, declared[name].reward) == (1, 0)
         and (isinstance(value, Columns) or value.any())
@@ -87,19 +88,20 @@ def _named(unit: Symmetry, powers: dict[str, float]) -> Symmetry:
 
 def _subject(model: Model, data: Data, powers: dict[str, float], rng: np.random.Generator) -> OutputMap:
     transform, scan = model.transform, Scan.of(model, data, specialise=True)
-    trials, asked = histories.resample_choices(model, data, rng)
+    trials, arm = histories.resample_choices(model, data, rng)
     points = transform.from_standard(rng.uniform(-1, 1, (_POINTS, len(transform))))
+    asked = _asked_responses(model, scan, trials, arm, points[0])
     compute = functools.partial(_probabilities, scan, transform.names, tuple(powers))
 
     def evaluate(theta: np.ndarray, tangent: np.ndarray, part: np.ndarray) -> Any:
         rows = theta, tangent, *jax.tree.map(lambda array: array[part], (trials, asked))
         with jax.enable_x64(True):
-            return devices.map_rows(compute, rows, min(scan.batch_size(asked.shape[1]), 256))
+            return devices.map_rows(compute, rows, min(scan.batch_size(arm.shape[1]), 256))
 
-    def reluctance(index: int) -> tuple[int, ...]:
+    def fix_priority(index: int) -> tuple[int, ...]:
         name = names.base(transform.names[index])
         return (
-            name != "noise_variance",
+            model.table[name].role != "observation noise",
             model.declared[name].variance != 1,
             transform.supports[index] != "positive",
             -index,
@@ -109,29 +111,51 @@ def _subject(model: Model, data: Data, powers: dict[str, float], rng: np.random.
         names=(*transform.names, _UNIT),
         supports=(*transform.supports, "positive"),
         evaluate=evaluate,
-        parts=len(asked),
+        parts=len(arm),
         points=np.column_stack([points, np.ones(_POINTS)]),
         widths=np.append(transform.prior_moments[1], 1),
-        preference=(len(transform), *sorted(range(len(transform)), key=reluctance)),
+        preference=(len(transform), *sorted(range(len(transform)), key=fix_priority)),
     )
+
+
+def _asked_responses(
+    model: Model, scan: Scan, trials: Trials, arm: np.ndarray, point: np.ndarray
+) -> Response:
+    """The response whose probability is compared on each trial: `arm`, and further parts drawn given it."""
+    if not model.response_columns:
+        return Response(arm, {}, {})  # type: ignore[arg-type]
+    params = model.transform.named(np.tile(point, (len(arm), 1)))
+    with jax.enable_x64(True):
+        keys = jax.random.key_data(jax.random.split(jax.random.key(0), arm.shape))
+        values = jax.device_get(_sample_parts(scan, params, trials, (arm, keys)))
+    return Response(arm, values, dict.fromkeys(values, trials.scored))  # type: ignore[arg-type]
+
+
+@eqx.filter_jit
+def _sample_parts(scan: Scan, params: dict[str, Array], trials: Trials, arms_and_keys: Any) -> Any:
+    def sample(step: Step, trial: Trial, extra: Any) -> tuple[Trial, Array, Any]:
+        arm, key = extra
+        return trial, jnp.zeros(()), step.distribution.sample_parts(jax.random.wrap_key_data(key), arm)
+
+    return scan.run(params, trials, sample, arms_and_keys)[1]
 
 
 @eqx.filter_jit
 def _probabilities(scan: Scan, free: tuple[str, ...], scaled: tuple[str, ...], rows: Any) -> Any:
     theta, tangent, trials, asked = rows
 
-    def respond(decision: Decision, trial: Any, arm: Array) -> tuple[Any, Array, Array]:
-        log_p = decision.log_probability(scan.one_hot(arm), trial.scored)
+    def ask(step: Step, trial: Trial, response: Response) -> tuple[Trial, Array, Array]:
+        log_p = step.distribution.log_prob(response, trial.scored)
         return trial, jnp.zeros(()), jnp.where(log_p > _IMPOSSIBLE, log_p, _IMPOSSIBLE)
 
     def log_probabilities(theta: Array) -> Array:
         params = {name: theta[:, index] for index, name in enumerate(free)}
         columns = dict(trials.columns)
         for name in scaled:
-            if isinstance(value := scan.model.fixed[name], Columns):
+            if isinstance(value := scan.parameters.fixed[name], Columns):
                 columns |= {each: trials.columns[each] * theta[:, -1:] for each in value.names}
             else:
                 params[name] = jnp.einsum("p,...->p...", theta[:, -1], value)
-        return scan.play(params, trials._replace(columns=columns), respond, asked)[1]
+        return scan.run(params, trials._replace(columns=columns), ask, asked)[1]
 
     return jax.jvp(log_probabilities, (theta,), (tangent,))

@@ -168,4 +168,4 @@ def design(
 @eqx.filter_jit
 def _scores(scan: Scan, rows: Any) -> Array:
     point, tangent, trials = rows
-    return jax.jvp(lambda params: scan.pointwise(params, trials)[1], (point,), (tangent,))[1]
+    return jax.jvp(lambda params: scan.pointwise(params, trials), (point,), (tangent,))[1]

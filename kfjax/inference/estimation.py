@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kfjax.inference import laplace
-from kfjax.inference.objective import Prior, default_prior, prior_box, shared_mask
-from kfjax.inference.population import MarginalLikelihood, Population, has_population
+from kfjax.inference.empirical_bayes import MarginalLikelihood, Population, has_population
+from kfjax.inference.objective import Prior, default_prior, prior_box
 from kfjax.models.model import Model
 from kfjax.optimize.bfgs import BFGS
 from kfjax.optimize.multistart import Multistart, Optima
@@ -35,7 +35,7 @@ class Estimates(NamedTuple):
 
 def estimate(model: Model, search: Multistart, method: str, warm: np.ndarray | None = None) -> Estimates:
     """Fit by `method`, from the starts of `search` and each person's `warm` ones."""
-    shared = shared_mask(model)
+    shared = model.table.is_shared
     columns = np.flatnonzero(shared)
     prior = None if method == "ml" else default_prior(shared, search.count)
     if not (has_population(model, search.count) and (method == "em" or shared.any())):
@@ -68,7 +68,7 @@ def _joint(
 
     For a rule with steps, polishing settles the lapse.
     """
-    columns = np.flatnonzero(shared_mask(model))
+    columns = np.flatnonzero(model.table.is_shared)
     optima = NestedMinimizer(search, columns, prior).solve(warm)
     if search.minimizer.x64 and model.rule.smooth:
         return search, optima

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from kfjax.data.data import Data
+from kfjax.data.data import Data, as_data
 from kfjax.errors import DataError, IdentifiabilityWarning, unknown
 from kfjax.identifiability.bandits import check_model
 from kfjax.identifiability.structure import Identifiability
@@ -16,10 +16,10 @@ from kfjax.inference import tables
 from kfjax.inference.estimation import estimate
 from kfjax.inference.fit_result import Fit
 from kfjax.inference.hyperpriors import check_priors_suit_em
-from kfjax.inference.objective import build_minimizer, prior_box, shared_mask, user_priors
-from kfjax.models import checks, names
+from kfjax.inference.objective import build_minimizer, prior_box
 from kfjax.models.likelihood import log_likelihoods
 from kfjax.models.model import Model, as_model
+from kfjax.models.scan import trials_for
 from kfjax.models.transforms import ParameterTransform
 from kfjax.optimize.batched import Progress
 from kfjax.optimize.limits import MAX_STARTS
@@ -69,7 +69,7 @@ def fit(
     warn_of_symmetry(structure)
     with bar("Fitting", options.total(model, data), progress) as shown:
         result = run(model, data, structure, options, shown.update, checkpoint)
-    if (failed := np.sum(~np.isfinite(result.table["log_likelihood"]))) and "lapse" not in model.parameters:
+    if (failed := np.sum(~np.isfinite(result.table["log_likelihood"]))) and not model.fits_lapse:
         warnings.warn(
             f"The likelihood is zero for {count(failed, 'participant')}: whatever the parameters, the "
             "rule never makes one of their choices. Allow for such choices with `lapse=True`.",
@@ -115,7 +115,7 @@ class Options:
 def prepare_model(model: Model, data: Data) -> Model:
     """`model` resolved on `data`, with a warning if its fixed values suit other rewards."""
     as_model(model)
-    if (longest := checks.as_data(data).study.lengths.max()) * data.n_arms > MAX_BELIEFS:
+    if (longest := as_data(data).study.lengths.max()) * data.n_arms > MAX_BELIEFS:
         raise DataError(
             f"One participant has {longest:,} trials of {data.n_arms:,} arms, and the limit for "
             f"trials × arms is {MAX_BELIEFS:,}. Check `participant`."
@@ -123,7 +123,7 @@ def prepare_model(model: Model, data: Data) -> Model:
     model = model.resolve(data)
     if not data.trials().scored.any():
         raise DataError("No choice is scored, so there is nothing to fit. Check `forced` and `scored`.")
-    if misfit := checks.off_scale(model, data):
+    if misfit := model.off_scale(data):
         warnings.warn(misfit, stacklevel=3)
     return model
 
@@ -169,13 +169,13 @@ def search_for(
     if options.method == "em" and len(data.participants) < 3:
         raise ValueError('method="em" estimates a group, so it needs three or more participants. Use "map".')
     if options.method == "em":
-        check_priors_suit_em(model, shared_mask(model))
+        check_priors_suit_em(model, model.table.is_shared)
     method = None
     if options.optimizer is not None:
         from kfjax.optimize.optax_solver import OptaxSolver
 
         method = OptaxSolver(optimizer=options.optimizer)
-    transform, own_priors = model.transform, {} if options.method == "ml" else user_priors(model)
+    transform, own_priors = model.transform, {} if options.method == "ml" else model.table.stated_priors
     # Far from 0, float32 would round the rewards themselves.
     x64 = options.precision == "float64" or _far_from_zero(model)
     minimizer = build_minimizer(model, data, method, priors=own_priors, x64=x64)
@@ -214,7 +214,7 @@ def run_identity(model: Model, data: Data) -> dict[str, Any]:
     """What a checkpoint must share with a run. A user's own parts are known by one log-likelihood."""
     typical = model.transform.named(model.transform.from_standard(np.full(len(model.parameters), 0.3)))
     sample = f"{log_likelihoods(model, typical, data.select(data.participants[:1]))[0]:.8g}"
-    found = {"data": [*data.trials(names.columns_read(model))], "model": [model, sample]}
+    found = {"data": [*trials_for(model, data)], "model": [model, sample]}
     return found | {"priors": [_heights(each) for each in (model.priors | model.group_priors).values()]}
 
 

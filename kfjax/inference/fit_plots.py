@@ -8,7 +8,7 @@ from matplotlib.colors import BoundaryNorm
 from matplotlib.figure import Figure
 
 from kfjax.errors import unknown
-from kfjax.inference.objective import build_minimizer, shared_mask
+from kfjax.inference.objective import build_minimizer
 from kfjax.plotting import style
 from kfjax.utils.validation import check_int
 
@@ -89,7 +89,7 @@ def _fall(fit: "Fit", person: int) -> Fall:
     """How far one person's log-likelihood falls when some coordinates are held at each of many places."""
     minimizer, transform = build_minimizer(fit.model, fit.data), fit.model.transform
     starts = np.vstack([transform.to_optimizer(fit.peaks[person, :2]), transform.starts(2, 0)])
-    box = [np.where(shared_mask(fit.model), starts[0], side) for side in transform.box]
+    box = [np.where(fit.model.table.is_shared, starts[0], side) for side in transform.box]
 
     def fall(columns: list[int], places: np.ndarray) -> np.ndarray:
         lower, upper = (np.tile(side, (*places.shape[:-1], 1, 1)) for side in box)

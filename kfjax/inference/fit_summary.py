@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 
 from kfjax.data.data import Data
+from kfjax.inference.empirical_bayes import has_population
 from kfjax.inference.fit_result import METHOD_NAMES
-from kfjax.inference.objective import shared_mask
-from kfjax.inference.population import has_population
 from kfjax.utils.text import count, listing, summary
 
 if TYPE_CHECKING:
@@ -87,7 +86,7 @@ def _shift_after_gains(data: Data) -> bool:
 
 
 def _shared_names(fit: "Fit") -> list[str]:
-    structure, shared = fit.identifiability, [*compress(fit.model.parameters, shared_mask(fit.model))]
+    structure, shared = fit.identifiability, [*compress(fit.model.parameters, fit.model.table.is_shared)]
     return [name for name in shared if name not in structure.entangled] + structure.combinations_of(shared)
 
 

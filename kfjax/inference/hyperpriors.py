@@ -55,7 +55,7 @@ def hyperprior(
     sds: list[tuple[LogDensity, Any]] = []
     for index, name in enumerate(transform.names):
         if shared[index]:
-            prior = names.setting(model.priors, name)
+            prior = model.table[name].prior
             density = _flat if method == "ml" else functools.partial(_of_shared, transform, index, prior)
             means.append((density, (box[0][index], box[1][index])))
             continue
@@ -78,7 +78,7 @@ def check_priors_suit_em(model: Model, shared: np.ndarray) -> None:
     """Refuse a prior that EM would otherwise pass over."""
     own = [name for name, common in zip(model.parameters, shared, strict=True) if not common]
     for name in own:
-        if names.setting(model.priors, name) is not None:
+        if model.table[name].prior is not None:
             raise ValueError(
                 f'model.prior gives {name} a prior, but method="em" estimates that prior from the group. To '
                 f'use yours for each person, fit with method="map". To describe the group\'s mean instead, '

@@ -5,34 +5,39 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Scalar
+from jaxtyping import Array
 
-from kfjax.data.data import Data
-from kfjax.data.trials import Trials
-from kfjax.models import checks, names
+from kfjax.data.data import Data, as_data
+from kfjax.data.trials import Trial, Trials
 from kfjax.models.chunks import Values
-from kfjax.models.gaussian_process import GaussianProcess
-from kfjax.models.learners import AbstractLearner, Chosen, DeltaRule, KalmanFilter, NoLearning
+from kfjax.models.learner_latents import OWN
 from kfjax.models.likelihood import Params, prepare
 from kfjax.models.model import Model
 from kfjax.models.parameters import LIMITS
-from kfjax.models.rules import total_uncertainty
-from kfjax.models.scan import Decision, Scan
+from kfjax.models.scan import Scan, Step
 from kfjax.utils import devices
 
-_LINEAR = (KalmanFilter, GaussianProcess, DeltaRule, NoLearning)
 _STEP = 0.1  # along a symmetry, in a parameter's unit or relative to its value
 
 
 def latents(model: Any, params: Params | None = None, data: Data | None = None) -> pd.DataFrame:
     """The data's table, in its own order, with the beliefs and probabilities before each choice.
 
-    Call it as `latents(model, params, data)`, or as `latents(result)` with a fit or a posterior.
-    docs/models.md defines the columns. Those that need a variance are left out if the learner has none.
-    With a result, values that its model's symmetries leave arbitrary are blank, and `attrs["note"]` says why.
+    Args:
+        model: A model, or a fit or a posterior, which then supplies the other two.
+        params: Each free parameter in natural units, as one number or one for each participant.
+        data: From `kf.read` or `kf.simulate`.
+
+    Returns:
+        One row for each row that was read. docs/models.md defines the columns, which include the learner's
+        own state. With a result, values that its model's symmetries leave arbitrary are blank, and
+        `attrs["note"]` says why.
+
+    Example:
+        >>> kf.latents(fit)[["chosen_mean", "prediction_error"]].shape
+        (480, 2)
     """
     note, structure = "", None
     if params is None and data is None and hasattr(model, "params"):
@@ -42,7 +47,7 @@ def latents(model: Any, params: Params | None = None, data: Data | None = None) 
         raise TypeError(
             "Call kf.latents(model, params, data), or kf.latents(result) with a fit or a posterior."
         )
-    study = checks.as_data(data).study
+    study = as_data(data).study
     arrays = trial_arrays(model, params, data)
     if structure is not None and _blank_arbitrary(arrays, structure.symmetries, model, params, data):
         note = f"Values that the data cannot determine are blank. {structure.explanation()} {note}".strip()
@@ -51,6 +56,7 @@ def latents(model: Any, params: Params | None = None, data: Data | None = None) 
     reward = frame["reward"].to_numpy()
     offered = np.ones(rows["mean"].shape, bool) if study.available is None else study.available
     columns = _columns(rows, study.choice, reward, offered, data.arms)
+    columns |= _own_columns(rows, study.choice, data.arms, taken={*frame, *columns})
     frame = frame.rename(columns={name: f"{name}_original" for name in columns})
     frame = pd.concat([frame, pd.DataFrame(columns)], axis=1)
     frame.attrs.update({"note": note} if note else {})
@@ -78,7 +84,7 @@ def _equivalent(model: Model, params: Params, symmetry: Any) -> dict[str, np.nda
     moved = {}
     for name in symmetry.parameters:
         value, unit = params[name], model.ranges[name].unit
-        support = model.declared[names.base(name)].support
+        support = model.table[name].declaration.support
         if symmetry.kind == "scaling":
             value = value * (1 + _STEP) ** symmetry.exponents[name]
         elif symmetry.kind == "shift":
@@ -90,62 +96,52 @@ def _equivalent(model: Model, params: Params, symmetry: Any) -> dict[str, np.nda
 
 
 def trial_arrays(model: Any, params: Params, data: Data) -> dict[str, np.ndarray]:
-    """Each trial's means, variances, probabilities, gain and predicted reward, as padded arrays."""
+    """Each trial's latents, with each arm's `log_probability`, as padded arrays."""
     with jax.enable_x64(True):
-        scan, values, trials = prepare(model, params, data, specialise=True)
+        scan, values, trials = prepare(model, params, data, specialise=True, responses=False)
         batch = min(scan.batch_size(trials.choice.shape[1]), 1024)
         return devices.map_rows(functools.partial(_arrays, scan), (values, trials), batch)
 
 
 @eqx.filter_jit
 def _arrays(scan: Scan, rows: tuple[Values, Trials]) -> dict[str, Array]:
-    def respond(decision: Decision, trial: Any, _: None) -> tuple[Any, Array, dict[str, Array]]:
-        chosen, belief = scan.one_hot(trial.choice), decision.belief
-        record = {"mean": belief.mean, "log_probability": decision.log_probabilities()}
-        record["exploited"] = decision.exploits(chosen)
-        record["prediction"] = _chosen_mean(decision.learner, decision.state, chosen)
-        record["gain"] = _gain(decision.learner, decision.state, chosen, trial.reward)
-        if belief.variance is not None:
-            record["variance"] = belief.variance
-        if decision.first_variance is not None:
-            record["total_uncertainty"] = total_uncertainty(jnp.sum(belief.variance), decision.first_variance)
-        return trial, jnp.zeros(()), record
+    def record(step: Step, trial: Trial) -> dict[str, Array]:
+        return step.agent.latents(step.state, trial) | {
+            "log_probability": step.distribution.choice_log_probs()
+        }
 
-    return scan.play(*rows, respond)[1]
+    return scan.record(*rows, record)
 
 
-def _chosen_mean(learner: AbstractLearner, state: Any, chosen: Chosen) -> Scalar:
-    return jnp.sum(jnp.where(chosen, learner.belief(state).mean, 0))
+def _at_choice(values: np.ndarray, choice: np.ndarray) -> np.ndarray:
+    return np.where(choice >= 0, values[np.arange(len(choice)), choice], np.nan)
 
 
-def _gain(learner: AbstractLearner, state: Any, chosen: Chosen, reward: Scalar) -> Scalar:
-    """How far the chosen arm's mean moves for each unit of prediction error.
+def _own_columns(
+    rows: dict[str, np.ndarray], choice: np.ndarray, arms: list[Any], taken: set[str]
+) -> dict[str, np.ndarray]:
+    """The columns of a learner's own state. A name that is `taken`, or only a position, gets a prefix."""
 
-    It is the slope of an update that is linear from the prediction to the reward. For any other update it is
-    the change in the mean over the prediction error, or NaN if there was no error.
-    """
+    def spread(name: str, values: np.ndarray) -> dict[str, np.ndarray]:
+        if values.ndim == 1:
+            return {name: values}
+        each = {f"{name}_{arm}": values[:, index] for index, arm in enumerate(arms)}
+        return each | {f"chosen_{name}": _at_choice(values, choice)}
 
-    def updated(reward: Scalar) -> Scalar:
-        return _chosen_mean(learner, learner.learn(state, chosen, reward), chosen)
-
-    after, slope = jax.jvp(updated, (reward,), (jnp.ones_like(reward),))
-    if type(learner) in _LINEAR:
-        return slope
-    before = _chosen_mean(learner, state, chosen)
-    error, rounding = reward - before, 1e-12 * (jnp.abs(reward) + jnp.abs(before) + jnp.abs(after))
-    # A slope of 0 may be the flat part of a step, as when a learner counts wins.
-    far = 1 + jnp.abs(reward)
-    unmoved = (after == before) & (updated(reward - far) == before) & (updated(reward + far) == before)
-    linear = (jnp.abs(after - updated(before) - slope * error) <= rounding) & ((slope != 0) | unmoved)
-    return jnp.where(linear, slope, jnp.where(jnp.abs(error) > rounding, (after - before) / error, jnp.nan))
+    columns: dict[str, np.ndarray] = {}
+    for key in (key for key in rows if key.startswith(OWN)):
+        name = key.removeprefix(OWN)
+        while not name[:1].isalpha() or spread(name, rows[key]).keys() & {*taken, *columns}:
+            name = f"state_{name}".rstrip("_")
+        columns |= spread(name, rows[key])
+    return columns
 
 
 def _columns(
     rows: dict[str, np.ndarray], choice: np.ndarray, reward: np.ndarray, offered: np.ndarray, arms: list[Any]
 ) -> dict[str, Any]:
-    def chosen(values: np.ndarray) -> np.ndarray:
-        return np.where(choice >= 0, values[np.arange(len(choice)), choice], np.nan)
-
+    """The columns that every learner has, and those that need only a variance."""
+    chosen = functools.partial(_at_choice, choice=choice)
     per_arm: dict[str, np.ndarray] = {name: rows[name] for name in ("mean", "variance") if name in rows}
     per_arm["probability"] = np.exp(rows["log_probability"])
     columns = {f"{name}_{arm}": each[:, i] for name, each in per_arm.items() for i, arm in enumerate(arms)}

@@ -10,16 +10,15 @@ from jaxtyping import Array, Float
 
 from kfjax.data.data import Data
 from kfjax.data.trials import Trials
-from kfjax.models import checks, names
+from kfjax.models import checks
 from kfjax.models.likelihood import IMPOSSIBLE
 from kfjax.models.model import Model
-from kfjax.models.scan import Scan
+from kfjax.models.scan import Scan, trials_for
 from kfjax.models.transforms import ParameterTransform
 from kfjax.optimize.batched import BatchedMinimizer
 from kfjax.optimize.bfgs import BFGS
 from kfjax.optimize.differential_evolution import DifferentialEvolution
 from kfjax.optimize.solver import AbstractSolver
-from kfjax.utils.modules import replace
 
 _GUIDING_LAPSE = 1e-9
 _FARTHEST = 8.0  # prior SDs from a value of 0 or 1, which a normal prior on its logarithm never reaches
@@ -68,16 +67,9 @@ def build_minimizer(
     x64: bool = True,
 ) -> BatchedMinimizer:
     """The pool that fits a resolved `model` to any of the participants in `data`."""
-    scan, trials = Scan.of(model, data, specialise=True), data.trials(names.columns_read(model))
-    if not model.rule.smooth:
-        # Without a lapse the likelihood is 0 almost everywhere. A tiny one lets the search count the misses.
-        fixed: dict[str, Any] = scan.model.fixed
-        if "lapse" not in model.declared or np.array_equal(fixed.get("lapse", np.nan), 0):
-            modifiers = tuple(dict.fromkeys([*model.modifiers, "lapse"]))
-            guided = replace(
-                scan.model, modifiers=modifiers, fixed=fixed | {"lapse": np.asarray(_GUIDING_LAPSE)}
-            )
-            scan = replace(scan, model=guided)
+    # Without a lapse a step rule's likelihood is 0 almost everywhere. A tiny one counts the misses.
+    guided = model if model.rule.smooth else model.with_least_lapse(_GUIDING_LAPSE)
+    scan, trials = Scan.of(guided, data, specialise=True), trials_for(model, data)
     method = method or (
         BFGS(tolerance=1e-4 if x64 else 1e-3) if model.rule.smooth else DifferentialEvolution()
     )
@@ -88,18 +80,9 @@ def build_minimizer(
     return BatchedMinimizer(objective, trials, method, lanes, data.study.lengths, x64)
 
 
-def shared_mask(model: Model) -> np.ndarray:
-    return np.array([bool({name, names.base(name)} & set(model.shared)) for name in model.parameters], bool)
-
-
 def default_prior(shared: np.ndarray, participants: int) -> Prior:
     size = len(shared)
     return Prior(np.zeros(size), np.ones(size), np.where(shared, 1 / participants, 1), np.zeros(1))
-
-
-def user_priors(model: Model) -> dict[str, Any]:
-    found = {name: names.setting(model.priors, name) for name in model.parameters}
-    return {name: prior for name, prior in found.items() if prior is not None}
 
 
 def prior_box(transform: ParameterTransform, priors: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:

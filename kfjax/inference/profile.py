@@ -26,10 +26,10 @@ from kfjax.identifiability.profile_intervals import (
 from kfjax.identifiability.profile_path import Solver
 from kfjax.identifiability.profile_result import Profile
 from kfjax.identifiability.structure import Identifiability
+from kfjax.inference.empirical_bayes import estimate_from, has_population
 from kfjax.inference.fit import hop_lengths, run_identity
 from kfjax.inference.fit_result import Fit
-from kfjax.inference.objective import build_minimizer, shared_mask
-from kfjax.inference.population import estimate_from, has_population
+from kfjax.inference.objective import build_minimizer
 from kfjax.inference.shared_profiles import marginal_profile, with_shared_free
 from kfjax.models import names
 from kfjax.models.transforms import ParameterTransform
@@ -174,7 +174,7 @@ def _of_fit(fit: Fit) -> _Target:
         build_minimizer(fit.model, fit.data),
         fit.table[list(transform.names)].isna().to_numpy(),
     )
-    lacking = np.where(shared := shared_mask(fit.model), lacking.all(axis=0), lacking)
+    lacking = np.where(shared := fit.model.table.is_shared, lacking.all(axis=0), lacking)
     # A function has an estimate if any own parameter or combination has.
     own = [*np.compress(~shared, transform.names), *fit.identifiability.combinations]
     lacking = np.column_stack([lacking, fit.table[own].isna().all(axis=1)])

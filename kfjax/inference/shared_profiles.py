@@ -12,7 +12,7 @@ from jaxtyping import Array
 from scipy import interpolate, special
 
 from kfjax.identifiability.profile_intervals import IDENTIFIABLE, PRACTICAL, STRUCTURAL, Axis
-from kfjax.inference.population import MarginalLikelihood, Population, UndefinedLikelihoodError
+from kfjax.inference.empirical_bayes import MarginalLikelihood, Population, UndefinedLikelihoodError
 from kfjax.models.transforms import ParameterTransform
 from kfjax.optimize.batched import BatchedMinimizer
 

@@ -9,12 +9,11 @@ from kfjax.data.data import Data
 from kfjax.identifiability.structure import Identifiability
 from kfjax.identifiability.symmetries import combined
 from kfjax.inference.delta_method import propagate
+from kfjax.inference.empirical_bayes import group_table
 from kfjax.inference.estimation import Estimates
 from kfjax.inference.fit_result import Fit
-from kfjax.inference.objective import shared_mask
-from kfjax.inference.population import group_table
 from kfjax.inference.uncertainty import uncertainty
-from kfjax.models import names
+from kfjax.models.influence import level_observed
 from kfjax.models.likelihood import log_likelihoods, trial_log_probabilities
 from kfjax.models.model import Model
 from kfjax.optimize.hessian import borders_nan, hessians
@@ -30,13 +29,13 @@ def measured(
 ) -> Fit:
     transform, shared, (search, optima, prior, population, log_evidence) = (
         model.transform,
-        shared_mask(model),
+        model.table.is_shared,
         found,
     )
     values, starts = transform.values(optima.x), len(search.starts)
     exact = prior is None and model.rule.smooth
     log_likelihood = -optima.value if exact else log_likelihoods(model, transform.named(values), data)
-    met = np.column_stack([names.met(model, data, name) for name in transform.names])
+    met = np.column_stack([level_observed(model, data, name) for name in transform.names])
     met &= data.trials().scored.any(axis=1, keepdims=True)
     known = (met | (shared & met.any(axis=0)) | (prior is not None)) & np.isfinite(log_likelihood)[:, None]
     hessian = hessians(search.minimizer, np.arange(search.count), optima.x, search.box, prior)
@@ -211,7 +210,7 @@ def _twins(model: Model, data: Data, found: Estimates, errors: np.ndarray) -> np
         for x in (best, other)
     )
     # Two points of one ridge are joined by points that are as good, once the other parameters adjust.
-    middle, held = (best + other) / 2, (np.arange(len(transform)) == column[:, None]) | shared_mask(model)
+    middle, held = (best + other) / 2, (np.arange(len(transform)) == column[:, None]) | model.table.is_shared
     lower, upper = (np.where(held, middle, side)[:, None] for side in search.box)
     starts = np.stack([middle, best, other], axis=1)
     between = search.minimizer.minimize(suspects[:, None], starts, lower, upper, found.prior).best().value

@@ -78,7 +78,7 @@ def _off_bounds(found: Estimates, on_bound: np.ndarray, shared: np.ndarray) -> n
     off a ridge, and the curvature there is too slight to measure.
     """
     search, optima, moves = found.search, found.optima, np.zeros((*on_bound.shape, len(shared)))
-    row, column = np.nonzero(on_bound & search.minimizer.objective.scan.model.rule.smooth)
+    row, column = np.nonzero(on_bound & search.minimizer.method.needs_gradient)
     if len(row):
         x, leaving, (lower, upper) = optima.x[row], np.arange(len(shared)) == column[:, None], search.box
         start = x + leaving * np.clip((lower + upper) / 2 - x, -_INWARD, _INWARD)

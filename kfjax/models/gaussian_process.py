@@ -36,7 +36,7 @@ class Prior(NamedTuple):
 class State(NamedTuple):
     """The marginals, and the part of the prior covariance that the rewards so far have explained.
 
-    That part is a sum of one outer product for each reward. In a block with fewer trials than arms, the
+    That part is a sum of one outer product for each reward. In a block with fewer rewards than arms, the
     rows of `explained` are the vectors themselves, which is cheaper; otherwise it is the sum.
     """
 
@@ -56,6 +56,10 @@ class GaussianProcess(AbstractLearner):
     Args:
         positions: An array of arms × dimensions, or the columns that hold the chosen arm's position.
         kernel: `"rbf"`, `"matern12"`, `"matern32"` or `"matern52"`.
+
+    Example:
+        >>> kf.learners.GaussianProcess([[0, 0], [0, 1], [1, 0]], kernel="matern32").n_arms
+        3
     """
 
     prior_mean: Scalar
@@ -83,7 +87,13 @@ class GaussianProcess(AbstractLearner):
     def belief(self, state: State) -> Belief:
         return Belief(state.mean, state.variance)
 
+    def latents(self, state: State) -> Belief:
+        return self.belief(state)
+
     def learn(self, state: State, chosen: Chosen, reward: Scalar) -> State:
+        """With c the covariance of every arm with the chosen arm a, and s = vₐ + r: m ← m + c(reward − mₐ)/s
+        and v ← v − c²/s (Rasmussen and Williams 2006, equations 2.25 and 2.26, one reward at a time).
+        """
         arm = jnp.argmax(chosen)
         column = state.explained[:, arm]
         explained = jnp.sum(column[:, None] * state.explained, axis=0) if self.rows else column
@@ -123,7 +133,7 @@ class GaussianProcess(AbstractLearner):
         distance = np.linalg.norm(self.positions[:, None] - self.positions[None], axis=-1)
         return float(np.median(np.where(distance > 0, distance, np.inf).min(axis=1)))
 
-    def placed(self, data: Data) -> Self:
+    def bind_data(self, data: Data) -> Self:
         if not isinstance(self.positions, Columns):
             return self
         if data.traced:
@@ -131,12 +141,12 @@ class GaussianProcess(AbstractLearner):
         positions = np.column_stack([_coordinate(data, name) for name in self.positions.names])
         return replace(self, positions=_as_positions(positions))
 
-    def sized(self, block_length: int) -> Self:
-        return replace(self, rows=block_length if block_length < len(self.positions) else None)
+    def with_block_length(self, rewards: int) -> Self:
+        return replace(self, rows=rewards if rewards < len(self.positions) else None)
 
 
 def _at(value: Array, arm: Array) -> Scalar:
-    """One arm's share of a parameter that may be known for each arm."""
+    """One arm's value of a parameter that may be known for each arm."""
     return value[arm] if jnp.ndim(value) else value
 
 

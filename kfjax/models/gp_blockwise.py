@@ -1,39 +1,77 @@
 """A Gaussian process's beliefs before every trial of a block, all at once.
 
-Updating trial by trial is the Cholesky factorisation of the chosen arms' covariance. When the choices are
-known beforehand, as in a likelihood, a few matrix products give the same beliefs several times as fast.
+Updating trial by trial is the Cholesky factorisation LLᵀ = K + rI of the chosen arms' covariance (Rasmussen
+and Williams 2006, algorithm 2.1). With V = L⁻¹K(chosen, all) and e = L⁻¹(rewards − m₀), the belief before
+trial t is m = m₀ + ∑ eₛVₛ and v = v₀ − ∑ Vₛ², over s < t. When the choices are known beforehand, as in a
+likelihood, these matrix products are several times as fast as the scan.
 """
 
+from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from kfjax.data.trials import Trials
-from kfjax.models.chunks import Score, Values
+from kfjax.data.trials import Inputs, Trial, Trials
+from kfjax.models.agent import AbstractAgent, Agent, AgentState
+from kfjax.models.chunks import Score, Values, chunked_sum
 from kfjax.models.fixed_values import Columns
 from kfjax.models.gaussian_process import ROUNDING, GaussianProcess, State
-from kfjax.models.model import Model
+from kfjax.models.modifiers import Bias, Perseveration
+from kfjax.models.parameters import declared_in
+from kfjax.models.table import ParameterTable
 
 Square = Float[Array, "trials trials"]
+Bind = Callable[[Values, Inputs], Any]  # `Scan.bind`, which here gives an `Agent`
 
 _SHORTEST = 4
+_ONE_TRIAL_MEMORY = (Perseveration, Bias)  # modifiers whose state depends on the last choice alone
 
 
-def block_length(model: Model, trials: Trials) -> int | None:
-    """The length of all blocks, if there is one and `states_before` suits the model."""
-    if type(model.learner) is not GaussianProcess or model.rule.needs_first_variance:
+def block_length(agent: AbstractAgent, table: ParameterTable, trials: Trials) -> int | None:
+    """The length of all blocks, if there is one and the shortcut gives what the scan would."""
+    if type(agent) is not Agent or type(agent.learner) is not GaussianProcess:
         return None
-    changing = {*dict(model.varied), *(n for n, value in model.fixed.items() if isinstance(value, Columns))}
-    if changing & {"prior_mean", "prior_variance", "noise_variance", "length_scale"}:
+    if agent.rule.needs_first_variance or trials.unchosen_feedback is not None:
         return None
-    people, width = trials.first.shape
+    if not all(type(modifier) in _ONE_TRIAL_MEMORY for modifier in agent.modifiers):
+        return None
+    own = declared_in(agent.learner)
+    if any(row.base in own and (row.column or isinstance(row.value, Columns)) for row in table):
+        return None
+    n_participants, width = trials.first.shape
     length = int(np.gcd.reduce([width, *np.flatnonzero(trials.first.any(axis=0))]))
-    empty = (trials.choice < 0).reshape(people, -1, length).all(axis=2)
+    empty = (trials.choice < 0).reshape(n_participants, -1, length).all(axis=2)
     regular = np.all(trials.first[:, ::length] | empty)
-    return length if regular and _SHORTEST <= length <= len(model.learner.positions) else None
+    return length if regular and _SHORTEST <= length <= agent.n_arms else None
+
+
+def log_likelihood(bind: Bind, params: Values, trials: Trials, block: int) -> Float[Array, " participants"]:
+    """What `Scan.log_likelihood` gives, for blocks of this length."""
+    blocks = jax.tree.map(lambda a: jnp.reshape(a, (len(a), -1, block, *a.shape[2:])).swapaxes(0, 1), trials)
+    return chunked_sum(params, eqx.Partial(_score_blocks, bind), eqx.Partial(_over_blocks, blocks))
+
+
+def _score_blocks(bind: Bind, params: Values, blocks: Trials) -> Float[Array, " participants"]:
+    """The log-likelihood of one block of each participant."""
+
+    def score_trial(params: Values, learned: State, previous: Array, trial: Trial) -> Array:
+        agent = bind(params, trial.inputs)
+        previous = jnp.where(trial.inputs.first, -1, previous)
+        modifiers = tuple(each.update(each.init(agent.n_arms), previous) for each in agent.modifiers)
+        _, distribution = agent.predict(AgentState(learned, modifiers, None), trial.inputs)
+        return distribution.log_prob(trial.response, trial.scored)
+
+    def score_block(params: Values, block: Trial) -> Array:
+        learner = bind(params, jax.tree.map(lambda array: array[0], block.inputs)).learner
+        choice, outcome = block.response.choice, block.outcome
+        states = states_before(learner, choice, outcome.reward, outcome.feedback)
+        return jax.vmap(score_trial, (None, 0, 0, 0))(params, states, jnp.roll(choice, 1), block).sum()
+
+    return jax.vmap(score_block)(params, blocks.grouped())
 
 
 def states_before(
@@ -83,7 +121,7 @@ def _inverse_factor_jvp(
     return inverse, -(lower * (inverse @ tangents[0] @ inverse.T)) @ inverse
 
 
-def summed(blocks: Trials, score: Score, params: Values) -> Any:
+def _over_blocks(blocks: Trials, score: Score, params: Values) -> Any:
     """`score` summed over the first axis of `blocks`. One block at a time keeps the work within the cache."""
     each = jax.lax.map(lambda block: score(params, block), blocks)
     return jax.tree.map(lambda array: array.sum(axis=0), each)

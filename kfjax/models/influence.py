@@ -8,13 +8,46 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kfjax.data.trials import Trials
+from kfjax.data.data import Data
+from kfjax.data.trials import Trials, level_code
 from kfjax.models.learners import AbstractLearner
+from kfjax.models.model import Model
+from kfjax.models.parameters import bind_parameters, declared_in
 
-METHODS = ("start", "drift", "learn", "belief")
+_METHODS = ("start", "drift", "learn", "belief")
 
 
-def reaching(trials: Trials, methods: set[str]) -> np.ndarray:
+def level_observed(model: Model, data: Data, name: str) -> np.ndarray:
+    """For each participant, whether the level that `name` is for bears on any of their scored responses.
+
+    A rule's parameter acts only on its own trial. A learner's also acts through what is learned, so a level
+    that is only seen on forced trials counts if a scored choice follows in the block.
+    """
+    row = model.table[name]
+    if row.column is None or row.level is None:
+        return np.ones(len(data.participants), bool)
+    trials = data.trials([row.column])
+    reaching = _reaching(trials, _where_read(model, row.base, data.n_arms))
+    return np.any(reaching & (trials.columns[row.column] == level_code(row.level)), axis=1)
+
+
+def _where_read(model: Model, base: str, arms: int) -> set[str]:
+    """The learner's methods that read a parameter. What reads it at the response counts as `belief`."""
+    own = declared_in(model.learner)
+    if base not in own:
+        return {"belief"}
+
+    def learner_with(value: Any) -> AbstractLearner:
+        return bind_parameters(model.learner, dict.fromkeys(own, jnp.ones(())) | {base: value})
+
+    try:
+        methods = _methods_reading(learner_with, arms)
+    except ValueError:  # a result was loaded without its learner's code
+        return set(_METHODS)
+    return methods | {"belief"} if base in model.agent(arms, arms).arguments else methods
+
+
+def _reaching(trials: Trials, methods: set[str]) -> np.ndarray:
     """The trials on which what these methods of a learner compute bears on a scored choice of their block."""
     block = np.cumsum(trials.first).reshape(trials.first.shape)
     position = np.arange(block.size).reshape(block.shape)
@@ -24,13 +57,13 @@ def reaching(trials: Trials, methods: set[str]) -> np.ndarray:
     by_method = {
         "start": trials.first & (ahead >= 0),
         "drift": ahead >= 0,
-        "learn": trials.feedback & (ahead > 0),
+        "learn": (trials.n_shown > 0) & (ahead > 0),
         "belief": trials.scored,
     }
     return functools.reduce(np.logical_or, (by_method[each] for each in methods), np.zeros(block.shape, bool))
 
 
-def methods_reading(learner_with: Callable[[Any], AbstractLearner], arms: int) -> set[str]:
+def _methods_reading(learner_with: Callable[[Any], AbstractLearner], arms: int) -> set[str]:
     """The methods that read a parameter, given the learner as a function of that parameter's value."""
     state = jax.eval_shape(lambda value: learner_with(value).start(arms), 1.0)
     calls = {

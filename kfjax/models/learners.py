@@ -2,23 +2,30 @@
 
 import abc
 import dataclasses
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Scalar
 
+from kfjax.data.data import Data
 from kfjax.models.parameters import STANDARD, Parameter
-
-if TYPE_CHECKING:
-    from kfjax.data.data import Data
 
 Chosen = Bool[Array, " arms"]
 
 
 class Belief(NamedTuple):
-    """What a rule sees: each arm's expected payoff, and its variance if the learner has one."""
+    """What a rule sees of a learner's state.
+
+    Args:
+        mean: Each arm's expected payoff.
+        variance: The variance of each arm's mean, or None if the learner has none.
+
+    Example:
+        >>> kf.Belief(np.zeros(2), np.array([4.0, 0.0])).sd.tolist()
+        [2.0, 0.0]
+    """
 
     mean: Float[Array, " arms"]
     variance: Any = None
@@ -38,6 +45,16 @@ class AbstractLearner(eqx.Module):
     """The interface of a learner. Fields whose default is `kf.parameter(...)` are its parameters.
 
     Its state is any pytree of arrays. Only `start` and `learn` must be written.
+
+    Example:
+        >>> class LastReward(kf.learners.AbstractLearner):
+        ...     prior_mean: jax.Array = kf.parameter(location=True)
+        ...     def start(self, arms):
+        ...         return kf.Belief(jnp.full(arms, self.prior_mean))
+        ...     def learn(self, state, chosen, reward):
+        ...         return kf.Belief(jnp.where(chosen, reward, state.mean))
+        >>> kf.Model(LastReward(), kf.rules.softmax).parameters
+        ['prior_mean', 'inverse_temperature']
     """
 
     def __check_init__(self) -> None:
@@ -58,7 +75,10 @@ class AbstractLearner(eqx.Module):
 
     @abc.abstractmethod
     def learn(self, state: Any, chosen: Chosen, reward: Scalar) -> Any:
-        """The state after the one-hot `chosen` arm has paid `reward`."""
+        """The state after the one-hot `chosen` arm has paid `reward`.
+
+        Under full feedback it is called for each arm that was shown, with that arm as `chosen`.
+        """
 
     def drift(self, state: Any) -> Any:
         """The state after one trial's passage of time."""
@@ -66,6 +86,10 @@ class AbstractLearner(eqx.Module):
 
     def belief(self, state: Any) -> Belief:
         """What the rule sees of the state."""
+        return state
+
+    def latents(self, state: Any) -> Any:
+        """What `kf.latents` reports beside the belief: a pytree whose fields' names become columns."""
         return state
 
     @property
@@ -84,12 +108,12 @@ class AbstractLearner(eqx.Module):
         """The distance between neighbouring arms, the unit of parameters that are distances."""
         return 1.0
 
-    def placed(self, data: "Data") -> Self:
+    def bind_data(self, data: Data) -> Self:
         """This learner with whatever it must know of the arms in `data`."""
         return self
 
-    def sized(self, block_length: int) -> Self:
-        """This learner, for blocks of at most so many trials."""
+    def with_block_length(self, rewards: int) -> Self:
+        """This learner, for blocks that show at most so many rewards."""
         return self
 
 
@@ -98,6 +122,13 @@ class KalmanFilter(AbstractLearner):
 
     All arms drift, m ← λm + (1 − λ)θ and v ← λ²v + q. Then the chosen arm learns with the gain
     k = v/(v + r): m ← m + k(reward − m) and v ← (1 − k)v. Without `decay`, λ = 1.
+
+    Args:
+        decay: Whether the means decay toward a centre, which adds the parameters λ and θ.
+
+    Example:
+        >>> kf.Model(kf.learners.KalmanFilter(), kf.rules.thompson).parameters
+        ['prior_mean', 'prior_variance', 'innovation_variance', 'noise_variance']
     """
 
     prior_mean: Scalar
@@ -136,7 +167,12 @@ class KalmanFilter(AbstractLearner):
 
 
 class DeltaRule(AbstractLearner):
-    """The chosen arm's mean moves by η(reward − m) (Rescorla & Wagner 1972). It has no variance."""
+    """The chosen arm's mean moves by η(reward − m) (Rescorla & Wagner 1972). It has no variance.
+
+    Example:
+        >>> kf.Model(kf.learners.DeltaRule(), kf.rules.softmax).parameters
+        ['prior_mean', 'learning_rate', 'inverse_temperature']
+    """
 
     prior_mean: Scalar = STANDARD["prior_mean"]
     learning_rate: Scalar = STANDARD["learning_rate"]
@@ -149,7 +185,12 @@ class DeltaRule(AbstractLearner):
 
 
 class NoLearning(AbstractLearner):
-    """Every arm's mean stays at 0: the learner of the random baseline."""
+    """Every arm's mean stays at 0: the learner of the random baseline.
+
+    Example:
+        >>> kf.Model(kf.learners.NoLearning(), kf.rules.random).parameters
+        []
+    """
 
     def start(self, arms: int) -> Belief:
         return Belief(jnp.zeros(arms))
@@ -161,3 +202,8 @@ class NoLearning(AbstractLearner):
 def select(condition: Array, if_true: Any, if_false: Any) -> Any:
     """`jnp.where` on two states."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def one_hot(arm: Any, arms: int) -> Chosen:
+    """True for this arm alone, or for none if it is −1."""
+    return jnp.arange(arms, dtype=jnp.int32) == arm

@@ -10,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from kfjax.data.data import Data
+from kfjax.data.data import Data, as_data
 from kfjax.data.keys import arms_checksum, refuse_if
-from kfjax.data.trials import Trials
-from kfjax.models import checks, labels, names
+from kfjax.data.trials import Trial, Trials
+from kfjax.models import labels
 from kfjax.models.fixed_values import check_support
 from kfjax.models.model import Model, as_model
-from kfjax.models.scan import Scan
+from kfjax.models.scan import Scan, Step, log_prob, trials_for
+from kfjax.models.table import Row
 from kfjax.utils import devices
 
 Params = Mapping[str, Any]
@@ -39,52 +40,85 @@ class Filtered(NamedTuple):
 
 
 def log_likelihood(model: Model, params: Params, data: Data) -> Float[Array, " participants"]:
-    """Each participant's log-likelihood, in the caller's precision.
+    """∑ₜ log p(responseₜ | the trials before), over the scored trials. Works under `jit`, `grad` and `vmap`.
 
-    It works under `jit`, `grad`, `hessian` and `vmap`. `params` holds each free parameter in natural units,
-    as one number or one for each participant. `fit.params` is matched to the data by participant, and plain
-    arrays by position.
+    Args:
+        model: The learner and the rule.
+        params: Each free parameter in natural units, as one number or one for each participant. `fit.params`
+            is matched to the data by participant, and plain arrays by position.
+        data: From `kf.read` or `kf.simulate`.
+
+    Returns:
+        A JAX array with one value for each participant, in the caller's precision.
+
+    Example:
+        >>> gradient = jax.grad(lambda values: kf.log_likelihood(model, values, data).sum())(params)
+        >>> sorted(gradient)
+        ['exploration_bonus', 'inverse_temperature']
     """
     return _log_likelihood(*prepare(model, params, data))
 
 
 def filter(model: Model, params: Params, data: Data) -> Filtered:
-    """Like `log_likelihood`, and as pure, but for each trial."""
-    scan, values, trials = prepare(model, params, data)
-    belief, log_probability = _pointwise(scan, values, trials)
-    return Filtered(belief.mean, belief.variance, log_probability, jnp.asarray(trials.scored))
+    """Run the learner over the observed choices. Works under `jit`, `grad` and `vmap`.
+
+    Args:
+        model, params, data: As for `kf.log_likelihood`.
+
+    Returns:
+        `mean` and `variance` before each choice, as participants × trials × arms, and `log_probability` and
+        `scored`, as participants × trials. `log_probability` sums over trials to `kf.log_likelihood`.
+
+    Example:
+        >>> kf.filter(model, params, data).mean.shape
+        (8, 60, 4)
+    """
+    return _filter(*prepare(model, params, data))
 
 
-def trial_log_probabilities(model: Model, params: Params, data: Data) -> np.ndarray:
-    """`filter(...).log_probability` for the verbs: in float64, in batches, and as a NumPy array."""
+def trial_log_probabilities(
+    model: Model, params: Params, data: Data, *, choices_only: bool = False
+) -> np.ndarray:
+    """`filter(...).log_probability` for the verbs: in float64, in batches, and as a NumPy array.
+
+    With `choices_only` it is the choice's marginal, without any further parts of the response.
+    """
     with jax.enable_x64(True):
         scan, values, trials = prepare(model, params, data, specialise=True)
+        if choices_only:
+            trials = trials._replace(responses={}, recorded={})
         batch = min(scan.batch_size(trials.choice.shape[1]), 4096)
-        log_p = devices.map_rows(functools.partial(_log_probabilities, scan), (values, trials), batch)
+        log_p = devices.map_rows(functools.partial(_pointwise, scan), (values, trials), batch)
     return np.where(log_p < IMPOSSIBLE, -np.inf, log_p)
 
 
-def log_likelihoods(model: Model, params: Params, data: Data) -> np.ndarray:
-    return trial_log_probabilities(model, params, data).sum(axis=1)
+def log_likelihoods(model: Model, params: Params, data: Data, *, choices_only: bool = False) -> np.ndarray:
+    """`trial_log_probabilities`, summed for each participant."""
+    return trial_log_probabilities(model, params, data, choices_only=choices_only).sum(axis=1)
 
 
 def prepare(
-    model: Model, params: Params, data: Data, *, specialise: bool = False
+    model: Model, params: Params, data: Data, *, specialise: bool = False, responses: bool = True
 ) -> tuple[Scan, dict[str, Any], Trials]:
-    """Check that the three belong together, and give each participant a value of each parameter."""
+    """Check that the three belong together, and give each participant a value of each parameter.
+
+    Without `responses`, the trials hold only the choices, and the data need nothing more.
+    """
     as_model(model)
     if not hasattr(params, "keys"):
         raise TypeError(f"`params` must be a dict of the free parameters, not a {type(params).__name__}.")
     params = params if isinstance(params, Mapping) else dict(params)
-    model = model.placed(checks.as_data(data), params)
-    names.check_given(model.parameters, params, model.fixed)
-    params = labels.aligned(params, data, [name for name in params if names.is_shared(model, name)])
-    trials = data.trials(names.columns_read(model))
-    if data.traced and (arms := names.bias_arms(model)):
-        other = (data.array_keys.arms != arms_checksum(arms)[None]).any()
-        message = f"The model's biases are for the arms {arms}, but the data have others."
-        trials = trials._replace(choice=refuse_if(other, message, trials.choice))
-    values = {name: _per_participant(model, name, params[name], len(trials.choice)) for name in params}
+    model = model.bind_data(as_data(data), params)
+    table = model.table
+    table.check_given(params)
+    params = labels.aligned(params, data, [name for name in params if table[name].scope == "shared"])
+    trials = trials_for(model, data) if responses else data.trials(table.columns)
+    for base, axes in table.axes.items():
+        if data.traced and axes.elements:
+            other = (data.array_keys.arms != arms_checksum(axes.elements)[None]).any()
+            message = f"The model's {base} is for the arms {axes.elements}, but the data have others."
+            trials = trials._replace(choice=refuse_if(other, message, trials.choice))
+    values = {name: _per_participant(table[name], params[name], len(trials.choice)) for name in params}
     return jax.tree.map(_in_precision, (Scan.of(model, data, specialise=specialise), values, trials))
 
 
@@ -94,17 +128,17 @@ def _in_precision(leaf: Any) -> Any:
     return leaf.astype(jax.dtypes.canonicalize_dtype(leaf.dtype)) if isinstance(leaf, np.ndarray) else leaf
 
 
-def _per_participant(model: Model, name: str, value: Any, participants: int) -> Any:
+def _per_participant(row: Row, value: Any, participants: int) -> Any:
     traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
     xp = jnp if traced else np
     value = xp.asarray(value, dtype=float)
     if value.shape not in ((), (1,), (participants,)):
         raise ValueError(
-            f"{name} has the shape {value.shape}. Give one number, or one for each of the {participants} "
+            f"{row.name} has the shape {value.shape}. Give one number, or one for each of the {participants} "
             "participants."
         )
     if not traced:  # NaN is how a fit marks a value that it has no estimate of
-        check_support(name, value[~np.isnan(value)], model.declared[names.base(name)])
+        check_support(row.name, value[~np.isnan(value)], row.declaration)
     return xp.broadcast_to(value, participants)
 
 
@@ -114,10 +148,14 @@ def _log_likelihood(scan: Scan, params: dict[str, Array], trials: Trials) -> Arr
 
 
 @eqx.filter_jit
-def _pointwise(scan: Scan, params: dict[str, Array], trials: Trials) -> Any:
-    return scan.pointwise(params, trials)
+def _filter(scan: Scan, params: dict[str, Array], trials: Trials) -> Filtered:
+    def record(step: Step, trial: Trial) -> Filtered:
+        latents = step.agent.latents(step.state, trial)
+        return Filtered(latents["mean"], latents.get("variance"), log_prob(step, trial), trial.scored)
+
+    return scan.record(params, trials, record)
 
 
 @eqx.filter_jit
-def _log_probabilities(scan: Scan, rows: tuple[dict[str, Array], Trials]) -> Array:
-    return scan.pointwise(*rows)[1]
+def _pointwise(scan: Scan, rows: tuple[dict[str, Array], Trials]) -> Array:
+    return scan.pointwise(*rows)

@@ -1,8 +1,8 @@
-"""`Model`: a learner and a rule, with what is fixed, bounded, varied, shared or given a prior."""
+"""`Model`: the parts of an agent, with what is fixed, bounded, varied, shared or given a prior."""
 
-import functools
+import pkgutil
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Literal
 
 import equinox as eqx
@@ -13,17 +13,23 @@ import numpy as np
 from kfjax.data.data import Data
 from kfjax.data.keys import refuse_if
 from kfjax.errors import unknown
-from kfjax.models import checks, labels, names, summary
+from kfjax.models import checks, data_checks, labels, names, records, summary
+from kfjax.models.agent import Agent
 from kfjax.models.fixed_values import Columns, Known, as_known
 from kfjax.models.learners import AbstractLearner
-from kfjax.models.parameters import STANDARD, Parameter
+from kfjax.models.levels import find_axes
+from kfjax.models.modifiers import MODIFIERS
+from kfjax.models.parameters import STANDARD, Parameter, declared_in, name_with_role
 from kfjax.models.ranges import Range, Scales, resolve_range, reward_scale, variance_unit
+from kfjax.models.response_spec import ResponseSpec, as_response
 from kfjax.models.rule_spec import RuleSpec, as_rule
+from kfjax.models.table import Axes, ParameterTable
 from kfjax.models.transforms import ParameterTransform
 from kfjax.utils.console import printable
-from kfjax.utils.modules import replace
+from kfjax.utils.modules import assemble, replace
 
 BELIEFS = ("predictive", "posterior", "outcome")
+USUAL_ARMS = 4  # where neither data nor the model say how many there are
 
 
 class Model(eqx.Module):
@@ -32,29 +38,38 @@ class Model(eqx.Module):
     Args:
         learner: One of `kf.learners`, or your own `AbstractLearner`.
         rule: One of `kf.rules`, or your own function from a `Belief` to log-probabilities.
+        response: Your own function from the belief and the chosen arm to a distribution for each of some
+            further columns, such as a response time or a rating. They are then fitted with the choices.
         belief: What the rule sees: the belief after this trial's drift (`"predictive"`), before it
             (`"posterior"`), or after it with the noise variance added (`"outcome"`).
         drift_first: Whether beliefs also drift before a block's first trial.
         lapse: P ← (1 − ε)P + ε/(arms on offer). `True` frees ε, and a number fixes it.
         perseveration: The rule sees ρ added to the arm chosen on the trial before. `True` or a number.
         bias: The rule sees a constant added to each arm but the first. `True`, or `kf.per_arm(...)`.
+
+    Example:
+        >>> kf.Model(kf.learners.DeltaRule(), kf.rules.softmax, lapse=True).fix(prior_mean=50).parameters
+        ['learning_rate', 'inverse_temperature', 'lapse']
     """
 
     saved_as: ClassVar[str] = "model"
 
+    # The parts of the agent.
     learner: AbstractLearner
     rule: RuleSpec = eqx.field(static=True)
+    response: ResponseSpec | None = eqx.field(static=True)
     belief: str = eqx.field(static=True)
     drift_first: bool = eqx.field(static=True)
-    modifiers: tuple[str, ...] = eqx.field(static=True)
+    modifiers: tuple[str, ...] = eqx.field(static=True)  # the options that are on, with the lapse last
+    # The user's settings, by a row's name or its base. `table` gathers them for each row.
     fixed: dict[str, Known]
     bounds: dict[str, np.ndarray]
     priors: dict[str, Any]
     group_priors: dict[str, Any]
-    varied: tuple[tuple[str, str], ...] = eqx.field(static=True)  # parameter, column
-    levels: tuple[tuple[str, tuple[str, ...]], ...] = eqx.field(static=True)  # parameter, its levels
-    categorical: tuple[str, ...] = eqx.field(static=True)  # varied by C(column), until levels are known
     shared: tuple[str, ...] = eqx.field(static=True)
+    axes: tuple[tuple[str, Axes], ...] = eqx.field(static=True)  # for each declared parameter
+    categorical: tuple[str, ...] = eqx.field(static=True)  # varied by C(column), until levels are known
+    # What `resolve` takes from data.
     scales: Scales | None
     column_maxima: dict[str, np.ndarray]  # of parameters that are read from the data
     ranges: dict[str, Range]
@@ -64,6 +79,7 @@ class Model(eqx.Module):
         learner: AbstractLearner,
         rule: Any,
         *,
+        response: Any = None,
         belief: Literal["predictive", "posterior", "outcome"] = "predictive",
         drift_first: bool = True,
         lapse: Any = False,
@@ -76,117 +92,200 @@ class Model(eqx.Module):
             raise ValueError(f"`drift_first` is True or False, not {drift_first!r}.")
         options = {"perseveration": perseveration, "bias": bias, "lapse": lapse}
         options = {name: value for name, value in options.items() if value is not False}
-        self.learner, self.rule = checks.as_learner(learner), as_rule(rule)
+        self.learner, self.rule, self.response = checks.as_learner(learner), as_rule(rule), None
         self.belief, self.drift_first, self.modifiers = belief, bool(drift_first), tuple(options)
         self.fixed = {n: as_known(n, v, STANDARD[n]) for n, v in options.items() if v is not True}
-        self.bounds, self.priors, self.varied, self.levels, self.shared = {}, {}, (), (), ()
-        self.scales, self.column_maxima, self.ranges, self.group_priors = None, {}, {}, {}
-        self.categorical = ()
-        checks.parts_fit(self)
-
-    @property
-    def declared(self) -> dict[str, Parameter]:
-        """Every parameter's declaration, fixed or free."""
-        modifiers = {name: STANDARD[name] for name in self.modifiers}
-        return names.declared_in(self.learner) | self.rule.declared | modifiers
+        self.bounds, self.priors, self.group_priors, self.shared, self.categorical = {}, {}, {}, (), ()
+        self.scales, self.column_maxima, self.ranges = None, {}, {}
+        self.axes = _initial_axes(self)
+        shapes = _check_parts(self)
+        if response is not None:
+            self.response = as_response(response, self.declared, shapes)
+            checks.check_distinct(dict(self.axes), self.response.declared)
+            self.axes = _initial_axes(self)
 
     @property
     def parameters(self) -> list[str]:
         """The free parameters' names. One that varies is `name[level]` once `resolve` has seen the levels."""
-        return [name for name in names.expanded(self) if not {name, names.base(name)} & self.fixed.keys()]
+        return [row.name for row in self.table.free]
 
     @property
     def name(self) -> str:
-        return " + ".join([self.learner.name, self.rule.name, *self.modifiers])
+        """The parts' names, such as `KalmanFilter + ucb + lapse`."""
+        response = [] if self.response is None else [self.response.name]
+        return " + ".join([self.learner.name, self.rule.name, *self.modifiers, *response])
 
     def fix(self, **values: Any) -> "Model":
-        """Fix parameters at a number, at `kf.per_arm(...)`, or at `kf.columns(...)` of the data."""
-        fixed = {name: as_known(name, value, self._declaration(name)) for name, value in values.items()}
+        """Give parameters known values.
+
+        Args:
+            **values: For each, a number, `kf.per_arm(...)`, or `kf.columns(...)` of the data.
+
+        Returns:
+            A new model, in which they are no longer estimated.
+
+        Example:
+            >>> kf.preset("delta-softmax").fix(prior_mean=50).parameters
+            ['learning_rate', 'inverse_temperature']
+        """
+        table = self.table
+        fixed = {name: as_known(name, v, table.check_name(name).declaration) for name, v in values.items()}
         for name, value in fixed.items():
-            checks.may_be_fixed(self, name, value)
+            checks.check_fixable(table, name, value)
         kept = {name: value for name, value in self.fixed.items() if names.base(name) not in fixed}
-        varied = tuple(pair for pair in self.varied if pair[0] not in fixed)
-        levels = tuple(pair for pair in self.levels if names.base(pair[0]) not in fixed)
+        axes = tuple((base, Axes(each.indexed) if base in fixed else each) for base, each in self.axes)
         maxima = {name: value for name, value in self.column_maxima.items() if name not in fixed}
-        return self._changed(fixed=kept | fixed, varied=varied, levels=levels, column_maxima=maxima)
+        return self._with(fixed=kept | fixed, axes=axes, column_maxima=maxima)
 
     def free(self, *parameters: str) -> "Model":
-        """Make fixed parameters free again."""
+        """Undo `fix`.
+
+        Args:
+            *parameters: The names of fixed parameters.
+
+        Returns:
+            A new model, in which they are estimated.
+
+        Example:
+            >>> "prior_mean" in model.free("prior_mean").parameters
+            True
+        """
         for name in parameters:
-            self._declaration(name)
-            checks.may_be_freed(self, name)
+            checks.check_freeable(self.table, self.table.check_name(name))
         fixed = {n: v for n, v in self.fixed.items() if not {n, names.base(n)} & set(parameters)}
-        return self._changed(fixed=fixed)
+        return self._with(fixed=fixed)
 
     def bound(self, **limits: tuple[float | None, float | None]) -> "Model":
-        """Set limits for fitting, as `name=(low, high)`. `None` keeps the default on that side."""
+        """Set limits for fitting and sampling.
+
+        Args:
+            **limits: For each parameter, `(low, high)`. `None` keeps the default on that side.
+
+        Returns:
+            A new model with those limits.
+
+        Example:
+            >>> only_seeking = model.bound(exploration_bonus=(0, None))
+        """
         bounds = {
-            name: checks.as_bounds(name, pair, self._declaration(name)) for name, pair in limits.items()
+            name: checks.as_bounds(name, pair, self.table.check_name(name).declaration)
+            for name, pair in limits.items()
         }
-        return self._changed(bounds=self.bounds | bounds)
+        return self._with(bounds=self.bounds | bounds)
 
     def prior(self, **distributions: Any) -> "Model":
-        """Give each participant's parameter a NumPyro distribution, for MAP and for unpooled sampling."""
+        """Give each participant's parameter a prior, for MAP and for sampling without pooling.
+
+        Args:
+            **distributions: For each parameter, a NumPyro distribution in natural units.
+
+        Returns:
+            A new model with those priors in place of the defaults.
+
+        Example:
+            >>> from numpyro import distributions
+            >>> cautious = model.prior(exploration_bonus=distributions.Normal(0, 1))
+        """
         for name, distribution in distributions.items():
-            checks.prior_suits(name, distribution, self._declaration(name))
-        return self._changed(priors=self.priors | distributions)
+            checks.check_prior(name, distribution, self.table.check_name(name).declaration)
+        return self._with(priors=self.priors | distributions)
 
     def group_prior(self, **distributions: Any) -> "Model":
-        """Replace priors of partial pooling: `mu_<name>`, `sigma_<name>` or `effect_<name>`.
+        """Replace priors of partial pooling. Printing `kf.numpyro_model` shows the links and the defaults.
 
-        They are on the scale of the parameter's link, such as its logarithm. Printing `kf.numpyro_model`
-        shows the links and the defaults.
+        Args:
+            **distributions: A NumPyro distribution for `mu_<name>`, `sigma_<name>` or `effect_<name>`, on
+                the scale of the parameter's link, such as its logarithm.
+
+        Returns:
+            A new model with those priors.
+
+        Example:
+            >>> from numpyro import distributions
+            >>> alike = model.group_prior(sigma_exploration_bonus=distributions.HalfNormal(0.5))
         """
         for site, distribution in distributions.items():
-            checks.group_prior_suits(self, site, distribution)
-        return self._changed(group_priors=self.group_priors | distributions)
+            checks.check_group_prior(self.table, site, distribution)
+        return self._with(group_priors=self.group_priors | distributions)
 
     def vary(self, **conditions: str) -> "Model":
-        """Give a parameter one value for each level of a column, as `name="column"`.
+        """Give a parameter one value for each level of a within-person condition.
 
-        A column of many numbers is refused as continuous, unless it is written `"C(column)"`.
+        Args:
+            **conditions: For each parameter, a column's name. A column of many numbers is refused as
+                continuous, unless it is written `"C(column)"`.
+
+        Returns:
+            A new model, whose parameters are named `name[level]` once it has met data.
+
+        Example:
+            >>> model.vary(exploration_bonus="horizon").resolve(kf.tasks.horizon()).parameters
+            ['inverse_temperature', 'exploration_bonus[1]', 'exploration_bonus[6]']
         """
-        varied, categorical = dict(self.varied), set(self.categorical) - set(conditions)
+        axes, categorical = dict(self.axes), set(self.categorical) - set(conditions)
         for name, column in conditions.items():
-            self._declaration(name)
-            checks.may_vary(self, name, column)
+            checks.check_variable(self.table.check_name(name), column)
             stated = re.fullmatch(r"C\((.+)\)", column)
-            varied[name] = stated[1] if stated else column
+            axes[name] = Axes(axes[name].indexed, column=stated[1] if stated else column)
             categorical |= {name} if stated else set()
-        levels = tuple(pair for pair in self.levels if names.base(pair[0]) not in conditions)
-        return self._changed(
-            varied=tuple(sorted(varied.items())), levels=levels, categorical=tuple(sorted(categorical))
-        )
+        return self._with(axes=tuple(axes.items()), categorical=tuple(sorted(categorical)))
 
     def share(self, *parameters: str) -> "Model":
-        """Give parameters one value for all participants."""
+        """Give parameters one value for all participants.
+
+        Args:
+            *parameters: The names of free parameters.
+
+        Returns:
+            A new model, in which each is estimated once, from everybody's data.
+
+        Example:
+            >>> one_bonus = model.share("exploration_bonus")
+        """
         for name in parameters:
-            self._declaration(name)
-            checks.is_free(self, name, "shared")
-        return self._changed(shared=tuple(sorted({*self.shared, *parameters})))
+            checks.check_free(self.table.check_name(name), "shared")
+        return self._with(shared=tuple(sorted({*self.shared, *parameters})))
 
     def identified(self, data: Data | None = None) -> "Model":
-        """Fix the fewest parameters that remove every symmetry: `noise_variance=1` for softmax and UCB."""
-        from kfjax.identifiability.structural import check_identifiability
+        """Fix the fewest parameters that remove every symmetry: `noise_variance=1` for softmax and UCB.
 
-        return self.fix(**check_identifiability(self, data).remedy)
+        Args:
+            data: The data or task whose design counts. By default, random histories.
+
+        Returns:
+            A new model that fits as well, and whose parameters are structurally identifiable.
+
+        Example:
+            >>> "noise_variance" in kf.preset("kf-softmax").identified().parameters
+            False
+        """
+        check = pkgutil.resolve_name("kfjax:check_identifiability")  # a later layer, so reached by name
+        return self.fix(**check(self, data).remedy)
 
     def resolve(
         self, data: Data | Any = None, *, center: float | None = None, scale: float | None = None
     ) -> "Model":
-        """Settle the default bounds, starts and priors, and the levels of conditions.
+        """Set the default bounds, starts and priors, and find the levels of conditions.
 
-        The defaults follow the mean and SD of the rewards in `data`, or of a task, without any strays far
-        beyond the rest, unless `center` and `scale` are given. A resolved model keeps its own, so a second
-        group gets the same defaults.
+        Args:
+            data: Data or a task. The defaults follow the mean and SD of its rewards, without any strays far
+                beyond the rest.
+            center, scale: A mean and an SD to use instead.
+
+        Returns:
+            A resolved model. It keeps its own defaults, so a second group gets the same.
+
+        Example:
+            >>> sorted(model.resolve(data).init())
+            ['exploration_bonus', 'inverse_temperature']
         """
         if data is not None and not isinstance(data, Data):
             data = checks.as_task(data).example()
-        model = self if data is None else self.placed(data)
+        model = self if data is None else self.bind_data(data)
         if self.scales is not None:
             found = self.scales.center, self.scales.reward
         elif data is not None:
-            found = reward_scale(data.study.trials.reward[data.study.trials.feedback])
+            found = reward_scale(data.study.trials.shown_rewards()[1])
         elif center is None or scale is None:
             raise ValueError("`resolve` needs data, a task, or both `center` and `scale`.")
         stated = center is not None or scale is not None
@@ -194,75 +293,176 @@ class Model(eqx.Module):
         if not (np.isfinite(center) and 0 < scale < np.inf):
             raise ValueError(f"`center` must be finite and `scale` positive, not {center} and {scale}.")
         maxima = {} if data is None else _column_maxima(model, data)
-        settled = set(model.parameters) == set(self.ranges) and maxima.keys() <= self.column_maxima.keys()
-        if self.scales and not stated and settled:
+        complete = set(model.parameters) == set(self.ranges) and maxima.keys() <= self.column_maxima.keys()
+        if self.scales and not stated and complete:
             return model
-        scales = Scales(
-            center, scale, scale**2, 1.0, float(stated or bool(self.scales and self.scales.stated))
-        )
-        return model._changed(scales=scales, column_maxima=maxima | self.column_maxima)
+        stated = stated or bool(self.scales and self.scales.stated)
+        scales = Scales(center, scale, scale**2, 1.0, float(stated))
+        return model._with(scales=scales, column_maxima=maxima | self.column_maxima)
 
-    def placed(self, data: Data, known: Any = ()) -> "Model":
-        """This model with the levels and positions in `data`, and any levels among the `known` names."""
-        learner, levels = self.learner.placed(data), names.levels(self, data, known)
-        model = replace(self, learner=learner, levels=levels, categorical=())
-        checks.suits_data(model, data)
-        return model
+    def init(self, key: Any = None, *, participants: int | None = None) -> dict[str, jax.Array]:
+        """Unconstrained values to start your own optimiser from. The model must be resolved.
+
+        Args:
+            key: A JAX key, for random values within the typical ranges. Without one they are in the middle.
+            participants: How many values each parameter has. A shared parameter is always one number.
+
+        Returns:
+            Each free parameter's values, for `constrain`.
+
+        Example:
+            >>> model.resolve(data).init(participants=3)["exploration_bonus"].shape
+            (3,)
+        """
+        transform, table = self.transform, self.table
+        starts = transform.to_unconstrained(transform.from_optimizer(transform.starts(256, 0)))
+        typical = jnp.asarray(np.quantile(starts, [0.1, 0.5, 0.9], axis=0))
+        shape = (len(transform),) if participants is None else (participants, len(transform))
+        low, middle, high = (jnp.broadcast_to(row, shape) for row in typical)
+        start = middle if key is None else jax.random.uniform(key, shape, minval=low, maxval=high)
+        return {
+            name: value.ravel()[0] if table[name].scope == "shared" else value
+            for name, value in transform.named(start).items()
+        }
+
+    def constrain(self, unconstrained: dict[str, Any]) -> dict[str, jax.Array]:
+        """Map any real numbers smoothly to parameters within their bounds.
+
+        Args:
+            unconstrained: Each free parameter's values, as from `init`.
+
+        Returns:
+            The values in natural units. A shared parameter is one number.
+
+        Example:
+            >>> resolved = model.resolve(data)
+            >>> kf.log_likelihood(resolved, resolved.constrain(resolved.init()), data).shape
+            (8,)
+        """
+        return _map_vector(self.table, self.transform.from_unconstrained, unconstrained)
+
+    def unconstrain(self, params: dict[str, Any]) -> dict[str, jax.Array]:
+        """The inverse of `constrain`.
+
+        Args:
+            params: Each free parameter's values in natural units.
+
+        Returns:
+            Real numbers. A value on a bound maps to a large, finite one.
+
+        Example:
+            >>> fit.model.unconstrain(fit.params)["exploration_bonus"].shape
+            (8,)
+        """
+        return _map_vector(self.table, self.transform.to_unconstrained, params)
+
+    def __repr__(self) -> str:
+        options = [self.name]
+        if self.belief != "predictive":
+            options.append(f'belief="{self.belief}"')
+        if not self.drift_first:
+            options.append("drift_first=False")
+        title = f"Model: {', '.join(options)}"
+        if _is_traced(self):
+            return printable(f"{title} (traced)")
+        return printable(summary.describe(title, self.table, self.group_priors, self.scales))
+
+    # The rest is for kfjax's own use.
+
+    @property
+    def declared(self) -> dict[str, Parameter]:
+        """Every parameter's declaration, fixed or free."""
+        modifiers = {name: STANDARD[name] for name in self.modifiers}
+        response = {} if self.response is None else self.response.declared
+        return declared_in(self.learner) | self.rule.declared | modifiers | response
+
+    @property
+    def table(self) -> ParameterTable:
+        """All that is known of each scalar parameter."""
+        settings = self.fixed, self.shared, self.bounds, self.priors, self.ranges
+        return ParameterTable(self.declared, dict(self.axes), *settings)
 
     @property
     def transform(self) -> ParameterTransform:
         """The coordinates of the free parameters."""
         if self.scales is None:
             raise ValueError("The model's defaults depend on the rewards. Call model.resolve(data) first.")
-        return ParameterTransform.of(
-            {name: self._declaration(name).support for name in self.parameters}, self.ranges
+        return self.table.transform
+
+    @property
+    def response_columns(self) -> tuple[str, ...]:
+        """The columns that the model describes beside the choice."""
+        return () if self.response is None else self.response.columns
+
+    @property
+    def arm_counts(self) -> dict[str, int]:
+        """The number of arms that each part of the model needs, where it needs one."""
+        return checks.arm_counts(self.learner, self.rule, self.table)
+
+    @property
+    def n_arms(self) -> int:
+        """The number of arms to assume without data."""
+        return next(iter(self.arm_counts.values()), USUAL_ARMS)
+
+    @property
+    def fits_lapse(self) -> bool:
+        """Whether a lapse is estimated, which makes every choice possible."""
+        return "lapse" in self.parameters
+
+    def with_least_lapse(self, least: float) -> "Model":
+        """This model with that fixed lapse, unless it has a lapse above 0 already."""
+        if "lapse" in self.declared and not np.array_equal(np.asarray(self.fixed.get("lapse")), 0):
+            return self
+        modifiers, axes = (
+            tuple(dict.fromkeys([*self.modifiers, "lapse"])),
+            dict(self.axes) | {"lapse": Axes()},
+        )
+        fixed = self.fixed | {"lapse": np.asarray(least)}
+        return replace(self, modifiers=modifiers, fixed=fixed, axes=tuple(axes.items()))
+
+    def agent(self, arms: int, most_rewards: int) -> Agent:
+        """The agent for so many arms, and for blocks that show at most so many rewards."""
+        declared, taken = self.declared, [*self.rule.declared]
+        if self.response is not None:
+            taken += [*self.response.declared, *self.response.borrowed]
+        noise = name_with_role(declared, "observation noise") if self.belief == "outcome" else None
+        return Agent(
+            learner=self.learner.with_block_length(most_rewards),
+            modifiers=tuple(MODIFIERS[name]() for name in self.modifiers if name in MODIFIERS),
+            rule=self.rule,
+            lapse=STANDARD["lapse"] if "lapse" in self.modifiers else None,
+            response=self.response,
+            arguments={name: declared[name] for name in [*taken, noise] if name is not None},
+            noise=noise,
+            n_arms=arms,
+            before_drift=self.belief == "posterior",
+            drift_first=self.drift_first,
         )
 
-    def init(self, key: Any = None, *, participants: int | None = None) -> dict[str, jax.Array]:
-        """Unconstrained values to start your own optimiser from: typical ones, or random ones given a key.
+    def bind_data(self, data: Data, given: Iterable[str] = ()) -> "Model":
+        """This model with the levels and positions in `data`, and any levels among the `given` names."""
+        axes = find_axes(self.table, data, list(given), self.categorical)
+        model = replace(self, learner=self.learner.bind_data(data), axes=tuple(axes.items()), categorical=())
+        data_checks.check_data(model.table, model.arm_counts, data)
+        return model
 
-        Each has one entry for each of so many `participants`, except that a shared parameter is one number.
-        """
-        transform = self.transform
-        starts = transform.from_optimizer(transform.starts(256, 0))
-        typical = jnp.asarray(np.quantile(_logit(transform, starts), [0.1, 0.5, 0.9], axis=0))
-        shape = (len(transform),) if participants is None else (participants, len(transform))
-        low, middle, high = (jnp.broadcast_to(row, shape) for row in typical)
-        start = middle if key is None else jax.random.uniform(key, shape, minval=low, maxval=high)
-        return {
-            name: value.ravel()[0] if names.is_shared(self, name) else value
-            for name, value in transform.named(start).items()
-        }
-
-    def constrain(self, unconstrained: dict[str, Any]) -> dict[str, jax.Array]:
-        """Map any real numbers smoothly to parameters within their bounds. A shared one is one number."""
-        transform = self.transform
-
-        def bounded(stacked: jax.Array) -> jax.Array:
-            lower, upper = (jnp.broadcast_to(side, stacked.shape) for side in transform.box)
-            return transform.from_optimizer(lower + jax.nn.sigmoid(stacked) * (upper - lower))
-
-        return _transform(self, bounded, unconstrained)
-
-    def unconstrain(self, params: dict[str, Any]) -> dict[str, jax.Array]:
-        """The inverse of `constrain`. A value on a bound maps to a large, finite number."""
-        return _transform(self, functools.partial(_logit, self.transform), params)
+    def off_scale(self, data: Data) -> str:
+        """A warning if the fixed values suit other rewards than those of `data`, or else ""."""
+        return data_checks.off_scale(self.table, self.scales, data, scale_free=self.rule.scale_free)
 
     def to_record(self) -> dict[str, Any]:
-        from kfjax.models.records import to_record
+        return records.to_record(vars(self))
 
-        return to_record(self)
+    @classmethod
+    def from_record(cls, record: dict[str, Any], supplied: list["Model"]) -> "Model":
+        """The saved model, with a user's own parts taken from the first of `supplied` that has them."""
+        model = assemble(cls, axes=(), **records.from_record(record, supplied))
+        return replace(model, axes=records.saved_axes(record, _initial_axes(model)))
 
-    def __repr__(self) -> str:
-        return printable(summary.describe(self))
-
-    def _declaration(self, name: str) -> Parameter:
-        return self.declared[names.checked_base(self, name)]
-
-    def _changed(self, **changes: Any) -> "Model":
-        """A copy with these fields, and with its defaults settled again if it is resolved."""
+    def _with(self, **changes: Any) -> "Model":
+        """A copy with these fields, and with its ranges resolved again if they were before."""
         model = replace(self, **changes)
-        if model.scales is None or any(isinstance(v, jax.core.Tracer) for v in jax.tree.leaves(model)):
+        if model.scales is None or _is_traced(model):
             return model
         center, scale = float(model.scales.center), float(model.scales.reward)
         followed = variance_unit(model.declared, model.fixed, model.column_maxima)
@@ -271,8 +471,7 @@ class Model(eqx.Module):
             *map(np.asarray, (center, scale, variance, model.learner.spacing, model.scales.stated))
         )
         ranges = {
-            name: resolve_range(name, model._declaration(name), scales, names.setting(model.bounds, name))
-            for name in model.parameters
+            row.name: resolve_range(row.name, row.declaration, scales, row.bounds) for row in model.table.free
         }
         return replace(model, scales=scales, ranges=ranges)
 
@@ -284,6 +483,32 @@ def as_model(model: Any) -> Model:
     return model
 
 
+def _initial_axes(model: Model) -> tuple[tuple[str, Axes], ...]:
+    indexed = {base for name in model.modifiers if name in MODIFIERS for base in MODIFIERS[name].indexed}
+    return tuple((base, Axes(indexed=base in indexed)) for base in model.declared)
+
+
+def _check_parts(model: Model) -> Any:
+    """Check that the learner offers what the rule and the options need. Gives the shapes of its belief."""
+    checks.check_distinct(declared_in(model.learner), model.rule.declared, model.modifiers)
+    for name, value in model.fixed.items():
+        checks.check_fixable(model.table, name, value)
+    belief = checks.belief_shapes(model.learner, model.learner.n_arms or model.n_arms)
+    checks.check_rule_suits(model.learner, model.rule, belief, [n for n in model.modifiers if n in MODIFIERS])
+    if model.belief == "outcome" and (
+        belief.variance is None or not name_with_role(model.declared, "observation noise")
+    ):
+        raise ValueError(
+            f'belief="outcome" needs a variance and a noise_variance to add to it. {model.learner.name} '
+            "lacks them."
+        )
+    return belief
+
+
+def _is_traced(model: Model) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(model))
+
+
 def _column_maxima(model: Model, data: Data) -> dict[str, np.ndarray]:
     return {
         name: np.asarray(max(column.max() for column in data.trials(value.names).columns.values()))
@@ -292,15 +517,15 @@ def _column_maxima(model: Model, data: Data) -> dict[str, np.ndarray]:
     }
 
 
-def _transform(
-    model: Model, function: Callable[[jax.Array], jax.Array], params: dict[str, Any]
+def _map_vector(
+    table: ParameterTable, function: Callable[[jax.Array], jax.Array], params: dict[str, Any]
 ) -> dict[str, jax.Array]:
     """Apply a function of the vector of free parameters, and keep each shared one a single number."""
-    names.check_given(model.parameters, params)
-    shared = {name: _one_for_all(name, params[name]) for name in params if names.is_shared(model, name)}
-    given = (jnp.asarray(shared.get(name, params[name]), float) for name in model.parameters)
+    table.check_given(params)
+    shared = {name: _one_for_all(name, params[name]) for name in params if table[name].scope == "shared"}
+    given = (jnp.asarray(shared.get(row.name, params[row.name]), float) for row in table.free)
     columns = jnp.broadcast_arrays(*given)
-    values = model.transform.named(function(jnp.stack(columns, -1) if columns else jnp.zeros(0)))
+    values = table.transform.named(function(jnp.stack(columns, -1) if columns else jnp.zeros(0)))
     for name, value in shared.items():  # undo the broadcasting
         shape = np.shape(value)
         values[name] = values[name][(0,) * (values[name].ndim - len(shape)) + tuple(map(slice, shape))]
@@ -314,12 +539,3 @@ def _one_for_all(name: str, value: Any) -> Any:
     value = jnp.asarray(value, float)
     message = f"{name} is shared, but its values differ between participants. Give one number."
     return refuse_if(jnp.nanmax(value) > jnp.nanmin(value), message, jnp.nanmax(value))
-
-
-def _logit(transform: ParameterTransform, values: Any) -> Any:
-    """The log-odds of each value's place between its bounds, in search coordinates."""
-    xp = np if isinstance(values, np.ndarray) else jnp
-    lower, upper = (xp.broadcast_to(side, values.shape) for side in transform.box)
-    margin = 4 * xp.finfo(values.dtype).eps
-    share = xp.clip((transform.to_optimizer(values) - lower) / (upper - lower), margin, 1 - margin)
-    return xp.log(share) - xp.log1p(-share)

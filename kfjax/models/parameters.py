@@ -1,6 +1,8 @@
 """How a learner or a rule declares a parameter, and the declarations of the standard ones."""
 
 import dataclasses
+import inspect
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 import jax
@@ -8,6 +10,7 @@ import jax
 from kfjax.errors import unknown
 
 Support = Literal["real", "positive", "unit"]
+Role = Literal["initial variance", "observation noise"]
 Interval = tuple[float, float]
 
 LIMITS: dict[str, Interval] = {
@@ -32,6 +35,11 @@ class Parameter:
     distance: float = 0.0
     location: bool = False
 
+    @property
+    def is_variance(self) -> bool:
+        """Whether it is positive and in the unit of a belief's variance."""
+        return (self.support, self.variance, self.reward) == ("positive", 1, 0)
+
 
 def parameter(
     support: Support = "real",
@@ -51,10 +59,20 @@ def parameter(
 
     Args:
         support: `"real"`, `"positive"`, or `"unit"` for a value from 0 to 1.
+        reward, variance, distance: The powers in its unit.
         location: It is a level of reward, and so is measured from the rewards' mean in their SD.
         bounds: The default limits for fitting, in its unit.
         typical: Where most people's values lie, in its unit. Fits start there, and the default prior puts
             95% of its mass there.
+
+    Returns:
+        The declaration, which holds the parameter's place until a model supplies a value.
+
+    Example:
+        >>> def greedy_softmax(belief, *, greed=kf.parameter("positive", reward=-1)):
+        ...     return jax.nn.log_softmax(greed * belief.mean)
+        >>> kf.Model(kf.learners.DeltaRule(), greedy_softmax).parameters
+        ['prior_mean', 'learning_rate', 'greed']
     """
     if support not in LIMITS:
         raise ValueError(unknown("support", support, LIMITS))
@@ -93,3 +111,58 @@ STANDARD: dict[str, Any] = {
     "perseveration": parameter(reward=1, bounds=(-50, 50), typical=(-1.5, 1.5)),
     "bias": parameter(reward=1, bounds=(-50, 50), typical=(-1, 1)),
 }
+
+# What some standard names mean beyond their declarations, in a user's own learner too.
+ROLES: dict[str, Role] = {"prior_variance": "initial variance", "noise_variance": "observation noise"}
+ONE_FOR_ALL_ARMS = ("lapse", "length_scale", "value_weight", "directed_weight", "random_weight")
+
+
+def name_with_role(declared: Iterable[str], role: Role) -> str | None:
+    """The one among the `declared` names that has this role, if there is one."""
+    return next((name for name in declared if ROLES.get(name) == role), None)
+
+
+def declared_in(module: Any) -> dict[str, Parameter]:
+    """The declarations in a pytree, such as a learner and any learner that it wraps, by field name."""
+    leaves = jax.tree.leaves_with_path(module, is_leaf=_is_declaration)
+    return {_field_name(path): leaf for path, leaf in leaves if _is_declaration(leaf)}
+
+
+def declared_by(
+    function: Callable[..., Any], kind: str, *, positional: int, supplied: Iterable[str]
+) -> dict[str, Parameter]:
+    """The declarations of a function's arguments, but for the `positional` and the `supplied` ones."""
+    declared = {}
+    for name, argument in list(inspect.signature(function).parameters.items())[positional:]:
+        if isinstance(argument.default, Parameter):
+            declared[name] = argument.default
+        elif argument.default is argument.empty and name not in supplied:
+            if name not in STANDARD:
+                raise ValueError(
+                    f"The {kind} {name_of(function)} does not say what its argument {name!r} is. "
+                    f'Declare it as a parameter, as in `{name}=kf.parameter("positive")`.'
+                )
+            declared[name] = STANDARD[name]
+    return declared
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    """What to call a function, or a callable object."""
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def bind_parameters(module: Any, values: Mapping[str, Any]) -> Any:
+    """A pytree with each declaration replaced by its value."""
+    return jax.tree.map_with_path(
+        lambda path, leaf: values[_field_name(path)] if _is_declaration(leaf) else leaf,
+        module,
+        is_leaf=_is_declaration,
+    )
+
+
+def _is_declaration(node: Any) -> bool:
+    return isinstance(node, Parameter)
+
+
+def _field_name(path: tuple[Any, ...]) -> str:
+    return jax.tree_util.keystr(path[-1:], simple=True)

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kfjax.models.fixed_values import Columns, Known
-from kfjax.models.parameters import Parameter
+from kfjax.models.parameters import ROLES, Parameter
 
-_STRAY = ((10, 0.01), (1000, 0.25))  # how many times further out than all others, and at most what share
+_STRAY = ((10, 0.01), (1000, 0.25))  # how many times further out than all others, and at most what fraction
 
 
 class Scales(NamedTuple):
@@ -24,7 +24,7 @@ class Scales(NamedTuple):
 
 
 class Range(NamedTuple):
-    """One parameter's settled defaults, in natural units: where it is measured from, and in what unit."""
+    """One parameter's resolved defaults, in natural units: where it is measured from, and in what unit."""
 
     origin: Any
     unit: Any
@@ -35,7 +35,7 @@ class Range(NamedTuple):
 
 
 def reward_scale(rewards: np.ndarray) -> tuple[float, float]:
-    """The mean and SD of the `ordinary` rewards. Constant ones have their own size as their scale."""
+    """The mean and SD of the rewards' `inliers`. Constant ones have their own size as their scale."""
     if not rewards.size:
         return 0.0, 1.0
     rewards = rewards[inliers(rewards)]
@@ -58,8 +58,8 @@ def inliers(rewards: np.ndarray) -> np.ndarray:
     rounding = 1e-10 * (abs(median) + min(ranked[-1], 1))
     spread_out = int(np.count_nonzero(ranked > rounding))  # half of these must stay, to give a scale
     limit = np.inf
-    for factor, share in _STRAY:
-        most = min(max(int(share * ranked.size), int(ranked.size >= 20)), spread_out // 2)
+    for factor, fraction in _STRAY:
+        most = min(max(int(fraction * ranked.size), int(ranked.size >= 20)), spread_out // 2)
         tail = ranked[-most - 1 :]
         limit = tail[:-1][tail[1:] / factor > tail[:-1]].min(initial=limit)
     return distance <= limit
@@ -72,9 +72,9 @@ def variance_unit(
 
     Under a scale-free rule only the variances' ratios matter, so the other defaults must follow that one.
     """
-    for name in sorted(declared, key=lambda name: name != "noise_variance"):
+    for name in sorted(declared, key=lambda name: ROLES.get(name) != "observation noise"):
         each = declared[name]
-        if name in fixed and each.support == "positive" and (each.variance, each.reward) == (1, 0):
+        if name in fixed and each.is_variance:
             value: Any = column_maxima.get(name, 0) if isinstance(fixed[name], Columns) else fixed[name]
             if np.max(value) > 0:
                 return float(np.max(value) / np.sqrt(np.prod(each.typical)))

@@ -6,21 +6,21 @@ either from a model that the user supplies or as a placeholder that cannot compu
 
 import collections
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
 import equinox as eqx
 import jax
 import numpy as np
 
-from kfjax.models import names
 from kfjax.models.fixed_values import Columns
 from kfjax.models.gaussian_process import GaussianProcess
 from kfjax.models.learners import AbstractLearner, DeltaRule, KalmanFilter, NoLearning
-from kfjax.models.model import Model
-from kfjax.models.parameters import Parameter
+from kfjax.models.parameters import Parameter, declared_in
 from kfjax.models.ranges import Range, Scales
+from kfjax.models.response_spec import ResponseSpec
 from kfjax.models.rule_spec import BUILT_IN, RuleSpec
-from kfjax.utils.modules import assemble
+from kfjax.models.table import Axes
 
 _LEARNERS = {each.__name__: each for each in (KalmanFilter, GaussianProcess, DeltaRule, NoLearning)}
 _FAMILIES = {
@@ -43,7 +43,7 @@ _FAMILIES = {
     "RightTruncatedDistribution": ("base_dist", "high"),
     "TwoSidedTruncatedDistribution": ("base_dist", "low", "high"),
 }
-_PLAIN = ("belief", "drift_first", "modifiers", "bounds", "varied", "levels", "shared", "column_maxima")
+_PLAIN = ("belief", "drift_first", "modifiers", "bounds", "shared", "column_maxima")
 
 
 class WrongModelError(ValueError):
@@ -73,11 +73,12 @@ class _AbsentLearner(AbstractLearner):
 
 
 @dataclasses.dataclass(frozen=True)
-class _AbsentRule:
+class _AbsentFunction:
+    kind: str
     __name__: str
 
     def __call__(self, *_: Any, **__: Any) -> NoReturn:
-        _refuse(f"the rule {self.__name__}")
+        _refuse(f"the {self.kind} {self.__name__}")
 
 
 @jax.tree_util.register_static
@@ -94,55 +95,88 @@ class AbsentPrior:
         _refuse(f"a {self.family} prior")
 
 
-def to_record(model: Model) -> dict[str, Any]:
-    return {name: getattr(model, name) for name in _PLAIN} | {
-        "learner": _learner_record(model.learner),
-        "rule": _rule_record(model.rule),
-        "fixed": {name: _known_record(value) for name, value in model.fixed.items()},
-        "priors": {name: _prior_record(prior) for name, prior in model.priors.items()},
-        "group_priors": {name: _prior_record(prior) for name, prior in model.group_priors.items()},
-        "scales": model.scales and model.scales._asdict(),
-        "ranges": {name: each._asdict() for name, each in model.ranges.items()},
+def to_record(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The record of a model that has these fields."""
+    record = {name: fields[name] for name in _PLAIN} | _axes_record(dict(fields["axes"]))
+    record |= {
+        "learner": _learner_record(fields["learner"]),
+        "rule": _rule_record(fields["rule"]),
+        "fixed": {name: _known_record(value) for name, value in fields["fixed"].items()},
+        "priors": {name: _prior_record(prior) for name, prior in fields["priors"].items()},
+        "group_priors": {name: _prior_record(prior) for name, prior in fields["group_priors"].items()},
+        "scales": fields["scales"] and fields["scales"]._asdict(),
+        "ranges": {name: each._asdict() for name, each in fields["ranges"].items()},
     }
-
-
-def computes_with_own_parts(model: Model) -> bool:
-    """Whether the model has a user's own learner or rule, and no placeholder for one."""
-    absent = isinstance(model.learner, _AbsentLearner) or isinstance(model.rule.function, _AbsentRule)
-    return not absent and (
-        type(model.learner) not in _LEARNERS.values() or model.rule not in BUILT_IN.values()
+    return (
+        record if fields["response"] is None else record | {"response": _response_record(fields["response"])}
     )
 
 
-def from_record(record: dict[str, Any], supplied: list[Model]) -> Model:
-    """The saved model, with a user's own parts taken from the first of `supplied` that has them."""
-    learner, rule = record["learner"], record["rule"]
-    wanted = [(part["name"], [*part["declared"]]) for part in (learner, rule) if "declared" in part]
+def from_record(record: dict[str, Any], supplied: list[Any]) -> dict[str, Any]:
+    """A model's fields, but for its axes. A user's own parts come from the first `supplied` with them."""
+    saved: dict[str, Any] = {kind: record[kind] for kind in ("learner", "rule", "response") if kind in record}
+    wanted = [(part["name"], [*part["declared"]]) for part in saved.values() if "declared" in part]
     matching = [model for model in supplied if all(part in _parts(model) for part in wanted)]
     if supplied and not matching:
         needs = " and ".join(f"{name}({', '.join(declared)})" for name, declared in wanted)
         raise WrongModelError(f"The saved result needs a model with {needs}, not {supplied[0].name}.")
     own = matching[0] if matching else None
     priors = own.priors | own.group_priors if own else {}
-    return assemble(
-        Model,
-        categorical=(),
+    builders = {"learner": _learner, "rule": _rule, "response": _response}
+    parts = {
+        kind: getattr(own, kind) if own and "declared" in part else builders[kind](part)
+        for kind, part in saved.items()
+    }
+    return {
+        "response": None,
+        **parts,
         **{name: record[name] for name in _PLAIN},
-        learner=own.learner if own and "declared" in learner else _learner(learner),
-        rule=own.rule if own and "declared" in rule else _rule(rule),
-        fixed={name: _known(value) for name, value in record["fixed"].items()},
-        priors={name: _prior(prior, priors.get(name)) for name, prior in record["priors"].items()},
-        group_priors={name: _prior(each, priors.get(name)) for name, each in record["group_priors"].items()},
-        scales=record["scales"] and Scales(**record["scales"]),
-        ranges={name: Range(**each) for name, each in record["ranges"].items()},
-    )
+        "categorical": (),
+        "fixed": {name: _known(value) for name, value in record["fixed"].items()},
+        "priors": {name: _prior(prior, priors.get(name)) for name, prior in record["priors"].items()},
+        "group_priors": {
+            name: _prior(each, priors.get(name)) for name, each in record["group_priors"].items()
+        },
+        "scales": record["scales"] and Scales(**record["scales"]),
+        "ranges": {name: Range(**each) for name, each in record["ranges"].items()},
+    }
 
 
-def _parts(model: Model) -> list[tuple[str, list[str]]]:
-    return [
-        (model.learner.name, [*names.declared_in(model.learner)]),
-        (model.rule.name, [*model.rule.declared]),
-    ]
+def computes_with_own_parts(model: Any) -> bool:
+    """Whether a model has a user's own learner, rule or response, and no placeholder for one."""
+    functions = [part.function for part in (model.rule, model.response) if part is not None]
+    if isinstance(model.learner, _AbsentLearner) or any(isinstance(f, _AbsentFunction) for f in functions):
+        return False
+    built_in = type(model.learner) in _LEARNERS.values() and model.rule in BUILT_IN.values()
+    return not built_in or model.response is not None
+
+
+def _parts(model: Any) -> list[tuple[str, list[str]]]:
+    functions = [(part.name, [*part.declared]) for part in (model.rule, model.response) if part is not None]
+    return [(model.learner.name, [*declared_in(model.learner)]), *functions]
+
+
+def _levels_key(base: str, axes: Axes) -> str:
+    """Where the record's `levels` have a condition's. An indexed parameter's own name has its elements."""
+    return f"{base}[condition]" if axes.indexed else base
+
+
+def _axes_record(axes: Mapping[str, Axes]) -> dict[str, Any]:
+    varied = tuple(sorted((base, each.column) for base, each in axes.items() if each.column))
+    levels = [(_levels_key(base, axes[base]), axes[base].levels) for base, _ in varied if axes[base].levels]
+    elements = [(base, each.elements) for base, each in axes.items() if each.elements]
+    return {"varied": varied, "levels": (*levels, *elements)}
+
+
+def saved_axes(record: dict[str, Any], initial: tuple[tuple[str, Axes], ...]) -> tuple[tuple[str, Axes], ...]:
+    """A new model's `initial` axes, with the record's conditions and labels."""
+    varied, labels, found = dict(record["varied"]), dict(record["levels"]), []
+    for base, axes in initial:
+        elements = labels.get(base, ()) if axes.indexed else ()
+        found.append(
+            (base, Axes(axes.indexed, elements, varied.get(base), labels.get(_levels_key(base, axes), ())))
+        )
+    return tuple(found)
 
 
 def _declarations(declared: dict[str, Parameter]) -> dict[str, Any]:
@@ -152,7 +186,7 @@ def _declarations(declared: dict[str, Parameter]) -> dict[str, Any]:
 def _learner_record(learner: AbstractLearner) -> dict[str, Any]:
     options: dict[str, Any] = {}
     if type(learner) not in _LEARNERS.values():
-        return {"name": learner.name, "declared": _declarations(names.declared_in(learner))}
+        return {"name": learner.name, "declared": _declarations(declared_in(learner))}
     if isinstance(learner, KalmanFilter):
         options = {"decay": learner.decay is not None}
     elif isinstance(learner, GaussianProcess):
@@ -179,9 +213,21 @@ def _rule_record(rule: RuleSpec) -> dict[str, Any]:
 def _rule(record: dict[str, Any]) -> RuleSpec:
     if "declared" not in record:
         return BUILT_IN[record["name"]]
-    rule = RuleSpec(_AbsentRule(record["name"]), **record["traits"])
+    rule = RuleSpec(_AbsentFunction("rule", record["name"]), **record["traits"])
     vars(rule)["declared"] = {name: Parameter(**each) for name, each in record["declared"].items()}
     return rule
+
+
+def _response_record(response: ResponseSpec) -> dict[str, Any]:
+    names = {"borrowed": response.borrowed, "columns": response.columns}
+    return {"name": response.name, "declared": _declarations(response.declared), **names}
+
+
+def _response(record: dict[str, Any]) -> ResponseSpec:
+    declared = tuple((name, Parameter(**each)) for name, each in record["declared"].items())
+    return ResponseSpec(
+        _AbsentFunction("response", record["name"]), declared, record["borrowed"], record["columns"]
+    )
 
 
 def _known_record(value: Any) -> Any:

@@ -13,7 +13,7 @@ from jaxtyping import Array, PRNGKeyArray, Scalar
 
 from kfjax.models import rules
 from kfjax.models.learners import Belief, Chosen
-from kfjax.models.parameters import STANDARD, Parameter
+from kfjax.models.parameters import Parameter, declared_by, name_of
 from kfjax.models.rules import Available, LogProbabilities
 
 
@@ -39,7 +39,7 @@ class RuleSpec:
 
     @property
     def name(self) -> str:
-        return getattr(self.function, "__name__", type(self.function).__name__)
+        return name_of(self.function)
 
     @property
     def needs_first_variance(self) -> bool:
@@ -48,18 +48,11 @@ class RuleSpec:
 
     @functools.cached_property
     def declared(self) -> dict[str, Parameter]:
-        declared = {}
-        for name, argument in list(inspect.signature(self.function).parameters.items())[1:]:
-            if isinstance(argument.default, Parameter):
-                declared[name] = argument.default
-            elif argument.default is argument.empty and name in STANDARD:
-                declared[name] = STANDARD[name]
-            elif argument.default is argument.empty and name != "available":
-                raise ValueError(
-                    f"The rule {self.name} does not say what its argument {name!r} is. "
-                    f'Declare it as a parameter, as in `{name}=kf.parameter("positive")`.'
-                )
-        return declared
+        return declared_by(self.function, "rule", positional=1, supplied=("available",))
+
+    def needs_quadrature(self, arms: int) -> bool:
+        """Whether the chosen arm's probability is a numerical integral. Two arms have a closed form."""
+        return self.chosen is not None and arms > 2
 
     def log_probabilities(self, belief: Belief, values: dict[str, Any], available: Available) -> Array:
         if "available" in inspect.signature(self.function).parameters:
@@ -147,11 +140,11 @@ def _examine(rule: RuleSpec) -> RuleSpec:
             "sum to 1. End it with jax.nn.log_softmax, for instance."
         )
     rescaled = jax.vmap(functools.partial(apply, factor=9.0))(mean, variance)
-    slope = jax.jvp(jax.vmap(apply), (mean, variance), (variance, mean))[1]
+    derivative = jax.jvp(jax.vmap(apply), (mean, variance), (variance, mean))[1]
     return dataclasses.replace(
         rule,
         needs_variance=not works(arms, False),
         scale_free=np.allclose(np.exp(rescaled), np.exp(log_p), rtol=0, atol=1e-9),
-        smooth=bool(np.nan_to_num(slope).any() or (log_p == log_p[0]).all()),
+        smooth=bool(np.nan_to_num(derivative).any() or (log_p == log_p[0]).all()),
         n_arms=arms if len(sizes) == 1 else None,
     )

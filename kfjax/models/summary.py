@@ -1,45 +1,42 @@
 """A model in a few lines of text."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import Any
 
-import jax
 import numpy as np
 
-from kfjax.models import fixed_values, names
+from kfjax.models import fixed_values
+from kfjax.models.ranges import Scales
+from kfjax.models.table import ParameterTable, Row
 
-if TYPE_CHECKING:
-    from kfjax.models.model import Model
 
-
-def describe(model: "Model") -> str:
-    options = [f'belief="{model.belief}"'] * (model.belief != "predictive")
-    options += ["drift_first=False"] * (not model.drift_first)
-    title = ", ".join([f"Model: {model.name}", *options])
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(model)):
-        return f"{title} (traced)"
-    rows = {name: _status(model, name) for name in names.expanded(model)}
-    width = max(map(len, rows), default=0)
-    lines = [f"  {name:<{width}}  {status}" for name, status in rows.items()]
-    lines += [f"  {site} ~ {describe_distribution(prior)}" for site, prior in model.group_priors.items()]
-    if model.scales is not None and model.parameters:
-        center, scale = model.scales.center, model.scales.reward
-        lines.append(f"  Defaults are for rewards with a mean of {center:.4g} and an SD of {scale:.4g}.")
+def describe(
+    title: str, table: ParameterTable, group_priors: Mapping[str, Any], scales: Scales | None
+) -> str:
+    """The title, then a line for each row of the table and for each of the user's group priors."""
+    width = max((len(row.name) for row in table), default=0)
+    lines = [f"  {row.name:<{width}}  {_status(row)}" for row in table]
+    lines += [f"  {site} ~ {describe_distribution(prior)}" for site, prior in group_priors.items()]
+    if scales is not None and table.free:
+        lines.append(
+            f"  Defaults are for rewards with a mean of {scales.center:.4g} and an SD of {scales.reward:.4g}."
+        )
     return "\n".join([title, *lines])
 
 
-def _status(model: "Model", name: str) -> str:
-    if (value := names.setting(model.fixed, name)) is not None:
-        return f"fixed at {fixed_values.describe(value)}"
-    words = ["shared" if names.is_shared(model, name) else "free"]
-    if name in dict(model.varied):
-        words.append(f"by {dict(model.varied)[name]}")
-    if name in model.ranges:
-        lower, upper, low, high = model.ranges[name][2:]
-        words.append(f"from {lower:.4g} to {upper:.4g} (typically {low:.3g} to {high:.3g})")
-    elif (bounds := names.setting(model.bounds, name)) is not None:
-        words.append("from " + " to ".join("the default" if np.isnan(b) else f"{b:.4g}" for b in bounds))
-    if (prior := names.setting(model.priors, name)) is not None:
-        words.append(f"prior {describe_distribution(prior)}")
+def _status(row: Row) -> str:
+    if row.value is not None:
+        return f"fixed at {fixed_values.describe(row.value)}"
+    words = ["shared" if row.scope == "shared" else "free"]
+    if row.column is not None and row.name == row.base:
+        words.append(f"by {row.column}")
+    if (limits := row.range) is not None:
+        typical = f"typically {limits.typical_lower:.3g} to {limits.typical_upper:.3g}"
+        words.append(f"from {limits.lower:.4g} to {limits.upper:.4g} ({typical})")
+    elif row.bounds is not None:
+        words.append("from " + " to ".join("the default" if np.isnan(b) else f"{b:.4g}" for b in row.bounds))
+    if row.prior is not None:
+        words.append(f"prior {describe_distribution(row.prior)}")
     return ", ".join(words)
 
 

@@ -28,6 +28,7 @@ from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float, Scalar
 
 from kfjax.models.special import SATURATION, SQRT_2PI, fast_exp, log_cdf, reversed_hazard
+from kfjax.utils.workload import COSTLY
 
 Arms = Float[Array, " arms"]
 ArmMask = Bool[Array, " arms"]
@@ -36,7 +37,6 @@ Cuts = Float[Array, " panels+1"]
 Nodes = Float[Array, "panels nodes"]
 RivalNodes = Float[Array, "rivals panels nodes"]
 
-INTEGRAL = "integral"  # names the results, which `jax.checkpoint` should store and not compute again
 
 _NODES_PER_PANEL = 16
 _NODE_SPREAD = 0.75  # 0 is Gauss–Legendre; towards 1, the nodes become evenly spaced
@@ -80,7 +80,7 @@ def _log_probability(mean: Arms, variance: Arms, chosen: ArmMask, available: Arm
 @_log_probability.defjvp
 def _log_probability_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Scalar, Scalar]:
     """Reverse mode stores only the gradient for each trial, and none of the nodes."""
-    log_p, by_mean, by_variance = checkpoint_name(_value_and_gradient(*primals), INTEGRAL)
+    log_p, by_mean, by_variance = checkpoint_name(_value_and_gradient(*primals), COSTLY)
     return log_p, jnp.sum(by_mean * tangents[0] + by_variance * tangents[1])
 
 

@@ -1,29 +1,107 @@
-"""Coordinates for a vector of parameters in which each is of order 1, whatever its units.
+"""Every bijection between a parameter's natural units and the coordinates in which it is computed.
 
-There are two kinds. *Search* coordinates are for bounded optimisation. A positive value is on a log scale and
-a value from 0 to 1 on a log-odds scale, but both turn linear close to 0 or 1, so a bound there is a finite
-step away and the gradient on it still says whether to leave. A real value is on an asinh scale.
+| Coordinates | Real | Positive | From 0 to 1 | For |
+|---|---|---|---|---|
+| Linked | θ | log θ | logit θ | Populations and the sampler |
+| Standard | (linked − the prior's mean)/(the prior's SD) | the same | the same | Default priors, as N(0, 1) |
+| Optimiser | asinh((θ − origin)/unit) | log(1 + θ/c) | log((θ + c)/(1 − θ + c)) | Bounded optimisation |
+| Unconstrained | The logit of the optimiser coordinate within its bounds | | | Users' own optimisers |
 
-*Standard* coordinates are for priors: the plain log, log-odds or value, scaled so that the default prior is
-N(0, 1).
+The offset c makes the optimiser's scale linear close to 0 and 1. So a bound there is a finite step away, and
+the gradient on it still says whether to leave.
 """
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import special
 
-from kfjax.models.parameters import Support
+from kfjax.models.parameters import LIMITS, Support
 from kfjax.models.ranges import Range
 
 _LINEAR_BELOW = 0.01  # of the typical range's distance from 0 or 1
 _TYPICAL_HALF_WIDTH = 1.96
 
 
+def _is_numpy(value: Any) -> bool:
+    return isinstance(value, np.ndarray | np.generic)
+
+
 def _namespace(array: Any) -> Any:
-    return np if isinstance(array, np.ndarray) else jnp
+    return np if _is_numpy(array) else jnp
+
+
+class Link(eqx.Module):
+    """A rising map from the real line onto the values from `low` to `high`, for NumPy or JAX arrays.
+
+    It is the identity, a shifted exponential or a scaled logistic, like Stan's transforms of bounded scalars.
+    """
+
+    low: np.ndarray
+    high: np.ndarray
+    ends: Literal["none", "low", "high", "both"] = eqx.field(static=True)  # which are finite
+
+    def __init__(self, low: float, high: float) -> None:
+        self.low, self.high = np.asarray(low, float), np.asarray(high, float)
+        if np.isfinite(low):
+            self.ends = "both" if np.isfinite(high) else "low"
+        else:
+            self.ends = "high" if np.isfinite(high) else "none"
+
+    def __call__(self, linked: Any) -> Any:
+        exp, sigmoid = (np.exp, special.expit) if _is_numpy(linked) else (jnp.exp, jax.nn.sigmoid)
+        if self.ends == "both":
+            return self.low + (self.high - self.low) * sigmoid(linked)
+        if self.ends == "none":
+            return linked
+        return self.low + exp(linked) if self.ends == "low" else self.high - exp(-linked)
+
+    def inverse(self, value: Any) -> Any:
+        log = np.log if _is_numpy(value) else jnp.log
+        if self.ends == "none":
+            return value
+        above = log(value - self.low) if self.ends != "high" else 0
+        return above - (log(self.high - value) if self.ends != "low" else 0)
+
+    def jacobian(self, value: Any) -> Any:
+        """The derivative of the value by the linked value, as a function of the value."""
+        if self.ends == "both":
+            return (value - self.low) * (self.high - value) / (self.high - self.low)
+        if self.ends == "none":
+            return 1 + 0 * value
+        return value - self.low if self.ends == "low" else self.high - value
+
+    def log_jacobian(self, linked: Any) -> Any:
+        """The logarithm of that derivative, as a function of the linked value."""
+        if self.ends == "both":
+            return jnp.log(self.high - self.low) + jax.nn.log_sigmoid(linked) + jax.nn.log_sigmoid(-linked)
+        return {"none": 0, "low": 1, "high": -1}[self.ends] * linked
+
+    def formula(self, name: str) -> str:
+        """The linked value in words, such as `log(decay)`."""
+        if self.ends == "none":
+            return name
+        if self.ends == "high":
+            return f"−log({self.high:g} − {name})"
+        if self.ends == "low":
+            return f"log({name} − {self.low:g})" if self.low else f"log({name})"
+        plain = (self.low, self.high) == (0, 1)
+        return f"logit({name})" if plain else f"logit({name} within {self.low:g} to {self.high:g})"
+
+    def moments(self, lower: float, upper: float) -> tuple[np.ndarray, np.ndarray]:
+        """The normal that puts 95% of values from `lower` to `upper`, or as near as the ends allow."""
+        low, high = float(self.low), float(self.high)
+        if lower >= high or upper <= low:
+            lower, upper = (high - upper + lower, high) if lower >= high else (low, low + upper - lower)
+        margin = 0.025 * (min(upper, high) - max(lower, low))
+        inside = [lower if lower > low else low + margin, upper if upper < high else high - margin]
+        first, last = self.inverse(np.array(inside))
+        middle = 0.0 if np.isclose(first, -last, rtol=1e-12, atol=0) else (first + last) / 2
+        return np.asarray(middle), np.asarray((last - first) / (2 * _TYPICAL_HALF_WIDTH))
 
 
 class ParameterTransform(eqx.Module):
@@ -34,7 +112,7 @@ class ParameterTransform(eqx.Module):
     supports: tuple[Support, ...] = eqx.field(static=True)
 
     @classmethod
-    def of(cls, supports: dict[str, Support], ranges: dict[str, Range]) -> "ParameterTransform":
+    def of(cls, supports: dict[str, Support], ranges: Mapping[str, Range]) -> "ParameterTransform":
         rows = [ranges[name] for name in supports]
         xp = np if all(isinstance(row.unit, np.ndarray | float) for row in rows) else jnp
         columns = xp.asarray(rows).reshape(len(rows), len(Range._fields)).T
@@ -65,46 +143,46 @@ class ParameterTransform(eqx.Module):
         return self._each(
             values,
             real=lambda v, r: xp.arcsinh((v - r.origin) / r.unit),
-            positive=lambda v, r: xp.log1p(v / _knee(r)),
-            unit=lambda v, r: xp.log((v + _knee(r)) / (1 - v + _knee(r))),
+            positive=lambda v, r: xp.log1p(v / _offset(r)),
+            unit=lambda v, r: xp.log((v + _offset(r)) / (1 - v + _offset(r))),
         )
 
     def from_optimizer(self, x: Any) -> Any:
         xp = _namespace(x)
 
         def unit(x: Any, r: Range) -> Any:
-            value = (1 + 2 * _knee(r)) / (1 + xp.exp(-x)) - _knee(r)
+            value = (1 + 2 * _offset(r)) / (1 + xp.exp(-x)) - _offset(r)
             return np.clip(value, 0, 1) if xp is np else _snapped(value)
 
         return self._each(
             x,
             real=lambda x, r: r.origin + r.unit * xp.sinh(x),
-            positive=lambda x, r: _knee(r) * xp.expm1(x),
+            positive=lambda x, r: _offset(r) * xp.expm1(x),
             unit=unit,
         )
 
     def optimizer_jacobian(self, values: np.ndarray) -> np.ndarray:
-        """The derivative of each value by its search coordinate."""
+        """The derivative of each value by its optimiser coordinate."""
         return self._each(
             values,
             real=lambda v, r: np.hypot(r.unit, v - r.origin),
-            positive=lambda v, r: v + _knee(r),
-            unit=lambda v, r: (v + _knee(r)) * (1 - v + _knee(r)) / (1 + 2 * _knee(r)),
+            positive=lambda v, r: v + _offset(r),
+            unit=lambda v, r: (v + _offset(r)) * (1 - v + _offset(r)) / (1 + 2 * _offset(r)),
         )
 
     @property
     def box(self) -> tuple[np.ndarray, np.ndarray]:
-        """The bounds in search coordinates."""
+        """The bounds in optimiser coordinates."""
         return self.to_optimizer(self.ranges.lower), self.to_optimizer(self.ranges.upper)
 
     def values(self, x: np.ndarray) -> np.ndarray:
-        """Like `from_search`, but a point on a bound gives exactly that bound."""
+        """Like `from_optimizer`, but a point on a bound gives exactly that bound."""
         lower, upper = self.box
         values = np.where(x <= lower, self.ranges.lower, self.from_optimizer(x))
         return np.where(x >= upper, self.ranges.upper, values)
 
     def starts(self, count: int, seed: int) -> np.ndarray:
-        """Search coordinates spread evenly over the typical ranges. A larger count adds to these points."""
+        """Optimiser coordinates spread evenly over the typical ranges. A larger count adds points."""
         lower, upper = self.box
         low, high = self.to_optimizer(self.ranges.typical_lower), self.to_optimizer(self.ranges.typical_upper)
         # A typical range that passes a bound slides inside, keeping its width as far as it can.
@@ -112,22 +190,29 @@ class ParameterTransform(eqx.Module):
         low, high = np.clip(low, lower, upper), np.clip(high, lower, upper)
         return low + (high - low) * _even_points(count, len(self), seed)
 
-    def link(self, values: Any) -> Any:
+    def to_unconstrained(self, values: Any) -> Any:
+        """A value on a bound maps to a large, finite number."""
         xp = _namespace(values)
-        return self._each(
-            values,
-            real=lambda v, _: v,
-            positive=lambda v, _: xp.log(v),
-            unit=lambda v, _: xp.log(v) - xp.log1p(-v),
-        )
+        lower, upper = (xp.broadcast_to(side, values.shape) for side in self.box)
+        margin = 4 * xp.finfo(values.dtype).eps
+        fraction = xp.clip((self.to_optimizer(values) - lower) / (upper - lower), margin, 1 - margin)
+        return xp.log(fraction) - xp.log1p(-fraction)
+
+    def from_unconstrained(self, u: jax.Array) -> jax.Array:
+        lower, upper = (jnp.broadcast_to(side, u.shape) for side in self.box)
+        return self.from_optimizer(lower + jax.nn.sigmoid(u) * (upper - lower))
+
+    def link(self, values: Any) -> Any:
+        return self._by_link(Link.inverse, values)
 
     def unlink(self, linked: Any) -> Any:
-        xp = _namespace(linked)
+        return self._by_link(Link.__call__, linked)
+
+    def _by_link(self, method: Any, array: Any) -> Any:
+        """Apply to each parameter a method of its support's link."""
+        links = {support: Link(*limits) for support, limits in LIMITS.items()}
         return self._each(
-            linked,
-            real=lambda u, _: u,
-            positive=lambda u, _: xp.exp(u),
-            unit=lambda u, _: (1 + xp.tanh(u / 2)) / 2,
+            array, **{support: lambda v, _, link=link: method(link, v) for support, link in links.items()}
         )
 
     @property
@@ -138,9 +223,7 @@ class ParameterTransform(eqx.Module):
 
     def standard_jacobian(self, values: Any) -> Any:
         """The derivative of each value by its standard coordinate."""
-        by_link = self._each(
-            values, real=lambda v, _: 1 + 0 * v, positive=lambda v, _: v, unit=lambda v, _: v * (1 - v)
-        )
+        by_link = self._by_link(Link.jacobian, values)
         return by_link * _namespace(values).broadcast_to(self.prior_moments[1], values.shape)
 
     def to_standard(self, values: Any) -> Any:
@@ -152,7 +235,7 @@ class ParameterTransform(eqx.Module):
         return self.unlink(mean + sd * z)
 
 
-def _knee(r: Range) -> Any:
+def _offset(r: Range) -> Any:
     """The value below which a log or log-odds scale turns linear."""
     return _LINEAR_BELOW * r.typical_lower
 

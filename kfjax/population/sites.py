@@ -14,7 +14,7 @@ from numpyro import distributions
 from numpyro.distributions import constraints
 
 from kfjax.models.checks import prior_limits
-from kfjax.models.links import Link
+from kfjax.models.transforms import Link
 from kfjax.population.exchangeable import is_diagonal
 from kfjax.utils.modules import replace
 

@@ -41,7 +41,9 @@ class Settings:
         """How many people to profile: fewer where a trial is much work, and all if they share a value."""
         if whole.model.shared:
             return len(whole.table)
-        return self.subset or (_PROFILED_IF_COSTLY if Scan.of(whole.model, whole.data).heavy else _PROFILED)
+        return self.subset or (
+            _PROFILED_IF_COSTLY if Scan.of(whole.model, whole.data).workload.heavy else _PROFILED
+        )
 
 
 @dataclasses.dataclass(frozen=True)

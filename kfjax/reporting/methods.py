@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kfjax.inference.population import has_population
+from kfjax.inference.empirical_bayes import has_population
 from kfjax.models import fixed_values, names, rules
 from kfjax.models.gaussian_process import GaussianProcess
 from kfjax.models.learners import DeltaRule, KalmanFilter, NoLearning
@@ -67,9 +67,7 @@ def equations(model: Model) -> dict[str, str]:
 
 def bounds(model: Model) -> pd.DataFrame:
     """Each parameter's symbol, and its fixed value or its limits."""
-    rows = {
-        name: (_SYMBOLS.get(names.base(name), ""), _setting(model, name)) for name in names.expanded(model)
-    }
+    rows = {row.name: (_SYMBOLS.get(row.base, ""), _setting(model, row.name)) for row in model.table}
     return pd.DataFrame.from_dict(rows, orient="index", columns=["symbol", "value"]).rename_axis("parameter")
 
 
@@ -206,7 +204,7 @@ def _own(name: str, part: Any) -> str:
 
 
 def _setting(model: Model, name: str) -> str:
-    if (value := names.setting(model.fixed, name)) is not None:
+    if (value := model.table[name].value) is not None:
         return f"fixed at {fixed_values.describe(value)}"
     lower, upper = model.ranges[name][2:4]
     shared = {name, names.base(name)} & set(model.shared)

@@ -6,10 +6,9 @@ import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from kfjax.data.data import Data
+from kfjax.data.data import Data, as_data
 from kfjax.inference.fit import Options
 from kfjax.inference.fit_result import Fit
-from kfjax.models import checks
 from kfjax.models.model import Model
 from kfjax.models.presets import preset
 from kfjax.reporting import exports, page, prose
@@ -77,7 +76,7 @@ def report(
     Options(starts=starts, seed=seed)
     subset = None if subset is None else check_int("subset", subset, _SMALLEST_SUBSET)
     settings = Settings(starts, subset, seed, progress)
-    named = _named(models, checks.as_data(data))
+    named = _named(models, as_data(data))
     path = _destination(out, data)
     with bar("Report", None, progress, "step") as shown:
         journal = StepLog(shown)

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from kfjax.data.data import Data
+from kfjax.data.data import Data, as_data
 from kfjax.data.study import Study
 from kfjax.errors import DataError
 from kfjax.models import checks
@@ -31,7 +31,7 @@ class Replay(AbstractTask):
     noise_variance: Variance = dataclasses.field(default=0.0, kw_only=True)
 
     def __post_init__(self) -> None:
-        if checks.as_data(self.data).study.payoffs is None and self.payoffs is None:
+        if as_data(self.data).study.payoffs is None and self.payoffs is None:
             raise DataError(
                 "The data do not say what the unchosen arms would have paid. Read them with "
                 "`schedule=[...]`, one column for each arm, or give a task such as kf.tasks.restless(...)."
@@ -109,7 +109,7 @@ class Matched(AbstractTask):
     noise_variance: float = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
-        found = _moments(checks.as_data(self.data)) | {"participants": len(self.data.participants)}
+        found = _moments(as_data(self.data)) | {"participants": len(self.data.participants)}
         for name, value in found.items():
             object.__setattr__(self, name, value)
 

@@ -1,5 +1,6 @@
 """`kf.simulate`: a model plays a task."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterable
@@ -15,11 +16,14 @@ from jaxtyping import Array
 from kfjax.data import cells
 from kfjax.data.data import Data
 from kfjax.data.study import Study
+from kfjax.data.trials import Outcome, Response, Trial, unchosen_after_switch
 from kfjax.errors import DataError
-from kfjax.models import checks, labels, names
+from kfjax.models import checks, labels
+from kfjax.models.influence import level_observed
+from kfjax.models.learners import one_hot
 from kfjax.models.likelihood import Params, prepare
 from kfjax.models.model import Model
-from kfjax.models.scan import Decision, Scan
+from kfjax.models.scan import Scan, Step
 from kfjax.simulation.base import AbstractTask
 from kfjax.simulation.replay import Replay
 from kfjax.utils import devices
@@ -49,7 +53,7 @@ def simulate(
     if people and len(people) == participants != task.participants:
         template = _labelled(template.study, list(people))
     if isinstance(model, Model) and task.participants:  # some arms' positions may show only in the whole data
-        model = replace(model, learner=model.learner.placed(task.example()))
+        model = replace(model, learner=model.learner.bind_data(task.example()))
     if isinstance(model, Model) and not task.participants:
         _refuse_absent_columns(model, template)
     return play(model, params, template, seed)[0]
@@ -74,15 +78,16 @@ def play(model: Model, params: Params, template: Data, seed: int) -> tuple[Data,
     """The `template` with its free choices made by the model, and whether each choice exploited."""
     study = template.study
     with jax.enable_x64(True):
-        scan, values, trials = prepare(model, params, template, specialise=True)
-        _refuse_gaps(scan, values, template)
+        scan, values, trials = prepare(model, params, template, specialise=True, responses=False)
+        _refuse_gaps(model, values, template)
         people, length = trials.choice.shape
         rows = values, trials, study.grid.pad(study.forced, False), _schedule(study), np.arange(people)
         largest = template.n_arms * max(length, template.n_arms)  # their payoffs, or a belief's covariance
         batch = min(4 * scan.batch_size(length), 16_384, max(_CHUNK // largest, 1))
-        choice, exploited = devices.map_rows(
+        response, exploited = devices.map_rows(
             functools.partial(_play, scan, jax.random.key(seed)), rows, batch
         )
+    choice = response.choice
     if (undefined := (choice < 0) & (trials.choice >= 0)).any():
         person, trial = np.argwhere(undefined)[0]
         raise ValueError(
@@ -90,8 +95,9 @@ def play(model: Model, params: Params, template: Data, seed: int) -> tuple[Data,
             f"{trial + 1}, so their choices cannot be simulated. Check their parameters for NaN, and your "
             "own rule or learner for an overflow."
         )
-    read = map(template.find, names.columns_read(scan.model))
-    return Data(_with_choices(study, choice[study.participant, study.trial], read)), exploited
+    read = map(template.find, model.table.columns)
+    played = _with_choices(study, choice[template.positions()], read)
+    return Data(_with_responses(played, response.values, template)), exploited
 
 
 def _schedule(study: Study) -> np.ndarray:
@@ -103,7 +109,7 @@ def _schedule(study: Study) -> np.ndarray:
 
 
 def _refuse_absent_columns(model: Model, template: Data) -> None:
-    for column in names.columns_read(model):
+    for column in model.table.columns:
         try:
             template.find(column)
         except DataError as error:
@@ -113,10 +119,10 @@ def _refuse_absent_columns(model: Model, template: Data) -> None:
             ) from None
 
 
-def _refuse_gaps(scan: Scan, values: dict[str, np.ndarray], template: Data) -> None:
+def _refuse_gaps(model: Model, values: dict[str, np.ndarray], template: Data) -> None:
     """Refuse a NaN, unless it is for a level that the participant never meets."""
     for name, value in values.items():
-        if (lacking := np.isnan(value) & names.met(scan.model, template, name)).any():
+        if (lacking := np.isnan(value) & level_observed(model, template, name)).any():
             label = template.participants[lacking.argmax()]
             raise ValueError(
                 f"{name} is NaN for participant {label!r}, so their choices cannot be simulated."
@@ -124,7 +130,7 @@ def _refuse_gaps(scan: Scan, values: dict[str, np.ndarray], template: Data) -> N
 
 
 @eqx.filter_jit
-def _play(scan: Scan, key: Array, rows: Any) -> tuple[Array, Array]:
+def _play(scan: Scan, key: Array, rows: Any) -> tuple[Response, Array]:
     values, trials, forced, payoffs, person = rows
 
     def keys(person: Array) -> Array:
@@ -132,19 +138,26 @@ def _play(scan: Scan, key: Array, rows: Any) -> tuple[Array, Array]:
         own = jax.random.fold_in(key, person)
         return jax.random.key_data(jax.vmap(jax.random.fold_in, (None, 0))(own, jnp.arange(forced.shape[1])))
 
-    def respond(decision: Decision, trial: Any, extra: Any) -> tuple[Any, Array, Any]:
-        forced, payoffs, key = extra
-        free = decision.choose(jax.random.wrap_key_data(key)).astype(jnp.int32)
-        choice = jnp.where(forced | (trial.choice < 0), trial.choice, free)
-        chosen = scan.one_hot(choice)
-        reward = jnp.sum(jnp.where(chosen & trial.feedback, payoffs, 0))
-        return (
-            trial._replace(choice=choice, reward=reward),
-            jnp.zeros(()),
-            (choice, decision.exploits(chosen)),
-        )
+    def respond(step: Step, trial: Trial, extra: Any) -> tuple[Trial, Array, Any]:
+        forced, payoffs, key_data = extra
+        key, planned = jax.random.wrap_key_data(key_data), trial.response.choice
+        free = step.distribution.sample_choice(key).astype(jnp.int32)
+        choice = jnp.where(forced | (planned < 0), planned, free)
+        response = Response(choice, step.distribution.sample_parts(key, choice), {})
+        trial = trial._replace(response=response, outcome=_outcome(trial.outcome, planned, choice, payoffs))
+        return trial, jnp.zeros(()), (response, step.agent.latents(step.state, trial)["exploited"])
 
-    return scan.play(values, trials, respond, (forced, payoffs, jax.vmap(keys)(person)))[1]
+    return scan.run(values, trials, respond, (forced, payoffs, jax.vmap(keys)(person)))[1]
+
+
+def _outcome(planned: Outcome, before: Array, after: Array, payoffs: Array) -> Outcome:
+    """What a trial shows of these payoffs, if the arm `after` is chosen instead of `before`."""
+    chosen = one_hot(after, len(payoffs))
+    outcome = planned._replace(reward=jnp.sum(jnp.where(chosen & planned.feedback, payoffs, 0)))
+    if planned.unchosen_feedback is None:
+        return outcome
+    shown = unchosen_after_switch(planned.unchosen_feedback, one_hot(before, len(payoffs)), chosen)
+    return outcome._replace(unchosen_reward=jnp.where(shown, payoffs, 0), unchosen_feedback=shown)
 
 
 def _is_design(column: pd.Series, study: Study) -> bool:
@@ -173,4 +186,23 @@ def _with_choices(study: Study, choice: np.ndarray, read: Iterable[str]) -> Stud
     )
     table = table.assign(choice=cells.spread(choice, study.arms).array, reward=reward)
     aliases = {old: new for old, new in study.aliases.items() if new in table}
-    return dataclasses.replace(study, table=table, file=None, aliases=aliases, choice=choice)
+    unchosen = None
+    if study.unchosen is not None:
+        before, after = (np.arange(len(study.arms))[None] == each[:, None] for each in (study.choice, choice))
+        shown = unchosen_after_switch(~np.isnan(study.unchosen), before, after)
+        unchosen = np.where(shown, study.payoffs, np.nan)
+    return dataclasses.replace(
+        study, table=table, file=None, aliases=aliases, choice=choice, unchosen=unchosen
+    )
+
+
+def _with_responses(study: Study, drawn: dict[str, np.ndarray], template: Data) -> Study:
+    """The study with a column for each further response. It is blank wherever the template's is."""
+    columns = {}
+    for name, values in drawn.items():
+        recorded = study.choice >= 0
+        with contextlib.suppress(DataError):
+            name = template.find(name)
+            recorded &= template.study.recorded(name)[template.positions()]
+        columns[name] = np.where(recorded, values[template.positions()], np.nan)
+    return dataclasses.replace(study, table=study.table.assign(**columns)) if columns else study

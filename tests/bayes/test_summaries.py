@@ -30,7 +30,10 @@ def invented(saved, model, structure=None, **options):
     joint = hierarchy.joint
     sites = {site.name: rng.uniform(0.1, 1, (2, 20, *site.shape)) for site in joint.group_sites}
     own = {name: rng.uniform(0.1, 1, (2, 20, 9)) for name in joint.names if name not in sites}
-    values, group = groups.completed(joint, sites | own), groups.quantities(joint, hierarchy.effects)
+    values, group = (
+        groups.completed(joint, sites | own),
+        groups.quantities(joint, hierarchy.model.table, hierarchy.effects),
+    )
     checks = check_convergence(
         {name: draws for name, (_, draws) in groups.scalars(values, group).items()}
         | {"_": values[joint.names[0]][..., 0]}

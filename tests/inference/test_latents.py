@@ -1,5 +1,8 @@
 """Each column of `kf.latents`, against the plain loop and its definition."""
 
+from typing import NamedTuple
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -128,3 +131,40 @@ def test_a_fit_gives_no_variances_while_their_scale_is_arbitrary():
     assert found[arbitrary].isna().all(axis=None)
     pd.testing.assert_frame_equal(found.drop(columns=arbitrary), one_scale.drop(columns=arbitrary))
     assert "To remove this, fix noise_variance=1" in found.attrs["note"]
+
+
+class Volatile(NamedTuple):
+    mean: jax.Array
+    variance: jax.Array
+    volatility: jax.Array
+    trial: jax.Array
+    covariance: jax.Array
+
+
+class Tracking(kf.learners.AbstractLearner):
+    def start(self, arms):
+        return Volatile(jnp.zeros(arms), jnp.ones(arms), jnp.ones(arms), jnp.zeros(()), jnp.eye(arms))
+
+    def drift(self, state):
+        return state._replace(trial=state.trial + 1)
+
+    def learn(self, state, chosen, reward):
+        return state._replace(volatility=jnp.where(chosen, reward**2, state.volatility))
+
+    def belief(self, state):
+        return kf.Belief(state.mean, state.variance + state.volatility)
+
+
+def test_a_learners_own_state_gets_columns_and_replaces_none():
+    data = kf.read(pd.DataFrame({"participant": 1, "choice": ["a", "b", "a"], "reward": [2.0, -3.0, 1.0]}))
+    frame = kf.latents(kf.Model(Tracking(), kf.rules.softmax), {"inverse_temperature": 1}, data)
+    usual = kf.latents(kf.preset("kf-softmax"), dict.fromkeys(kf.preset("kf-softmax").parameters, 1), data)
+    assert frame.drop(columns=usual.columns).to_dict("list") == {
+        "state_trial": [1, 2, 3],
+        "state_variance_a": [1, 1, 1],
+        "state_variance_b": [1, 1, 1],
+        "chosen_state_variance": [1, 1, 1],
+        "volatility_a": [1, 4, 4],
+        "volatility_b": [1, 1, 9],
+        "chosen_volatility": [1, 1, 4],
+    }

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import kfjax as kf
-from kfjax.inference.population import population_of
+from kfjax.inference.empirical_bayes import population_of
 from tests.evaluation.sticky import PEOPLE, STICKY, TASK, simulated
 
 SCORED = 15

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import kfjax as kf
-from kfjax.models import names
+from kfjax.models.influence import level_observed
 from tests import plain, studies
 from tests.studies import SOFTMAX
 
@@ -81,6 +81,6 @@ def test_a_level_is_met_exactly_if_it_changes_the_likelihood(name, x64):
         np.asarray(kf.log_likelihood(model, {f"{name}[usual]": 1.0, f"{name}[rare]": value}, data))
         for value in (0.5, 2.0, np.nan)
     )
-    met = names.met(model, data, f"{name}[rare]")
+    met = level_observed(model, data, f"{name}[rare]")
     assert met.tolist() == (one != other).tolist()
     assert_allclose(blank[~met], one[~met])

@@ -47,7 +47,7 @@ def test_values_and_derivatives_match_the_scan(model):
         return jax.jit(lambda values: jax.jvp(both, (values,), (values,)))(params)
 
     found = derivatives(lambda values: scan.log_likelihood(values, trials))
-    wanted = derivatives(lambda values: scan.pointwise(values, trials)[1])
+    wanted = derivatives(lambda values: scan.pointwise(values, trials))
     for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(wanted), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-6)
 

@@ -7,7 +7,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import kfjax as kf
-from kfjax.models import checks
 from tests import studies
 from tests.studies import KALMAN, SOFTMAX, UCB
 
@@ -190,15 +189,15 @@ def test_constant_rewards_still_give_a_scale():
 
 def test_values_meant_for_other_rewards_are_noticed():
     model = kf.preset("chakroun2020")
-    assert not checks.off_scale(model, data(8, 42))
-    assert "prior_mean is fixed at 50" in checks.off_scale(model, data(0.1))
+    assert not model.off_scale(data(8, 42))
+    assert "prior_mean is fixed at 50" in model.off_scale(data(0.1))
 
 
 def test_defaults_from_other_rewards_are_refused_unless_stated():
     with pytest.raises(ValueError, match=r"were set for rewards .* model\.resolve\(center="):
         kf.fit(MODEL.resolve(data()), data(1000))
     stated = MODEL.resolve(data()).resolve(center=1, scale=2).fix(prior_variance=1).resolve(data())
-    assert not checks.off_scale(stated, data(1000))
+    assert not stated.off_scale(data(1000))
 
 
 @pytest.mark.slow

@@ -64,5 +64,5 @@ def test_biases_are_not_applied_to_other_arms(x64):
     model, params = kf.preset("kf-softmax", bias=True), SOFTMAX | {"bias[2]": 1.0, "bias[3]": -1.0}
     function = jax.jit(lambda data: kf.log_likelihood(model, params, data))
     assert np.isfinite(function(kf.read(frame))).all()
-    with pytest.raises(Exception, match="biases are for the arms"):
+    with pytest.raises(Exception, match="bias is for the arms"):
         function(kf.read(frame.assign(choice=frame["choice"] + 1), arms=[2, 3, 4])).block_until_ready()

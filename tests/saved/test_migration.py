@@ -12,7 +12,7 @@ import pytest
 from scipy import special
 
 import kfjax as kf
-from kfjax.bayes import assembly
+from kfjax.bayes.model import assembly
 
 FOLDER = Path(__file__).parent
 LOG_PRIORS = json.loads((FOLDER / "earlier/log_priors.json").read_text())

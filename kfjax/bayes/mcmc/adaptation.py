@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kfjax.bayes.hierarchical_model import HierarchicalModel
 from kfjax.bayes.mcmc.conditional import Conditional
 from kfjax.bayes.mcmc.kernels import Probe, Probes
 from kfjax.bayes.mcmc.reparameterization import Guide
 from kfjax.bayes.mcmc.softplus import bent, best_knees, straightened
 from kfjax.bayes.mcmc.surrogate import Averages, refitted
+from kfjax.bayes.model.hierarchical_model import HierarchicalModel
 
 _PRIOR_DRAWS = 5  # the weight of the old scales against the new draws
 _LEAN = 0.75  # the weight of the gradients' scales against the draws', in a geometric mean

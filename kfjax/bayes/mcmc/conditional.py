@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, Float
 
-from kfjax.bayes.hierarchical_model import HierarchicalModel
+from kfjax.bayes.model.hierarchical_model import HierarchicalModel
 
 Own = Float[Array, "own participants"]
 Each = Float[Array, " participants"]

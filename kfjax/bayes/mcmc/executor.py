@@ -13,9 +13,9 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from kfjax.bayes.hierarchical_model import HierarchicalModel
 from kfjax.bayes.mcmc.kernels import Probe, probe
 from kfjax.bayes.mcmc.reparameterization import Guide, Whitened
+from kfjax.bayes.model.hierarchical_model import HierarchicalModel
 from kfjax.utils import devices
 from kfjax.utils.text import count
 

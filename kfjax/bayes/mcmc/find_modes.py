@@ -9,15 +9,15 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 from scipy.stats import qmc
 
-from kfjax.bayes.hierarchical_model import HierarchicalModel
 from kfjax.bayes.mcmc.conditional import StandIn
 from kfjax.bayes.mcmc.kernels import Probes
 from kfjax.bayes.mcmc.reparameterization import Guide, Whitened
 from kfjax.bayes.mcmc.surrogate import refitted
 from kfjax.bayes.mcmc.variational import PEAKS, first_guide, measured_at, opposite_points
+from kfjax.bayes.model.hierarchical_model import HierarchicalModel
 from kfjax.data.trials import Trials
-from kfjax.models.links import Link
 from kfjax.models.scan import Scan
+from kfjax.models.transforms import Link
 from kfjax.optimize.batched import BatchedMinimizer, Solutions
 from kfjax.optimize.bfgs import BFGS
 from kfjax.optimize.solver import CONVERGED

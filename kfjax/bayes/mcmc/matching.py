@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kfjax.bayes.hierarchical_model import HierarchicalModel
 from kfjax.bayes.mcmc import kernels
 from kfjax.bayes.mcmc.adaptation import covariance
 from kfjax.bayes.mcmc.executor import Call, ChainExecutor
 from kfjax.bayes.mcmc.mode_jump import Chains, GroupJumps
 from kfjax.bayes.mcmc.modes import Modes
 from kfjax.bayes.mcmc.reparameterization import Guide
+from kfjax.bayes.model.hierarchical_model import HierarchicalModel
 
 _TO_ORIENT, _TO_RATE = 12, 48  # draws of each mode
 _EVEN = 0.2  # the share of proposals that go to all modes alike

@@ -19,13 +19,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from kfjax.bayes.hierarchical_model import HierarchicalModel
 from kfjax.bayes.mcmc import kernels
 from kfjax.bayes.mcmc.conditional import Conditional, Own, white_order
 from kfjax.bayes.mcmc.executor import Call
 from kfjax.bayes.mcmc.kernels import Probe
 from kfjax.bayes.mcmc.modes import Modes, student
 from kfjax.bayes.mcmc.reparameterization import Guide, Position, Whitened
+from kfjax.bayes.model.hierarchical_model import HierarchicalModel
 
 _TRIES = 4
 UNIFORMS = 6  # that one iteration of `GroupJumps` takes for each chain

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Scalar
 
-from kfjax.bayes.hierarchical_model import HierarchicalModel
 from kfjax.bayes.mcmc.conditional import Conditional, Own, StandIn
 from kfjax.bayes.mcmc.softplus import bent, straightened
+from kfjax.bayes.model.hierarchical_model import HierarchicalModel
 from kfjax.population.sites import Site
 
 Position = Float[Array, " coordinates"]

@@ -6,7 +6,7 @@ import numpy as np
 
 from kfjax.bayes.mcmc.conditional import StandIn
 from kfjax.bayes.mcmc.kernels import Probe
-from kfjax.bayes.mcmc.scaling import ProductReparam
+from kfjax.bayes.model.product_reparam import ProductReparam
 
 _LONGEST_STEP, _REACH = 1.5, 2.0  # in SDs of the points
 

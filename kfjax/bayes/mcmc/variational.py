@@ -10,12 +10,12 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from kfjax.bayes.hierarchical_model import HierarchicalModel
 from kfjax.bayes.mcmc.conditional import StandIn, white_order
 from kfjax.bayes.mcmc.kernels import Probes
 from kfjax.bayes.mcmc.reparameterization import Guide, Whitened
 from kfjax.bayes.mcmc.softplus import NO_KNEE
 from kfjax.bayes.mcmc.surrogate import Averages, refitted
+from kfjax.bayes.model.hierarchical_model import HierarchicalModel
 
 # For each step: the share of the way to the regression's answer, and whether the group moves too. It waits
 # until people have found their places, since a group that narrows early would hold them in the wrong ones.

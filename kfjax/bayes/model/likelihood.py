@@ -11,10 +11,9 @@ from jaxtyping import Array, Float
 
 from kfjax.data.data import Data
 from kfjax.data.trials import Trials
-from kfjax.models import names
 from kfjax.models.chunks import Score, Values, chunked_sum
 from kfjax.models.model import Model
-from kfjax.models.scan import Scan
+from kfjax.models.scan import Scan, trials_for
 
 _SPLIT = PartitionSpec("batches")
 
@@ -29,7 +28,7 @@ class Likelihood(eqx.Module):
 
     @classmethod
     def of(cls, model: Model, data: Data, mesh: Mesh | None = None) -> "Likelihood":
-        scan, trials = Scan.of(model, data, specialise=True), data.trials(names.columns_read(model))
+        scan, trials = Scan.of(model, data, specialise=True), trials_for(model, data)
         (count, length), shares = trials.choice.shape, mesh.size if mesh else 1
         batches = shares * -(-count // (scan.batch_size(length) * shares))
         index = np.resize(np.arange(count), (batches, -(-count // batches)))

@@ -14,7 +14,7 @@ from scipy import stats
 from kfjax.inference import laplace
 from kfjax.inference.hyperpriors import Hyperprior, hyperprior
 from kfjax.inference.marginal import Integrator, Marginal, Surrogate
-from kfjax.inference.objective import Prior, build_minimizer, default_prior, prior_box, shared_mask
+from kfjax.inference.objective import Prior, build_minimizer, default_prior, prior_box
 from kfjax.models.model import Model
 from kfjax.models.transforms import ParameterTransform
 from kfjax.optimize.multistart import Multistart, Optima
@@ -102,7 +102,7 @@ class MarginalLikelihood:
                 search.minimizer, objective=replace(search.minimizer.objective, priors={})
             )
             search = dataclasses.replace(search, minimizer=minimizer)
-        shared = shared_mask(model)
+        shared = model.table.is_shared
         return cls(search, shared, hyperprior(model, shared, search.box, method))
 
     def estimate(self, modes: Optima) -> tuple[Population, Optima]:
@@ -216,7 +216,7 @@ def _positive(matrix: np.ndarray) -> np.ndarray:
 
 def has_population(model: Model, participants: int) -> bool:
     """Whether a population can be estimated, which needs gradients, own parameters and a few people."""
-    return participants >= _FEWEST and model.rule.smooth and not shared_mask(model).all()
+    return participants >= _FEWEST and model.rule.smooth and not model.table.is_shared.all()
 
 
 def population_of(fit: "Fit") -> pd.DataFrame | None:
@@ -236,7 +236,7 @@ def estimate_from(fit: "Fit", **options: Any) -> tuple[MarginalLikelihood, Popul
 
     `options` are the search's checkpoint and progress.
     """
-    model, transform, shared = fit.model, fit.model.transform, shared_mask(fit.model)
+    model, transform, shared = fit.model, fit.model.transform, fit.model.table.is_shared
     box = prior_box(transform, {})
     search = Multistart(
         build_minimizer(model, fit.data), box, transform.starts(4 + len(transform), 0), **options

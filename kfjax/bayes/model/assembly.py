@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpyro import distributions
 
-from kfjax.bayes.hierarchical_model import HierarchicalModel, RandomEffect
-from kfjax.bayes.likelihood import Likelihood
-from kfjax.bayes.mcmc.scaling import ProductReparam
+from kfjax.bayes.model.hierarchical_model import HierarchicalModel, RandomEffect
+from kfjax.bayes.model.likelihood import Likelihood
+from kfjax.bayes.model.product_reparam import ProductReparam
 from kfjax.data.data import Data
 from kfjax.models import names
-from kfjax.models.links import Link
+from kfjax.models.influence import level_observed
 from kfjax.models.model import Model
-from kfjax.models.parameters import LIMITS
+from kfjax.models.transforms import Link
 from kfjax.population.effects import Effects, refuse_confounded
 from kfjax.population.exchangeable import level_contrasts
 from kfjax.population.sites import Site
@@ -37,18 +37,18 @@ def build_model(
     terms = [
         term
         for family, members in families.items()
-        for term in _terms(model, data, family, members, names.setting(effects, family), priors)
+        for term in _terms(model, data, family, members, names.lookup(effects, family), priors)
     ]
     links: dict[str, Link] = {}
     shared: list[Site] = []
     separate: list[Site] = []
     for name in model.parameters:
-        links[name] = link = link_of(model, name)
+        links[name] = link = model.table[name].link
         if not any(name in members for members in families.values()):
-            common = pooling == "complete" or names.is_shared(model, name)
+            common = pooling == "complete" or model.table[name].scope == "shared"
             shape = () if common else (len(data.participants),)
             site = Site.normal(name, shape, priors[name]["loc"], priors[name]["scale"], link)
-            site = site.under(names.setting(model.priors, name))
+            site = site.under(model.table[name].prior)
             links[name] = site.link
             (shared if common else separate).append(site)
     personal = [all(site.name != name for site in shared) for name in links]
@@ -56,21 +56,19 @@ def build_model(
     return HierarchicalModel(terms, shared, separate, scaling, Likelihood.of(model, data, mesh), tuple(links))
 
 
-def link_of(model: Model, name: str) -> Link:
-    """Onto the values that a parameter can take, within any bounds that the user has set."""
-    limits, bounds = LIMITS[model.declared[names.base(name)].support], names.setting(model.bounds, name)
-    return Link(*(limits if bounds is None else np.where(np.isnan(bounds), limits, bounds)))
-
-
 def pooled_families(model: Model, pooling: str) -> dict[str, list[str]]:
     """The parameters that have a group distribution, with the levels of one condition kept together."""
-    pooled = [name for name in model.parameters if pooling == "partial" and not names.is_shared(model, name)]
+    pooled = [
+        name for name in model.parameters if pooling == "partial" and model.table[name].scope != "shared"
+    ]
     families: dict[str, list[str]] = {}
     for base, group in itertools.groupby(pooled, names.base):
         members = list(group)
-        alike = len({link_of(model, name).formula("") for name in members}) == 1
-        one_arm = len(set(map(names.stem, members))) == 1  # a bias has levels for each of several arms
-        together = base in dict(model.varied) and len(members) > 1 and alike and one_arm
+        alike = len({model.table[name].link.formula("") for name in members}) == 1
+        one_arm = (
+            len({model.table[name].stem for name in members}) == 1
+        )  # a bias has levels for each of several arms
+        together = model.table[base].column is not None and len(members) > 1 and alike and one_arm
         families |= {base: members} if together else {name: [name] for name in members}
     return families
 
@@ -87,7 +85,7 @@ def default_priors(model: Model, pooling: str, effects: dict[str, Effects]) -> P
             terms[f"{family}_shift"] = 0.0, spread / 2
         for name, (mean, variation) in terms.items():
             found |= {f"mu_{name}": (mean, spread), f"sigma_{name}": (0.0, variation)}
-            if names.setting(effects, family) is not None:
+            if names.lookup(effects, family) is not None:
                 # Two groups may lie at opposite ends of the typical range, which is 2 × 1.96 spreads wide.
                 found[f"effect_{name}"] = 0.0, 2 * spread
     return {site: {"loc": loc, "scale": scale} for site, (loc, scale) in found.items()}
@@ -95,7 +93,7 @@ def default_priors(model: Model, pooling: str, effects: dict[str, Effects]) -> P
 
 def _moments(model: Model, name: str) -> tuple[float, float]:
     typical = model.ranges[name]
-    mean, sd = link_of(model, name).moments(float(typical.typical_lower), float(typical.typical_upper))
+    mean, sd = model.table[name].link.moments(float(typical.typical_lower), float(typical.typical_upper))
     return float(mean), float(sd)
 
 
@@ -115,13 +113,13 @@ def _terms(
         name, shape = family + suffix, (len(loadings),) * (len(loadings) > 1)
 
         def own(site: Site) -> Site:
-            return site.under(names.setting(model.group_priors, site.name))
+            return site.under(names.lookup(model.group_priors, site.name))
 
         effect = None
         if effects is not None:
             site = f"effect_{name}"
             effect = _effect(
-                site, shape, effects, priors[site]["scale"], names.setting(model.group_priors, site)
+                site, shape, effects, priors[site]["scale"], names.lookup(model.group_priors, site)
             )
         return RandomEffect(
             own(Site.normal(f"mu_{name}", shape, priors[f"mu_{name}"]["loc"], priors[f"mu_{name}"]["scale"])),
@@ -154,8 +152,8 @@ def _refuse_confounded(
     """Check the terms against each other, and against the conditions that each participant met."""
     between = np.column_stack([np.ones(len(effects.matrix)), effects.matrix])
     within = np.column_stack([np.ones(len(members)), shifts.T])
-    met = np.column_stack([names.met(model, data, name) for name in members]).ravel()
-    column = dict(model.varied).get(names.base(members[0]))
+    met = np.column_stack([level_observed(model, data, name) for name in members]).ravel()
+    column = model.table[members[0]].column
     labels = [
         " × ".join(filter(None, pair)) or "the group's mean"
         for pair in itertools.product(["", *effects.terms], ["", *[column] * len(shifts)])

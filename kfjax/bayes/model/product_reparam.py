@@ -10,10 +10,9 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from kfjax.models import names
 from kfjax.models.fixed_values import Columns
-from kfjax.models.links import Link
 from kfjax.models.model import Model
+from kfjax.models.transforms import Link
 
 
 class ProductReparam(eqx.Module):
@@ -34,7 +33,7 @@ class ProductReparam(eqx.Module):
     @classmethod
     def of(cls, model: Model, links: list[Link], personal: list[bool]) -> "ProductReparam":
         """Only the `personal` parameters, which have a value for each participant, get a factor."""
-        declared = [model.declared[names.base(name)] for name in model.parameters]
+        declared = [model.table[name].declaration for name in model.parameters]
         shares = [_weight(model, name) for name in model.parameters]
         weights = {index: np.asarray(share) for index, share in enumerate(shares) if share}
         known = sum(
@@ -86,8 +85,8 @@ class ProductReparam(eqx.Module):
 
 
 def _weight(model: Model, name: str) -> float:
-    if names.base(name) == "prior_variance":  # however large it is, an arm's first reward wipes it out
+    if model.table[name].role == "initial variance":  # however large, an arm's first reward wipes it out
         return 0.0
-    declared = model.declared[names.base(name)]
+    declared = model.table[name].declaration
     is_variance = (declared.support, declared.variance, declared.reward) == ("positive", 1, 0)
     return 1 / np.sqrt(np.prod(declared.typical)) if is_variance else 0.0

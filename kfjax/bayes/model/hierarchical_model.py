@@ -9,8 +9,8 @@ import numpy as np
 import numpyro
 from jaxtyping import Array, Float
 
-from kfjax.bayes.likelihood import Likelihood
-from kfjax.bayes.mcmc.scaling import ProductReparam
+from kfjax.bayes.model.likelihood import Likelihood
+from kfjax.bayes.model.product_reparam import ProductReparam
 from kfjax.population.sites import Site
 
 

@@ -1,0 +1,167 @@
+"""The agent: a state-space model with inputs, whose output is a distribution over responses.
+
+    state ← init(inputs)                              at the start of each block
+    state, distribution ← predict(state, inputs)      on each trial
+    state ← update(state, inputs, response, outcome)
+
+`AbstractAgent` is all that the scan and the verbs know of a model. `Agent` is the one that `kf.Model` builds.
+"""
+
+import abc
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Scalar
+
+from kfjax.data.trials import Inputs, Outcome, Response, Trial
+from kfjax.models import learner_latents
+from kfjax.models.learners import AbstractLearner, Belief, one_hot, select
+from kfjax.models.modifiers import AbstractModifier
+from kfjax.models.response_spec import ResponseSpec
+from kfjax.models.responses import AbstractResponseDistribution, JointResponse, LapseMixture, RuleChoice
+from kfjax.models.rule_spec import RuleSpec
+from kfjax.models.rules import Available, total_uncertainty
+
+_MOST_ARMS_UNROLLED = 4
+
+
+class AbstractAgent(eqx.Module):
+    """One participant on one trial. Its state is any pytree of arrays that keeps its shapes and types.
+
+    Its `Parameter` leaves are declarations, which the scan replaces by this trial's values before each call.
+    """
+
+    @abc.abstractmethod
+    def init(self, inputs: Inputs) -> Any:
+        """The state at the start of a block."""
+
+    @abc.abstractmethod
+    def predict(self, state: Any, inputs: Inputs) -> tuple[Any, AbstractResponseDistribution]:
+        """The state when it is time to respond, and the distribution of the response."""
+
+    @abc.abstractmethod
+    def update(self, state: Any, inputs: Inputs, response: Response, outcome: Outcome) -> Any:
+        """The state from `predict`, after the response and its outcome. Both may be missing."""
+
+    @abc.abstractmethod
+    def latents(self, state: Any, trial: Trial) -> dict[str, Array]:
+        """Named quantities of one trial, given the state that `predict` gets.
+
+        Each is one number or one for each arm. `mean` and `exploited` are always among them.
+        """
+
+
+class AgentState(NamedTuple):
+    """The learner's state and each modifier's.
+
+    `first_variance` is the arms' summed variance on the block's first trial, if the rule takes it.
+    """
+
+    learner: Any
+    modifiers: tuple[Any, ...]
+    first_variance: Scalar | None
+
+
+class Agent(AbstractAgent):
+    """The usual agent: learner → modifiers of its belief → rule → lapse → further parts of the response.
+
+    Attributes:
+        arguments: The parameters of the rule and of the response function, by name.
+        noise: The one of those that is added to the belief's variance, if the rule sees the next outcome's.
+        before_drift: Whether the rule sees the belief from before this trial's drift.
+        drift_first: Whether beliefs also drift before a block's first trial.
+    """
+
+    learner: AbstractLearner
+    modifiers: tuple[AbstractModifier, ...]
+    rule: RuleSpec = eqx.field(static=True)
+    lapse: Scalar | None
+    response: ResponseSpec | None = eqx.field(static=True)
+    arguments: dict[str, Any]
+    noise: str | None = eqx.field(static=True)
+    n_arms: int = eqx.field(static=True)
+    before_drift: bool = eqx.field(static=True)
+    drift_first: bool = eqx.field(static=True)
+
+    def init(self, inputs: Inputs) -> AgentState:
+        return AgentState(
+            self.learner.start(self.n_arms),
+            tuple(modifier.init(self.n_arms) for modifier in self.modifiers),
+            jnp.zeros(()) if self.rule.needs_first_variance else None,
+        )
+
+    def predict(self, state: AgentState, inputs: Inputs) -> tuple[AgentState, AbstractResponseDistribution]:
+        state, _, belief = self._drift(state, inputs)
+        for modifier, memory in zip(self.modifiers, state.modifiers, strict=True):
+            belief = modifier.apply(memory, belief)
+        arguments = {name: self.arguments[name] for name in self.rule.declared}
+        if state.first_variance is not None:
+            arguments["first_variance"] = state.first_variance
+        choice = RuleChoice(self.rule, belief, arguments, inputs.available)
+        distribution: AbstractResponseDistribution = choice
+        if self.lapse is not None:
+            distribution = LapseMixture(choice, self.lapse)
+        if self.response is not None:
+            distribution = JointResponse(
+                distribution, self.response, belief, self.arguments, inputs.available
+            )
+        return state, distribution
+
+    def update(self, state: AgentState, inputs: Inputs, response: Response, outcome: Outcome) -> AgentState:
+        """Every arm that was shown learns, one at a time: the chosen one first, then the others in order."""
+        learned = self._learn(state.learner, response.choice, outcome.reward, outcome.feedback)
+        if outcome.unchosen_feedback is not None:
+            learned = self._learn_unchosen(learned, outcome)
+        memories = zip(self.modifiers, state.modifiers, strict=True)
+        modifiers = tuple(modifier.update(memory, response.choice) for modifier, memory in memories)
+        return state._replace(learner=learned, modifiers=modifiers)
+
+    def latents(self, state: AgentState, trial: Trial) -> dict[str, Array]:
+        state, believed, belief = self._drift(state, trial.inputs)
+        chosen = one_hot(trial.response.choice, self.n_arms)
+        found = {
+            "mean": belief.mean,
+            "exploited": _exploits(belief.mean, chosen, trial.inputs.available),
+            "prediction": learner_latents.chosen_mean(self.learner, state.learner, chosen),
+            "gain": learner_latents.gain(self.learner, state.learner, chosen, trial.outcome.reward),
+        }
+        if belief.variance is not None:
+            found["variance"] = belief.variance
+        if state.first_variance is not None:
+            found["total_uncertainty"] = total_uncertainty(jnp.sum(belief.variance), state.first_variance)
+        return found | learner_latents.own_state(self.learner, believed, self.n_arms)
+
+    def _drift(self, state: AgentState, inputs: Inputs) -> tuple[AgentState, Any, Belief]:
+        """The state after this trial's drift, the learner's state that the rule sees, and its belief."""
+        drifted = self.learner.drift(state.learner)
+        if not self.drift_first:
+            drifted = select(inputs.first, state.learner, drifted)
+        believed = state.learner if self.before_drift else drifted
+        belief = self.learner.belief(believed)
+        if self.noise is not None:
+            belief = belief._replace(variance=belief.variance + self.arguments[self.noise])
+        first_variance = state.first_variance
+        if first_variance is not None:
+            first_variance = jnp.where(inputs.first, jnp.sum(belief.variance), first_variance)
+        return AgentState(drifted, state.modifiers, first_variance), believed, belief
+
+    def _learn(self, state: Any, arm: Any, reward: Scalar, shown: Array) -> Any:
+        return select(shown, self.learner.learn(state, one_hot(arm, self.n_arms), reward), state)
+
+    def _learn_unchosen(self, state: Any, outcome: Any) -> Any:
+        def learn(arm: Any, state: Any) -> Any:
+            return self._learn(state, arm, outcome.unchosen_reward[arm], outcome.unchosen_feedback[arm])
+
+        if self.n_arms > _MOST_ARMS_UNROLLED:
+            return jax.lax.fori_loop(0, self.n_arms, learn, state)
+        for arm in range(self.n_arms):
+            state = learn(arm, state)
+        return state
+
+
+def _exploits(mean: Array, chosen: Array, available: Available) -> Array:
+    """Whether no arm on offer has a higher mean than the chosen one, beyond rounding error."""
+    best = jnp.max(mean if available is None else jnp.where(available, mean, -jnp.inf))
+    return jnp.any(chosen & (mean >= best - 16 * jnp.finfo(mean.dtype).eps * jnp.max(jnp.abs(mean))))

@@ -1,0 +1,115 @@
+"""Refuse data that a model cannot describe, and warn of a model that seems meant for other rewards."""
+
+import jax
+import numpy as np
+
+from kfjax.data import cells
+from kfjax.data.data import Data
+from kfjax.errors import DataError
+from kfjax.models import names
+from kfjax.models.fixed_values import Columns, check_support, describe
+from kfjax.models.parameters import Parameter
+from kfjax.models.ranges import Scales, reward_scale
+from kfjax.models.response_spec import ResponseSpec
+from kfjax.models.table import ParameterTable
+from kfjax.utils.text import listing
+
+_FAR_LOCATION = 8  # SDs from the rewards' mean
+_FAR_SCALE = 50  # times the rewards' SD
+
+
+def check_data(table: ParameterTable, arm_counts: dict[str, int], data: Data) -> None:
+    """Check the number of arms, the names of levels, and the columns that hold known values."""
+    for part, count in arm_counts.items():
+        if count != data.n_arms:
+            raise DataError(f"{part} is for {count} arms, but the data have {data.n_arms}.")
+    for name in [*table.fixed, *table.bounds, *table.priors, *table.shared]:
+        if names.base(name) not in table.fixed:
+            table.check_name(name)
+    for name, value in table.fixed.items():
+        for column in value.names if isinstance(value, Columns) and not data.traced else ():
+            data.require_numbers(column)
+            try:
+                check_support(name, data.trials([column]).columns[column], table[name].declaration)
+            except ValueError as error:
+                raise DataError(f"{error} It is read from column {column!r}.") from None
+
+
+def check_responses(response: ResponseSpec, data: Data) -> None:
+    """Check that each of the response's columns is there, and holds only values that it can give."""
+    for column in response.columns:
+        try:
+            name = data.find(column)
+        except DataError as error:
+            raise DataError(f"The response {response.name} describes a column of the data. {error}") from None
+        if data.traced:
+            continue
+        study = data.study
+        values, _ = cells.as_numbers(study.table[name])
+        counts = study.recorded(name)[data.positions()] & study.scored
+        wrong = ~np.isfinite(values) | (values != study.column(name)[data.positions()])
+        remedy = f"The response {response.name} needs a number there. Leave it blank if none was recorded."
+        study.source.refuse(name, counts & wrong, remedy)
+        if column in response.supports:
+            with jax.ensure_compile_time_eval():
+                possible = np.asarray(response.supports[column](values))
+            remedy = (
+                f"The response {response.name} cannot give that value. Leave it blank if it is a code or a "
+                "fault, or choose a distribution that allows it."
+            )
+            study.source.refuse(name, counts & ~possible, remedy)
+
+
+def off_scale(table: ParameterTable, scales: Scales | None, data: Data, *, scale_free: bool) -> str:
+    """A warning if the fixed values suit quite different rewards, or else "". Defaults that do are refused.
+
+    A fit under odd fixed values is still the right fit of that model. One under odd defaults is not, since
+    their bounds and priors hold the estimates back. Under a `scale_free` rule, no size of variance is odd.
+    """
+    _, rewards = data.trials().shown_rewards()
+    if not rewards.size:
+        return "No choice has a reward, so there is nothing to learn from. Check the `reward` column."
+    center, scale = reward_scale(rewards)
+    if scales is not None and not scales.stated:
+        spread_known = np.ptp(rewards) > 0 and len(data.participants) > 1
+        _check_defaults(table, scales, center, scale, spread_known=spread_known)
+    odd = [
+        f"{name} is fixed at {describe(value)}"
+        for name, value in table.fixed.items()
+        if not isinstance(value, Columns)
+        and not (scale_free and table[name].declaration.variance)
+        and _is_far(table[name].declaration, value, center, scale)
+    ]
+    if not odd:
+        return ""
+    return (
+        f"The model seems meant for other rewards: {listing(odd)}, but these rewards have a mean of "
+        f"{center:.3g} and an SD of {scale:.3g}. Rescale the rewards, or change those values with "
+        "model.fix(...) or model.free(...)."
+    )
+
+
+def _is_far(declared: Parameter, value: np.ndarray, center: float, scale: float) -> bool:
+    if not np.any(value):
+        return False
+    if declared.location:
+        return bool(np.min(np.abs(value - center)) > _FAR_LOCATION * scale)
+    power = declared.reward + 2 * declared.variance
+    return power != 0 and not 1e-5 < np.max(np.abs(value)) / scale**power < 1e4
+
+
+def _check_defaults(
+    table: ParameterTable, scales: Scales, center: float, scale: float, *, spread_known: bool
+) -> None:
+    """Refuse defaults that were taken from quite different rewards."""
+    free = [row.declaration for row in table.free]
+    own_center, own_scale = float(scales.center), float(scales.reward)
+    shifted = abs(own_center - center) > _FAR_LOCATION * max(scale, own_scale)
+    rescaled = spread_known and not 1 / _FAR_SCALE < own_scale / scale < _FAR_SCALE
+    if any((shifted and each.location) or (rescaled and (each.reward or each.variance)) for each in free):
+        raise ValueError(
+            f"This model's default bounds, starts and priors were set for rewards with a mean of "
+            f"{own_center:.3g} and an SD of {own_scale:.3g}, but these have {center:.3g} and {scale:.3g}. "
+            f"Set them for these rewards with model.resolve(center={center:.6g}, scale={scale:.6g}), or keep "
+            f"them with model.resolve(center={own_center:.6g}, scale={own_scale:.6g})."
+        )

@@ -1,0 +1,58 @@
+"""What can be read from any learner on one trial: its prediction, its gain, and its own state."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Scalar
+
+from kfjax.models.gaussian_process import GaussianProcess
+from kfjax.models.learners import AbstractLearner, Chosen, DeltaRule, KalmanFilter, NoLearning
+
+OWN = "state."  # starts the key of each of a learner's own latents, so that none can replace another
+
+_LINEAR = (KalmanFilter, GaussianProcess, DeltaRule, NoLearning)
+
+
+def chosen_mean(learner: AbstractLearner, state: Any, chosen: Chosen) -> Scalar:
+    return jnp.sum(jnp.where(chosen, learner.belief(state).mean, 0))
+
+
+def gain(learner: AbstractLearner, state: Any, chosen: Chosen, reward: Scalar) -> Scalar:
+    """How far the chosen arm's mean moves for each unit of prediction error: Δm/(reward − m).
+
+    An update that is linear in the reward has this gain even where the error is 0, and its derivative gives
+    it. For any other update it is NaN there.
+    """
+
+    def updated(reward: Scalar) -> Scalar:
+        return chosen_mean(learner, learner.learn(state, chosen, reward), chosen)
+
+    after, derivative = jax.jvp(updated, (reward,), (jnp.ones_like(reward),))
+    if type(learner) in _LINEAR:
+        return derivative
+    before = chosen_mean(learner, state, chosen)
+    error, rounding = reward - before, 1e-12 * (jnp.abs(reward) + jnp.abs(before) + jnp.abs(after))
+    # A derivative of 0 may be the flat part of a step, as when a learner counts wins.
+    far = 1 + jnp.abs(reward)
+    unmoved = (after == before) & (updated(reward - far) == before) & (updated(reward + far) == before)
+    linear = (jnp.abs(after - updated(before) - derivative * error) <= rounding) & (
+        (derivative != 0) | unmoved
+    )
+    ratio = jnp.where(jnp.abs(error) > rounding, (after - before) / error, jnp.nan)
+    return jnp.where(linear, derivative, ratio)
+
+
+def own_state(learner: AbstractLearner, state: Any, arms: int) -> dict[str, Array]:
+    """The arrays of `learner.latents(state)` that are one number or one for each arm, named by their path.
+
+    One that is already reported, as the belief's own mean or variance, is left out.
+    """
+    belief, found = learner.belief(state), {}
+    for path, leaf in jax.tree.leaves_with_path(learner.latents(state)):
+        name = jax.tree_util.keystr(path, simple=True, separator="_")
+        fields = [field for field, each in belief._asdict().items() if each is leaf]
+        reported = name in fields or (fields and not name.isidentifier())
+        if jnp.shape(leaf) in ((), (arms,)) and not reported:
+            found[OWN + name] = jnp.asarray(leaf, float)
+    return found

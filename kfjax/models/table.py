@@ -1,0 +1,213 @@
+"""The parameter table: one row for each scalar of a model, with all that is known of it.
+
+A declared parameter has one row, or one for each level of the condition that it varies by, and for each of
+its elements if it is an array. Verbs ask the table, and never the spelling of a name. `TrialParameters` goes
+the other way, from the rows' values to the declared parameters' values on one trial.
+"""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Scalar
+
+from kfjax.data.trials import level_code
+from kfjax.errors import unknown
+from kfjax.models import names
+from kfjax.models.fixed_values import Columns, Known
+from kfjax.models.names import Name
+from kfjax.models.parameters import LIMITS, ROLES, Parameter, Role
+from kfjax.models.ranges import Range
+from kfjax.models.transforms import Link, ParameterTransform
+
+Scope = Literal["fixed", "shared", "participant"]
+
+
+class Axes(NamedTuple):
+    """The axes along which one declared parameter has several scalars. Labels are empty until data give them.
+
+    Attributes:
+        indexed: It has a value for each arm, of which the first is 0, as the reference for the others.
+        elements: Those arms' labels.
+        column: The condition that it varies by, if any.
+        levels: That condition's levels.
+    """
+
+    indexed: bool = False
+    elements: tuple[str, ...] = ()
+    column: str | None = None
+    levels: tuple[str, ...] = ()
+
+    def names(self, base: str) -> list[list[Name]]:
+        """The scalars' names, as elements × levels."""
+        elements, levels = self.elements[1:] or [None], self.levels or [None]
+        return [[Name(base, element, level) for level in levels] for element in elements]
+
+
+class Row(NamedTuple):
+    """One scalar.
+
+    Attributes:
+        name: As results spell it: `base[element][level]`.
+        column: The condition that `level` belongs to.
+        scope: Whether it is fixed, has one value for all participants, or has one for each.
+        value: What it is fixed at.
+        bounds: The user's limits, with NaN for a side that keeps its default.
+        prior: The user's prior.
+        range: Its bounds and typical values in natural units, if it is free and the model is resolved.
+    """
+
+    name: str
+    base: str
+    element: str | None
+    level: str | None
+    column: str | None
+    declaration: Parameter
+    scope: Scope
+    value: Known | None
+    bounds: np.ndarray | None
+    prior: Any
+    range: Range | None
+
+    @property
+    def role(self) -> Role | None:
+        return ROLES.get(self.base)
+
+    @property
+    def stem(self) -> str:
+        """The name that the rows for all levels of one condition have in common."""
+        return str(Name(self.base, self.element))
+
+    @property
+    def link(self) -> Link:
+        """From the real line onto the values that it can take, within any bounds that the user has set."""
+        limits = LIMITS[self.declaration.support]
+        return Link(
+            *(limits if self.bounds is None else np.where(np.isnan(self.bounds), limits, self.bounds))
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class ParameterTable:
+    """A model's rows in order, and by name. Get it from `model.table`.
+
+    `declared`, `axes` and the user's settings are the model's own. A setting for a base holds for each of its
+    rows that has none itself.
+    """
+
+    declared: Mapping[str, Parameter]
+    axes: Mapping[str, Axes]
+    fixed: Mapping[str, Known]
+    shared: tuple[str, ...]
+    bounds: Mapping[str, np.ndarray]
+    priors: Mapping[str, Any]
+    ranges: Mapping[str, Range]
+
+    def __iter__(self) -> Iterator[Row]:
+        for base, axes in self.axes.items():
+            yield from (self._row(name) for levels in axes.names(base) for name in levels)
+
+    def __getitem__(self, name: str) -> Row:
+        """The row for a name or a base, also before data have given its levels."""
+        return self._row(names.parse(name, indexed=self.axes[names.base(name)].indexed))
+
+    @property
+    def free(self) -> list[Row]:
+        """The rows that are estimated, in the order of every vector of parameters."""
+        return [row for row in self if row.scope != "fixed"]
+
+    @property
+    def is_shared(self) -> np.ndarray:
+        """For each free row, whether it has one value for all participants."""
+        return np.array([row.scope == "shared" for row in self.free], bool)
+
+    @property
+    def stated_priors(self) -> dict[str, Any]:
+        """The user's prior for each free row that has one."""
+        return {row.name: row.prior for row in self.free if row.prior is not None}
+
+    @property
+    def transform(self) -> ParameterTransform:
+        """The free rows' coordinates. Their ranges must be resolved."""
+        return ParameterTransform.of({row.name: row.declaration.support for row in self.free}, self.ranges)
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns of the data that the parameters depend on."""
+        known = [name for value in self.fixed.values() if isinstance(value, Columns) for name in value.names]
+        return sorted({*known, *(axes.column for axes in self.axes.values() if axes.column)})
+
+    def matching(self, name: str) -> list[Row]:
+        """The row with this name, or all rows with this base."""
+        return [row for row in self if name in (row.name, row.base)]
+
+    def check_name(self, name: str) -> Row:
+        """The row for a name that a user gave, or an error that suggests the one meant."""
+        if not isinstance(name, str):
+            raise TypeError(f"Name each parameter as a separate piece of text, not as {name!r}.")
+        axes, known = self.axes.get(names.base(name), Axes()), [*self.declared, *(row.name for row in self)]
+        awaits_labels = not axes.elements if axes.indexed else axes.column and not axes.levels
+        if name not in known and not (awaits_labels and name.endswith("]")):
+            raise ValueError(unknown("parameter", name, dict.fromkeys(known)))
+        return self[name]
+
+    def check_given(self, params: Iterable[str]) -> None:
+        """Refuse the names of `params` unless they are exactly those of the free rows."""
+        free, given = [row.name for row in self.free], list(params)
+        for name in given:
+            if name in self.fixed:
+                raise ValueError(f"{name} is fixed in the model. Leave it out, or call model.free({name!r}).")
+            if name not in free:
+                raise ValueError(unknown("free parameter", name, free))
+        if lacking := [name for name in free if name not in given]:
+            raise ValueError(
+                f"No value is given for {', '.join(lacking)}. Give each one, or fix it in the model."
+            )
+
+    def _row(self, parts: Name) -> Row:
+        name, base = str(parts), parts.base
+        value, bounds, prior = (names.lookup(each, name) for each in (self.fixed, self.bounds, self.priors))
+        shared = name in self.shared or base in self.shared
+        scope: Scope = "fixed" if value is not None else "shared" if shared else "participant"
+        column, declaration = self.axes[base].column, self.declared[base]
+        return Row(name, *parts, column, declaration, scope, value, bounds, prior, self.ranges.get(name))
+
+
+class TrialParameters(eqx.Module):
+    """Gives every declared parameter's value on one trial, from one participant's rows and its columns.
+
+    The value is x′β, where β holds the parameter's rows and x is the trial's row of a design matrix. x is 1
+    for a constant and one-hot for a condition. For `kf.columns`, x is the data and β is 1.
+    """
+
+    fixed: dict[str, Known]
+    axes: tuple[tuple[str, Axes], ...] = eqx.field(static=True)
+
+    def __init__(self, table: ParameterTable) -> None:
+        self.fixed, self.axes = dict(table.fixed), tuple(table.axes.items())
+
+    def __call__(self, params: Mapping[str, Scalar], columns: Mapping[str, Scalar]) -> dict[str, Array]:
+        given, values = {**self.fixed, **params}, {}
+        for base, axes in self.axes:
+            elements = [_on_trial(levels, axes.column, given, columns) for levels in axes.names(base)]
+            values[base] = jnp.stack([0.0, *elements]) if axes.elements else elements[0]
+        return values
+
+
+def _on_trial(
+    levels: list[Name], column: str | None, given: Mapping[str, Any], columns: Mapping[str, Scalar]
+) -> Array:
+    """x′β for one element. It selects and does not multiply, so one level's NaN spoils no other."""
+    if column is None:
+        value = given[str(levels[0])]
+    else:
+        value = jnp.nan  # at a level that the model has no value for
+        for name in levels:
+            if name.level is not None:
+                value = jnp.where(columns[column] == level_code(name.level), given[str(name)], value)
+    if isinstance(value, Columns):
+        value = jnp.squeeze(jnp.stack([columns[name] for name in value.names]))
+    return jnp.asarray(value, float)
