@@ -43,6 +43,7 @@ def test_one_step_ahead(pin):
         pin(name, getattr(check, name), ESTIMATE)
 
 
+@slow
 def test_predictive_check(pin):
     statistics = {"first_arm": lambda table: (table["choice"] == 1).mean()}
     check = kf.predictive_check(fitted(), statistics=statistics, simulations=40, seed=1)

@@ -92,7 +92,7 @@ CASES = {
     "own rule and learner": (lambda: kf.Model(FadingAverage(), variance_bonus, lapse=True), "offered"),
     "own subclass": (lambda: kf.Model(Saturating(), kf.rules.ucb), "blocks"),
 }
-QUICK = ["ucb, every option", "varied", "known values", "hybrid", "gp, equal blocks", "own rule and learner"]
+QUICK = ["ucb, every option", "varied", "gp, equal blocks"]
 TYPICAL = {
     "prior_mean": 45,
     "prior_variance": 80,
