@@ -27,14 +27,34 @@ Known = np.ndarray | Columns
 
 
 def per_arm(*values: float) -> PerArm:
-    """A known value for each of `data.arms`, as in `model.fix(prior_variance=kf.per_arm(10, 0))`."""
+    """A known value for each arm.
+
+    Args:
+        *values: One number for each of `data.arms`, in that order.
+
+    Returns:
+        A value for `model.fix`.
+
+    Example:
+        >>> one_safe_arm = model.fix(noise_variance=kf.per_arm(16, 16, 16, 0))
+    """
     if len(values) < 2:
         raise ValueError("`per_arm` takes one number for each arm, as in per_arm(10, 0).")
     return PerArm(tuple(map(float, values)))
 
 
 def columns(*names: str) -> Columns:
-    """A known value that is read from the data on each trial: one column, or one for each arm."""
+    """A known value that is read from the data on each trial.
+
+    Args:
+        *names: One column, or one for each arm.
+
+    Returns:
+        A value for `model.fix`.
+
+    Example:
+        >>> told = model.fix(noise_variance=kf.columns("noise_1", "noise_2"))
+    """
     if not names or not all(isinstance(name, str) for name in names):
         raise ValueError('`columns` takes the names of columns, as in columns("noise_1", "noise_2").')
     return Columns(names)

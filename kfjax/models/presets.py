@@ -42,7 +42,7 @@ PRESETS = {
     "delta-softmax": Preset(DeltaRule, rules.softmax),
     "random": Preset(NoLearning, rules.random),
 }
-_MODEL_OPTIONS = ("belief", "drift_first", "lapse", "perseveration", "bias")
+_MODEL_OPTIONS = ("belief", "drift_first", "lapse", "perseveration", "bias", "response")
 _LEARNER_OPTIONS: dict[type, tuple[str, ...]] = {
     KalmanFilter: ("decay",),
     GaussianProcess: ("positions", "kernel"),
@@ -50,10 +50,19 @@ _LEARNER_OPTIONS: dict[type, tuple[str, ...]] = {
 
 
 def preset(name: str, **options: Any) -> Model:
-    """One of the usual models, such as `"kf-softmax"`, `"kf-ucb"` or `"kf-thompson"`.
+    """One of the usual models.
 
-    The options are those of `Model`. Kalman models also take `decay` (`True` for free, or a number), and
-    Gaussian-process models take `positions` and `kernel`.
+    Args:
+        name: Such as `"kf-softmax"`, `"kf-ucb"` or `"kf-thompson"`. docs/models.md lists them.
+        **options: Those of `Model`. Kalman models also take `decay` (`True` for free, or a number), and
+            Gaussian-process models take `positions` and `kernel`.
+
+    Returns:
+        The model.
+
+    Example:
+        >>> kf.preset("kf-softmax", perseveration=True).name
+        'KalmanFilter + softmax + perseveration'
     """
     if name not in PRESETS:
         raise ValueError(unknown("preset", name, PRESETS))

@@ -16,21 +16,62 @@ LogProbabilities = Float[Array, " arms"]
 Available = Bool[Array, " arms"] | None
 
 _FLOOR = 1e-4
-_ROUNDING = 1e-15  # an update can leave this share of a variance where the exact result is 0
+_ROUNDING = 1e-15  # an update can leave this fraction of a variance where the exact result is 0
 
 
 def softmax(belief: Belief, *, inverse_temperature: Scalar) -> LogProbabilities:
-    """P(i) ∝ exp(γ mᵢ)."""
+    """P(i) ∝ exp(γ mᵢ) (Luce 1959; Daw et al. 2006).
+
+    Args:
+        belief: Each arm's mean mᵢ.
+        inverse_temperature: γ.
+
+    Returns:
+        Each arm's log-probability.
+
+    Example:
+        >>> log_p = kf.rules.softmax(kf.Belief(jnp.array([0.0, 1.0])), inverse_temperature=np.log(3))
+        >>> print(f"{np.exp(log_p[1]):.2f}")
+        0.75
+    """
     return jax.nn.log_softmax(inverse_temperature * belief.mean)
 
 
 def ucb(belief: Belief, *, inverse_temperature: Scalar, exploration_bonus: Scalar) -> LogProbabilities:
-    """Softmax over each arm's upper confidence bound: P(i) ∝ exp(γ(mᵢ + β√vᵢ))."""
+    """Softmax over each arm's upper confidence bound: P(i) ∝ exp(γ(mᵢ + β√vᵢ)) (Daw et al. 2006).
+
+    Args:
+        belief: Each arm's mean mᵢ and variance vᵢ.
+        inverse_temperature: γ.
+        exploration_bonus: β.
+
+    Returns:
+        Each arm's log-probability.
+
+    Example:
+        >>> belief = kf.Belief(mean=jnp.array([0.0, 2.0]), variance=jnp.array([4.0, 0.0]))
+        >>> print(f"{np.exp(kf.rules.ucb(belief, inverse_temperature=1, exploration_bonus=1)[0]):.2f}")
+        0.50
+    """
     return jax.nn.log_softmax(inverse_temperature * (belief.mean + exploration_bonus * belief.sd))
 
 
 def greedy_ucb(belief: Belief, *, exploration_bonus: Scalar, available: Available = None) -> LogProbabilities:
-    """The largest mᵢ + β√vᵢ, shared equally among ties. With a lapse, this is ε-greedy UCB."""
+    """The largest mᵢ + β√vᵢ, shared equally among ties (Auer et al. 2002). With a lapse, it is ε-greedy.
+
+    Args:
+        belief: Each arm's mean mᵢ and variance vᵢ.
+        exploration_bonus: β.
+        available: The arms on offer, or None if all are.
+
+    Returns:
+        Each arm's log-probability.
+
+    Example:
+        >>> belief = kf.Belief(mean=jnp.array([0.0, 2.0]), variance=jnp.array([4.0, 0.0]))
+        >>> np.exp(kf.rules.greedy_ucb(belief, exploration_bonus=2)).tolist()
+        [1.0, 0.0]
+    """
     bonus = exploration_bonus * belief.sd
     bound = _on_offer(belief.mean + bonus, available)
     rounding = 16 * jnp.finfo(bound.dtype).eps * jnp.max(jnp.abs(belief.mean) + jnp.abs(bonus))
@@ -40,7 +81,20 @@ def greedy_ucb(belief: Belief, *, exploration_bonus: Scalar, available: Availabl
 
 
 def thompson(belief: Belief, *, available: Available = None) -> LogProbabilities:
-    """P(i) is the probability that arm i has the largest of independent draws from N(mⱼ, vⱼ)."""
+    """P(i) is the probability that arm i has the largest of draws from each N(mⱼ, vⱼ) (Thompson 1933).
+
+    Args:
+        belief: Each arm's mean mᵢ and variance vᵢ.
+        available: The arms on offer, or None if all are.
+
+    Returns:
+        Each arm's log-probability.
+
+    Example:
+        >>> belief = kf.Belief(mean=jnp.array([0.0, 2.0]), variance=jnp.array([4.0, 0.0]))
+        >>> print(f"{np.exp(kf.rules.thompson(belief)[0]):.3f}")  # Φ(−1)
+        0.159
+    """
     arms = jnp.eye(len(belief.mean), dtype=bool)
     return jax.lax.map(lambda arm: thompson_chosen(belief, arm, available=available), arms, batch_size=4)
 
@@ -67,7 +121,21 @@ def hybrid(
 ) -> LogProbabilities:
     """P(first of two arms) = Φ(w₁V + w₂RU + w₃V/TU) (Gershman 2018).
 
-    V = m₁ − m₂, RU = √v₁ − √v₂, and TU is `total_uncertainty`. A model supplies `first_variance`.
+    V = m₁ − m₂, RU = √v₁ − √v₂, and TU is `total_uncertainty`.
+
+    Args:
+        belief: The two arms' means and variances.
+        value_weight, directed_weight, random_weight: w₁, w₂ and w₃.
+        first_variance: v₁ + v₂ on the block's first trial, which sets TU's floor. A model supplies it.
+
+    Returns:
+        Each arm's log-probability.
+
+    Example:
+        >>> belief = kf.Belief(mean=jnp.array([0.0, 2.0]), variance=jnp.array([4.0, 0.0]))
+        >>> log_p = kf.rules.hybrid(belief, value_weight=0, directed_weight=0, random_weight=1)
+        >>> print(f"{np.exp(log_p[0]):.3f}")  # as Thompson sampling
+        0.159
     """
     value = belief.mean[0] - belief.mean[1]
     relative = belief.sd[0] - belief.sd[1]
@@ -87,7 +155,18 @@ def total_uncertainty(variance: Scalar, first_variance: Scalar | float) -> Scala
 
 
 def random(belief: Belief) -> LogProbabilities:
-    """Every arm on offer is equally likely."""
+    """Every arm on offer is equally likely.
+
+    Args:
+        belief: Only its number of arms matters.
+
+    Returns:
+        Each arm's log-probability.
+
+    Example:
+        >>> print(f"{np.exp(kf.rules.random(kf.Belief(jnp.zeros(4)))[0]):.2f}")
+        0.25
+    """
     return jax.nn.log_softmax(jnp.zeros_like(belief.mean))
 
 

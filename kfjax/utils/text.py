@@ -12,7 +12,8 @@ WIDTH = 100
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + "s" * int(number != 1)
+    """`1 trial`, or `1,200 trials`."""
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def listing(items: Iterable[object], joiner: str = "and", limit: int = 8) -> str:
