@@ -12,6 +12,8 @@ import pytest
 import kfjax as kf
 from kfjax.identifiability import bandits
 from kfjax.inference import fit as fitting
+from kfjax.optimize import batched
+from kfjax.simulation import simulate as simulation
 from kfjax.utils import devices
 from tests import fitted
 
@@ -64,14 +66,14 @@ def test_the_search_lowers_for_cuda(monkeypatch, name, precision):
     data, options = fitted.study(), fitting.Options(precision=precision)
     model = MODELS[name].resolve(data)
     program = lowered(
-        monkeypatch, minimizer, "_advance", lambda: fitting.search_for(model, data, options).solve()
+        monkeypatch, batched, "_advance", lambda: fitting.search_for(model, data, options).solve()
     )
     assert_stays_on_the_device(program)
     assert ("xf64>" in program) == (precision == "float64")
 
 
 def test_simulation_lowers_for_cuda(monkeypatch):
-    assert_stays_on_the_device(lowered(monkeypatch, playing, "_play", lambda: fitted.study.__wrapped__(2)))
+    assert_stays_on_the_device(lowered(monkeypatch, simulation, "_play", lambda: fitted.study.__wrapped__(2)))
 
 
 def test_the_structural_check_lowers_for_cuda(monkeypatch):

@@ -1,8 +1,17 @@
-"""Solve any number of small bounded problems with one compiled program and a fixed amount of memory."""
+"""Solve any number of small box-constrained problems, on every core, device and process.
+
+This is the host's side of the continuous batching in `lanes.py`. The problems are numbered and dealt out to
+the processes. In each process, one thread for each core or device repeatedly claims the next few problems as
+a queue of fixed size, runs its lanes until that queue is empty, and collects what has ended. Lanes keep their
+unfinished problems from one queue to the next, so they idle only at the very end.
+
+All shapes are fixed, so the compiled program and its memory do not depend on the number of problems.
+"""
 
 import concurrent.futures
 import dataclasses
 import functools
+import math
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,35 +21,26 @@ import jax
 import numpy as np
 
 from kfjax.optimize.bfgs import BFGS
-from kfjax.optimize.lanes import IDLE, Problem, advance, idle
+from kfjax.optimize.lanes import IDLE, Lane, Problem, Solutions, advance, compact, make_idle
 from kfjax.optimize.solver import AbstractSolver, Box
-from kfjax.utils import devices
+from kfjax.utils import compilation, devices, distributed, workload
 
 Progress = Callable[[int], Any] | None
 
 _QUEUE_PER_LANE = 4
 _WORTH_COMPILING = 50_000  # entries of padding, over all rows, that cost as much as one more compilation
-_advance = devices.tuned(eqx.filter_jit)(advance)
+
+_advance = compilation.tuned(eqx.filter_jit)(advance)
+_compact = jax.jit(compact, static_argnames="width")
 
 
-class Solutions(NamedTuple):
-    """How each problem ended. The leading axes are those of the starts."""
+class _Request(NamedTuple):
+    """The arguments of `minimize`. An array's last axis is its own, and the others broadcast to problems."""
 
-    x: np.ndarray
-    value: np.ndarray
-    gradient: np.ndarray
-    status: np.ndarray
-    steps: np.ndarray
-
-    def take(self, index: np.ndarray) -> "Solutions":
-        """The solutions at `index` along the last axis of problems, as in `np.take_along_axis`."""
-        leading = np.indices(index.shape, sparse=True)[:-1]
-        return Solutions(*(field[(*leading, index)] for field in self))
-
-    def best(self) -> "Solutions":
-        """The lowest solution along the last axis of problems."""
-        index = np.argmin(self.value, axis=-1)
-        return Solutions(*(field[(*np.indices(index.shape), index)] for field in self))
+    row: np.ndarray
+    start: np.ndarray
+    box: Box
+    extra: Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +51,8 @@ class BatchedMinimizer:
         objective: A callable pytree that takes a batch of problems and gives each one's value. Its arrays
             are arguments, so new numbers do not compile again.
         rows: A pytree of NumPy arrays that share their first axis.
-        lanes: How many problems each core or device works on at once.
+        method: The solver.
+        lanes: The most problems that each core or device works on at once.
         lengths: How much of each row's second axis is not padding, so that short rows can run apart.
         x64: Whether to compute in float64.
     """
@@ -59,7 +60,7 @@ class BatchedMinimizer:
     objective: Any
     rows: Any
     method: AbstractSolver = dataclasses.field(default_factory=BFGS)
-    lanes: int = 64
+    lanes: int = workload.DEFAULT_BATCH_SIZE
     lengths: np.ndarray | None = None
     x64: bool = True
 
@@ -74,30 +75,26 @@ class BatchedMinimizer:
         max_steps: int | None = None,
         progress: Progress = None,
     ) -> Solutions:
-        """Solve a problem for each start. Equal bounds hold a coordinate still.
+        """Solve a problem for each start. Equal bounds fix a coordinate.
 
         `row` broadcasts against the leading axes of `start`, `lower` and `upper`, and of the arrays in
-        `extra`, whose last axis is their own. `progress` is told how many more problems have ended.
+        `extra`, whose last axis is their own. The solutions have those leading axes. `progress` is told how
+        many more problems have ended.
         """
-        problems = np.asarray(row)[..., None], start, Box(lower, upper), extra
-        shape = np.broadcast_shapes(*(array.shape[:-1] for array in jax.tree.leaves(problems)))
-        problems = jax.tree.map(lambda a: np.broadcast_to(a, (1, *shape, a.shape[-1])), problems)
-        rows, steps = problems[0].ravel(), np.asarray(max_steps or self.method.max_steps, np.int32)
+        request = _Request(np.asarray(row)[..., None], start, Box(lower, upper), extra)
+        request = jax.tree.map(np.ascontiguousarray, request)
+        shape = np.broadcast_shapes(*(array.shape[:-1] for array in jax.tree.leaves(request)))
+        rows = np.broadcast_to(row, shape).ravel()
 
-        def solve(numbers: np.ndarray) -> np.ndarray:
-            record = np.empty((len(numbers), 3 + 2 * start.shape[-1]))
-            widths = np.zeros(len(numbers), int) if self.lengths is None else self._widths[rows[numbers]]
-            for width in np.unique(widths):
-                run = _Run(self, problems, numbers[widths == width], int(width), steps, progress)
-                record[widths == width] = run.solve()
-            return record
+        def solve(numbers: np.ndarray) -> Solutions:
+            run = _Run(self, request, shape, numbers, max_steps or self.method.max_steps, progress)
+            lengths = self._padded_lengths[rows[numbers]]
+            for length in np.flatnonzero(np.bincount(lengths)):
+                run.solve(np.flatnonzero(lengths == length), int(length))
+            return run.solutions
 
-        record = devices.across_processes(
-            rows.size, solve, (self._checksum, rows, start, lower, upper, extra)
-        )
-        record = record.reshape(*shape, 3 + 2 * start.shape[-1])
-        x, gradient = np.split(record[..., 3:], 2, axis=-1)
-        return Solutions(x, record[..., 0], gradient, record[..., 1].astype(int), record[..., 2].astype(int))
+        solutions = distributed.across_processes(rows.size, solve, (self._checksum, request))
+        return Solutions(*(field.reshape((*shape, *field.shape[1:])) for field in solutions))
 
     def evaluate(self, row: Any, x: np.ndarray, extra: Any = None) -> Solutions:
         """The value and the gradient at each `x`, by the program that is already compiled."""
@@ -105,101 +102,139 @@ class BatchedMinimizer:
 
     @functools.cached_property
     def _checksum(self) -> np.ndarray:
-        return devices.checksum((self.objective, self.rows))
+        return distributed.checksum((self.objective, self.rows))
 
     @functools.cached_property
-    def _idle(self) -> dict[Any, Any]:
-        """Idle lanes for each device and kind of problem whose program is compiled."""
+    def _cache(self) -> dict[Any, Any]:
+        """What stays on the devices from call to call: the rows, and idle lanes."""
         return {}
 
     @functools.cached_property
-    def _widths(self) -> np.ndarray:
-        """The length that each row is cut to: the longest, halved for as long as that pays."""
-        assert self.lengths is not None
-        width = jax.tree.leaves(self.rows)[0].shape[1]
-        widths = np.full(len(self.lengths), width)
-        while (width := (width + 1) // 2) > 1:
-            fit = self.lengths <= width
-            if np.sum(widths[fit] - width) >= _WORTH_COMPILING and np.any(fit & (2 * self.lengths > width)):
-                widths[fit] = width
-        return widths
+    def _padded_lengths(self) -> np.ndarray:
+        """The length that each row is cut to: the longest, halved for as long as that pays. 0 is uncut."""
+        table = jax.tree.leaves(self.rows)[0]
+        if self.lengths is None:
+            return np.zeros(len(table), int)
+        length = table.shape[1]
+        padded = np.full(len(table), length)
+        while (length := (length + 1) // 2) > 1:
+            fit = self.lengths <= length
+            if np.sum(padded[fit] - length) >= _WORTH_COMPILING and np.any(fit & (2 * self.lengths > length)):
+                padded[fit] = length
+        return padded
+
+    def _gather_rows(self, index: np.ndarray, length: int, device: Any) -> Any:
+        """The rows at `index`, cut to `length`. An accelerator with room keeps the whole table."""
+        if not workload.keeps_on_device(self.rows, device):
+            return _take(self.rows, index, length)
+        if ("rows", device) not in self._cache:
+            self._cache["rows", device] = jax.device_put(self.rows, device)
+        return _take_on_device(self._cache["rows", device], index, length)
 
 
 class _Run:
-    """Problems of one width. A thread for each core or device feeds its own lanes from the common list."""
+    """One process's part of one call of `minimize`: the problems with these `numbers`."""
 
     def __init__(
         self,
         minimizer: BatchedMinimizer,
-        problems: Any,
+        request: _Request,
+        shape: tuple[int, ...],
         numbers: np.ndarray,
-        width: int,
-        max_steps: Any,
+        max_steps: int,
         progress: Progress,
     ) -> None:
-        self.minimizer, self.problems, self.numbers, self.progress = minimizer, problems, numbers, progress
-        self.rows = jax.tree.map(lambda array: array[:, :width], minimizer.rows) if width else minimizer.rows
-        self.width = width
-        self.max_steps, self.next, self.lock, self.stopped = max_steps, 0, threading.Lock(), False
-        self.record = np.empty((len(numbers), 3 + 2 * problems[1].shape[-1]))
-        self.devices = devices.workers()[: -(-len(numbers) // minimizer.lanes)]
-        self.compiling = {device: threading.Lock() for device in self.devices}
+        self.minimizer, self.request, self.shape, self.numbers = minimizer, request, shape or (1,), numbers
+        self.max_steps, self.progress, self.lock = np.asarray(max_steps, np.int32), progress, threading.Lock()
+        n, size = len(numbers), request.start.shape[-1]
+        self.solutions = Solutions(
+            np.empty((n, size)), np.empty(n), np.empty((n, size)), np.empty(n, int), np.empty(n, int)
+        )
 
-    def solve(self) -> np.ndarray:
-        with concurrent.futures.ThreadPoolExecutor(len(self.devices)) as threads:
+    def solve(self, pending: np.ndarray, length: int) -> None:
+        """Fill in the solutions at the positions `pending`, whose rows are all cut to one `length`."""
+        workers = devices.workers()
+        self.width = workload.narrow(self.minimizer.lanes, len(pending) / len(workers))
+        workers = workers[: -(-len(pending) // self.width)]
+        self.pending, self.length, self.n_workers, self.stopped = pending, length, len(workers), False
+        self.compiling = {device: threading.Lock() for device in workers}
+        with concurrent.futures.ThreadPoolExecutor(len(workers)) as threads:
             try:
-                for task in concurrent.futures.as_completed(
-                    threads.submit(self._work, d) for d in self.devices
-                ):
+                for task in concurrent.futures.as_completed(threads.submit(self._work, d) for d in workers):
                     task.result()
             finally:
-                self.stopped = True
-        return self.record
+                self.stopped = True  # so that an error or an interrupt ends the other threads
 
     def _work(self, device: Any) -> None:
+        """One thread's loop: empty one queue after another, and then finish the problems in its lanes."""
         with jax.enable_x64(self.minimizer.x64), jax.default_device(device):
-            kind = device, self.width, jax.tree.structure(self.problems)
-            with self.compiling[device]:  # a second thread waits, rather than compile the same program
-                if kind not in self.minimizer._idle:
-                    lanes = jax.device_put(
-                        idle(self.minimizer.method, self._jobs(0, 0, self.minimizer.lanes)), device
-                    )
-                    self.minimizer._idle[kind] = self._advance(lanes, 0, 0)
-            lanes = self.minimizer._idle[kind]
-            while not self.stopped:
-                begin, end = self._claim()
-                lanes = self._advance(lanes, begin, end)
-                if end == len(self.numbers):
-                    return
+            lanes, width, last = self._idle_lanes(device), self.width, False
+            while not (last or self.stopped):
+                claimed, last = self._claim()
+                max_busy = workload.next_narrower(width) if last else width
+                lanes = self._advance(lanes, self._make_queue(claimed, width, device), max_busy)
+            # An idle lane costs as much as a busy one, so the slowest searches move to a narrower batch.
+            while (width := workload.next_narrower(width)) and not self.stopped:
+                empty = self._make_queue(np.zeros(0, int), width, device)
+                lanes = self._advance(_compact(lanes, width), empty, workload.next_narrower(width))
 
-    def _claim(self) -> tuple[int, int]:
-        """The next run of problems. Runs shorten toward the end, so that the threads finish together."""
-        with self.lock:
-            begin, lanes, count = self.next, self.minimizer.lanes, len(self.numbers)
-            size = np.clip((count - begin) // (2 * len(self.devices)), lanes, lanes * _QUEUE_PER_LANE)
-            self.next = min(begin + int(size), count)
-            return begin, self.next
-
-    def _advance(self, lanes: Any, begin: int, end: int) -> Any:
-        queue = self._jobs(begin, end, self.minimizer.lanes * _QUEUE_PER_LANE)
-        drain = np.asarray(end == len(self.numbers))
-        lanes, finished = _advance(
-            self.minimizer.objective, self.minimizer.method, lanes, queue, self.max_steps, drain
+    def _idle_lanes(self, device: Any) -> Lane:
+        """Lanes that have been through the program, which compiles it. Other threads wait meanwhile."""
+        cache, key = (
+            self.minimizer._cache,
+            (device, self.width, self.length, jax.tree.structure(self.request)),
         )
-        number, record = jax.device_get(finished)
-        self.record[number[number != IDLE]] = record[number != IDLE]
+        with self.compiling[device]:
+            if key not in cache:
+                empty = self._make_queue(np.zeros(0, int), self.width, device)
+                lanes = jax.device_put(make_idle(self.minimizer.method, empty, self.width), device)
+                cache[key] = self._advance(lanes, empty, 0)
+        return cache[key]
+
+    def _claim(self) -> tuple[np.ndarray, bool]:
+        """The next problems, and whether none are left. Claims shrink, so that threads finish together."""
+        with self.lock:
+            fair = len(self.pending) // (2 * self.n_workers) if self.n_workers > 1 else len(self.pending)
+            size = np.clip(fair, self.width, self.width * _QUEUE_PER_LANE)
+            claimed, self.pending = self.pending[:size], self.pending[size:]
+            return claimed, not len(self.pending)
+
+    def _make_queue(self, claimed: np.ndarray, width: int, device: Any) -> Problem:
+        """The `claimed` problems, padded with idle ones to the size of a queue for so many lanes."""
+        number = np.full(width * _QUEUE_PER_LANE, IDLE, np.int32)
+        number[: len(claimed)] = claimed
+        index = np.unravel_index(self.numbers[number], self.shape)
+        row, start, box, extra = jax.tree.map(functools.partial(_take_broadcast, index), self.request)
+        rows = self.minimizer._gather_rows(row[:, 0], self.length, device)
+        return Problem(number, start, box, (rows, extra))
+
+    def _advance(self, lanes: Lane, queue: Problem, max_busy: int) -> Lane:
+        """Run the compiled loop, and store the solutions of the problems that ended in it."""
+        objective, solver = self.minimizer.objective, self.minimizer.method
+        lanes, finished = _advance(
+            objective, solver, lanes, queue, self.max_steps, np.asarray(max_busy, np.int32)
+        )
+        n, number, solutions = jax.device_get(finished)
+        for field, new in zip(self.solutions, solutions, strict=True):
+            field[number[:n]] = new[:n]
         if self.progress:
             with self.lock:
-                self.progress(int(np.sum(number != IDLE)))
+                self.progress(int(n))
         return lanes
 
-    def _jobs(self, begin: int, end: int, size: int) -> Problem:
-        """Problems `begin` to `end`, padded to `size` with idle copies."""
-        number = np.arange(begin, begin + size)
-        index = np.unravel_index(
-            self.numbers[np.minimum(number, max(end - 1, 0))], self.problems[0].shape[:-1]
-        )
-        row, start, box, extra = jax.tree.map(lambda array: array[index], self.problems)
-        rows = jax.tree.map(lambda array: array[row[:, 0]], self.rows)
-        number = np.where(number < end, number, IDLE).astype(np.int32)
-        return Problem(number, np.clip(start, *box), box, (rows, extra))
+
+def _take(rows: Any, index: Any, length: int) -> Any:
+    return jax.tree.map(lambda array: array[index, :length] if length else array[index], rows)
+
+
+_take_on_device = jax.jit(_take, static_argnames="length")
+
+
+def _take_broadcast(index: tuple[np.ndarray, ...], array: np.ndarray) -> np.ndarray:
+    """`array[index]`, as if its leading axes were broadcast first, but several times as fast."""
+    *leading, size = array.shape
+    flat = np.zeros_like(index[0])
+    for extent, along in zip(leading, index[len(index) - len(leading) :], strict=True):
+        if extent > 1:
+            flat = flat * extent + along
+    return np.take(array.reshape(math.prod(leading), size), flat, axis=0)

@@ -1,4 +1,12 @@
-"""Minimisation without gradients, for functions that move in steps."""
+"""Differential evolution (Storn and Price 1997), for piecewise constant objectives, which have no gradient.
+
+The members of a population take turns as the parent p. From three random members a, b, c and the best point,
+
+    mutant = a + λ (best − a) + F (b − c),  with F ~ U(0.3, 1) and √λ ~ U(0, 1).
+
+The child takes each coordinate from the mutant with probability 0.8, and from p otherwise. It replaces p if
+it is no worse, so that a population can cross a plateau. The first generation is scattered around the start.
+"""
 
 from typing import ClassVar, NamedTuple
 
@@ -7,26 +15,24 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Scalar, UInt32
 
-from kfjax.optimize.solver import AbstractSolver, Box, Function, State, Vector, outcome
+from kfjax.optimize.solver import AbstractSolver, Box, Function, State, Vector, make_status
 
-_FIRST_SPREAD = 3.0
-_CROSSOVER = 0.8
+_INITIAL_SPREAD = 3.0
+_CROSSOVER_PROBABILITY = 0.8
 
 
-class Memory(NamedTuple):
+class EvolutionState(NamedTuple):
+    """The population with its values, the evaluations so far, and the last of them that improved the best."""
+
     members: Float[Array, "members dimensions"]
     values: Float[Array, " members"]
-    turn: Int[Array, ""]
-    last_gain: Int[Array, ""]
+    step: Int[Array, ""]
+    last_improvement: Int[Array, ""]
     seed: UInt32[Array, ""]
 
 
 class DifferentialEvolution(AbstractSolver):
-    """Differential evolution (Storn & Price 1997), one member at a time.
-
-    Equal values are accepted, so a population can cross a plateau. It has converged when its best value has
-    not fallen by `tolerance` for `patience` generations.
-    """
+    """One child a step. It has converged when `patience` generations have not gained `tolerance`."""
 
     needs_gradient: ClassVar[bool] = False
     members: int = eqx.field(static=True, default=24)
@@ -38,27 +44,30 @@ class DifferentialEvolution(AbstractSolver):
         # The random numbers follow from the start alone, so no problem depends on its place in the queue.
         seed = jnp.sum(jax.lax.bitcast_convert_type(x.astype(jnp.float32), jnp.uint32), dtype=jnp.uint32)
         members, values = jnp.tile(x, (self.members, 1)), jnp.full(self.members, jnp.inf, x.dtype)
-        return State.at(x, Memory(members, values, jnp.int32(0), jnp.int32(0), seed))
+        return State.initial(x, EvolutionState(members, values, jnp.int32(0), jnp.int32(0), seed))
 
     def step(self, state: State, value: Scalar, gradient: Vector, box: Box, function: Function) -> State:
-        members, values, turn, last_gain, seed = state.memory
-        replaced = (jnp.arange(self.members) == turn % self.members) & (value <= values)
+        members, values, step, last_improvement, seed = state.solver_state
+        replaced = (jnp.arange(self.members) == step % self.members) & (value <= values)
         members = jnp.where(replaced[:, None], state.candidate[None, :], members)
-        last_gain = jnp.where(value < state.value - self.tolerance, turn, last_gain)
-        memory = Memory(members, jnp.where(replaced, value, values), turn + 1, last_gain, seed)
-        x, value, gradient = state.best(value < state.value, value, gradient)
-        settled = turn - last_gain >= self.patience * self.members
-        status = outcome(failed=settled & ~jnp.isfinite(value), converged=settled)
-        return State(x, value, gradient, status, self._offspring(memory, x, box), memory)
+        last_improvement = jnp.where(value < state.value - self.tolerance, step, last_improvement)
+        evolved = EvolutionState(
+            members, jnp.where(replaced, value, values), step + 1, last_improvement, seed
+        )
+        x, value, gradient = state.accept_if(value < state.value, value, gradient)
+        stagnant = step - last_improvement >= self.patience * self.members
+        status = make_status(not_finite=stagnant & ~jnp.isfinite(value), converged=stagnant)
+        return State(x, value, gradient, status, self._breed(evolved, x, box), evolved)
 
-    def _offspring(self, memory: Memory, best: Vector, box: Box) -> Vector:
-        key = jax.random.fold_in(jax.random.key(memory.seed), memory.turn)
-        random = jax.random.uniform(key, (2, len(best) + 3), best.dtype)
-        (weight, pull, _), picks, (spread, cross) = random[0, :3], random[1, :3], random[:, 3:]
-        parent = memory.members[memory.turn % self.members]
-        base, one, other = memory.members[(picks * self.members).astype(int)]
-        mutant = base + pull**2 * (best - base) + (0.3 + 0.7 * weight) * (one - other)
-        child = jnp.where(cross < _CROSSOVER, mutant, parent)
-        child = jnp.where(memory.turn < self.members, parent + _FIRST_SPREAD * (2 * spread - 1), child)
-        # Halfway to a bound rather than onto it, where a population would collapse.
-        return jnp.where(child == box.clip(child), child, (parent + box.clip(child)) / 2)
+    def _breed(self, population: EvolutionState, best: Vector, box: Box) -> Vector:
+        """The next parent's child. All its random numbers come from one call, which is much the cheapest."""
+        key = jax.random.fold_in(jax.random.key(population.seed), population.step)
+        scalars, vectors = jnp.split(jax.random.uniform(key, (2, 3 + len(best)), best.dtype), [3], axis=1)
+        ((weight, pull, _), picks), (scatter, crossover) = scalars, vectors
+        parent = population.members[population.step % self.members]
+        a, b, c = population.members[(picks * self.members).astype(int)]
+        mutant = a + pull**2 * (best - a) + (0.3 + 0.7 * weight) * (b - c)
+        child = jnp.where(crossover < _CROSSOVER_PROBABILITY, mutant, parent)
+        child = jnp.where(population.step < self.members, parent + _INITIAL_SPREAD * (2 * scatter - 1), child)
+        # A child outside the box goes only halfway to the bound, where a population would collapse.
+        return jnp.where(child == box.project(child), child, (parent + box.project(child)) / 2)

@@ -1,116 +1,171 @@
-"""The compiled loop: a fixed number of lanes, each solving one problem and then taking the next."""
+"""The compiled loop, which solves a queue of problems by continuous batching.
+
+A *lane* is one place in a batch of fixed width, as in SIMD, and holds one problem at a time. Searches differ
+in length by a factor of ten or more, so a plain `vmap` would leave most lanes waiting for the slowest. With
+*continuous batching*, a lane whose problem has ended takes the next from the queue. Each iteration is:
+
+1. `_refill`: idle lanes take problems from the queue.
+2. `_step`: one call evaluates every lane's candidate, and each lane's solver takes one step.
+3. `_retire`: lanes that have ended write out their solution, and become idle.
+
+No lane reads another's numbers, so a solution does not depend on what else is in the batch.
+"""
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
-from kfjax.optimize.solver import EXHAUSTED, RUNNING, AbstractSolver, Box, State, Vector
+from kfjax.optimize.solver import AbstractSolver, Box, State, Status, Vector
 
-IDLE = -1
+IDLE = -1  # the `number` of no problem: an idle lane, or padding
 
 
 class Problem(NamedTuple):
-    """One problem. In a queue or in lanes, each array has one more axis in front."""
+    """Minimise `objective(x, *arguments)` from `start`. Queues and lanes stack these on a first axis."""
 
-    number: Any  # IDLE for none
+    number: Any
     start: Any
     box: Box
     arguments: Any
 
 
 class Lane(NamedTuple):
-    job: Problem
+    problem: Problem
     state: State
     steps: Int[Array, ""]
 
 
+class Solutions(NamedTuple):
+    """How each problem ended: its best point, its `Status`, and how many evaluations it took."""
+
+    x: np.ndarray
+    value: np.ndarray
+    gradient: np.ndarray
+    status: np.ndarray
+    steps: np.ndarray
+
+    def take(self, index: np.ndarray) -> "Solutions":
+        """The solutions at `index` along the last axis of problems, as in `np.take_along_axis`."""
+        leading = np.indices((*index.shape[:-1], 1), sparse=True)[:-1]
+        return Solutions(*(field[(*leading, index)] for field in self))
+
+    def best(self) -> "Solutions":
+        """The lowest solution along the last axis of problems."""
+        index = np.argmin(self.value, axis=-1)
+        return Solutions(*(field[(*np.indices(index.shape), index)] for field in self))
+
+
 class Finished(NamedTuple):
-    """Problems that have ended, in the order in which they did."""
+    """The problems that have ended, in the order in which they did. Only the first `n` entries are filled."""
 
-    number: Int[Array, " slots"]
-    record: Float[Array, "slots fields"]  # value, status, steps, then x and the gradient
-
-
-def begin(method: AbstractSolver, job: Problem) -> Lane:
-    return Lane(job, method.init(job.start, job.box), jnp.int32(0))
+    n: Any
+    number: Any
+    solutions: Solutions
 
 
-def idle(method: AbstractSolver, jobs: Problem) -> Lane:
-    """As many lanes as there are `jobs`, with nothing to do. Making them compiles nothing."""
-    shapes = jax.eval_shape(jax.vmap(lambda job: begin(method, job)), jobs)
-    lanes = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
-    return lanes._replace(job=jobs._replace(number=np.full_like(jobs.number, IDLE)))
+class _Carry(NamedTuple):
+    lanes: Lane
+    n_taken: Int[Array, ""]  # from the queue
+    finished: Finished
+
+
+def make_idle(solver: AbstractSolver, problems: Problem, width: int) -> Lane:
+    """So many idle lanes, of the shape for such `problems`. Making them compiles nothing."""
+    shapes = jax.eval_shape(jax.vmap(lambda problem: _start(solver, problem)), problems)
+    lanes = jax.tree.map(lambda like: np.zeros((width, *like.shape[1:]), like.dtype), shapes)
+    # An idle lane is evaluated too, so it needs arguments that the objective can take.
+    first = jax.tree.map(lambda array: np.repeat(np.asarray(array[:1]), width, axis=0), problems)
+    return lanes._replace(problem=first._replace(number=np.full(width, IDLE, np.int32)))
 
 
 def advance(
-    objective: Any, method: AbstractSolver, lanes: Lane, queue: Problem, max_steps: Array, drain: Array
+    objective: Any, solver: AbstractSolver, lanes: Lane, queue: Problem, max_steps: Array, max_busy: Array
 ) -> tuple[Lane, Finished]:
-    """Run until the queue is empty or, if told to `drain`, until the lanes are too."""
-    waiting = jnp.sum(queue.number != IDLE, dtype=jnp.int32)
-    slots = len(queue.number) + len(lanes.steps)
+    """Iterate until the queue is empty and at most `max_busy` lanes are still searching."""
+    n_queued = jnp.sum(queue.number != IDLE, dtype=jnp.int32)
 
-    def tick(carry: tuple[Lane, Array, Finished, Array]) -> tuple[Lane, Array, Finished, Array]:
-        lanes, taken, finished, filled = carry
-        lanes, taken = _refill(method, lanes, queue, taken, waiting)
-        lanes, finished, filled = _retire(_step(objective, method, lanes), finished, filled, max_steps)
-        return lanes, taken, finished, filled
+    def unfinished(carry: _Carry) -> Array:
+        return (carry.n_taken < n_queued) | (jnp.sum(carry.lanes.problem.number != IDLE) > max_busy)
 
-    def busy(carry: tuple[Lane, Array, Finished, Array]) -> Array:
-        return (carry[1] < waiting) | (drain & jnp.any(carry[0].job.number != IDLE))
+    def iterate(carry: _Carry) -> _Carry:
+        lanes, n_taken = _refill(solver, carry.lanes, queue, carry.n_taken, n_queued)
+        lanes, finished = _retire(_step(objective, solver, lanes), carry.finished, max_steps)
+        return _Carry(lanes, n_taken, finished)
 
-    record = jnp.zeros((slots, 3 + 2 * queue.start.shape[1]), queue.start.dtype)
-    finished = Finished(jnp.full(slots, IDLE, jnp.int32), record)
-    lanes, _, finished, _ = jax.lax.while_loop(busy, tick, (lanes, jnp.int32(0), finished, jnp.int32(0)))
-    return lanes, finished
-
-
-def _step(objective: Any, method: AbstractSolver, lanes: Lane) -> Lane:
-    """Evaluate every lane's candidate in one call, and let each lane act on its own result."""
-
-    def step(lane: Lane, value: Array, gradient: Vector) -> Lane:
-        def function(x: Vector) -> Array:
-            return objective(*jax.tree.map(lambda array: array[None], (x, *lane.job.arguments)))[0]
-
-        return Lane(
-            lane.job, method.step(lane.state, value, gradient, lane.job.box, function), lane.steps + 1
-        )
-
-    value, pull_back = jax.vjp(lambda x: objective(x, *lanes.job.arguments), lanes.state.candidate)
-    gradient = pull_back(jnp.ones_like(value))[0] if method.needs_gradient else lanes.state.gradient
-    return jax.vmap(step)(lanes, value, gradient)
+    capacity = len(queue.number) + len(lanes.steps)
+    blank = jax.tree.map(lambda a: jnp.zeros((capacity, *a.shape[1:]), a.dtype), _solutions(lanes))
+    nothing = Finished(jnp.int32(0), jnp.full(capacity, IDLE, jnp.int32), blank)
+    end = jax.lax.while_loop(unfinished, iterate, _Carry(lanes, jnp.int32(0), nothing))
+    return end.lanes, end.finished
 
 
-def _ranks(flags: Array) -> Array:
-    """For each lane, how many flagged lanes come before it."""
-    return jnp.cumsum(flags, dtype=jnp.int32) - flags
+def compact(lanes: Lane, width: int) -> Lane:
+    """The busy lanes, of which there are at most `width`, in a batch of that width."""
+    (index,) = jnp.nonzero(
+        lanes.problem.number != IDLE, size=width, fill_value=jnp.argmin(lanes.problem.number)
+    )
+    return jax.tree.map(lambda array: array[index], lanes)
+
+
+def _start(solver: AbstractSolver, problem: Problem) -> Lane:
+    return Lane(problem, solver.init(problem.box.project(problem.start), problem.box), jnp.int32(0))
 
 
 def _refill(
-    method: AbstractSolver, lanes: Lane, queue: Problem, taken: Array, waiting: Array
+    solver: AbstractSolver, lanes: Lane, queue: Problem, n_taken: Array, n_queued: Array
 ) -> tuple[Lane, Array]:
-    idle = lanes.job.number == IDLE
-    place = taken + _ranks(idle)
-    takes = idle & (place < waiting)
+    """The k-th idle lane starts the k-th problem that is still in the queue, if there is one."""
+    idle = lanes.problem.number == IDLE
+    position = n_taken + _count_before(idle)
+    takes = idle & (position < n_queued)
 
-    def refill(lane: Lane, place: Array, takes: Array) -> Lane:
-        new = begin(method, jax.tree.map(lambda array: array.at[place].get(mode="clip"), queue))
+    def refill(lane: Lane, position: Array, takes: Array) -> Lane:
+        new = _start(solver, jax.tree.map(lambda array: array.at[position].get(mode="clip"), queue))
         return jax.tree.map(lambda new, old: jnp.where(takes, new, old), new, lane)
 
-    return jax.vmap(refill)(lanes, place, takes), taken + jnp.sum(takes, dtype=jnp.int32)
+    return jax.vmap(refill)(lanes, position, takes), n_taken + jnp.sum(takes, dtype=jnp.int32)
 
 
-def _retire(lanes: Lane, finished: Finished, filled: Array, max_steps: Array) -> tuple[Lane, Finished, Array]:
-    state, number = lanes.state, lanes.job.number
-    status = jnp.where((state.status == RUNNING) & (lanes.steps >= max_steps), EXHAUSTED, state.status)
-    done = (number != IDLE) & (status != RUNNING)
-    slot = jnp.where(done, filled + _ranks(done), len(finished.number))
-    counts = jnp.column_stack([status, lanes.steps]).astype(state.x.dtype)
-    record = jnp.column_stack([state.value, counts, state.x, state.gradient])
-    finished = Finished(
-        finished.number.at[slot].set(number, mode="drop"), finished.record.at[slot].set(record, mode="drop")
+def _step(objective: Any, solver: AbstractSolver, lanes: Lane) -> Lane:
+    def step(lane: Lane, value: Array, gradient: Vector) -> Lane:
+        def function(x: Vector) -> Array:
+            return objective(*jax.tree.map(lambda array: array[None], (x, *lane.problem.arguments)))[0]
+
+        state = solver.step(lane.state, value, gradient, lane.problem.box, function)
+        return Lane(lane.problem, state, lane.steps + 1)
+
+    # Lanes are independent, so one backward pass gives every lane's own gradient.
+    value, pull_back = jax.vjp(lambda x: objective(x, *lanes.problem.arguments), lanes.state.candidate)
+    (gradient,) = pull_back(jnp.ones_like(value)) if solver.needs_gradient else (lanes.state.gradient,)
+    return jax.vmap(step)(lanes, value, gradient)
+
+
+def _retire(lanes: Lane, finished: Finished, max_steps: Array) -> tuple[Lane, Finished]:
+    solutions, number = _solutions(lanes), lanes.problem.number
+    out_of_steps = (solutions.status == Status.RUNNING) & (lanes.steps >= max_steps)
+    solutions = solutions._replace(
+        status=jnp.where(out_of_steps, jnp.int32(Status.MAX_STEPS), solutions.status)
     )
-    lanes = lanes._replace(job=lanes.job._replace(number=jnp.where(done, IDLE, number)))
-    return lanes, finished, filled + jnp.sum(done, dtype=jnp.int32)
+    done = (number != IDLE) & (solutions.status != Status.RUNNING)
+    # The other lanes write past the end, and such writes are dropped.
+    position = jnp.where(done, finished.n + _count_before(done), len(finished.number))
+    written = jax.tree.map(
+        lambda array, new: array.at[position].set(new, mode="drop"),
+        (finished.number, finished.solutions),
+        (number, solutions),
+    )
+    lanes = lanes._replace(problem=lanes.problem._replace(number=jnp.where(done, IDLE, number)))
+    return lanes, Finished(finished.n + jnp.sum(done, dtype=jnp.int32), *written)
+
+
+def _solutions(lanes: Lane) -> Any:
+    state: Any = lanes.state
+    return Solutions(state.x, state.value, state.gradient, state.status, lanes.steps)  # type: ignore[arg-type]
+
+
+def _count_before(flags: Array) -> Array:
+    """For each lane, how many flagged lanes come before it."""
+    return jnp.cumsum(flags, dtype=jnp.int32) - flags

@@ -1,4 +1,7 @@
-"""The best of many starts for every row of a pool, in batches whose results are small enough to keep."""
+"""The global minimum of every row: local searches from many starts, and then basin hopping from the best.
+
+Rows go through in groups, of which only the `Optima` are kept. A group is also a checkpoint's step.
+"""
 
 import dataclasses
 import functools
@@ -6,137 +9,161 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import Float, Int
 
 from kfjax.optimize.batched import BatchedMinimizer, Progress, Solutions
-from kfjax.optimize.solver import CONVERGED
+from kfjax.optimize.solver import Status
 from kfjax.storage.checkpoint import Checkpoint
-from kfjax.utils import devices
+from kfjax.utils import distributed, workload
 
-AGREEMENT = 0.01  # starts agree if their values are this close
-_EQUAL = 1e-4
-PEAKS = 4
-_HOPS, _STEPS_WHILE_HELD = 3, 20
-_ON_BOUND = 1e-3
+AGREEMENT = 0.01  # two searches whose values are this close have found the same optimum
+_TIE = 1e-4  # two points whose values are this close are equally good
+_N_LOCAL_OPTIMA = 4
+_MAX_HOPS = 3
+_STEPS_WHILE_FIXED = 20
+_BOUND_TOLERANCE = 1e-3
 
 
 class Optima(NamedTuple):
-    """Each row's best solution, and what its other starts found.
+    """Each row's best solution, and what its other searches found.
 
     Attributes:
-        agreed: How many starts came within `AGREEMENT` of it, or 1 if only a hop did.
-        peaks: The best few points of different value, starting with `x`, as rows × peaks × dimensions.
-        equals: For each dimension, the point of equal value that differs most from `x` in it.
+        agreed: How many starts came within `AGREEMENT` of the best value, or 1 if only a hop did.
+        peaks: The best few local optima of different value, from `x` on. `x` fills any places left over.
+        equals: For each coordinate, the point that ties with `x` in value and differs most from it there.
     """
 
-    x: np.ndarray
-    value: np.ndarray
-    gradient: np.ndarray
-    status: np.ndarray
-    agreed: np.ndarray
-    peaks: np.ndarray
-    equals: np.ndarray
+    x: Float[np.ndarray, "rows dimensions"]
+    value: Float[np.ndarray, " rows"]
+    gradient: Float[np.ndarray, "rows dimensions"]
+    status: Int[np.ndarray, " rows"]
+    agreed: Int[np.ndarray, " rows"]
+    peaks: Float[np.ndarray, "rows optima dimensions"]
+    equals: Float[np.ndarray, "rows dimensions dimensions"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Multistart:
-    """A pool with the box and the starts that all its rows share.
+    """A minimiser, with the box and the starts that all its rows share.
 
     Attributes:
-        hop: For each coordinate, how far to either side of a row's optimum to look for a better one.
+        hop: For each coordinate, how far basin hopping moves it. None turns hopping off.
     """
 
     minimizer: BatchedMinimizer
     box: tuple[np.ndarray, np.ndarray]
-    starts: np.ndarray
+    starts: Float[np.ndarray, "starts dimensions"]
     checkpoint: Checkpoint = dataclasses.field(default_factory=lambda: Checkpoint(None, dict))
     progress: Progress = None
     hop: np.ndarray | None = None
 
     @property
     def count(self) -> int:
+        """The number of rows."""
         return len(jax.tree.leaves(self.minimizer.rows)[0])
 
     def pinned(self, columns: np.ndarray, values: np.ndarray) -> "Multistart":
-        """The same search with some coordinates held at these values."""
-        lower, upper = self.box[0].copy(), self.box[1].copy()
+        """The same search with the coordinates at `columns` fixed at `values`."""
+        lower, upper = (bound.copy() for bound in self.box)
         lower[columns] = upper[columns] = values
         return dataclasses.replace(self, box=(lower, upper))
 
     def solve(self, extra: Any = None, *, warm: np.ndarray | None = None, cold: bool = True) -> Optima:
-        """Minimise every row from the common starts if `cold`, and from its own `warm` ones."""
-        size = self.starts.shape[1]
-        starts = [np.broadcast_to(self.starts, (self.count, *self.starts.shape))] * cold
-        starts += [] if warm is None else [warm.reshape(self.count, -1, size)]
-        each_row = sum(each.shape[1] for each in starts)
+        """Minimise every row.
 
-        def solve(rows: np.ndarray) -> list[np.ndarray]:
+        Args:
+            extra: The objective's last argument, the same for all rows.
+            warm: Each row's own starts, as rows × dimensions or rows × starts × dimensions.
+            cold: Whether to search from the common starts too, and then hop.
+        """
+        starts = [np.broadcast_to(self.starts, (self.count, *self.starts.shape))] if cold else []
+        if warm is not None:
+            starts.append(warm.reshape(self.count, -1, self.starts.shape[1]))
+        n_starts = sum(each.shape[1] for each in starts)
+
+        def solve_group(rows: np.ndarray) -> list[np.ndarray]:
             start = np.concatenate([each[rows] for each in starts], axis=1)
             found = self.minimizer.minimize(rows[:, None], start, *self.box, extra, progress=self.progress)
             if cold and self.hop is not None:
-                found = self._hopped(rows, found, self.hop, extra)
-            return [*_optima(found, each_row)]
+                found = self._hop(rows, found, self.hop, extra)
+            return list(_optima(found, n_starts))
 
-        # Lanes idle at the end of each batch, so batches are small only when there is a checkpoint to write.
-        problems = (
-            self.minimizer.lanes * devices.worker_count() * (512 if self.checkpoint.path is None else 16)
-        )
-        batch, begin, found = max(min(problems, 2**21) // each_row, 1), 0, []
+        lanes = self.minimizer.lanes * distributed.worker_count()
+        size = max(workload.problems_per_group(lanes, self.checkpoint.path is not None) // n_starts, 1)
+        begin, groups = 0, []
         while begin < self.count:
-            rows, saved = np.arange(begin, min(begin + batch, self.count)), self.checkpoint.replaying
-            found.append(self.checkpoint.step(functools.partial(solve, rows)))
-            begin += len(found[-1][0])  # a saved batch has the size that suited the machine it ran on
+            rows, saved = np.arange(begin, min(begin + size, self.count)), self.checkpoint.replaying
+            groups.append(Optima(*self.checkpoint.step(functools.partial(solve_group, rows))))
+            n_rows = len(groups[-1].x)  # a saved group has the size that suited the machine it ran on
+            begin += n_rows
             if saved and self.progress:
-                self.progress(len(found[-1][0]) * each_row // jax.process_count())
-        return Optima(*map(np.concatenate, zip(*found, strict=True)))
+                self.progress(n_rows * n_starts // jax.process_count())
+        return Optima(*map(np.concatenate, zip(*groups, strict=True)))
 
-    def _hopped(self, rows: np.ndarray, found: Solutions, hop: np.ndarray, extra: Any) -> Solutions:
-        """`found`, followed by the solutions of basin hopping (Wales and Doye 1997) along each profile.
+    def _hop(self, rows: np.ndarray, found: Solutions, hop: np.ndarray, extra: Any) -> Solutions:
+        """`found`, followed by the solutions of basin hopping (Wales and Doye 1997) along each coordinate.
 
-        One coordinate is held away from the optimum while the others adjust, and is then let go. That finds
-        the narrow peaks at the end of a ridge, which the starts can all miss. A row that gains hops again.
+        A hop moves one coordinate of the best point to one side and fixes it while the others adjust, which
+        follows that coordinate's profile. Then it releases the coordinate. That finds the narrow optima at
+        the end of a ridge, which the starts can all miss. A row whose best value improves hops again.
         """
-        held = np.tile(np.eye(len(hop), dtype=bool)[self.box[0] < self.box[1]], (2, 1))
-        moves = held * hop * np.repeat([1, -1], len(held) // 2)[:, None]
-        best = found.best()
-        active = np.flatnonzero(np.isfinite(best.value) & bool(len(held)))
-        for _ in range(_HOPS):
-            if not len(active):
-                break
-            row, start = rows[active, None], np.clip(best.x[active, None] + moves, *self.box)
-            lower, upper = (np.where(held, start, side) for side in self.box)
-            start = self.minimizer.minimize(row, start, lower, upper, extra, max_steps=_STEPS_WHILE_HELD).x
+        fixed = np.tile(np.eye(len(hop), dtype=bool)[np.less(*self.box)], (2, 1))  # hops × dimensions
+        if not len(fixed):
+            return found
+        moves = fixed * hop * np.repeat([1, -1], len(fixed) // 2)[:, None]
+        best, rounds = found.best(), [found]
+        hopping = np.flatnonzero(np.isfinite(best.value))
+        x, value = best.x[hopping], best.value[hopping]
+        while len(hopping) and len(rounds) <= _MAX_HOPS:
+            row, start = rows[hopping, None], np.clip(x[:, None] + moves, *self.box)
+            lower, upper = (np.where(fixed, start, bound) for bound in self.box)
+            start = self.minimizer.minimize(row, start, lower, upper, extra, max_steps=_STEPS_WHILE_FIXED).x
             landed = self.minimizer.minimize(row, start, *self.box, extra)
-            added = Solutions(*(np.repeat(field[:, :1], len(moves), axis=1) for field in found))
-            added.value[:] = np.inf
-            for field, new in zip(added, landed, strict=True):
-                field[active] = new
-            found = Solutions(*(np.concatenate(pair, axis=1) for pair in zip(found, added, strict=True)))
-            active = active[landed.value.min(axis=1) < best.value[active] - AGREEMENT]
-            best = found.best()
-        return found
+            rounds.append(_scatter(landed, hopping, found))
+            best = landed.best()
+            improved = best.value < value - AGREEMENT
+            hopping, x, value = hopping[improved], best.x[improved], best.value[improved]
+        return Solutions(*(np.concatenate(fields, axis=1) for fields in zip(*rounds, strict=True)))
 
 
 def on_bound(x: np.ndarray, box: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Which coordinates are on their lower bound, and which on their upper. A search ends a little short."""
-    return x - box[0] <= _ON_BOUND, box[1] - x <= _ON_BOUND
+    """Which coordinates are on their lower bound, and which on their upper. Searches can end just short."""
+    lower, upper = box
+    return x - lower <= _BOUND_TOLERANCE, upper - x <= _BOUND_TOLERANCE
 
 
-def _optima(solutions: Solutions, starts: int) -> Optima:
-    """The first so many `solutions` are from starts, and the others from hops."""
-    # Of two starts that reach the same value, one that knows it has converged is the better witness.
-    ranked = solutions.take(
-        np.argsort(solutions.value + 1e-6 * (solutions.status != CONVERGED), axis=1, kind="stable")
-    )
-    x, value = ranked.x, ranked.value
-    with np.errstate(invalid="ignore"):
-        gap, new = value - value[:, :1], np.diff(value, axis=1, prepend=-np.inf) > AGREEMENT
-    peaks = np.sort(np.where(new & np.isfinite(value), np.arange(value.shape[1]), value.shape[1]), axis=1)
-    peaks = np.pad(peaks, ((0, 0), (0, PEAKS)), mode="edge")[:, :PEAKS] % value.shape[1]
-    distance = np.where((gap <= _EQUAL)[..., None], np.abs(x - x[:, :1]), 0)
-    equals = ranked.take(np.argmax(distance, axis=1)).x
-    with np.errstate(invalid="ignore"):
-        agreeing = solutions.value - value[:, :1] <= AGREEMENT
-    agreed = np.maximum(agreeing[:, :starts].sum(axis=1), agreeing.any(axis=1))
-    return Optima(
-        x[:, 0], value[:, 0], ranked.gradient[:, 0], ranked.status[:, 0], agreed, ranked.take(peaks).x, equals
-    )
+def _scatter(solutions: Solutions, rows: np.ndarray, found: Solutions) -> Solutions:
+    """The `solutions` of some `rows` of `found`, as those of all its rows. The others get infinite values."""
+    if len(rows) == len(found.x):
+        return solutions
+    result = Solutions(*(np.repeat(field[:, :1], solutions.value.shape[1], axis=1) for field in found))
+    result.value[:] = np.inf
+    for field, new in zip(result, solutions, strict=True):
+        field[rows] = new
+    return result
+
+
+def _optima(solutions: Solutions, n_starts: int) -> Optima:
+    """Summarise rows × searches of solutions, of which the first `n_starts` are not from hops."""
+    rows = np.arange(len(solutions.x))[:, None]
+    # Of two searches that reach the same value, prefer one that has converged.
+    order = np.argsort(solutions.value + 1e-6 * (solutions.status != Status.CONVERGED), axis=1, kind="stable")
+    best = Solutions(*(field[:, 0] for field in solutions.take(order[:, :1])))
+    values = solutions.value[rows, order]
+    with np.errstate(invalid="ignore"):  # a row may have no finite value
+        at_best = solutions.value - best.value[:, None] <= AGREEMENT
+        tied = values - best.value[:, None] <= _TIE
+        distinct = (np.diff(values, axis=1, prepend=-np.inf) > AGREEMENT) & np.isfinite(values)
+    n_starts_at_best = np.maximum(at_best[:, :n_starts].sum(axis=1), at_best.any(axis=1))
+
+    # The rank of the k-th distinct value, or 0 where there are fewer.
+    n_distinct = np.cumsum(distinct, axis=1)
+    ranks = np.column_stack([np.argmax(n_distinct > k, axis=1) for k in range(_N_LOCAL_OPTIMA)])
+    local_optima = solutions.x[rows, order[rows, ranks]]
+
+    tied_optima = np.empty((*best.x.shape, best.x.shape[1]))
+    for coordinate, at in enumerate(best.x.T):
+        distance = np.abs(solutions.x[:, :, coordinate] - at[:, None])[rows, order]
+        rank = np.argmax(np.where(tied, distance, 0), axis=1, keepdims=True)
+        tied_optima[:, coordinate] = solutions.x[rows, order[rows, rank]][:, 0]
+    return Optima(best.x, best.value, best.gradient, best.status, n_starts_at_best, local_optima, tied_optima)

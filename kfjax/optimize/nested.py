@@ -1,7 +1,11 @@
-"""Minimise the sum over all rows when some coordinates are common to them.
+"""Minimise a sum over rows in which some *global* coordinates g are common to all, and the rest are *local*.
 
-Given the common coordinates, the rows are separate problems for the pool. The gradient of their summed minima
-is the sum of their gradients at those minima (the envelope theorem), which drives an outer search.
+Given g, the rows are independent problems for `Multistart`. That leaves an outer problem in g alone:
+
+    F(g) = Σᵣ min_l f(g, l; r),    ∇F(g) = Σᵣ ∂f/∂g (g, lᵣ*; r).
+
+The gradient needs no derivative of the minimisers lᵣ*, by the envelope theorem (Danskin 1966). SciPy
+minimises F, by L-BFGS-B, or by Nelder–Mead if there is no gradient.
 """
 
 import dataclasses
@@ -11,15 +15,17 @@ import numpy as np
 from scipy import optimize
 
 from kfjax.optimize.multistart import AGREEMENT, Multistart, Optima
-from kfjax.optimize.solver import CONVERGED, STALLED
+from kfjax.optimize.solver import Status
 
-_OUTER_STARTS, _OUTER_SEARCHES, _ROUNDS = 8, 3, 5
-_SLOPE = 1e-2
+_OUTER_STARTS = 8  # at which F is evaluated
+_OUTER_SEARCHES = 3  # from the best of those
+_MAX_RESTARTS = 5
+_GRADIENT_TOLERANCE = 1e-2  # times √rows
 
 
 @dataclasses.dataclass(frozen=True)
 class NestedMinimizer:
-    """A search in which the coordinates at `columns` have one value for all rows."""
+    """A search in which the coordinates at `columns` are global. `extra` is the objective's last argument."""
 
     search: Multistart
     columns: np.ndarray
@@ -27,59 +33,74 @@ class NestedMinimizer:
 
     def solve(self, warm: np.ndarray | None = None, *, cold: bool = True) -> Optima:
         """Like `Multistart.solve`. Rows have converged only if the outer search has too."""
-        if not len(self.columns):
-            return self.search.solve(self.extra, warm=warm, cold=cold)
-        box = self.search.box[0][self.columns], self.search.box[1][self.columns]
+        search, columns = self.search, self.columns
+        if not len(columns):
+            return search.solve(self.extra, warm=warm, cold=cold)
+        lower, upper = search.box
+        box = lower[columns], upper[columns]
         if warm is not None and not cold:
-            return self.descend(warm.reshape(-1, warm.shape[-1])[0, self.columns], warm, box)
-        separate = self.search.solve(self.extra, warm=warm)
-        common = [np.median(separate.x, axis=0), *self.search.starts[:_OUTER_STARTS]]
-        tried = sorted((self.at(each[self.columns], separate.peaks) for each in common), key=total_value)
-        best = min(
-            (self.descend(each.x[0, self.columns], each.x, box) for each in tried[:_OUTER_SEARCHES]),
-            key=total_value,
-        )
-        for _ in range(_ROUNDS):
-            again = self.search.pinned(self.columns, best.x[0, self.columns]).solve(self.extra, warm=best.x)
-            if total_value(again) > total_value(best) - AGREEMENT:
-                return again._replace(status=np.maximum(again.status, best.status))
-            best = self.descend(again.x[0, self.columns], again.x, box)
+            return self.descend(warm.reshape(-1, warm.shape[-1])[0, columns], warm, box)
+
+        def descend_from(optima: Optima) -> Optima:
+            return self.descend(self._global(optima), optima.x, box)
+
+        # Letting each row have its own g gives a first guess of g, and warm starts for the rows.
+        unpooled = search.solve(self.extra, warm=warm)
+        guesses = [np.median(unpooled.x, axis=0), *search.starts[:_OUTER_STARTS]]
+        ranked = sorted((self.at(guess[columns], unpooled.peaks) for guess in guesses), key=total_value)
+        best = min(map(descend_from, ranked[:_OUTER_SEARCHES]), key=total_value)
+        # As g moves, a row's best optimum can change to one that its warm start does not lead to.
+        for _ in range(_MAX_RESTARTS):
+            restarted = search.pinned(columns, self._global(best)).solve(self.extra, warm=best.x)
+            if total_value(restarted) > total_value(best) - AGREEMENT:
+                return restarted._replace(status=np.maximum(restarted.status, best.status))
+            best = descend_from(restarted)
         return best
 
-    def at(self, common: np.ndarray, warm: np.ndarray) -> Optima:
-        return self.search.pinned(self.columns, common).solve(self.extra, warm=warm, cold=False)
+    def at(self, g: np.ndarray, warm: np.ndarray) -> Optima:
+        """The inner problem: every row's optimum given `g`, from its `warm` starts."""
+        return self.search.pinned(self.columns, g).solve(self.extra, warm=warm, cold=False)
 
-    def descend(self, common: np.ndarray, warm: np.ndarray, box: tuple[np.ndarray, np.ndarray]) -> Optima:
-        """A local search of the common coordinates within `box`."""
-        best = self.at(np.clip(common, *box), warm)
-        smooth, moving = self.search.minimizer.method.needs_gradient, box[0] < box[1]
-        if not moving.any():
+    def descend(self, g: np.ndarray, warm: np.ndarray, box: tuple[np.ndarray, np.ndarray]) -> Optima:
+        """The outer problem: a local search of F from `g`, within `box`."""
+        (lower, upper), best = box, self.at(np.clip(g, *box), warm)
+        if not np.any(lower < upper):
             return best
 
-        def outer(common: np.ndarray) -> Any:
+        def value_and_gradient(g: np.ndarray) -> tuple[float, np.ndarray]:
             nonlocal best
-            found = self.at(common, best.x)
+            found = self.at(g, best.x)
             best = min(best, found, key=total_value)
-            return (
-                (total_value(found), found.gradient[:, self.columns].sum(axis=0))
-                if smooth
-                else total_value(found)
-            )
+            return total_value(found), self._gradient(found)
 
-        start, bounds = best.x[0, self.columns], optimize.Bounds(*box)
-        if smooth:
-            options = {"ftol": 1e-12, "gtol": _SLOPE / 10, "maxfun": 200}
-            optimize.minimize(outer, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        def value(g: np.ndarray) -> float:
+            total, _ = value_and_gradient(g)
+            return total
+
+        start, bounds = self._global(best), optimize.Bounds(lower, upper)
+        if self.search.minimizer.method.needs_gradient:
+            options: dict[str, Any] = {"ftol": 1e-12, "gtol": _GRADIENT_TOLERANCE / 10, "maxfun": 200}
+            optimize.minimize(
+                value_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+            )
         else:
-            simplex = start + np.vstack([0 * start, np.diag(np.where(start + 1 < box[1], 1, -1))])
+            simplex = np.vstack([start, start + np.diag(np.where(start + 1 < upper, 1, -1))])
             options = {"initial_simplex": simplex, "xatol": 0.02, "fatol": 0.1, "maxfev": 30 * len(start)}
-            optimize.minimize(outer, start, method="Nelder-Mead", bounds=bounds, options=options)
-        common = best.x[0, self.columns]
-        slope = np.clip(best.gradient[:, self.columns].sum(axis=0), common - box[1], common - box[0])
-        settled = np.abs(slope).max() <= _SLOPE * np.sqrt(len(best.x))
-        return best._replace(status=np.maximum(best.status, CONVERGED if settled else STALLED))
+            optimize.minimize(value, start, method="Nelder-Mead", bounds=bounds, options=options)
+        g = self._global(best)
+        projected_gradient = np.clip(self._gradient(best), g - upper, g - lower)
+        converged = np.abs(projected_gradient).max() <= _GRADIENT_TOLERANCE * np.sqrt(len(best.x))
+        return best._replace(
+            status=np.maximum(best.status, Status.CONVERGED if converged else Status.STALLED)
+        )
+
+    def _global(self, optima: Optima) -> np.ndarray:
+        return optima.x[0, self.columns]
+
+    def _gradient(self, optima: Optima) -> np.ndarray:
+        return optima.gradient[:, self.columns].sum(axis=0)
 
 
 def total_value(optima: Optima) -> float:
-    """The sum over rows. One that has no finite value anywhere must not hide the others."""
+    """F, the sum over rows. A row that has no finite value anywhere must not hide the others."""
     return float(np.sum(np.minimum(optima.value, 1e9)))

@@ -1,6 +1,12 @@
-"""How a scan over trials is best laid out on the hardware. Nothing here changes a result.
+"""How work is laid out on the hardware: every batch's width, and the scan's unrolling and checkpointing.
 
-The numbers were measured with benchmarks/, and docs/scaling.md has their reasons.
+Nothing here changes a result beyond rounding. The numbers were measured with benchmarks/.
+
+A batch of the width that is chosen here runs in one of three ways:
+
+- `utils.batching.map_rows` loops over batches on the host, where each row is computed once.
+- `optimize.batched.BatchedMinimizer` refills its batch row by row, since searches differ in length.
+- `models.chunks.chunked_sum` loops inside traced code, where a sampler needs the gradient of a sum.
 """
 
 import dataclasses
@@ -13,10 +19,14 @@ import numpy as np
 from kfjax.utils import devices
 
 COSTLY = "costly"  # the `checkpoint_name` of a value that the backward pass should never compute again
+DEFAULT_BATCH_SIZE = 32  # for a user's own function, whose cost is unknown
 
 _FEW_ARMS = 16  # more than this fill a vector register by themselves
 _TRIALS_IN_CACHE = 2**16  # participants × trials
 _STATES_IN_MEMORY = 2**22  # participants × trials × arms
+_SIMULATED_AT_ONCE = 2**24  # numbers in a batch's largest array
+_SOLUTIONS_IN_MEMORY = 2**22
+_NARROWING, _NARROWEST = 16, 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +77,45 @@ class Workload:
         else:
             widest = np.clip(_TRIALS_IN_CACHE // trials, 32, 128)
         return int(2 ** np.floor(np.log2(np.clip(states // (trials * self.arms), 4, widest))))
+
+    def simulation_batch_size(self, trials: int) -> int:
+        """The same for simulating, which keeps no gradient, but every arm's payoffs or their covariance."""
+        largest = self.arms * max(trials, self.arms)
+        return min(4 * self.batch_size(trials), 16_384, max(_SIMULATED_AT_ONCE // largest, 1))
+
+    def draws_per_batch(self, trials: int, participants: int) -> int:
+        """How many posterior draws to score in one call: enough that the call's overhead does not show."""
+        return max((1 if self.accelerator else 16) * self.batch_size(trials) // participants, 1)
+
+
+def next_narrower(batch_size: int) -> int:
+    """The next width down from `batch_size`, or 0 if there is none.
+
+    Padding costs as much as a row, but every new width is compiled anew. So widths fall in large steps, and
+    only an accelerator's are wide enough to fall at all.
+    """
+    return batch_size // _NARROWING if batch_size // _NARROWING >= _NARROWEST else 0
+
+
+def narrow(batch_size: int, rows: float) -> int:
+    """The narrowest width, from `batch_size` down, that still holds so many rows."""
+    while next_narrower(batch_size) >= max(rows, 1):
+        batch_size = next_narrower(batch_size)
+    return batch_size
+
+
+def problems_per_group(lanes: int, checkpointed: bool) -> int:
+    """How many searches a multistart runs, on so many lanes in all, before it keeps only each row's best.
+
+    Lanes idle at the end of each group, so groups are small only when there is a checkpoint to write.
+    """
+    return min(lanes * (16 if checkpointed else 512), _SOLUTIONS_IN_MEMORY)
+
+
+def keeps_on_device(rows: Any, device: Any) -> bool:
+    """Whether a whole table should stay on `device`: on an accelerator, in under 1/8 of its memory."""
+    memory = (device.memory_stats() or {}).get("bytes_limit", 0)
+    return 8 * sum(leaf.nbytes for leaf in jax.tree.leaves(rows)) < memory
 
 
 def slow_on_cpu(primitive: Any, *_: Any, **__: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The pool on problems whose answers are known."""
+"""The optimisers on problems whose answers are known."""
 
 import dataclasses
 
@@ -13,12 +13,12 @@ from scipy import optimize
 from kfjax.optimize import batched
 from kfjax.optimize.batched import BatchedMinimizer
 from kfjax.optimize.differential_evolution import DifferentialEvolution
-from kfjax.optimize.hessian import covariances, hessians
+from kfjax.optimize.hessian import hessians, pseudo_inverse, schur_complement
 from kfjax.optimize.multistart import Multistart
 from kfjax.optimize.nested import NestedMinimizer
 from kfjax.optimize.optax_solver import OptaxSolver
-from kfjax.optimize.solver import CONVERGED, EXHAUSTED, NOT_FINITE
-from kfjax.utils import devices
+from kfjax.optimize.solver import Status
+from kfjax.utils import devices, workload
 
 LOWER, UPPER = np.full(3, -1.0), np.full(3, 1.0)
 
@@ -49,7 +49,7 @@ def solved(rows, **options):
 def test_more_problems_than_lanes_match_bounded_least_squares():
     rows = regressions(150)
     found, wanted = solved(rows), exact(rows)
-    assert (found.status == CONVERGED).all()
+    assert (found.status == Status.CONVERGED).all()
     assert np.mean(np.abs(wanted).max(axis=1) > 1 - 1e-9) > 0.5  # most end on a bound
     np.testing.assert_allclose(found.x, wanted, atol=2e-3)
 
@@ -67,7 +67,7 @@ def test_a_problem_that_is_not_finite_spoils_no_other():
     wanted = np.delete(exact((matrix, target)), 3, axis=0)
     target[3, 0] = np.nan
     found = solved((matrix, target))
-    assert found.status[3] == NOT_FINITE
+    assert found.status[3] == Status.NOT_FINITE
     assert found.value[3] == np.inf
     np.testing.assert_allclose(np.delete(found.x, 3, axis=0), wanted, atol=2e-3)
 
@@ -77,7 +77,7 @@ def test_running_out_of_steps_is_not_called_convergence():
     found = BatchedMinimizer(squares, regressions(20), lanes=8).minimize(
         np.arange(20), np.zeros(3), LOWER, UPPER, max_steps=2, progress=counted.append
     )
-    assert (found.status == EXHAUSTED).all()
+    assert (found.status == Status.MAX_STEPS).all()
     assert sum(counted) == 20
 
 
@@ -92,6 +92,23 @@ def test_the_device_holds_one_batch_however_many_problems_there_are(monkeypatch)
     solved(regressions(10))
     solved(regressions(2000))
     assert len(sizes) == 1
+
+
+def test_the_slowest_searches_finish_in_a_narrower_batch_with_the_rows_on_the_device(monkeypatch):
+    rows = regressions(150)
+    wanted, widths, advance = solved(rows), [], batched._advance
+
+    def watched(objective, solver, lanes, *rest):
+        widths.append(len(lanes.steps))
+        return advance(objective, solver, lanes, *rest)
+
+    monkeypatch.setattr(batched, "_advance", watched)
+    monkeypatch.setattr(workload, "next_narrower", {32: 8, 8: 0}.get)
+    monkeypatch.setattr(workload, "keeps_on_device", lambda *_: True)
+    found = solved(rows, lanes=32)
+    assert (widths[0], widths[-1]) == (32, 8)
+    np.testing.assert_allclose(found.x, wanted.x, atol=1e-9)
+    np.testing.assert_array_equal(found.status, wanted.status)
 
 
 def test_short_rows_run_apart_from_long_ones(monkeypatch):
@@ -134,9 +151,18 @@ def test_hessians_and_their_inverses_are_those_of_least_squares():
         BatchedMinimizer(squares, (matrix, target), lanes=8), np.arange(5), np.ones((5, 3)), (LOWER, UPPER)
     )
     np.testing.assert_allclose(found, wanted, atol=1e-7)
-    covariance, flat = covariances(found, np.zeros((5, 3), bool))
+    covariance, flat = pseudo_inverse(found, np.zeros((5, 3), bool))
     np.testing.assert_allclose(covariance[1:], np.linalg.inv(wanted[1:]), atol=1e-6)
     assert flat.tolist() == [[True, True, False]] + [[False] * 3] * 4
+
+
+def test_the_schur_complement_is_the_inverse_of_a_block_of_the_inverse():
+    matrix, _ = regressions(5)
+    hessian, is_global = matrix.mT @ matrix, np.array([True, False, True])
+    local_inverse = pseudo_inverse(hessian, np.tile(is_global, (5, 1))).matrix
+    block = np.ix_(range(5), is_global, is_global)
+    wanted = np.linalg.inv(np.linalg.inv(hessian)[block])
+    np.testing.assert_allclose(schur_complement(hessian, local_inverse)[block], wanted, rtol=1e-9)
 
 
 def test_a_shared_coordinate_matches_one_joint_regression():
@@ -149,7 +175,7 @@ def test_a_shared_coordinate_matches_one_joint_regression():
     wanted = np.linalg.lstsq(np.column_stack([own, matrix[..., 1].ravel()]), target.ravel())[0]
     np.testing.assert_allclose(found.x[:, 1], wanted[-1], atol=1e-3)
     np.testing.assert_allclose(found.x[:, [0, 2]].ravel(), wanted[:-1], atol=2e-3)
-    assert (found.status == CONVERGED).all()
+    assert (found.status == Status.CONVERGED).all()
 
 
 def test_many_starts_find_the_deeper_well_and_count_who_agrees():

@@ -12,7 +12,7 @@ import pytest
 
 import kfjax as kf
 from kfjax.optimize import batched
-from kfjax.utils import devices
+from kfjax.utils import compilation, devices
 from tests import fitted
 
 
@@ -22,9 +22,9 @@ from tests import fitted
 )
 def test_the_options_follow_the_version_and_the_device(version, accelerator, passed, monkeypatch):
     given = {}
-    function = devices.tuned(lambda function, compiler_options: given.update(compiler_options) or function)(
-        abs
-    )
+    function = compilation.tuned(
+        lambda function, compiler_options: given.update(compiler_options) or function
+    )(abs)
     monkeypatch.setattr(jaxlib, "__version__", version)
     monkeypatch.setattr(devices, "on_accelerator", lambda: accelerator)
     assert function(-1) == 1
@@ -35,7 +35,7 @@ def test_the_likelihood_and_its_gradient_are_the_same_with_the_options_and_witho
     data = fitted.study()
     params = {name: np.full(len(data.participants), value) for name, value in fitted.TRUTH.items()}
     both = jax.value_and_grad(lambda params, data: kf.log_likelihood(fitted.MODEL, params, data).sum())
-    tuned, plain = (jax.tree.leaves(jit(both)(params, data)) for jit in (devices.tuned(jax.jit), jax.jit))
+    tuned, plain = (jax.tree.leaves(jit(both)(params, data)) for jit in (compilation.tuned(jax.jit), jax.jit))
     np.testing.assert_allclose(np.hstack(tuned), np.hstack(plain), rtol=1e-10)
 
 
