@@ -21,9 +21,20 @@ from kfjax.models import names, presets
 _CALL = re.compile(r"(per_arm|columns)\((.*)\)")
 _ADDED = ("decay", "lapse", "perseveration", "bias")
 _OPTIONS = ("belief", "drift_first", *_ADDED, "positions", "kernel")
-_LISTS = ("participant", "reward", "trial", "block", "context", "offered", "available", "schedule", "sheet")
+_LISTS = (
+    "participant",
+    "reward",
+    "trial",
+    "block",
+    "context",
+    "offered",
+    "available",
+    "schedule",
+    "unchosen",
+    "sheet",
+)
 _LABELS = ("arms", "missing", "missing_reward")
-_WORDS = ("choice", "reward_as", "gaps", "encoding")
+_WORDS = ("choice", "reward_as", "feedback", "gaps", "encoding")
 _NEED_DATA = (*_LISTS, *_LABELS, *_WORDS, "where", "forced", "scored", "starts", "checkpoint", "out")
 
 
@@ -220,7 +231,9 @@ def _limits(name: str, text: str) -> tuple[float | None, ...]:
 
 def task(arguments: Namespace) -> Any:
     default = getattr(kf.tasks, arguments.task)()
-    settings: dict[str, Any] = {name: getattr(arguments, name) for name in ("arms", "trials", "blocks")}
+    settings: dict[str, Any] = {
+        name: getattr(arguments, name) for name in ("arms", "trials", "blocks", "feedback")
+    }
     for name, text in pairs("task-option", arguments.task_option).items():
         settings[name] = _task_setting(name, text)
     settings = {name: value for name, value in settings.items() if value is not None}
@@ -231,7 +244,9 @@ def task(arguments: Namespace) -> Any:
 
 
 def _task_setting(name: str, text: str) -> Any:
-    """True or false, a number, or several separated by commas."""
+    """The kind of feedback, true or false, a number, or several separated by commas."""
+    if name == "feedback":
+        return text
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     values = tuple(cells.plain(number(name, part)) for part in text.split(","))

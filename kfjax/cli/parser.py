@@ -132,6 +132,12 @@ def _data(command: Any) -> None:
         help="what the reward columns hold",
     )
     _list(group, "--missing-reward", "CODES", "codes for a reward that was not shown, such as -999")
+    group.add_argument(
+        "--feedback",
+        metavar="full|partial|COLUMN",
+        help="whether unchosen arms' rewards were shown; or a true/false column that says when",
+    )
+    _list(group, "--unchosen", "COLUMN", "what the other of two arms paid, blank where it was not shown")
     group.add_argument("--gaps", choices=["missed", "ignore"], help="what skipped trial numbers are")
     _list(group, "--sheet", "NAMES", "the workbook's sheets to read")
     group.add_argument(
@@ -224,6 +230,9 @@ def _simulate(command: Any) -> None:
     command.add_argument("--task", choices=tasks, default="restless", help="default: restless")
     for name in "arms", "trials", "blocks":
         command.add_argument(f"--{name}", type=int, help="default: the task's own")
+    command.add_argument(
+        "--feedback", choices=["partial", "full"], help="full shows every arm's reward (default: partial)"
+    )
     _list(command, "--task-option", "NAME=VALUE", "any other setting of the task, such as noise_variance=25")
     command.add_argument("--participants", type=int, default=20, help="default: 20")
     command.add_argument(

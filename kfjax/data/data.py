@@ -226,6 +226,7 @@ class Data:
             f"{self.n_arms} arms: {brief(study.arms)}",
             f"{count(lengths.sum(), 'trial')}: " + ", ".join(f"{n:,} {kind}" for kind, n in kinds.items()),
             f"{count(chosen.sum() - study.trials.feedback.sum(), 'choice')} without feedback",
+            *_describe_full_feedback(study),
             f"columns: {', '.join(study.table.columns)}",
             *study.notes,
         ]
@@ -257,6 +258,20 @@ def as_data(data: Any) -> Data:
     if not isinstance(data, Data):
         raise TypeError(f"`data` must come from kf.read, not be a {type(data).__name__}. Call kf.read on it.")
     return data
+
+
+def _describe_full_feedback(study: Study) -> list[str]:
+    """The summary's line on unchosen arms, which also counts the cases that a user may not have meant."""
+    if study.unchosen is None:
+        return []
+    shown = ~np.isnan(study.unchosen)
+    rows = shown.any(axis=1)
+    line = f"full feedback: unchosen arms were shown, and learn, on {count(rows.sum(), 'trial')}"
+    if missed := (rows & (study.choice < 0)).sum():
+        line += f"; {missed:,} missed"
+    if study.available is not None and (not_offered := (shown & ~study.available).any(axis=1).sum()):
+        line += f"; {not_offered:,} showing an arm that was not on offer"
+    return [line]
 
 
 def _fresh(tree: Any) -> Any:

@@ -1,7 +1,9 @@
-"""A checked table with what each of its rows means, and the arrays that follow from it."""
+"""`Study`: the checked table behind `Data`, what each of its rows means, and the arrays that follow."""
 
 import dataclasses
 import functools
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,18 +11,44 @@ import pandas as pd
 
 from kfjax.data import cells
 from kfjax.data.padding import Grid, read_only
-from kfjax.data.reading.columns import MAY_RESET
 from kfjax.data.source import Source
 from kfjax.data.trials import Trials, level_code
+
+# Names of columns at whose changes beliefs may be meant to reset.
+BLOCK_NAME = re.compile(
+    r"(block|run|session|game|round|context|pair)(_original|[ _]?(n|no|nr|num|number|id)|s?\.this(rep)?n)?",
+    re.IGNORECASE,
+)
+SHOWN_PREFIX = "shown_reward_"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Study:
-    """Everything that `Data` knows outside traced code. Each array has one entry for each row of `table`."""
+    """Everything that `Data` knows outside traced code. Each array has one entry for each row of `table`.
 
-    table: pd.DataFrame  # indexed as the `Source` was, so that later errors can still name the line
+    The fields are the saved format of `Data`. Read choices and rewards from `choice`, `reward` and
+    `unchosen`, and change them only by `with_outcomes`, which keeps the table in step.
+
+    Attributes:
+        table: Indexed as the `Source` was, so that later errors can still name the line.
+        file: The file that it was read from, or the first of several.
+        aliases: The user's names for columns that `table` calls otherwise.
+        participants, arms: Their labels.
+        participant, trial: The row's indices in the padded arrays.
+        first: Whether a block starts there, so that beliefs reset.
+        choice: The index of the chosen arm, or −1 on a missed trial.
+        forced, scored: Whether the task dictated the choice, and whether it is in the likelihood.
+        available: Rows × arms: which were on offer. None if all always were.
+        payoffs: Rows × arms: what each would have paid, or its mean. None if that is not known.
+        time: The row's rank in time, where contexts put `trial` in another order.
+        notes: What the summary says about how the table was read.
+        unchosen: Rows × arms: what each unchosen arm showed, or NaN. None under partial feedback.
+        outcome_columns: Further columns that are known to follow from the choices, which new choices void.
+    """
+
+    table: pd.DataFrame
     file: str | None
-    aliases: dict[str, str]  # the user's names for columns that `table` calls otherwise
+    aliases: dict[str, str]
     participants: list[Any]
     arms: list[Any]
     participant: np.ndarray
@@ -31,9 +59,27 @@ class Study:
     scored: np.ndarray
     available: np.ndarray | None
     payoffs: np.ndarray | None
-    time: np.ndarray | None = None  # each row's place in time, where contexts put `trial` in another order
-    notes: tuple[str, ...] = ()  # what the summary says about how the table was read
-    unchosen: np.ndarray | None = None  # rows × arms: what each unchosen arm showed, or NaN if nothing
+    time: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
+    unchosen: np.ndarray | None = None
+    outcome_columns: tuple[str, ...] = ()
+
+    @property
+    def reward(self) -> np.ndarray:
+        """What the chosen arm showed: NaN if nothing, and on a missed trial."""
+        return np.where(self.choice >= 0, self.table["reward"].to_numpy(), np.nan)
+
+    @property
+    def shown(self) -> np.ndarray:
+        """Rows × arms: every reward that was shown, chosen or not, and NaN elsewhere."""
+        others = np.nan if self.unchosen is None else self.unchosen
+        return np.where(one_hot_rows(self.choice, len(self.arms)), self.reward[:, None], others)
+
+    @property
+    def block(self) -> np.ndarray:
+        """Each row's block or context, numbered through the whole study."""
+        first = self.trials.first
+        return np.cumsum(first).reshape(first.shape)[self.participant, self.trial]
 
     @property
     def source(self) -> Source:
@@ -45,8 +91,9 @@ class Study:
 
     @functools.cached_property
     def trials(self) -> Trials:
-        pad, reward = self.grid.pad, self.table["reward"].to_numpy()
-        feedback = (self.choice >= 0) & ~np.isnan(reward)
+        """The padded arrays, without any further column."""
+        pad, reward = self.grid.pad, self.reward
+        feedback = ~np.isnan(reward)
         shown = None if self.unchosen is None else ~np.isnan(self.unchosen)
         return Trials(
             choice=pad(self.choice, -1),
@@ -88,7 +135,7 @@ class Study:
     @property
     def carried_across(self) -> list[str]:
         """The columns with names such as block or run that change while beliefs carry on."""
-        names = [name for name in self.table if MAY_RESET.fullmatch(name)]
+        names = [name for name in self.table if BLOCK_NAME.fullmatch(name)]
         if not names:
             return []
         order = np.lexsort((self.trial, self.participant))
@@ -117,6 +164,30 @@ class Study:
     def fields(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
+    def with_outcomes(self, choice: np.ndarray, reward: np.ndarray, unchosen: np.ndarray | None) -> "Study":
+        """The same design with other choices and rewards, in the arrays and in the table alike.
+
+        Under full feedback, the table gets a column for each arm of what it showed, which `kf.read` knows.
+        """
+        names = shown_columns(self.arms)
+        study = self.drop_columns(names)
+        table = study.table.assign(choice=cells.spread(choice, self.arms).array, reward=reward)
+        study = dataclasses.replace(study, table=table, choice=choice, unchosen=unchosen)
+        if unchosen is None:
+            return study
+        shown = pd.DataFrame(study.shown, index=table.index, columns=names)
+        return dataclasses.replace(study, table=pd.concat([table, shown], axis=1))
+
+    def drop_columns(self, names: Iterable[str]) -> "Study":
+        """The study without those of these columns that it has, and without their aliases."""
+        table = self.table.drop(columns=list(names), errors="ignore")
+        return dataclasses.replace(
+            self,
+            table=table,
+            aliases={alias: name for alias, name in self.aliases.items() if name in table},
+            outcome_columns=tuple(name for name in self.outcome_columns if name in table),
+        )
+
     def keeping(self, rows: np.ndarray) -> "Study":
         """Only these rows, which must leave every participant some."""
         arrays = {name: value[rows] for name, value in self.fields().items() if isinstance(value, np.ndarray)}
@@ -132,6 +203,16 @@ class Study:
             rows = rows[np.argsort(participant[rows], kind="stable")]
         labels = [self.participants[index] for index in indices]
         return dataclasses.replace(self, participant=participant, participants=labels).keeping(rows)
+
+
+def shown_columns(arms: Iterable[Any]) -> list[str]:
+    """The names under which simulated data with full feedback give each arm's shown reward."""
+    return [f"{SHOWN_PREFIX}{arm}" for arm in arms]
+
+
+def one_hot_rows(choice: np.ndarray, n_arms: int) -> np.ndarray:
+    """Rows × arms: whether the arm was chosen. All are false on a missed trial."""
+    return choice[:, None] == np.arange(n_arms)
 
 
 def _coded(column: pd.Series) -> np.ndarray:

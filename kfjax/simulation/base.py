@@ -1,28 +1,33 @@
-"""What a task is: something that lays out a study, with every arm's payoff on every trial."""
+"""The interface of a task: a design, with what every arm would pay on every trial."""
 
 import abc
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from kfjax.data.data import Data
-from kfjax.data.study import Study
+from kfjax.data.study import Study, one_hot_rows
 from kfjax.simulation import limits
 from kfjax.utils.validation import check_int
 
-_EXAMPLES = 200  # participants
+Feedback = Literal["partial", "full"]
+_EXAMPLE_PARTICIPANTS = 200
 
 
 class AbstractTask(abc.ABC):
-    """The interface of a task."""
+    """What `kf.simulate` and the other verbs need of a task."""
 
-    participants: int | None = None  # if it is laid out for certain people
+    participants: int | None = None  # how many it was laid out for, if it repeats a data set's design
 
     @abc.abstractmethod
     def draw(self, participants: int, seed: int) -> Data:
-        """A study whose `schedule` holds the payoffs, and whose free choices are only placeholders."""
+        """A template to simulate on. Its `schedule` holds the payoffs.
+
+        Its free choices and its rewards are placeholders, which only say which trials are answered and how
+        many arms each shows.
+        """
 
     def with_trials(self, trials: int) -> "AbstractTask":
         """The same task with about so many trials for each participant."""
@@ -30,21 +35,24 @@ class AbstractTask(abc.ABC):
 
     def example(self) -> Data:
         """A study of random choices, which shows the task's design and the scale of its rewards."""
-        return self.draw(self.participants or _EXAMPLES, 0)
+        return self.draw(self.participants or _EXAMPLE_PARTICIPANTS, 0)
 
 
 class Layout(NamedTuple):
-    """A drawn study. Every array but `payoffs` broadcasts to participants × trials."""
+    """One random draw of a task. Every array but `payoffs` broadcasts to participants × trials."""
 
-    payoffs: np.ndarray
-    first: np.ndarray | None = None
-    forced: np.ndarray | None = None  # the arm that must be chosen, or -1
+    payoffs: np.ndarray  # participants × trials × arms
+    first: np.ndarray | None = None  # where a block starts, if there are blocks
+    forced: np.ndarray | None = None  # the arm that must be chosen, or −1
     scored: np.ndarray | None = None
-    columns: dict[str, np.ndarray] | None = None
+    columns: dict[str, np.ndarray] | None = None  # conditions and known values, for models to read
 
 
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class AbstractGeneratedTask(AbstractTask):
-    """A task whose design comes from its settings, which are the fields of a dataclass."""
+    """A task whose design comes from its settings, which are its fields and are checked by their types."""
+
+    feedback: Feedback = "partial"
 
     @property
     @abc.abstractmethod
@@ -52,31 +60,48 @@ class AbstractGeneratedTask(AbstractTask):
         """Each participant's number of trials, and the number of arms."""
 
     @abc.abstractmethod
-    def lay_out(self, participants: int, rng: np.random.Generator) -> Layout: ...
+    def lay_out(self, participants: int, rng: np.random.Generator) -> Layout:
+        """Draw the payoffs and the design, independently for each participant."""
 
     def example(self) -> Data:
-        return self.draw(max(min(_EXAMPLES, limits.most_participants(*self.shape)), 1), 0)
+        return self.draw(max(min(_EXAMPLE_PARTICIPANTS, limits.most_participants(*self.shape)), 1), 0)
 
     def draw(self, participants: int, seed: int) -> Data:
         limits.check_size(participants, *self.shape)
         rng = np.random.default_rng(seed)
-        return Data(_study(self.lay_out(participants, rng), rng))
+        study = _build_study(self.lay_out(participants, rng), rng)
+        return Data(show_all_arms(study) if self.feedback == "full" else study)
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+        check_feedback(self.feedback)
+        for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             if field.type is int:
                 least = 2 if field.name == "arms" else 1
                 object.__setattr__(self, field.name, check_int(field.name, value, least))
             elif field.name.endswith("variance") and (value is not None or field.default is not None):
-                check_variance(
-                    field.name, value, None if field.type is float else getattr(self, "arms", None)
-                )
-            elif field.type is float and not finite(value, ()):
+                arms = None if field.type is float else getattr(self, "arms", None)
+                check_variance(field.name, value, arms)
+            elif field.type is float and not is_finite(value, ()):
                 raise ValueError(f"`{field.name}` must be a finite number, not {value!r}.")
 
 
-def finite(value: Any, *shapes: tuple[int | None, ...]) -> bool:
+def show_all_arms(study: Study) -> Study:
+    """Full feedback: each trial that shows the chosen arm's reward shows every arm's that is on offer."""
+    assert study.payoffs is not None
+    shown = ~np.isnan(study.reward)[:, None] & ~one_hot_rows(study.choice, len(study.arms))
+    if study.available is not None:
+        shown &= study.available
+    already_shown = np.nan if study.unchosen is None else study.unchosen
+    return study.with_outcomes(study.choice, study.reward, np.where(shown, study.payoffs, already_shown))
+
+
+def check_feedback(feedback: Any) -> None:
+    if not isinstance(feedback, str) or feedback not in ("partial", "full"):
+        raise ValueError(f"`feedback` must be 'partial' or 'full', not {feedback!r}.")
+
+
+def is_finite(value: Any, *shapes: tuple[int | None, ...]) -> bool:
     """Whether `value` holds finite numbers, in one of these shapes."""
     array = np.asarray(value)
     return array.dtype.kind in "iuf" and array.shape in shapes and bool(np.isfinite(array).all())
@@ -84,12 +109,13 @@ def finite(value: Any, *shapes: tuple[int | None, ...]) -> bool:
 
 def check_variance(name: str, value: Any, arms: int | None = None) -> None:
     """Refuse all but one variance, or one for each of so many `arms`."""
-    if not finite(value, (), (arms,)) or np.min(value) < 0:
+    if not is_finite(value, (), (arms,)) or np.min(value) < 0:
         each = f", or one for each of the {arms} arms" if arms else ""
         raise ValueError(f"`{name}` must be a finite number of at least 0{each}, not {value!r}.")
 
 
-def _study(layout: Layout, rng: np.random.Generator) -> Study:
+def _build_study(layout: Layout, rng: np.random.Generator) -> Study:
+    """The layout with one row for each trial, and random free choices."""
     participants, length, arms = layout.payoffs.shape
 
     def rows(array: Any, default: Any = None) -> np.ndarray:
@@ -99,9 +125,8 @@ def _study(layout: Layout, rng: np.random.Generator) -> Study:
     participant = rows(np.arange(participants, dtype=np.int32)[:, None])
     first = trial == 0 if layout.first is None else layout.first
     payoffs, forced = layout.payoffs.reshape(-1, arms), rows(layout.forced, np.int32(-1))
-    choice = np.where(forced >= 0, forced, rng.integers(arms, size=len(forced), dtype=np.int32)).astype(
-        np.int32
-    )
+    random = rng.integers(arms, size=len(forced), dtype=np.int32)
+    choice = np.where(forced >= 0, forced, random).astype(np.int32)
     columns = {"participant": participant + 1}
     if layout.first is not None:
         columns["block"] = rows(np.cumsum(first, axis=-1, dtype=np.int32))

@@ -1,4 +1,4 @@
-"""Tasks that repeat a data set's own design: its blocks, conditions, and missed and forced trials."""
+"""Tasks that repeat a data set's own design: its blocks, conditions, feedback and kinds of trial."""
 
 import dataclasses
 from typing import Any, Self
@@ -8,10 +8,11 @@ import pandas as pd
 
 from kfjax.data.data import Data, as_data
 from kfjax.data.study import Study
+from kfjax.data.trials import Trials
 from kfjax.errors import DataError
 from kfjax.models import checks
 from kfjax.models.ranges import inliers
-from kfjax.simulation.base import AbstractTask, check_variance
+from kfjax.simulation.base import AbstractTask, Feedback, check_feedback, check_variance, show_all_arms
 from kfjax.simulation.limits import check_size
 from kfjax.simulation.tasks import Variance, add_noise
 from kfjax.utils.validation import check_int
@@ -22,34 +23,55 @@ class Replay(AbstractTask):
     """Each participant's own trials again. More participants than the data have take their designs in turn.
 
     Args:
+        data: The design to repeat.
         payoffs: A task to take the payoffs from, trial by trial. By default they are the data's `schedule`.
         noise_variance: Noise to add, for a schedule of true means: one value, or one for each arm.
+        feedback: By default each trial shows as many arms as it did. `"full"` shows every arm on offer
+            wherever the chosen one was shown, and `"partial"` only the chosen one.
+
+    Returns:
+        A task for `kf.simulate` and the other verbs.
+
+    Example:
+        >>> again = kf.simulate(model, params, kf.tasks.replay(data), seed=1)
+        >>> np.array_equal(again.schedule, data.schedule)
+        True
     """
 
     data: Data = dataclasses.field(repr=False)
     payoffs: AbstractTask | None = dataclasses.field(default=None, kw_only=True)
     noise_variance: Variance = dataclasses.field(default=0.0, kw_only=True)
+    feedback: Feedback | None = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        if as_data(self.data).study.payoffs is None and self.payoffs is None:
+        study = as_data(self.data).study
+        if study.payoffs is None and self.payoffs is None:
             raise DataError(
                 "The data do not say what the unchosen arms would have paid. Read them with "
                 "`schedule=[...]`, one column for each arm, or give a task such as kf.tasks.restless(...)."
             )
         check_variance("noise_variance", self.noise_variance, self.data.n_arms)
+        if self.feedback is not None:
+            check_feedback(self.feedback)
+        elif getattr(self.payoffs, "feedback", None) == "full" and study.unchosen is None:
+            raise DataError(
+                "The task has full feedback, but it only supplies the payoffs, and these data show no "
+                "unchosen "
+                'arm. If the people saw those, read the data with `feedback="full"` or `unchosen`. To change '
+                'the design, use kf.tasks.replay(data, payoffs=task, feedback="full").'
+            )
         object.__setattr__(self, "participants", len(self.data.participants))
 
     def draw(self, participants: int, seed: int) -> Data:
-        study = _in_turn(self.data.study, participants)
-        payoffs = study.payoffs if self.payoffs is None else _borrowed(self.payoffs, study, seed)
+        study = _cycle_designs(self.data.study, participants)
+        payoffs = study.payoffs if self.payoffs is None else _borrow_payoffs(self.payoffs, study, seed)
         if np.any(self.noise_variance):
-            payoffs = add_noise(
-                np.array(payoffs, float), self.noise_variance, np.random.default_rng([seed, 1])
-            )
-        return Data(dataclasses.replace(study, payoffs=payoffs))
+            rng = np.random.default_rng([seed, 1])  # not the stream that drew the borrowed payoffs
+            payoffs = add_noise(np.array(payoffs, float), self.noise_variance, rng)
+        return Data(_set_feedback(dataclasses.replace(study, payoffs=payoffs), self.feedback))
 
     def example(self) -> Data:
-        return self.data
+        return self.data if self.feedback is None else super().example()
 
     def with_trials(self, trials: int) -> Self:
         study = self.data.study
@@ -61,26 +83,82 @@ class Replay(AbstractTask):
         return dataclasses.replace(self, data=Data(moved.keeping(np.flatnonzero(early[places]))))
 
 
-def _in_turn(study: Study, participants: int) -> Study:
-    """A study of so many participants, who take the designs of `study` in turn."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Matched(AbstractTask):
+    """The data's own design, with payoffs from random walks whose spread, drift and noise match its rewards.
+
+    In each block, an arm's mean is a stationary AR(1) process, μ ← m + λ(μ − m) + N(0, v(1 − λ²)), and it
+    pays μ + N(0, r). The attributes `mean` (m), `variance` (v), `decay` (λ) and `noise_variance` (r) are
+    estimated by the method of moments from every reward that was shown.
+
+    These payoffs are a stand-in. They serve to judge recovery where the real ones were not recorded, and are
+    no basis for a predictive check.
+
+    Args:
+        data: The design to repeat, and the rewards to match.
+        feedback: As for `kf.tasks.replay`: by default, the data's own.
+
+    Returns:
+        A task for `kf.simulate` and the other verbs.
+
+    Example:
+        >>> kf.simulate(model, params, kf.tasks.matched(data)).schedule.shape
+        (8, 60, 4)
+    """
+
+    data: Data = dataclasses.field(repr=False)
+    feedback: Feedback | None = dataclasses.field(default=None, kw_only=True)
+    mean: float = dataclasses.field(init=False)
+    variance: float = dataclasses.field(init=False)
+    decay: float = dataclasses.field(init=False)
+    noise_variance: float = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        if self.feedback is not None:
+            check_feedback(self.feedback)
+        found = _match_moments(as_data(self.data).trials()) | {"participants": len(self.data.participants)}
+        for name, value in found.items():
+            object.__setattr__(self, name, value)
+
+    def draw(self, participants: int, seed: int) -> Data:
+        study, rng = _cycle_designs(self.data.study, participants), np.random.default_rng(seed)
+        first = study.trials.first
+        decay = np.where(first, 0, self.decay)[..., None]
+        walk = rng.standard_normal((*first.shape, len(study.arms))) * np.sqrt(self.variance * (1 - decay**2))
+        for trial in range(1, walk.shape[1]):
+            walk[:, trial] += decay[:, trial] * walk[:, trial - 1]
+        payoffs = add_noise(self.mean + walk[study.participant, study.trial], self.noise_variance, rng)
+        return Data(_set_feedback(dataclasses.replace(study, payoffs=payoffs), self.feedback))
+
+    def example(self) -> Data:
+        return self.data if self.feedback is None else super().example()
+
+
+def _set_feedback(study: Study, feedback: Feedback | None) -> Study:
+    if feedback is None:
+        return study
+    return (
+        show_all_arms(study) if feedback == "full" else study.with_outcomes(study.choice, study.reward, None)
+    )
+
+
+def _cycle_designs(study: Study, participants: int) -> Study:
+    """A study of so many participants, numbered from 1, who take the designs of `study` in turn."""
     if participants == len(study.participants):
         return study
     check_size(participants, int(study.lengths.max()), len(study.arms))
-    return repeated(study, np.arange(participants) % len(study.participants))
-
-
-def repeated(study: Study, sources: np.ndarray) -> Study:
-    """A study whose participants, numbered from 1, are copies of those at `sources`."""
-    order, counts = np.argsort(study.participant, kind="stable"), np.bincount(study.participant)
-    participant = np.repeat(np.arange(len(sources)), counts[sources])
-    shift = (np.cumsum(counts) - counts)[sources] - (np.cumsum(counts[sources]) - counts[sources])
-    copies = study.keeping(order[np.arange(len(participant)) + shift[participant]])
+    sources = np.arange(participants) % len(study.participants)
+    by_participant, n_rows = np.argsort(study.participant, kind="stable"), np.bincount(study.participant)
+    participant = np.repeat(np.arange(participants), n_rows[sources])
+    old_start, new_start = np.cumsum(n_rows) - n_rows, np.cumsum(n_rows[sources]) - n_rows[sources]
+    offset = old_start[sources] - new_start
+    copies = study.keeping(by_participant[np.arange(len(participant)) + offset[participant]])
     table = copies.table.assign(participant=participant + 1).reset_index(drop=True)
-    labels = list(range(1, len(sources) + 1))
+    labels = list(range(1, participants + 1))
     return dataclasses.replace(copies, table=table, file=None, participant=participant, participants=labels)
 
 
-def _borrowed(task: AbstractTask, study: Study, seed: int) -> np.ndarray:
+def _borrow_payoffs(task: AbstractTask, study: Study, seed: int) -> np.ndarray:
     """The payoffs of `task`, for each row of `study`."""
     drawn = checks.as_task(task).draw(len(study.participants), seed)
     length, schedule = study.lengths.max(), drawn.schedule
@@ -94,74 +172,45 @@ def _borrowed(task: AbstractTask, study: Study, seed: int) -> np.ndarray:
     return schedule[study.participant, study.trial]
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Matched(AbstractTask):
-    """The data's own design, with payoffs from random walks whose spread, drift and noise match its rewards.
-
-    These payoffs are a stand-in. They serve to judge recovery where the real ones were not recorded, and are
-    no basis for a predictive check.
-    """
-
-    data: Data = dataclasses.field(repr=False)
-    mean: float = dataclasses.field(init=False)
-    variance: float = dataclasses.field(init=False)
-    decay: float = dataclasses.field(init=False)
-    noise_variance: float = dataclasses.field(init=False)
-
-    def __post_init__(self) -> None:
-        found = _moments(as_data(self.data)) | {"participants": len(self.data.participants)}
-        for name, value in found.items():
-            object.__setattr__(self, name, value)
-
-    def draw(self, participants: int, seed: int) -> Data:
-        study, rng = _in_turn(self.data.study, participants), np.random.default_rng(seed)
-        kept = np.where(study.trials.first, 0, self.decay)[..., None]
-        walk = rng.standard_normal((*kept.shape[:2], len(study.arms))) * np.sqrt(
-            self.variance * (1 - kept**2)
-        )
-        for trial in range(1, walk.shape[1]):
-            walk[:, trial] += kept[:, trial] * walk[:, trial - 1]
-        payoffs = add_noise(self.mean + walk[study.participant, study.trial], self.noise_variance, rng)
-        return Data(dataclasses.replace(study, payoffs=payoffs))
-
-    def example(self) -> Data:
-        return self.data
-
-
-def _moments(data: Data) -> dict[str, Any]:
-    """The mean, variance, decay and noise of a random walk that would give rewards like these."""
-    trials = data.trials()
-    block = np.cumsum(trials.first).reshape(trials.first.shape)
-    columns = {
-        "block": block,
-        "arm": trials.choice,
-        "reward": trials.reward,
-        "trial": np.indices(block.shape)[1],
-    }
-    seen = pd.DataFrame({name: values[trials.feedback] for name, values in columns.items()})
-    if seen.empty:
+def _match_moments(trials: Trials) -> dict[str, Any]:
+    """The mean, variance, decay and noise of an AR(1) process that would give rewards like these."""
+    shown = _tabulate_shown(trials)
+    if shown.empty:
         raise DataError("The data have no rewards to match a task to.")
-    seen = seen[inliers(seen["reward"].to_numpy())]
-    total = seen["reward"].var(ddof=0)
-    change = seen.groupby(["block", "arm"])[["reward", "trial"]].diff().dropna()
+    shown = shown[inliers(shown["reward"].to_numpy())]
+    total = shown["reward"].var(ddof=0)
+    change = shown.groupby(["block", "arm"])[["reward", "trial"]].diff().dropna()
     variance, decay = total / 2, 1.0
     if len(change):
-        variance, decay = _walk(change["reward"].to_numpy() ** 2 / 2, change["trial"].to_numpy(), total)
+        semivariance = change["reward"].to_numpy() ** 2 / 2
+        variance, decay = _fit_variogram(semivariance, change["trial"].to_numpy(), total)
     spreads = {"variance": variance, "decay": decay, "noise_variance": total - variance}
     # Six digits of each, counted for the mean on the rewards' spread, however far from 0 they lie.
-    mean = round(float(seen["reward"].mean()), 5 - int(np.floor(np.log10(total or 1) / 2)))
+    mean = round(float(shown["reward"].mean()), 5 - int(np.floor(np.log10(total or 1) / 2)))
     return {"mean": mean} | {name: float(f"{value:.6g}") for name, value in spreads.items()}
 
 
-def _walk(half_square: np.ndarray, lag: np.ndarray, total: float) -> tuple[float, float]:
-    """Fit v and λ to the variogram: half the squared change in an arm's reward is `total` − vλ^lag.
+def _tabulate_shown(trials: Trials) -> pd.DataFrame:
+    """One row for each reward that was shown, chosen or not, in order of block and trial."""
+    participant, trial = np.nonzero(trials.feedback)
+    if trials.unchosen_feedback is not None:
+        other_participant, other_trial, _ = np.nonzero(trials.unchosen_feedback)
+        participant, trial = np.append(participant, other_participant), np.append(trial, other_trial)
+    arm, reward = trials.shown_rewards()
+    block = np.cumsum(trials.first).reshape(trials.first.shape)[participant, trial]
+    shown = pd.DataFrame({"block": block, "trial": trial, "arm": arm, "reward": reward})
+    return shown.sort_values(["block", "trial"])
 
-    The shortest lag gives v for each λ, and the mean over all lags chooses among them.
+
+def _fit_variogram(semivariance: np.ndarray, lag: np.ndarray, total: float) -> tuple[float, float]:
+    """Estimate v and λ from E[(yₜ − yₜ₋ₕ)²/2] = `total` − vλʰ, for one arm's rewards at the lag h.
+
+    The shortest lag gives v for each λ of a grid, and the mean over all lags chooses among them.
     """
     lags, counts = np.unique(lag, return_counts=True)
     decays = 1 - np.geomspace(1e-5, 0.5, 120)
-    covariance = total - half_square[lag == lags[0]].mean()
+    covariance = total - semivariance[lag == lags[0]].mean()
     variances = np.clip(covariance / np.maximum(decays ** lags[0], 1e-12), 0, total)
     predicted = total - variances * np.average(decays[:, None] ** lags[None, :], axis=1, weights=counts)
-    best = np.argmin(np.abs(predicted - half_square.mean())) if len(lags) > 1 else 0
+    best = np.argmin(np.abs(predicted - semivariance.mean())) if len(lags) > 1 else 0
     return variances[best], decays[best]

@@ -1,22 +1,25 @@
-"""`kf.simulate`: a model plays a task."""
+"""`kf.simulate`: draw a model's responses to a task.
 
-import contextlib
+A task draws a template, which fixes the design and every arm's payoffs. The likelihood's own scan then runs
+through it, but on each trial it samples the response from the predicted distribution, looks up the outcome
+in the payoffs, and lets the agent learn from those. This is ancestral sampling of the whole sequence.
+"""
+
 import dataclasses
 import functools
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from jaxtyping import Array
 
 from kfjax.data import cells
 from kfjax.data.data import Data
 from kfjax.data.study import Study
-from kfjax.data.trials import Outcome, Response, Trial, unchosen_after_switch
+from kfjax.data.trials import Outcome, Response, Trial, Trials, unchosen_after_switch
 from kfjax.errors import DataError
 from kfjax.models import checks, labels
 from kfjax.models.influence import level_observed
@@ -26,89 +29,155 @@ from kfjax.models.model import Model
 from kfjax.models.scan import Scan, Step
 from kfjax.simulation.base import AbstractTask
 from kfjax.simulation.replay import Replay
+from kfjax.simulation.tables import record_responses
 from kfjax.utils import devices
 from kfjax.utils.modules import replace
 from kfjax.utils.validation import check_int
 
-_STANDARD_COLUMNS = ("participant", "block", "trial", "choice", "reward", "forced", "scored")
-_CHUNK = 2**24  # numbers in the largest array of the participants who play at once
+_CHUNK = 2**24  # numbers in the largest array of the participants who are simulated at once
+_MAX_BATCH = 16_384
 
 
 def simulate(
     model: Model, params: Params, task: AbstractTask | Data, *, participants: int | None = None, seed: int = 0
 ) -> Data:
-    """Simulate people who play `task` as `model` says. The result's `schedule` has every arm's payoffs.
+    """Simulate participants who play `task` as `model` says.
 
     Args:
+        model: The learner and choice rule.
         params: Each free parameter, as one number or one for each participant. With a fit's `params`, the
-            simulated people keep their labels.
+            simulated participants keep their labels.
         task: One of `kf.tasks`, or data with a schedule, whose design is then replayed.
-        participants: How many. By default, as many as `params` has values or a replayed design has people.
+        participants: How many. By default, as many as `params` has values or a replayed design has.
+        seed: The same seed gives the same data, and gives two models the same payoffs.
+
+    Returns:
+        Data for any verb, whose `schedule` has every arm's payoffs. Under full feedback, `to_frame()` has
+        what each arm showed in the columns `shown_reward_<arm>`.
+
+    Example:
+        >>> simulated = kf.simulate(model, params, kf.tasks.restless(trials=60), participants=8)
+        >>> simulated.to_frame().columns.tolist()
+        ['participant', 'trial', 'choice', 'reward']
+        >>> simulated.schedule.shape
+        (8, 60, 4)
     """
     task = as_task(task)
-    people = labels.participants_of(params)
+    labelled = labels.participants_of(params)
     if participants is None:
-        participants = task.participants if people and task.participants else _count(params, task)
+        participants = (
+            task.participants if labelled and task.participants else _count_participants(params, task)
+        )
     template = task.draw(check_int("participants", participants), check_int("seed", seed, 0))
-    if people and len(people) == participants != task.participants:
-        template = _labelled(template.study, list(people))
+    if labelled and len(labelled) == participants != task.participants:
+        template = _relabel(template.study, list(labelled))
     if isinstance(model, Model) and task.participants:  # some arms' positions may show only in the whole data
         model = replace(model, learner=model.learner.bind_data(task.example()))
     if isinstance(model, Model) and not task.participants:
-        _refuse_absent_columns(model, template)
-    return play(model, params, template, seed)[0]
+        _check_columns(model, template)
+    simulated, _ = play(model, params, template, seed)
+    return simulated
 
 
-def _count(params: Params, task: AbstractTask) -> int:
+def as_task(task: Any) -> AbstractTask:
+    """`task`, or a replay if it is data."""
+    return Replay(task) if isinstance(task, Data) else checks.as_task(task)
+
+
+def play(
+    model: Model, params: Params, template: Data, seed: int, *, keep: Iterable[str] = ()
+) -> tuple[Data, np.ndarray]:
+    """The `template` with the model's free choices, and participants × trials of whether each exploited.
+
+    Columns that may describe the template's own choices are dropped, but for the model's and those in `keep`.
+    """
+    study = template.study
+    with jax.enable_x64(True):
+        scan, values, trials = prepare(model, params, template, specialise=True, responses=False)
+        _check_no_nan(model, values, template)
+        n_participants, length = trials.choice.shape
+        forced = study.grid.pad(study.forced, False)
+        everybody = _Batch(values, trials, forced, _pad_payoffs(study), np.arange(n_participants))
+        largest = template.n_arms * max(length, template.n_arms)  # one's payoffs, or a belief's covariance
+        batch_size = min(4 * scan.batch_size(length), _MAX_BATCH, max(_CHUNK // largest, 1))
+        sample = functools.partial(_sample_responses, scan, jax.random.key(seed))
+        response, exploited = devices.map_rows(sample, everybody, batch_size)
+    if (undefined := (response.choice < 0) & (trials.choice >= 0)).any():
+        participant, trial = np.argwhere(undefined)[0]
+        raise ValueError(
+            f"The model's probabilities are NaN for participant {template.participants[participant]!r} on "
+            f"trial {trial + 1}, so their choices cannot be simulated. Check their parameters for NaN, and "
+            "your own rule or learner for an overflow."
+        )
+    return record_responses(template, response, [*model.table.columns, *keep]), exploited
+
+
+class _Batch(NamedTuple):
+    """What the simulator needs of some participants, who are the first axis of every array."""
+
+    params: Any
+    trials: Trials
+    forced: Any
+    payoffs: Any
+    participant: Any  # each one's index in the study
+
+
+@eqx.filter_jit
+def _sample_responses(scan: Scan, key: Array, batch: _Batch) -> tuple[Response, Array]:
+    """Every trial's response, and whether its choice exploited."""
+
+    def trial_keys(participant: Array) -> Array:
+        """A participant's random numbers depend on their place in the study, and not on the batch."""
+        own, trials = jax.random.fold_in(key, participant), jnp.arange(batch.forced.shape[1])
+        return jax.random.key_data(jax.vmap(jax.random.fold_in, (None, 0))(own, trials))
+
+    def step_fn(step: Step, trial: Trial, extra: Any) -> tuple[Trial, Array, Any]:
+        forced, payoffs, key_data = extra
+        key, planned = jax.random.wrap_key_data(key_data), trial.response.choice
+        free = step.distribution.sample_choice(key).astype(jnp.int32)
+        choice = jnp.where(forced | (planned < 0), planned, free)
+        response = Response(choice, step.distribution.sample_parts(key, choice), {})
+        outcome = _look_up_outcome(trial.outcome, planned, choice, payoffs)
+        trial = trial._replace(response=response, outcome=outcome)
+        return trial, jnp.zeros(()), (response, step.agent.latents(step.state, trial)["exploited"])
+
+    extra = batch.forced, batch.payoffs, jax.vmap(trial_keys)(batch.participant)
+    _, records = scan.run(batch.params, batch.trials, step_fn, extra)
+    return records
+
+
+def _look_up_outcome(planned: Outcome, before: Array, after: Array, payoffs: Array) -> Outcome:
+    """What a trial shows of these payoffs, if the arm `after` is chosen instead of `before`."""
+    chosen = one_hot(after, len(payoffs))
+    outcome = planned._replace(reward=jnp.sum(jnp.where(chosen & planned.feedback, payoffs, 0)))
+    if planned.unchosen_feedback is None:
+        return outcome
+    shown = unchosen_after_switch(planned.unchosen_feedback, one_hot(before, len(payoffs)), chosen)
+    return outcome._replace(unchosen_reward=jnp.where(shown, payoffs, 0), unchosen_feedback=shown)
+
+
+def _count_participants(params: Params, task: AbstractTask) -> int:
     """As many participants as `params` has values, or else as the task is laid out for."""
     sizes = [np.size(params[name]) for name in params.keys()] if hasattr(params, "keys") else []  # noqa: SIM118
     return max(sizes) if max(sizes, default=1) > 1 else task.participants or 1
 
 
-def _labelled(study: Study, people: list[Any]) -> Data:
-    table = study.table.assign(participant=cells.spread(study.participant, people).array)
-    return Data(dataclasses.replace(study, table=table, participants=people))
+def _relabel(study: Study, participants: list[Any]) -> Data:
+    table = study.table.assign(participant=cells.spread(study.participant, participants).array)
+    return Data(dataclasses.replace(study, table=table, participants=participants))
 
 
-def as_task(task: Any) -> AbstractTask:
-    return Replay(task) if isinstance(task, Data) else checks.as_task(task)
-
-
-def play(model: Model, params: Params, template: Data, seed: int) -> tuple[Data, np.ndarray]:
-    """The `template` with its free choices made by the model, and whether each choice exploited."""
-    study = template.study
-    with jax.enable_x64(True):
-        scan, values, trials = prepare(model, params, template, specialise=True, responses=False)
-        _refuse_gaps(model, values, template)
-        people, length = trials.choice.shape
-        rows = values, trials, study.grid.pad(study.forced, False), _schedule(study), np.arange(people)
-        largest = template.n_arms * max(length, template.n_arms)  # their payoffs, or a belief's covariance
-        batch = min(4 * scan.batch_size(length), 16_384, max(_CHUNK // largest, 1))
-        response, exploited = devices.map_rows(
-            functools.partial(_play, scan, jax.random.key(seed)), rows, batch
-        )
-    choice = response.choice
-    if (undefined := (choice < 0) & (trials.choice >= 0)).any():
-        person, trial = np.argwhere(undefined)[0]
-        raise ValueError(
-            f"The model's probabilities are NaN for participant {template.participants[person]!r} on trial "
-            f"{trial + 1}, so their choices cannot be simulated. Check their parameters for NaN, and your "
-            "own rule or learner for an overflow."
-        )
-    read = map(template.find, model.table.columns)
-    played = _with_choices(study, choice[template.positions()], read)
-    return Data(_with_responses(played, response.values, template)), exploited
-
-
-def _schedule(study: Study) -> np.ndarray:
-    """The padded payoffs: without a copy, for a study whose rows are already in that order."""
+def _pad_payoffs(study: Study) -> np.ndarray:
+    """Participants × trials × arms: without a copy, for a study whose rows are already in that order."""
     assert study.payoffs is not None
-    people, length = len(study.participants), study.lengths.max()
-    in_order = np.array_equal(study.participant * length + study.trial, np.arange(people * length))
-    return study.payoffs.reshape(people, length, -1) if in_order else study.grid.pad(study.payoffs, 0.0)
+    shape = len(study.participants), study.lengths.max()
+    in_order = np.array_equal(
+        np.ravel_multi_index((study.participant, study.trial), shape), np.arange(np.prod(shape))
+    )
+    return study.payoffs.reshape(*shape, -1) if in_order else study.grid.pad(study.payoffs, 0.0)
 
 
-def _refuse_absent_columns(model: Model, template: Data) -> None:
+def _check_columns(model: Model, template: Data) -> None:
     for column in model.table.columns:
         try:
             template.find(column)
@@ -119,7 +188,7 @@ def _refuse_absent_columns(model: Model, template: Data) -> None:
             ) from None
 
 
-def _refuse_gaps(model: Model, values: dict[str, np.ndarray], template: Data) -> None:
+def _check_no_nan(model: Model, values: dict[str, np.ndarray], template: Data) -> None:
     """Refuse a NaN, unless it is for a level that the participant never meets."""
     for name, value in values.items():
         if (lacking := np.isnan(value) & level_observed(model, template, name)).any():
@@ -127,82 +196,3 @@ def _refuse_gaps(model: Model, values: dict[str, np.ndarray], template: Data) ->
             raise ValueError(
                 f"{name} is NaN for participant {label!r}, so their choices cannot be simulated."
             )
-
-
-@eqx.filter_jit
-def _play(scan: Scan, key: Array, rows: Any) -> tuple[Response, Array]:
-    values, trials, forced, payoffs, person = rows
-
-    def keys(person: Array) -> Array:
-        """A participant's random numbers depend on their place in the study, and not on the batch."""
-        own = jax.random.fold_in(key, person)
-        return jax.random.key_data(jax.vmap(jax.random.fold_in, (None, 0))(own, jnp.arange(forced.shape[1])))
-
-    def respond(step: Step, trial: Trial, extra: Any) -> tuple[Trial, Array, Any]:
-        forced, payoffs, key_data = extra
-        key, planned = jax.random.wrap_key_data(key_data), trial.response.choice
-        free = step.distribution.sample_choice(key).astype(jnp.int32)
-        choice = jnp.where(forced | (planned < 0), planned, free)
-        response = Response(choice, step.distribution.sample_parts(key, choice), {})
-        trial = trial._replace(response=response, outcome=_outcome(trial.outcome, planned, choice, payoffs))
-        return trial, jnp.zeros(()), (response, step.agent.latents(step.state, trial)["exploited"])
-
-    return scan.run(values, trials, respond, (forced, payoffs, jax.vmap(keys)(person)))[1]
-
-
-def _outcome(planned: Outcome, before: Array, after: Array, payoffs: Array) -> Outcome:
-    """What a trial shows of these payoffs, if the arm `after` is chosen instead of `before`."""
-    chosen = one_hot(after, len(payoffs))
-    outcome = planned._replace(reward=jnp.sum(jnp.where(chosen & planned.feedback, payoffs, 0)))
-    if planned.unchosen_feedback is None:
-        return outcome
-    shown = unchosen_after_switch(planned.unchosen_feedback, one_hot(before, len(payoffs)), chosen)
-    return outcome._replace(unchosen_reward=jnp.where(shown, payoffs, 0), unchosen_feedback=shown)
-
-
-def _is_design(column: pd.Series, study: Study) -> bool:
-    """Whether a column says which trials are forced or scored, or what an arm offers or pays."""
-    if column.dtype.kind not in "biuf":
-        return False
-    values = column.to_numpy(float, na_value=np.nan)
-    per_arm = [arm for each in (study.available, study.payoffs) if each is not None for arm in each.T]
-    return any(
-        values[0] == each[0] and (values == each).all() for each in [study.forced, study.scored, *per_arm]
-    )
-
-
-def _with_choices(study: Study, choice: np.ndarray, read: Iterable[str]) -> Study:
-    """The study with new choices, and without columns that may describe the old, such as reaction times."""
-    assert study.payoffs is not None
-    table, read = study.table, {*_STANDARD_COLUMNS, *read}
-    if others := [name for name in table if name not in read and not _is_design(table[name], study)]:
-        block = np.cumsum(study.trials.first).reshape(study.trials.first.shape)[
-            study.participant, study.trial
-        ]
-        varies = table[others].groupby(block).nunique().max() > 1
-        table = table.drop(columns=varies.index[varies])
-    reward = np.where(
-        table["reward"].notna() & (choice >= 0), study.payoffs[np.arange(len(choice)), choice], np.nan
-    )
-    table = table.assign(choice=cells.spread(choice, study.arms).array, reward=reward)
-    aliases = {old: new for old, new in study.aliases.items() if new in table}
-    unchosen = None
-    if study.unchosen is not None:
-        before, after = (np.arange(len(study.arms))[None] == each[:, None] for each in (study.choice, choice))
-        shown = unchosen_after_switch(~np.isnan(study.unchosen), before, after)
-        unchosen = np.where(shown, study.payoffs, np.nan)
-    return dataclasses.replace(
-        study, table=table, file=None, aliases=aliases, choice=choice, unchosen=unchosen
-    )
-
-
-def _with_responses(study: Study, drawn: dict[str, np.ndarray], template: Data) -> Study:
-    """The study with a column for each further response. It is blank wherever the template's is."""
-    columns = {}
-    for name, values in drawn.items():
-        recorded = study.choice >= 0
-        with contextlib.suppress(DataError):
-            name = template.find(name)
-            recorded &= template.study.recorded(name)[template.positions()]
-        columns[name] = np.where(recorded, values[template.positions()], np.nan)
-    return dataclasses.replace(study, table=study.table.assign(**columns)) if columns else study

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from kfjax.simulation.base import AbstractGeneratedTask, Layout, finite
+from kfjax.simulation.base import AbstractGeneratedTask, Feedback, Layout, is_finite
 from kfjax.simulation.limits import MAX_GRID_ARMS
 from kfjax.utils.validation import check_int
 
@@ -65,7 +65,7 @@ class Restless(AbstractGeneratedTask):
         super().__post_init__()
         if not 0 <= self.decay <= 1:
             raise ValueError(f"`decay` must be from 0 to 1, not {self.decay}.")
-        if self.limits is not None and not (finite(self.limits, (2,)) and self.limits[0] < self.limits[1]):
+        if self.limits is not None and not (is_finite(self.limits, (2,)) and self.limits[0] < self.limits[1]):
             raise ValueError(f"`limits` must be a rising pair, as in (1, 100), not {self.limits!r}.")
 
     @property
@@ -93,9 +93,9 @@ class Restless(AbstractGeneratedTask):
         return dataclasses.replace(self, trials=trials)
 
 
-def daw2006(*, trials: int = 300) -> Restless:
+def daw2006(*, trials: int = 300, feedback: Feedback = "partial") -> Restless:
     """The four-armed restless bandit of Daw et al. (2006), with whole payoffs from 1 to 100."""
-    return Restless(trials=trials, limits=(1, 100))
+    return Restless(trials=trials, limits=(1, 100), feedback=feedback)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

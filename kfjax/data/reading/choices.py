@@ -11,6 +11,7 @@ import pandas as pd
 from kfjax.data import cells
 from kfjax.data.reading.columns import Roles, words
 from kfjax.data.source import Source, argument
+from kfjax.data.study import SHOWN_PREFIX
 from kfjax.errors import DataError
 from kfjax.utils.text import brief
 
@@ -74,8 +75,12 @@ def offered_in_cells(
 
 def side_chosen(source: Source, offered: list[str], choice: np.ndarray, arms: list[Any]) -> np.ndarray:
     """Which of the `offered` columns names each row's chosen arm; -1 on a missed trial."""
-    shown = np.array([_indices(source, *_cells(source, name, arms), arms, set()) for name in offered])
-    return np.where(choice >= 0, (shown == choice).argmax(axis=0), -1)
+    return np.where(choice >= 0, (arms_by_side(source, offered, arms) == choice).argmax(axis=0), -1)
+
+
+def arms_by_side(source: Source, offered: list[str], arms: list[Any]) -> np.ndarray:
+    """Columns of `offered` × rows: the index of the arm that the cell names, or a negative number."""
+    return np.array([_indices(source, *_cells(source, name, arms), arms, set()) for name in offered])
 
 
 def offered_as_chosen(block: np.ndarray, label: np.ndarray, choice: np.ndarray, n_arms: int) -> np.ndarray:
@@ -238,9 +243,12 @@ def _named_by_columns(roles: Roles, seen: list[Any]) -> list[Any] | None:
 
 
 def arms_with_payoffs(source: Source) -> list[int]:
-    """The arms 1 to n, if the table has the columns `payoff_1` to `payoff_n`, as a simulated file does."""
-    numbers = (number for number in itertools.count(1) if f"payoff_{number}" not in source.table)
-    return list(range(1, next(numbers)))
+    """The arms 1 to n, if the table is a simulated one, with `payoff_1` or `shown_reward_1` and so on."""
+
+    def has_column(arm: int) -> bool:
+        return f"payoff_{arm}" in source.table or f"{SHOWN_PREFIX}{arm}" in source.table
+
+    return list(itertools.takewhile(has_column, itertools.count(1)))
 
 
 def _with_untried(source: Source, roles: Roles, seen: list[Any], missed: set[Any]) -> list[Any]:

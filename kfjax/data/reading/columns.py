@@ -35,11 +35,12 @@ _LIKELY_NAMES = {
     "trial": (r"trials?( (n|no|nr|num|number|index|id|this n))?",),
 }
 _NOT_THE_CHOICE = re.compile(r"\b(correct|corr|optimal|best|better|previous|prev|last|other|possible)\b")
-MAY_RESET = re.compile(
-    r"(block|run|session|game|round|context|pair)(_original|[ _]?(n|no|nr|num|number|id)|s?\.this(rep)?n)?",
-    re.IGNORECASE,
+_UNCHOSEN = r"(unchosen|(un|non|not) ?(chosen|selected)|fore?gone|counterfactual|cf|other|alternative)"
+_OUTCOME = r"(reward|outcome|payoff|payout|points)"
+_UNCHOSEN_REWARD = re.compile(
+    rf"{_UNCHOSEN}( arm| option)? {_OUTCOME}|{_OUTCOME}( of)? {_UNCHOSEN}( arm| option)?|fore?gone"
 )
-_SINGLE = ("choice", "forced", "scored")
+_SINGLE = ("choice", "forced", "scored", "feedback")
 
 
 class Roles(NamedTuple):
@@ -56,6 +57,8 @@ class Roles(NamedTuple):
     offered: list[str]
     available: list[str]
     schedule: list[str]
+    unchosen: list[str]
+    feedback: list[str]
 
 
 class Expected(NamedTuple):
@@ -96,10 +99,15 @@ def phrase(name: Any) -> str:
     return " ".join(words(name))
 
 
+def names_unchosen_reward(name: str) -> bool:
+    """Whether a name such as `outcome_unchosen` or `forgonePayoff` plainly means what another arm paid."""
+    return bool(_UNCHOSEN_REWARD.fullmatch(phrase(name)))
+
+
 def likeliness(name: str, role: str) -> int:
     """How much a column's name suggests `role`: 0 for not at all, and more for likelier."""
     text, patterns = phrase(name), _LIKELY_NAMES[role]
-    if role == "choice" and _NOT_THE_CHOICE.search(text):
+    if (role == "choice" and _NOT_THE_CHOICE.search(text)) or names_unchosen_reward(name):
         return 0
     return next((len(patterns) - n for n, each in enumerate(patterns) if re.fullmatch(each, text)), 0)
 

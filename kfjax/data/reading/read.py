@@ -1,9 +1,10 @@
 """`kf.read`: from files or a data frame to checked `Data`."""
 
+import dataclasses
 import numbers
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,10 @@ import pandas as pd
 from kfjax.data import cells
 from kfjax.data.data import Data
 from kfjax.data.reading import choices, doubts, ordering, rewards, totals
+from kfjax.data.reading import feedback as full_feedback
 from kfjax.data.reading.columns import Expected, Roles, find_roles, listed
 from kfjax.data.reading.files import Request, load
+from kfjax.data.reading.options import FEEDBACK_KINDS, GAP_KINDS, REWARD_KINDS, Options
 from kfjax.data.reading.ordering import Order, Places, Rows
 from kfjax.data.reading.proposal import require_columns
 from kfjax.data.reading.selection import Selection, conditions, select
@@ -44,6 +47,8 @@ def read(
     missing: Sequence[Any] | None = None,
     reward_as: Literal["payoff", "per_arm", "sum", "running_total", "loss"] | None = None,
     missing_reward: Sequence[Any] | None = None,
+    feedback: str | None = None,
+    unchosen: str | Sequence[str] | None = None,
     gaps: Literal["missed", "ignore"] | None = None,
     sheet: str | Sequence[str] | None = None,
     encoding: str | None = None,
@@ -79,6 +84,9 @@ def read(
         reward_as: What the reward columns hold: the `"payoff"`, one payoff `"per_arm"`, parts to `"sum"`, a
             `"running_total"`, or a `"loss"`, which is negated.
         missing_reward: Codes for a reward that was not shown, such as `[-999]`.
+        feedback: `"full"` if every reward cell that is not blank was shown, so that unchosen arms learn too;
+            a true/false column if only on some trials; or `"partial"` if only the chosen arm's ever was.
+        unchosen: The column of what the other of two arms on offer paid, blank where it was not shown.
         gaps: Whether skipped trial numbers are `"missed"` trials, or to `"ignore"`. By default a few are
             missed trials, and a counter that mostly skips is refused.
         sheet: The workbook's sheet, or sheets, to read.
@@ -88,7 +96,7 @@ def read(
         DataError: If the table is unusable or ambiguous. The message names the place and the remedy.
     """
     stated = {name: value for name, value in locals().items() if value is not None and name != "source"}
-    for name, known in ("gaps", ("missed", "ignore")), ("reward_as", rewards.KINDS):
+    for name, known in ("gaps", GAP_KINDS), ("reward_as", REWARD_KINDS):
         if stated.get(name, known[0]) not in known:
             raise DataError(f"`{name}` must be {listing(map(repr, known), 'or')}, not {stated[name]!r}.")
     if listed(offered) and listed(available):
@@ -97,6 +105,9 @@ def read(
     as_chosen = listed(offered) == ["chosen"]
     given = {role: stated.get(role) for role in Roles._fields} | {"forced": forced_column}
     given["offered"] = None if as_chosen else offered
+    if feedback is not None and not isinstance(feedback, str):
+        raise DataError(f'`feedback` must be "full", "partial" or a true/false column, not {feedback!r}.')
+    given["feedback"] = None if feedback in FEEDBACK_KINDS else feedback
     wanted = conditions(where)
     request = Request(Expected.of(given, wanted or ()), wanted, listed(sheet), encoding, participant is None)
     selection = select(load(source, request), wanted)
@@ -108,7 +119,7 @@ def read(
     require_columns(selection.source, roles, source, stated, find_rows=rows_unstated)
     if rows_unstated:
         doubts.rows.check_other_rows(selection.source, roles, add=wanted is not None)
-    options = _Options(
+    options = Options(
         stated=frozenset(stated),
         arms=None if arms is None else listed(arms),
         missing=listed(missing),
@@ -116,24 +127,11 @@ def read(
         offered_as_chosen=as_chosen,
         reward_as=reward_as,
         missing_reward=listed(missing_reward),
+        feedback=feedback if feedback in FEEDBACK_KINDS else None,
         gaps=gaps,
         in_row_order=trial is not None and not listed(trial),
     )
     return Data(_study(selection, roles, options))
-
-
-class _Options(NamedTuple):
-    """The arguments of `read` that do not name columns or files."""
-
-    stated: frozenset[str]  # the keywords that were given
-    arms: list[Any] | None
-    missing: list[Any]
-    n_forced: int
-    offered_as_chosen: bool
-    reward_as: str | None
-    missing_reward: list[Any]
-    gaps: str | None
-    in_row_order: bool
 
 
 def _column_or_count(forced: Any) -> tuple[str | None, int]:
@@ -144,16 +142,15 @@ def _column_or_count(forced: Any) -> tuple[str | None, int]:
     return None, int(float(forced))
 
 
-def _study(selection: Selection, roles: Roles, options: _Options) -> Study:
+def _study(selection: Selection, roles: Roles, options: Options) -> Study:
     source = selection.source
     choice, arms = choices.encode(source, roles, options.arms, options.missing)
     chosen = choice >= 0
     by_side = _rewards_by_side(roles, arms, options)
     roles = _in_order_of_arms(source, roles, arms, options, by_side)
     paying = choices.side_chosen(source, roles.offered, choice, arms) if by_side else choice
-    if len(roles.reward) == 1:
-        source = rewards.from_later_rows(selection, roles.reward[0], chosen)
-        selection = selection._replace(source=source)
+    source = rewards.from_later_rows(selection, roles, chosen)
+    selection = selection._replace(source=source)
     rows, order, places = _arranged(selection, roles, options)
     written = rewards.combine(source, roles.reward, paying, options.reward_as, options.missing_reward)
     if options.arms is None and not roles.offered:
@@ -172,7 +169,10 @@ def _study(selection: Selection, roles: Roles, options: _Options) -> Study:
     available = _available(source, roles, options, choice, arms, rows, order)
     if available is not None and options.offered_as_chosen and (sole := (available.sum(axis=1) == 1).sum()):
         notes.append(f"Only one arm is known to have been on offer on {count(sole, 'trial')}.")
-    return Study(
+    known = full_feedback.Choices(arms, choice, reward, available, by_side=bool(by_side))
+    unchosen, feedback_notes = full_feedback.read_unchosen(source, roles, options, known)
+    reward_columns = (aliases.get(name, name) for name in [*roles.reward, *roles.unchosen])
+    study = Study(
         table=table,
         file=source.file,
         aliases=aliases,
@@ -187,11 +187,20 @@ def _study(selection: Selection, roles: Roles, options: _Options) -> Study:
         available=available,
         payoffs=_schedule(source, roles.schedule, chosen, options) if roles.schedule else None,
         time=places.time if roles.context else None,
-        notes=(*source.notes, *_people_left_out(selection, roles), *notes),
+        notes=(*source.notes, *_people_left_out(selection, roles), *notes, *feedback_notes),
+        unchosen=unchosen,
+        outcome_columns=tuple(name for name in reward_columns if name != "reward"),
     )
+    if unchosen is None:
+        return study
+    if study.payoffs is None:
+        return dataclasses.replace(
+            study, payoffs=full_feedback.infer_schedule(study.shown, choice, available)
+        )
+    return dataclasses.replace(study, payoffs=np.where(np.isnan(study.payoffs), study.shown, study.payoffs))
 
 
-def _rewards_by_side(roles: Roles, arms: list[Any], options: _Options) -> list[str] | None:
+def _rewards_by_side(roles: Roles, arms: list[Any], options: Options) -> list[str] | None:
     """The reward columns in the order of `offered`, if they are named for its sides and not for the arms."""
     if not roles.offered or options.reward_as == "sum" or choices.by_name(roles.reward, arms):
         return None
@@ -199,7 +208,7 @@ def _rewards_by_side(roles: Roles, arms: list[Any], options: _Options) -> list[s
 
 
 def _in_order_of_arms(
-    source: Source, roles: Roles, arms: list[Any], options: _Options, by_side: list[str] | None
+    source: Source, roles: Roles, arms: list[Any], options: Options, by_side: list[str] | None
 ) -> Roles:
     """The roles, with columns for each arm matched to the arms: by name if possible, else by position."""
     if options.reward_as is None and len(roles.reward) == 1:
@@ -227,7 +236,7 @@ def _count_error(role: str, names: list[str], arms: list[Any], missing: list[Any
     )
 
 
-def _arranged(selection: Selection, roles: Roles, options: _Options) -> tuple[Rows, Order, Places]:
+def _arranged(selection: Selection, roles: Roles, options: Options) -> tuple[Rows, Order, Places]:
     source = selection.source
     if "participant" not in options.stated and "participant" in source.from_names and not source.bids:
         doubts.participants.check_files_are_people(source)
@@ -260,7 +269,7 @@ def _arranged(selection: Selection, roles: Roles, options: _Options) -> tuple[Ro
 def _payoffs(
     selection: Selection,
     roles: Roles,
-    options: _Options,
+    options: Options,
     choice: np.ndarray,
     reward: np.ndarray,
     rows: Rows,
@@ -290,7 +299,7 @@ def _payoffs(
 
 
 def _doubt_arms(
-    found: doubts.arms.Choices, roles: Roles, options: _Options, reward: np.ndarray, rows: Rows, order: Order
+    found: doubts.arms.Choices, roles: Roles, options: Options, reward: np.ndarray, rows: Rows, order: Order
 ) -> None:
     """Question the arms that were found in the choice column, unless columns for each arm confirm them."""
     per_arm = [roles.available, roles.schedule, roles.reward if options.reward_as != "sum" else []]
@@ -326,7 +335,7 @@ def _check_size(rows: Rows, places: Places) -> None:
 def _available(
     source: Source,
     roles: Roles,
-    options: _Options,
+    options: Options,
     choice: np.ndarray,
     arms: list[Any],
     rows: Rows,
@@ -349,7 +358,7 @@ def _available(
     return available | ~available.any(axis=1, keepdims=True)  # a rule needs an arm even on a missed trial
 
 
-def _schedule(source: Source, names: list[str], chosen: np.ndarray, options: _Options) -> np.ndarray:
+def _schedule(source: Source, names: list[str], chosen: np.ndarray, options: Options) -> np.ndarray:
     remedy = "`schedule` needs a finite number for every arm on every trial with a choice."
     coded = np.column_stack([rewards.coded(source, name, options.missing_reward) for name in names])
     columns = [
@@ -405,7 +414,7 @@ def _table(
     places: Places,
     choice: pd.Series,
     reward: np.ndarray,
-    options: _Options,
+    options: Options,
 ) -> tuple[pd.DataFrame, dict[str, str]]:
     """The table under the standard column names, and where each renamed column went."""
     columns = {"participant": cells.spread(rows.participant, rows.labels)}

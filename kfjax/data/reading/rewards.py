@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from kfjax.data import cells
-from kfjax.data.reading.columns import phrase
+from kfjax.data.reading.columns import Roles, phrase
 from kfjax.data.reading.ordering import starts
 from kfjax.data.reading.selection import Selection
 from kfjax.data.source import Source
 from kfjax.errors import DataError
 from kfjax.utils.text import count
 
-KINDS = ("payoff", "per_arm", "sum", "running_total", "loss")
 LOSS = re.compile(r"\b(loss|losses|lose|lost|penalty|punishment|cost|costs)\b")
 _NO_LOSS = re.compile(r"\b(no|not|avoided|saved|refund|refunded)\b")
 
@@ -64,12 +63,12 @@ def coded(source: Source, name: str, codes: Sequence[Any]) -> np.ndarray:
     return np.array([*(key in wanted for key in cells.keys(labels, source.decimal_comma)), False])[column]
 
 
-def from_later_rows(selection: Selection, name: str, chosen: np.ndarray) -> Source:
+def from_later_rows(selection: Selection, roles: Roles, chosen: np.ndarray) -> Source:
     """The trials, with the rewards of the rows after them if the log has a row of its own for feedback."""
     source, whole, kept = selection
-    if kept.all() or not chosen.any() or not cells.as_numbers(source.table[name])[1][chosen].all():
+    if kept.all() or not chosen.any() or not _all_blank(source, roles.reward)[chosen].all():
         return source
-    filled = np.flatnonzero(~cells.as_numbers(whole.table[name])[1] & ~kept)
+    filled = np.flatnonzero(~_all_blank(whole, roles.reward) & ~kept)
     rows, part = np.flatnonzero(kept), whole.part
     later = np.append(filled, len(kept))[np.searchsorted(filled, rows)]
     found = later < np.append(rows[1:], len(kept))
@@ -82,10 +81,19 @@ def from_later_rows(selection: Selection, name: str, chosen: np.ndarray) -> Sour
     last = np.append(starts(source.part)[1:], True) & chosen
     if (distance != usual).any() or 2 * found[last].sum() < last.sum():
         raise DataError(
-            f"Column {name!r} is blank on every row that `where` keeps, and its values on the other rows "
-            "do not follow the trials at a fixed distance. Keep rows that hold both a choice and its reward."
+            f"Column {roles.reward[0]!r} is blank on every row that `where` keeps, and its values on the "
+            "other rows do not follow the trials at a fixed distance. Keep rows that hold both a choice and "
+            "its reward."
         )
-    column = whole.table[name].astype(object).to_numpy()
-    table = source.table.assign(**{name: np.where(found, column[np.where(found, later, 0)], None)})
+    table = source.table.copy()
+    for name in [*roles.reward, *roles.unchosen, *roles.feedback]:
+        if _all_blank(source, [name])[chosen].all():
+            column = whole.table[name].astype(object).to_numpy()
+            table[name] = np.where(found, column[np.where(found, later, 0)], None)
     note = f"Each reward was taken from {count(usual, 'row')} below its choice."
     return dataclasses.replace(source, table=table).noting(note)
+
+
+def _all_blank(source: Source, names: list[str]) -> np.ndarray:
+    """The rows on which all these columns are blank."""
+    return np.all([cells.as_numbers(source.table[name])[1] for name in names], axis=0)

@@ -155,7 +155,9 @@ def test_cross_validation_scores_the_rows_of_contexts(pairs, scheme):
 def test_a_published_study_with_contexts_fits_by_one_command(shared, tmp_path):
     path, fixed = shared / "data/vrizzi2025.csv", {"prior_mean": 0, "prior_variance": 1, "noise_variance": 1}
     settings = ",".join(f"{name}={value}" for name, value in fixed.items())
-    options = shlex.split(f"--context session,context --model kf-softmax --fix {settings} --quiet --out")
+    options = shlex.split(
+        f"--context session,context --feedback partial --model kf-softmax --fix {settings} --quiet --out"
+    )
     assert main(["fit", str(path), *options, str(tmp_path / "fit.csv")]) == 0
     frame = pd.read_csv(path).eval("block = 10 * session + context").rename(columns={"outcome": "reward"})
     for row in pd.read_csv(tmp_path / "fit.csv").iloc[::8].to_dict("records"):

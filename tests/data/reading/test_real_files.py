@@ -8,7 +8,7 @@ from kfjax.errors import DataError
 GERSHMAN = {"participant": "subject", "block": "block"}
 HORIZON = {"participant": "Subject", "block": "Block", "forced": 4}
 WU = {"participant": "id", "block": ["context", "round"], "choice": "arm", "forced": 1}
-VRIZZI = {"context": ["session", "context"]}
+VRIZZI = {"context": ["session", "context"], "unchosen": "outcome_unchosen"}
 SPEEKENBRINK = {"participant": "id2", "choice": "deck", "reward": "payoff"}
 
 

@@ -10,8 +10,9 @@ import pandas as pd
 
 from kfjax.data import cells
 from kfjax.data.reading.choices import FEW_ARMS, chosen_in
-from kfjax.data.reading.columns import MAY_RESET, phrase
+from kfjax.data.reading.columns import phrase
 from kfjax.data.source import Source, argument
+from kfjax.data.study import BLOCK_NAME
 from kfjax.errors import DataError
 from kfjax.utils.text import brief
 
@@ -185,7 +186,7 @@ def _is_range(arms: list[Any]) -> bool:
 def check_levels(choices: Choices, names: list[str]) -> None:
     """Refuse levels of the block or context, even of one that was not named, that share no arm for anyone."""
     table = choices.source.table
-    for name in names or filter(MAY_RESET.fullmatch, table) if len(choices.arms) > 3 else ():
+    for name in names or filter(BLOCK_NAME.fullmatch, table) if len(choices.arms) > 3 else ():
         codes = cells.distinct(table[name])[0]
         if (codes >= 0).all():
             naming = "" if names else f"{argument('block', name)} or {argument('context', name)}, and "

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kfjax.data import cells
 from kfjax.data.reading.columns import phrase
@@ -57,9 +58,13 @@ def check_losses_left_out(source: Source, name: str) -> None:
         )
 
 
-def check_codes(source: Source, name: str, reward: np.ndarray) -> None:
-    """Refuse a number such as −999 that lies far from all the others. A rare loss of 1,250 is no code."""
-    values = np.unique(reward[~np.isnan(reward)])
+def check_codes(source: Source, name: str, reward: np.ndarray, peers: ArrayLike = ()) -> None:
+    """Refuse a number such as −999 that lies far from all the others. A rare loss of 1,250 is no code.
+
+    `reward` is the column `name` as numbers, and `peers` are further rewards to compare it with.
+    """
+    values = np.unique(np.append(reward, peers))
+    values = values[~np.isnan(values)]
     codes = sorted(
         {cells.plain(each) for each in [*values[:3], *values[-3:]] if _CODE.fullmatch(f"{each:.15g}")}
     )

@@ -1,0 +1,96 @@
+"""Write simulated responses into a study's table, and drop the columns that described the old ones."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pandas as pd
+
+from kfjax.data.data import Data
+from kfjax.data.study import Study, one_hot_rows
+from kfjax.data.trials import Response, unchosen_after_switch
+from kfjax.errors import DataError
+
+_STANDARD_COLUMNS = ("participant", "block", "trial", "choice", "reward", "forced", "scored")
+
+
+def record_responses(template: Data, response: Response, keep: Iterable[str]) -> Data:
+    """The `template` with these responses, which are padded arrays, and the rewards that they earn.
+
+    The columns named in `keep`, such as those that a model reads, stay as they are.
+    """
+    study, rows = template.study, template.positions()
+    assert study.payoffs is not None
+    choice = np.asarray(response.choice)[rows]
+    paid = study.payoffs[np.arange(len(choice)), choice]
+    unchosen = None
+    if study.unchosen is not None:
+        before, after = (one_hot_rows(each, len(study.arms)) for each in (study.choice, choice))
+        shown = unchosen_after_switch(~np.isnan(study.unchosen), before, after)
+        unchosen = np.where(shown, study.payoffs, np.nan)
+    study = study.drop_columns(_stale_columns(study, {*_STANDARD_COLUMNS, *map(template.find, keep)}))
+    study = study.with_outcomes(choice, np.where(np.isnan(study.reward), np.nan, paid), unchosen)
+    parts = dict(
+        _response_column(template, name, np.asarray(drawn)) for name, drawn in response.values.items()
+    )
+    return Data(
+        dataclasses.replace(
+            study,
+            table=study.table.assign(**parts),
+            outcome_columns=tuple(dict.fromkeys([*study.outcome_columns, *parts])),
+            file=None,
+            notes=(),  # they were about reading the old choices
+        )
+    )
+
+
+def _response_column(template: Data, name: str, drawn: np.ndarray) -> tuple[str, np.ndarray]:
+    """A further response's name in the table, and its values, which are blank wherever the template's are."""
+    study, rows = template.study, template.positions()
+    recorded = study.choice >= 0
+    try:
+        column = template.find(name)
+    except DataError:
+        return name, np.where(recorded, drawn[rows], np.nan)
+    if column in _STANDARD_COLUMNS:
+        raise DataError(
+            f"The model's response describes {name!r}, which in these data is the {column} column. Give the "
+            "response another name."
+        )
+    return column, np.where(recorded & study.recorded(column)[rows], drawn[rows], np.nan)
+
+
+def _stale_columns(study: Study, keep: set[str]) -> list[str]:
+    """The columns that describe the old choices, or that may, as a reaction time does.
+
+    The study's `outcome_columns` are known to, unless together they are the schedule. Any other column may,
+    if it changes within a block and is not part of the design.
+    """
+    assert study.payoffs is not None
+    table = study.table
+    outcomes = [name for name in study.outcome_columns if name in table]
+    are_schedule = all(any(_equals(table[name], arm) for name in outcomes) for arm in study.payoffs.T)
+    stale = [] if are_schedule else [name for name in outcomes if name not in keep]
+    others = [name for name in table if name not in keep and name not in stale]
+    design = list(_design_arrays(study)) if others else []
+    if unknown := [name for name in others if not any(_equals(table[name], each) for each in design)]:
+        varies = table[unknown].groupby(study.block).nunique().max() > 1
+        stale += list(varies.index[varies])
+    return stale
+
+
+def _design_arrays(study: Study) -> Iterator[np.ndarray]:
+    """Which trials are forced, scored or of full feedback, and each arm's availability and payoffs."""
+    yield from (study.forced, study.scored)
+    if study.unchosen is not None:
+        yield ~np.isnan(study.unchosen).all(axis=1)
+    for per_arm in study.available, study.payoffs:
+        if per_arm is not None:
+            yield from per_arm.T
+
+
+def _equals(column: pd.Series, values: np.ndarray) -> bool:
+    if column.dtype.kind not in "biuf":
+        return False
+    own = column.to_numpy(float, na_value=np.nan)
+    return bool(own[0] == values[0] and (own == values).all())  # most differ at once
