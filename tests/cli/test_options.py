@@ -30,6 +30,10 @@ def parsed(line):
     return parser().parse_args(shlex.split(line))
 
 
+def varied(model):
+    return {name: axes.column for name, axes in model.table.axes.items() if axes.column}
+
+
 def test_settings_reach_the_models_that_have_them():
     arguments = parsed(
         "report study.csv --decay --fix 'prior_variance=per_arm(10,0),noise_variance=columns(a,b)' "
@@ -41,15 +45,15 @@ def test_settings_reach_the_models_that_have_them():
     assert ucb.bounds["exploration_bonus"].tolist() == [-5, 5]
     np.testing.assert_array_equal(delta.bounds["learning_rate"], [0.1, np.nan])
     assert ("decay" in ucb.parameters, "decay" in delta.parameters) == (True, False)
-    assert ucb.varied == delta.varied == (("inverse_temperature", "cond"),)
+    assert varied(ucb) == varied(delta) == {"inverse_temperature": "cond"}
     assert ucb.shared == delta.shared == ("prior_mean",)
 
 
 def test_a_setting_passes_over_a_model_that_fixes_the_parameter():
     arguments = parsed("report study.csv --share prior_mean --vary prior_variance=cond")
     free, fixed = inputs.models(arguments, ["kf-ucb", "chakroun2020"], None).values()
-    assert (free.shared, free.varied) == (("prior_mean",), (("prior_variance", "cond"),))
-    assert fixed.shared == fixed.varied == ()
+    assert (free.shared, varied(free)) == (("prior_mean",), {"prior_variance": "cond"})
+    assert (fixed.shared, varied(fixed)) == ((), {})
 
 
 def test_a_tasks_settings_may_be_lists_or_true_and_false():
