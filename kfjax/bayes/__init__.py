@@ -1,1 +1,4 @@
-"""Posteriors of bandit models: the hierarchical model, its sampler and the result."""
+"""Posteriors of bandit models, in three layers.
+
+`model/` is what is sampled, and `mcmc/` is how. The modules here are `kf.sample` and its result.
+"""

@@ -1,58 +1,58 @@
-"""A posterior as `kf.diagnose` examines it, with the faults that its model's symmetries prove."""
+"""A posterior in the form that `kf.diagnose` examines, with the faults that its model's symmetries prove."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
 
 from kfjax.bayes.mcmc.kernels import MAX_TREE_DEPTH
-from kfjax.bayes.model.hierarchical_model import HierarchicalModel
+from kfjax.bayes.numpyro_model import Hierarchy
 from kfjax.identifiability.symmetries import Symmetry
 from kfjax.inference.diagnosis.evidence import Evidence
 from kfjax.inference.diagnosis.findings import Finding
+from kfjax.models.site_names import site_name
+from kfjax.population.draws import PopulationDraws
 
-if TYPE_CHECKING:
-    from kfjax.bayes.posterior import Posterior
 
-
-def evidence(posterior: "Posterior") -> Evidence:
-    if posterior.method != "nuts":
-        raise ValueError(
-            "A variational fit is only an approximation, which hides the faults that kf.diagnose looks for. "
-            'Sample with method="nuts" first.'
-        )
-    hierarchy = posterior.numpyro_model
-    joint = hierarchy.joint
-    draws = posterior.values | {site.name: posterior.values[f"group_{site.name}"] for site in joint.shared}
+def build_evidence(
+    hierarchy: Hierarchy, draws: PopulationDraws, group: Mapping[str, Any], statistics: dict[str, np.ndarray]
+) -> Evidence:
+    """`group` and `statistics` are those of the `Posterior`."""
+    joint, participants = hierarchy.joint, draws.data.participants
+    shared = {site.name: draws.values[site_name("group", site.name)] for site in joint.shared}
+    labels = {site: list(axes.values()) for site, (_, axes) in group.items()}
+    labels |= {term.site("offset"): [participants, *labels[term.site("mu")]] for term in draws.terms}
+    labels |= {site.name: [participants] for site in joint.separate}
+    symmetries = draws.identifiability.symmetries
     return Evidence(
         hierarchy,
-        draws,
-        statistics=posterior.statistics,
+        {**draws.values, **shared},
+        statistics=statistics,
         max_tree_depth=MAX_TREE_DEPTH,
         sites=[site.name for site in joint.group_sites] if joint.terms else None,
-        known=[(_finding(each), _sites(joint, each)) for each in posterior.identifiability.symmetries],
-        labels=_labels(posterior, joint),
+        known=[(_to_finding(symmetry), _sites_involved(draws, symmetry)) for symmetry in symmetries],
+        labels=labels,
     )
 
 
-def _labels(posterior: "Posterior", joint: HierarchicalModel) -> dict[str, list[Any]]:
-    """Each site's axes, by the participants' own labels and the names of terms and levels."""
-    people = posterior.data.participants
-    labels = {name: list(axes.values()) for name, (_, axes) in posterior.group.items()}
-    labels |= {term.offset.name: [people, *labels[term.mu.name]] for term in joint.terms}
-    return labels | {site.name: [people] for site in joint.separate}
-
-
-def _finding(symmetry: Symmetry) -> Finding:
+def _to_finding(symmetry: Symmetry) -> Finding:
     remedy = f"Fix {symmetry.pivot}={symmetry.value:g}, as model.identified() does."
     if symmetry.kind == "no_effect":
         return Finding("prior_only", [symmetry.pivot], f"{symmetry} So its posterior is its prior.", remedy)
-    weights, direction = symmetry.exponents or symmetry.shifts, ""
-    for name, weight in weights.items():
-        size = "" if abs(weight) == 1 else f"{abs(weight):g} "
-        direction += f" {'+−'[weight < 0]} {size}{f'log({name})' if symmetry.exponents else name}"
     evidence = f"{symmetry} The data cannot tell such values apart, so only the priors choose among them."
-    direction = direction.removeprefix(" + ").strip()
-    return Finding("weak_ridge", list(symmetry.parameters), evidence, remedy, direction or None)
+    return Finding("weak_ridge", list(symmetry.parameters), evidence, remedy, _direction(symmetry) or None)
 
 
-def _sites(joint: HierarchicalModel, symmetry: Symmetry) -> list[str]:
-    terms = [term for term in joint.terms if {joint.names[i] for i in term.columns} & {*symmetry.parameters}]
-    return [*symmetry.parameters, *(site.name for term in terms for site in term.group_sites)]
+def _direction(symmetry: Symmetry) -> str:
+    """The ridge as a signed sum, such as `log(a) − 0.5 log(b)`."""
+    text = ""
+    for name, weight in (symmetry.exponents or symmetry.shifts).items():
+        sign = "−" if weight < 0 else "+"
+        size = "" if abs(weight) == 1 else f"{abs(weight):g} "
+        text += f" {sign} {size}{f'log({name})' if symmetry.exponents else name}"
+    return text.removeprefix(" + ").strip()
+
+
+def _sites_involved(draws: PopulationDraws, symmetry: Symmetry) -> list[str]:
+    terms = [term for term in draws.terms if set(term.members) & set(symmetry.parameters)]
+    return [*symmetry.parameters, *(site for term in terms for site in term.global_sites)]

@@ -11,17 +11,18 @@ import numpyro
 from jaxtyping import Array
 from numpyro.infer import Predictive
 
-from kfjax.bayes import groups, stated_priors
-from kfjax.bayes.model.assembly import Priors, build_model, pooled_families
+from kfjax.bayes.model.assembly import Priors, build_model
 from kfjax.bayes.model.hierarchical_model import HierarchicalModel
+from kfjax.bayes.prior_checks import check_priors
+from kfjax.bayes.quantities import add_derived
 from kfjax.data.data import Data
 from kfjax.errors import unknown
 from kfjax.inference.fit import prepare_model
-from kfjax.models import names
 from kfjax.models.model import Model
 from kfjax.models.summary import describe_distribution
-from kfjax.population.effects import Effects, evaluate
+from kfjax.population.effects import Effects, evaluate_formula
 from kfjax.population.sites import Site
+from kfjax.population.terms import build_terms
 from kfjax.simulation.simulate import simulate
 from kfjax.utils.console import printable
 from kfjax.utils.text import count, listing
@@ -35,7 +36,8 @@ POOLINGS = ("partial", "none", "complete")
 class Hierarchy:
     """A NumPyro model with no arguments. Calling it returns each participant's parameters.
 
-    So your own model can call it, and go on to predict another measure from them.
+    So your own model can call it, and go on to predict another measure from them. Its equations are in
+    `model/hierarchical_model.py`.
     """
 
     model: Model
@@ -50,23 +52,48 @@ class Hierarchy:
             return build_model(self.model, self.data, self.pooling, self.effects, priors=self.priors)
 
     def __call__(self) -> dict[str, Array]:
+        # JAX remembers the precision in which it first saw a NumPy array. A new view has no such past.
         joint = jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, self.joint)
         params = joint.sample_parameters()
         numpyro.factor("choices", joint.likelihood(params).sum())
         return params
 
     def prior_draws(self, draws: int = 1000, *, seed: int = 0) -> dict[str, np.ndarray]:
-        """Every site and every participant's parameters under the prior, with the draws on the first axis."""
+        """Draw from the prior.
+
+        Args:
+            draws: How many.
+            seed: The same seed gives the same draws.
+
+        Returns:
+            Every site and every participant's parameters by name, with the draws on the first axis.
+
+        Example:
+            >>> kf.numpyro_model(model, data).prior_draws(10)["exploration_bonus"].shape
+            (10, 8)
+        """
         with jax.enable_x64(True):
             predictive = Predictive(self.joint.sample_parameters, num_samples=check_int("draws", draws))
             try:
                 sites = jax.device_get(predictive(jax.random.key(check_int("seed", seed, 0))))
             except NotImplementedError as error:
                 raise ValueError("An improper prior has no draws. Replace it with a proper one.") from error
-        return groups.completed(self.joint, sites)
+        return add_derived(self.joint, self.model.table, sites)
 
     def simulate(self, task: Any = None, *, seed: int = 0) -> Data:
-        """One study from the prior predictive distribution, on `task` or else on the data's own design."""
+        """Draw one study from the prior predictive distribution.
+
+        Args:
+            task: What the participants play. By default, the data's own design.
+            seed: The same seed gives the same study.
+
+        Returns:
+            Data with as many participants as the real ones.
+
+        Example:
+            >>> len(kf.numpyro_model(model, data).simulate(task).participants)
+            8
+        """
         drawn = self.prior_draws(1, seed=seed)
         params = {name: drawn[name][0] for name in self.model.parameters}
         people = len(self.data.participants)
@@ -76,16 +103,12 @@ class Hierarchy:
         joint, people = self.joint, count(len(self.data.participants), "participant")
         pooling = "no" if self.pooling == "none" else self.pooling
         lines = [f"Priors of {self.model.name} for {people}, with {pooling} pooling"]
-        for term in joint.terms:
-            effect = "" if term.effect is None else f" + terms · {term.effect.name}"
-            lines.append(
-                f"  {groups.subject(joint, term)} ~ Normal({term.mu.name}{effect}, {term.sigma.name})"
-            )
-            lines += [f"    {_statement(site)}" for site in term.group_sites]
-            if term.effect is not None:
-                lines.append(
-                    f"    terms, centred: {listing(groups.effects_of(self.effects, joint, term).terms)}"
-                )
+        for each in joint.terms:
+            mean = each.mu.name if each.effect is None else f"{each.mu.name} + terms · {each.effect.name}"
+            lines.append(f"  {each.term.describe(self.model.table)} ~ Normal({mean}, {each.sigma.name})")
+            lines += [f"    {_statement(site)}" for site in each.group_sites]
+            if each.effect is not None:
+                lines.append(f"    terms, centred: {listing(each.term.effects(self.effects).terms)}")
         lines += [f"  {_statement(site)}, one value for everyone" for site in joint.shared]
         lines += [f"  {_statement(site)}, for each participant" for site in joint.separate]
         return printable("\n".join(lines))
@@ -94,42 +117,60 @@ class Hierarchy:
 def numpyro_model(
     model: Model, data: Data, *, pooling: Pooling = "partial", effects: Mapping[str, str] | None = None
 ) -> Hierarchy:
-    """The NumPyro model that `kf.sample` samples, given the same arguments. Print it to see its priors."""
+    """Build the NumPyro model that `kf.sample` samples.
+
+    Args:
+        model, data, pooling, effects: As for `kf.sample`.
+
+    Returns:
+        A NumPyro model with no arguments. Print it to see its priors, draw from them with `prior_draws` and
+        `simulate`, or call it inside a model of your own.
+
+    Example:
+        >>> print(kf.numpyro_model(model, data))
+        Priors of KalmanFilter + ucb for 8 participants, with partial pooling
+          log(inverse_temperature) ~ Normal(mu_inverse_temperature, sigma_inverse_temperature)
+        ...
+    """
     if pooling not in POOLINGS:
         raise ValueError(unknown("pooling", pooling, POOLINGS))
     model = prepare_model(model, data)
     if not model.parameters:
         raise ValueError("Every parameter is fixed, so there is nothing to sample. Use model.free(...).")
-    families = pooled_families(model, pooling)
+    families = {term.family for term in build_terms(model.table, pooling, {})}
     if families and len(data.participants) < 2:
         raise ValueError('Partial pooling estimates a group. For one participant, use pooling="none".')
-    hierarchy = Hierarchy(model, data, pooling, _effects(model, data, families, effects or {}))
-    stated_priors.check(hierarchy)
+    hierarchy = Hierarchy(model, data, pooling, _evaluate_effects(model, data, families, effects or {}))
+    _ = hierarchy.joint  # building it refuses a confounded design, or a prior outside its bounds
+    check_priors(model, data, pooling, hierarchy.effects)
     return hierarchy
 
 
-def _effects(model: Model, data: Data, families: Mapping[str, Any], formulas: Any) -> dict[str, Effects]:
+def _evaluate_effects(model: Model, data: Data, families: set[str], formulas: Any) -> dict[str, Effects]:
+    """The design of each formula that has terms. `families` are those that have a population."""
     if not isinstance(formulas, Mapping):
         raise TypeError('Give `effects` as a dict, such as {"inverse_temperature": "~ group"}.')
+    table = model.table
     for name in formulas:
-        base = model.table.check_name(name).base
+        base = table.check_name(name).base
         if name != base and base in families:
             raise ValueError(f"Give the effects for {base}. They then apply to its average and its shifts.")
-        if not any(name in (family, names.base(family)) for family in families):
+        if not any(name in (family, table[family].base) for family in families):
             raise ValueError(
                 f'Effects compare people, so they need pooling="partial", and {name} must be neither fixed '
                 "nor shared."
             )
-    evaluated = {name: evaluate(formula, data) for name, formula in formulas.items()}
-    return {name: each for name, each in evaluated.items() if each.terms}
+    designs = {name: evaluate_formula(formula, data) for name, formula in formulas.items()}
+    return {name: design for name, design in designs.items() if design.terms}
 
 
 def _statement(site: Site) -> str:
+    """The site's prior as a sampling statement."""
     subject = site.link.formula(site.name) if site.on_link else site.name
     prior = describe_distribution(site.prior)
     if np.ndim(site.spread):
         prior = f"Normal(0, [{', '.join(f'{sd:.4g}' for sd in site.spread.ravel())}])"
-    if site.root is not None:
+    if site.cholesky is not None:
         prior += ", correlated so that the order of the groups does not matter"
     if site.truncated:
         prior += f" within {site.link.low:g} to {site.link.high:g}"

@@ -1,4 +1,9 @@
-"""The log-likelihood of each trial, block or participant under every draw, a few participants at a time."""
+"""The pointwise log-likelihood, which leave-one-out cross-validation starts from.
+
+For draw s and a unit, which is a trial, a block or a participant, it is the sum over the unit's scored trials
+of log p(response | θˢ, earlier trials). A response is the choice with any further parts that the model
+describes. The array can be very large, so it is computed a few participants at a time.
+"""
 
 import operator
 from collections.abc import Iterator
@@ -25,9 +30,9 @@ _CHUNK = 2**24  # draws × units at a time, unless one participant has more
 
 
 class Units(NamedTuple):
-    """Each scored trial's participant and place, in that order, and whether it is the first of its unit."""
+    """For each scored trial: its participant, its index among their trials, and whether it starts a unit."""
 
-    person: np.ndarray
+    participant: np.ndarray
     trial: np.ndarray
     first: np.ndarray
 
@@ -35,10 +40,10 @@ class Units(NamedTuple):
     def of(cls, trials: Trials, unit: str) -> "Units":
         if unit not in UNITS:
             raise ValueError(unknown("unit", unit, UNITS))
-        person, trial = np.nonzero(trials.scored)
-        block = np.cumsum(trials.first).reshape(trials.first.shape)[person, trial]
-        key = {"trial": np.arange(len(person)), "block": block, "participant": person}[unit]
-        return cls(person, trial, np.diff(key, prepend=-1) != 0)
+        participant, trial = np.nonzero(trials.scored)
+        block = np.cumsum(trials.first).reshape(trials.first.shape)[participant, trial]
+        key = {"trial": np.arange(len(participant)), "block": block, "participant": participant}[unit]
+        return cls(participant, trial, np.diff(key, prepend=-1) != 0)
 
 
 def log_likelihood(
@@ -48,23 +53,23 @@ def log_likelihood(
     import xarray
 
     units, (chains, draws, _) = Units.of(data.trials(), unit), values[model.parameters[0]].shape
-    person, trial = units.person[units.first], units.trial[units.first]
+    participant, trial = units.participant[units.first], units.trial[units.first]
     _check_size(
         chains * draws,
-        count(len(person), unit),
-        len(person),
+        count(len(participant), unit),
+        len(participant),
         "Take a larger `unit` or fewer draws. kf.compare does not need the whole array.",
     )
-    result, end = np.empty((chains * draws, len(person))), 0
+    result, end = np.empty((chains * draws, len(participant))), 0
     for _, scores in chunks(model, data, values, unit, progress):
         begin, end = end, end + scores.shape[1]
         result[:, begin:end] = scores
     row = np.full(data.trials().scored.shape, -1)
     row[data.positions()] = np.arange(len(data.positions()[0]))
-    frame = data.to_frame().iloc[row[person, trial]]
+    frame = data.to_frame().iloc[row[participant, trial]]
     columns = {"trial": ["block", "trial"], "block": ["block"], "participant": []}[unit]
     coords = {name: ("observation", frame[name].to_numpy()) for name in columns if name in frame}
-    coords["participant"] = "observation", data.study.index.to_numpy()[person]
+    coords["participant"] = "observation", data.study.index.to_numpy()[participant]
     dims = "chain", "draw", "observation"
     return xarray.DataArray(result.reshape(chains, draws, -1), coords, dims, "choices")
 
@@ -72,31 +77,31 @@ def log_likelihood(
 def chunks(
     model: Model, data: Data, values: dict[str, np.ndarray], unit: str, progress: bool | None
 ) -> Iterator[tuple[np.ndarray, Float[np.ndarray, "draws units"]]]:
-    """For a few participants at a time, whose each unit is, and its log-likelihood under every draw."""
-    trials, people = trials_for(model, data), len(data.participants)
-    units, flat = (
-        Units.of(trials, unit),
-        {name: values[name].reshape(-1, people) for name in model.parameters},
+    """For a few participants at a time: each unit's participant, and its log-likelihood under every draw."""
+    trials, n_participants = trials_for(model, data), len(data.participants)
+    units = Units.of(trials, unit)
+    flat = {name: values[name].reshape(-1, n_participants) for name in model.parameters}
+    draws = len(flat[model.parameters[0]])
+    max_units = int(np.bincount(units.participant[units.first], minlength=1).max())
+    _check_size(
+        draws,
+        f"one participant's {count(max_units, unit)}",
+        max_units,
+        "Take a larger `unit` or fewer draws.",
     )
-    draws, most = (
-        len(flat[model.parameters[0]]),
-        int(np.bincount(units.person[units.first], minlength=1).max()),
-    )
-    _check_size(draws, f"one participant's {count(most, unit)}", most, "Take a larger `unit` or fewer draws.")
-    parts = np.array_split(np.arange(people), -(-people // max(_CHUNK // (draws * max(most, 1)), 1)))
+    per_chunk = max(_CHUNK // (draws * max(max_units, 1)), 1)
+    parts = np.array_split(np.arange(n_participants), -(-n_participants // per_chunk))
     with jax.enable_x64(True):
         scan = Scan.of(model, data, specialise=True)
-    with bar("Scoring", people, progress, "participant") as shown:
+    with bar("Scoring", n_participants, progress, "participant") as shown:
         for part in parts:
-            rows = slice(*np.searchsorted(units.person, [part[0], part[-1] + 1]))
-            own = Units(units.person[rows] - part[0], units.trial[rows], units.first[rows])
-            if len(own.person):
+            rows = slice(*np.searchsorted(units.participant, [part[0], part[-1] + 1]))
+            local = Units(units.participant[rows] - part[0], units.trial[rows], units.first[rows])
+            if len(local.participant):
                 take = operator.itemgetter(np.resize(part, len(parts[0])))  # one shape, so one compilation
                 params = {name: take(each.T).T for name, each in flat.items()}
-                yield (
-                    own.person[own.first] + part[0],
-                    _of_units(scan, params, jax.tree.map(take, trials), own),
-                )
+                scores = _score_units(scan, params, jax.tree.map(take, trials), local)
+                yield local.participant[local.first] + part[0], scores
             shown.update(len(part))
 
 
@@ -108,30 +113,37 @@ def _check_size(draws: int, described: str, units: int, remedy: str) -> None:
         )
 
 
-def _of_units(
+def _score_units(
     scan: Scan, params: dict[str, np.ndarray], trials: Trials, units: Units
 ) -> Float[np.ndarray, "draws units"]:
-    (draws, people), starts = next(iter(params.values())).shape, np.flatnonzero(units.first)
+    """Score every trial for a few draws at a time, and sum the trials of each unit."""
+    (draws, n_participants), starts = next(iter(params.values())).shape, np.flatnonzero(units.first)
     result = np.empty((draws, len(starts)))
     with jax.enable_x64(True):
         width = scan.batch_size(trials.choice.shape[1])
-        chunk, on_device = min(max(16 * width // people, 1), draws), jax.device_put(trials)
+        chunk, on_device = min(max(16 * width // n_participants, 1), draws), jax.device_put(trials)
         for begin in range(0, draws, chunk):
             rows = np.arange(begin, min(begin + chunk, draws))
             some = {name: jnp.asarray(each[np.resize(rows, chunk)]) for name, each in params.items()}
-            scores = np.asarray(_scores(scan, some, on_device, width))[: len(rows), units.person, units.trial]
+            scores = np.asarray(_score_trials(scan, some, on_device, width))[
+                : len(rows), units.participant, units.trial
+            ]
             result[rows] = np.add.reduceat(scores, starts, axis=1)
     return result
 
 
 @eqx.filter_jit
-def _scores(scan: Scan, params: Values, trials: Trials, width: int) -> Array:
+def _score_trials(scan: Scan, params: Values, trials: Trials, width: int) -> Array:
     """Draws × participants × trials, `width` pairs of a draw and a participant at a time."""
-    draws, people = next(iter(params.values())).shape
-    pairs = np.resize(np.arange(draws * people), (-(-draws * people // width), width))
+    draws, n_participants = next(iter(params.values())).shape
+    pairs = np.resize(np.arange(draws * n_participants), (-(-draws * n_participants // width), width))
 
     def batch(index: Array) -> Array:
-        own = jax.tree.map(lambda array: array[index % people], trials)
-        return scan.pointwise({name: each.ravel()[index] for name, each in params.items()}, own)
+        local = jax.tree.map(lambda array: array[index % n_participants], trials)
+        return scan.pointwise({name: each.ravel()[index] for name, each in params.items()}, local)
 
-    return jax.lax.map(batch, pairs).reshape(pairs.size, -1)[: draws * people].reshape(draws, people, -1)
+    return (
+        jax.lax.map(batch, pairs)
+        .reshape(pairs.size, -1)[: draws * n_participants]
+        .reshape(draws, n_participants, -1)
+    )

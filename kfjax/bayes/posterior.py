@@ -2,21 +2,31 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
 
-from kfjax.bayes import contrasts, plots, pointwise, summaries
+from kfjax.bayes import pointwise
+from kfjax.bayes.evidence import build_evidence
 from kfjax.bayes.model.assembly import Priors, default_priors
 from kfjax.bayes.numpyro_model import Hierarchy
+from kfjax.bayes.quantities import group_draws, participant_name
+from kfjax.bayes.summaries import Summaries, redundant_sites
 from kfjax.data.data import Data
+from kfjax.errors import unknown
 from kfjax.identifiability.structure import Identifiability
+from kfjax.identifiability.symmetries import combinations
 from kfjax.inference.diagnosis.convergence import MAX_R_HAT, Convergence
+from kfjax.inference.diagnosis.evidence import Evidence
 from kfjax.inference.stored_likelihood import ModelResult
 from kfjax.models.labels import labelled
 from kfjax.models.model import Model
+from kfjax.models.site_names import site_name
+from kfjax.plotting import posteriors as plots
+from kfjax.population.contrasts import contrast
+from kfjax.population.draws import PopulationDraws
 from kfjax.population.effects import Effects
 from kfjax.utils.text import count, listing, summary
 from kfjax.utils.validation import check_int
@@ -25,9 +35,10 @@ if TYPE_CHECKING:
     import xarray
     from matplotlib.figure import Figure
 
-    from kfjax.inference.diagnosis.evidence import Evidence
-
 WHAT_NEXT = "`kf.diagnose(posterior)` looks for the cause."
+_MAX_PAIRED = 6  # quantities in a pair plot by default
+_PRIOR_DRAWS = 4000
+_MAX_SUGGESTIONS = 60
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +54,11 @@ class Posterior(ModelResult):
         participant_convergence: R-hat and ESS of each participant's parameters.
         hardware: Where the chains ran, in words.
         priors: The default priors that it was drawn with, once it has been saved. A user's are in `model`.
+
+    Example:
+        >>> posterior = kf.sample(model, data, method="variational", draws=100)
+        >>> posterior.params["exploration_bonus"].shape
+        (8,)
     """
 
     saved_as: ClassVar[str] = "posterior"
@@ -72,7 +88,7 @@ class Posterior(ModelResult):
         """The draws for ArviZ: each parameter over chain, draw and participant, and the group's arrays."""
         import xarray
 
-        run, (chains, draws) = ["chain", "draw"], self._shape
+        run, (chains, draws) = ["chain", "draw"], self._draws.shape
         coords: dict[str, Any] = {"chain": np.arange(chains), "draw": np.arange(draws)}
         arrays = {name: ([*run, "participant"], self.values[name]) for name in self.model.parameters}
         arrays |= {name: ([*run, *axes], self.values[name]) for name, (_, axes) in self.group.items()}
@@ -97,31 +113,85 @@ class Posterior(ModelResult):
         return Hierarchy(self.model, self.data, self.pooling, self.effects, self.priors)
 
     def draws(self, count: int, *, seed: int = 0) -> dict[str, np.ndarray]:
-        """So many joint draws of everyone's parameters, picked at random, as draws × participants."""
-        order = np.random.default_rng(seed).permutation(np.prod(self._shape))
-        picked = np.unravel_index(np.resize(order, check_int("count", count)), self._shape)
+        """Pick joint draws of everyone's parameters at random.
+
+        Args:
+            count: How many. No draw repeats until all have been picked.
+            seed: The same seed picks the same draws.
+
+        Returns:
+            Each parameter as draws × participants.
+
+        Example:
+            >>> posterior = kf.sample(model, data, method="variational", draws=100)
+            >>> posterior.draws(5)["exploration_bonus"].shape
+            (5, 8)
+        """
+        order = np.random.default_rng(seed).permutation(np.prod(self._draws.shape))
+        picked = np.unravel_index(np.resize(order, check_int("count", count)), self._draws.shape)
         return {name: self.values[name][picked] for name in self.model.parameters}
 
     def summary(self, *, participants: bool = False, level: float = 0.95) -> pd.DataFrame:
-        """Posterior means, SDs, medians and central intervals of the group's parameters, with R-hat and ESS.
+        """Tabulate the group's parameters.
 
-        With `participants`, or without pooling, each participant's rows follow. What the data cannot
-        determine is blank, and under a symmetry the combinations that they can determine have rows too.
+        What the data cannot determine is blank. Under a symmetry, the combinations that they can determine
+        have rows too.
+
+        Args:
+            participants: Add each participant's rows. Without pooling they are always there.
+            level: The probability within the central interval.
+
+        Returns:
+            The mean, SD, median, interval, R-hat, ESS and meaning of each row.
+
+        Example:
+            >>> posterior = kf.sample(model, data, method="variational", draws=100)
+            >>> posterior.summary().loc["group_inverse_temperature", "meaning"]
+            'group median'
         """
-        return summaries.full(self, participants, level)
+        return self._summaries.full(participants, level)
 
     def contrast(self, parameter: str, column: str | None = None, *, level: float = 0.95) -> pd.DataFrame:
-        """The difference in `parameter` between each pair of values of `column`, in natural units.
+        """Compare groups of people, or conditions within people, in natural units.
 
-        `column` is one that `effects` or `model.vary` names for it, and can be left out if there is only one.
-        A covariate gives one row, its slope: the change from its mean to one SD above.
+        Args:
+            parameter: The one to compare.
+            column: One that `effects` or `model.vary` names for it. It can be left out if there is only one.
+            level: The probability within the central interval.
+
+        Returns:
+            The difference of the group's medians for each pair of values of `column`, and the probability
+            that it is positive. A covariate has one row: the change from its mean to one SD above.
+
+        Example:
+            >>> table = data.to_frame()
+            >>> grouped = kf.read(table.assign(group=np.where(table["participant"] > 4, "b", "a")))
+            >>> effects = {"exploration_bonus": "~ group"}
+            >>> posterior = kf.sample(model, grouped, effects=effects, method="variational", draws=100)
+            >>> posterior.contrast("exploration_bonus").index.tolist()
+            [('exploration_bonus', 'b − a')]
         """
-        return contrasts.contrast(self, parameter, column, level)
+        return contrast(self._draws, parameter, column, level)
 
     def log_likelihood(
         self, unit: Literal["trial", "block", "participant"] = "trial", *, progress: bool | None = None
     ) -> "xarray.DataArray":
-        """Of each scored trial, block or participant, as chain × draw × observation."""
+        """Compute the pointwise log-likelihood under every draw, as ArviZ takes it.
+
+        It is that of the choice together with any further responses that the model describes.
+
+        Args:
+            unit: What one observation is: a scored trial, a block or a participant.
+            progress: Show a bar. By default it shows in a terminal or a notebook.
+
+        Returns:
+            An array of chain × draw × observation, labelled by participant, block and trial.
+
+        Example:
+            >>> posterior = kf.sample(model, data, method="variational", draws=100)
+            >>> posterior.log_likelihood("participant").shape
+            (1, 100, 8)
+        """
         return pointwise.log_likelihood(self.model, self.data, self.values, unit, progress)
 
     def scale_note(self, *, regressors: bool = False) -> str:
@@ -140,53 +210,170 @@ class Posterior(ModelResult):
             note = "A shared parameter has one value for everyone, and summary() gives its interval."
         return summary(
             f"Posterior of {self.model.name} for {count(people, 'participant')}, with {pooling} pooling",
-            summaries.short(self),
+            self._summaries.short(),
             note,
-            self._modes(),
-            *self._checks(),
+            self._describe_modes(),
+            *self._describe_checks(),
             "" if structure.identifiable else f"Not identifiable. {structure.explanation()}",
             self.scale_note(),
         )
 
     def plot(self) -> "Figure":
-        """The forest plot of every parameter."""
+        """Draw the forest plot of every parameter.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            >>> posterior = kf.sample(model, data, method="variational", draws=100)
+            >>> figure = posterior.plot()
+        """
         return self.plot_forest()
 
     def plot_forest(self, parameters: Sequence[str] | None = None) -> "Figure":
-        """Each participant's median with 50% and 95% intervals, over the group's value."""
-        return plots.forest(self, parameters)
+        """Draw each participant's median with 50% and 95% intervals, over the group's value.
+
+        Args:
+            parameters: Parameters or identifiable combinations. By default, all that the data determine.
+
+        Returns:
+            A Matplotlib figure. It leaves out participants who never met a level.
+
+        Example:
+            >>> posterior = kf.sample(model, data, method="variational", draws=100)
+            >>> figure = posterior.plot_forest(["exploration_bonus"])
+        """
+        values, entangled = self._draws.with_combinations(), self.identifiability.entangled
+        if parameters is None:
+            parameters = [name for name in values if name not in entangled] or entangled
+        # The levels of one parameter share an axis, and so do the combinations that they lead.
+        table, formulas = self.model.table, combinations(self.identifiability.symmetries)
+        axes = {row.name: row.base for row in table.free}
+        axes |= {formula: f"{table[name].base}, combined" for name, formula in formulas.items()}
+        panels = [
+            plots.ForestPanel(
+                name=name,
+                draws=values[name],
+                shown=self._draws.observed(name),
+                group=self.values.get(site_name("group", name)),
+                identifiable=name not in entangled,
+                axis=axes[name],
+            )
+            for name in _check_names(_as_list(parameters), list(values))
+        ]
+        return plots.plot_forest(panels, self.data.participants)
 
     def plot_trace(self, names: Sequence[str] | None = None) -> "Figure":
-        """Each chain's path, for rows of `summary()` or for a participant's `name[label]`."""
-        return plots.trace(self, names)
+        """Draw each chain's path, with divergent transitions marked.
+
+        Args:
+            names: Rows of `summary()`, or a participant's `name[label]`. By default, the group's.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            >>> posterior = kf.sample(model, data, method="variational", draws=100)
+            >>> figure = posterior.plot_trace(["sigma_exploration_bonus", "exploration_bonus[1]"])
+        """
+        return plots.plot_trace(self._select(self.values, names), self._diverging)
 
     def plot_pair(self, names: Sequence[str] | None = None) -> "Figure":
-        """The draws of each pair, with divergent transitions marked."""
-        return plots.pair(self, names)
+        """Draw each pair of quantities against each other, with divergent transitions marked.
+
+        Args:
+            names: Rows of `summary()`, or a participant's `name[label]`. By default, the group's.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            >>> posterior = kf.sample(model, data, method="variational", draws=100)
+            >>> figure = posterior.plot_pair()
+        """
+        if names is None:
+            every = list(self._select(self.values, None))
+            locations = [name for name in every if name not in self._sigmas]
+            names = (locations if len(locations) > 1 else every)[:_MAX_PAIRED]
+        return plots.plot_pairs(self._select(self.values, names), self._diverging)
 
     def plot_prior(self, names: Sequence[str] | None = None) -> "Figure":
-        """Each posterior against its prior."""
-        return plots.against_prior(self, names)
+        """Draw each posterior against its prior.
+
+        Args:
+            names: Rows of `summary()`, or a participant's `name[label]`. By default, the group's.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            >>> posterior = kf.sample(model, data, method="variational", draws=100)
+            >>> figure = posterior.plot_prior(["group_exploration_bonus"])
+        """
+        posterior = self._select(self.values, names)
+        prior = self._select(self.numpyro_model.prior_draws(_PRIOR_DRAWS), list(posterior))
+        return plots.plot_prior_and_posterior(prior, posterior, linear=self._sigmas)
+
+    @functools.cached_property
+    def _draws(self) -> PopulationDraws:
+        setting = self.model, self.data, self.pooling, self.effects, self.identifiability
+        return PopulationDraws(*setting, self.values)
 
     @property
-    def _shape(self) -> tuple[int, ...]:
-        return self.values[self.model.parameters[0]].shape[:2]
+    def _summaries(self) -> Summaries:
+        return Summaries(self._draws, self.group, self.convergence, self.participant_convergence)
+
+    @property
+    def _sigmas(self) -> list[str]:
+        return [term.site("sigma") for term in self._draws.terms]
+
+    @property
+    def _diverging(self) -> np.ndarray:
+        return self.statistics.get("diverging", np.zeros(self._draws.shape, bool))
+
+    def _select(
+        self, values: Mapping[str, np.ndarray], wanted: Sequence[str] | None
+    ) -> dict[str, np.ndarray]:
+        """The draws of the `wanted` scalars. A parameter's bare name stands for its `group_` value.
+
+        By default they are the group's, and the first participant's for what is not pooled.
+        """
+        group, labels, parameters = (
+            group_draws(values, self.group),
+            self.data.participants,
+            self.model.parameters,
+        )
+        scalars = group | {
+            participant_name(name, label): values[name][..., index]
+            for index, label in enumerate(labels)
+            for name in parameters
+        }
+        if wanted is None:
+            unpooled = [name for name in parameters if site_name("group", name) not in group]
+            wanted = [name for name in group if name not in redundant_sites(self._draws.terms)]
+            wanted += [participant_name(name, labels[0]) for name in unpooled]
+        full = [
+            site_name("group", name) if site_name("group", name) in group else name
+            for name in _as_list(wanted)
+        ]
+        return {name: scalars[name] for name in _check_names(full, list(scalars))}
 
     def _telling_params(self, model: Model) -> dict[str, np.ndarray]:
         return {name: self.values[name][0, -1] for name in model.parameters}
 
-    def _modes(self) -> str:
+    def _describe_modes(self) -> str:
         mode = np.ravel(self.statistics.get("mode", 0))
-        shares = [f"{share:.0%}" for share in np.sort(np.bincount(mode))[::-1] / len(mode) if share >= 0.01]
-        if len(shares) < 2:
+        fractions = np.sort(np.bincount(mode))[::-1] / len(mode)
+        masses = [f"{fraction:.0%}" for fraction in fractions if fraction >= 0.01]
+        if len(masses) < 2:
             return ""
         where = " `kf.diagnose(posterior)` says where they lie." if self.method == "nuts" else ""
         return (
-            f"The posterior has {len(shares)} separate modes, with {listing(shares)} of the draws. A mean "
+            f"The posterior has {len(masses)} separate modes, with {listing(masses)} of the draws. A mean "
             f"over them describes none of them.{where}"
         )
 
-    def _checks(self) -> list[str]:
+    def _describe_checks(self) -> list[str]:
         if self.convergence is None or self.participant_convergence is None:
             return [
                 "This is a variational approximation, for a quick look: its intervals are often too narrow. "
@@ -203,7 +390,22 @@ class Posterior(ModelResult):
             )
         return lines
 
-    def _evidence(self) -> "Evidence":
-        from kfjax.bayes.evidence import evidence
+    def _evidence(self) -> Evidence:
+        """What `kf.diagnose` examines."""
+        if self.method != "nuts":
+            raise ValueError(
+                "A variational fit is only an approximation, which hides the faults that kf.diagnose looks "
+                'for. Sample with method="nuts" first.'
+            )
+        return build_evidence(self.numpyro_model, self._draws, self.group, self.statistics)
 
-        return evidence(self)
+
+def _as_list(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _check_names(names: list[str], known: list[str]) -> list[str]:
+    for name in names:
+        if name not in known:
+            raise ValueError(unknown("parameter", name, known[:_MAX_SUGGESTIONS]))
+    return names

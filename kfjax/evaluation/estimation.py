@@ -1,13 +1,12 @@
-"""The population that a fit or a posterior estimates, and new people drawn from it.
+"""New participants for a recovery study, drawn from the population that a fit or a posterior estimates.
 
-Estimates spread more widely than the people do, by their own error, and shrunken estimates spread less. So
-neither can stand in for the people.
+Maximum-likelihood estimates spread more widely than the true values, by their own error, and shrunken
+estimates spread less. Simulating from either would misstate how well the parameters can be recovered.
 """
 
 import weakref
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 from scipy import stats
@@ -18,132 +17,156 @@ from kfjax.inference.empirical_bayes import has_population, population_of
 from kfjax.inference.fit import Options, run
 from kfjax.inference.fit_result import Fit
 from kfjax.models.model import Model
+from kfjax.population.distribution import NormalPopulation
+from kfjax.population.priors import sd_log_prior
+from kfjax.population.terms import Term, build_population, build_terms
 
-_GRID = 2_000
-_WIDEST = 5  # SD between people, in SDs of the default prior
+_GRID_POINTS = 2_000
+_MAX_SD = 5  # between participants, in standard coordinates
 
 
 class Spread(NamedTuple):
-    """The 95% interval of the real SD between people, as multiples of the SD that was simulated."""
+    """The 95% interval of the real SD between participants, as multiples of the SD that was simulated."""
 
     lower: float
     upper: float
+
+    @classmethod
+    def of(cls, lower: float, upper: float, simulated: float) -> "Spread":
+        """From an interval of the SD, which is widened to hold the `simulated` one."""
+        return cls(min(lower / simulated, 1), max(upper / simulated, 1))
 
 
 STATED, UNKNOWN = Spread(1, 1), Spread(np.nan, np.nan)
 
 
-class Population(NamedTuple):
-    """Simulated people's parameters, how well each one's spread is known, and their origin in words."""
+class TrueParameters(NamedTuple):
+    """Simulated participants' parameters, how well each one's SD is known, and their origin in words."""
 
     values: Values
     spreads: dict[str, Spread]
     origin: str
 
 
-class _Group(NamedTuple):
-    """A model without symmetries, the values that everyone has under it, and `population_of` the others."""
+class _EmpiricalBayes(NamedTuple):
+    """A model without symmetries, the values that everyone has under it, and the others' `group_table`."""
 
     model: Model
-    common: dict[str, float]
-    table: pd.DataFrame | None
+    constants: dict[str, float]
+    group: pd.DataFrame | None
 
 
 # Parameter recovery and model recovery often start from the same fit.
-_GROUPS: weakref.WeakKeyDictionary[Any, _Group] = weakref.WeakKeyDictionary()
+_CACHE: weakref.WeakKeyDictionary[Any, _EmpiricalBayes] = weakref.WeakKeyDictionary()
 
 
-def estimated(source: Any, people: int, rng: np.random.Generator) -> Population:
-    """New people like those of a fit or a posterior."""
-    if not isinstance(source, Fit) and source.pooling == "partial":
-        return _from_hierarchy(source, people, rng)
-    model = source.model
-    if model.table.is_shared.all() or getattr(source, "pooling", None) == "complete":
-        values = {name: np.full(people, np.nanmedian(each)) for name, each in source.params.items()}
-        return Population(values, dict.fromkeys(values, STATED), "the estimates, which everyone shares")
-    if source not in _GROUPS:
-        _GROUPS[source] = _group(source)
-    identified, common, group = _GROUPS[source]
+def draw_from_result(source: Any, n_participants: int, rng: np.random.Generator) -> TrueParameters:
+    """New participants like those of a fit or a posterior."""
+    pooling = getattr(source, "pooling", None)
+    if pooling == "partial":
+        return _draw_from_posterior(source, n_participants, rng)
+    if pooling == "complete" or source.model.table.is_shared.all():
+        values = {name: np.full(n_participants, np.nanmedian(each)) for name, each in source.params.items()}
+        return TrueParameters(values, dict.fromkeys(values, STATED), "the estimates, which everyone shares")
+    if source not in _CACHE:
+        _CACHE[source] = _estimate_population(source)
+    identified, constants, group = _CACHE[source]
     if group is None:
-        values = {name: np.resize(each, people) for name, each in parameter_sets(source, 1, 0)[0].items()}
-        few = len(source.data.participants) < 3
-        lacking = "three or more participants" if few else "a rule that has gradients and gives no NaN"
-        origin = f"the estimates, which exaggerate how much people differ (correcting that takes {lacking})"
-        return Population(values, dict.fromkeys(values, UNKNOWN), origin)
-    values = {name: np.full(people, value) for name, value in common.items()}
-    spreads, transform = dict.fromkeys(values, STATED), identified.transform
-    linked = np.zeros((people, len(transform)))
-    for name, row in group.iterrows():
-        index = transform.names.index(name)
-        sd = _median_sd(row, len(source.data.participants), transform.prior_moments[1][index])
-        stratified = (rng.permutation(people) + rng.random(people)) / people
-        linked[:, index] = stats.norm.ppf(stratified, row["mean"], sd)
-        spreads[name] = Spread(min(row["sd_lower"] / sd, 1), max(row["sd_upper"] / sd, 1))
-    values = transform.named(transform.unlink(linked)) | values
-    return Population(_clipped(model, values), spreads, "the population estimated from the data")
+        return _repeat_estimates(source, n_participants)
+
+    transform = identified.transform
+    columns, (_, unit) = [transform.names.index(name) for name in group.index], transform.prior_moments
+    sds, spreads = [], dict.fromkeys(constants, STATED)
+    for column, (name, row) in zip(columns, group.iterrows(), strict=True):
+        sds.append(sd := _posterior_median_sd(row, len(source.data.participants), unit[column]))
+        spreads[name] = Spread.of(row["sd_lower"], row["sd_upper"], sd)
+    loadings = np.eye(len(transform))[:, columns]
+    population = NormalPopulation.independent(loadings @ group["mean"].to_numpy(), np.array(sds), loadings)
+    values = transform.named(transform.unlink(population.sample(rng, n_participants)))
+    values |= {name: np.full(n_participants, value) for name, value in constants.items()}
+    return TrueParameters(_clip(source.model, values), spreads, "the population estimated from the data")
 
 
-def _clipped(model: Model, values: Values) -> Values:
-    """People beyond a bound count as on it."""
-    return {name: np.clip(values[name], *model.ranges[name][2:4]) for name in model.parameters}
+def _repeat_estimates(source: Any, n_participants: int) -> TrueParameters:
+    """The last resort, where no population can be estimated."""
+    (estimates,) = parameter_sets(source, 1, 0)
+    values = {name: np.resize(each, n_participants) for name, each in estimates.items()}
+    few = len(source.data.participants) < 3
+    needed = "three or more participants" if few else "a rule that has gradients and gives no NaN"
+    origin = f"the estimates, which exaggerate how much people differ (correcting that takes {needed})"
+    return TrueParameters(values, dict.fromkeys(values, UNKNOWN), origin)
 
 
-def _group(source: Any) -> _Group:
-    """A symmetry leaves the population open too, so it is first removed by fixing a typical value."""
-    model, fit = source.model, source
-    typical = model.transform.named(model.transform.from_standard(np.zeros(len(model.parameters))))
+def _clip(model: Model, values: Values) -> Values:
+    """A participant beyond a bound counts as on it, as in EM."""
+    ranges = model.ranges
+    return {name: np.clip(values[name], ranges[name].lower, ranges[name].upper) for name in model.parameters}
+
+
+def _estimate_population(source: Any) -> _EmpiricalBayes:
+    """A symmetry leaves the population undetermined too, so it is first removed by fixing a typical value."""
+    transform, fit = source.model.transform, source
+    typical = transform.named(transform.from_standard(np.zeros(len(transform))))
     fixed = {name: float(typical[name]) for name in source.identifiability.remedy}
-    model = model.fix(**fixed)
+    model = source.model.fix(**fixed)
     if not has_population(model, len(source.data.participants)):
-        return _Group(model, {}, None)
+        return _EmpiricalBayes(model, {}, None)
     if fixed or not isinstance(source, Fit):
         fit = run(model, source.data, check_model(model, source.data), Options("map"))
-    shared = np.array(model.parameters)[model.table.is_shared]
-    common = fixed | {name: np.nanmedian(fit.params[name]) for name in shared}
-    return _Group(model, common, population_of(fit))
+    shared = {
+        row.name: np.nanmedian(fit.params[row.name]) for row in model.table.free if row.scope == "shared"
+    }
+    return _EmpiricalBayes(model, fixed | shared, population_of(fit))
 
 
-def _median_sd(group: pd.Series, people: int, prior_sd: float) -> float:
-    """The posterior median of the SD between people, σ, under a half-normal prior (Gelman 2006).
+def _posterior_median_sd(group: pd.Series, n_participants: int, unit: float) -> float:
+    """The posterior median of σ under its default prior, on a grid. `unit` is that of standard coordinates.
 
-    Where people differ little, the likelihood's maximum is often 0, and a mode that avoids 0 is too large.
-    The likelihood is that of n estimates with the variance σ² + e², whose maximum and upper limit are the
-    group's: n·(σ̂² + e²)/(σ² + e²) is χ² with n − 1 degrees of freedom.
+    Where participants differ little, the likelihood's maximum σ̂ is often 0, and a mode that avoids 0 is too
+    large. The likelihood is taken as that of n estimates with the variance v = σ² + e²,
+
+        log p = −((n − 1)·log v + n·(σ̂² + e²)/v)/2
+
+    with e chosen to give the upper limit in `group`, given that n·(σ̂² + e²)/v is χ² with n − 1 degrees of
+    freedom.
     """
-    best, upper = group["sd_ml"] ** 2, min(group["sd_upper"], 1e3 * prior_sd) ** 2
-    ratio = people / stats.chi2.ppf(0.025, people - 1)
+    n, best, upper = n_participants, group["sd_ml"] ** 2, min(group["sd_upper"], 1e3 * unit) ** 2
+    ratio = n / stats.chi2.ppf(0.025, n - 1)
     error = max((upper - ratio * best) / (ratio - 1), 0)
-    sd = np.linspace(0, min(2 * np.sqrt(upper), _WIDEST * prior_sd + 2 * np.sqrt(best)), _GRID + 1)[1:]
+    sd = np.linspace(0, min(2 * np.sqrt(upper), _MAX_SD * unit + 2 * np.sqrt(best)), _GRID_POINTS + 1)[1:]
     total = sd**2 + error
-    log_density = -((people - 1) * np.log(total) + people * (best + error) / total) / 2
-    log_density += stats.halfnorm.logpdf(sd, scale=prior_sd)
+    log_density = sd_log_prior(sd / unit) - ((n - 1) * np.log(total) + n * (best + error) / total) / 2
     cumulative = np.cumsum(np.exp(log_density - log_density.max()))
     return float(np.interp(0.5, cumulative / cumulative[-1], sd))
 
 
-def _from_hierarchy(posterior: Any, people: int, rng: np.random.Generator) -> Population:
-    """New people under the group's posterior medians. They take the real people's covariates in turn."""
-    joint, model = posterior.numpyro_model.joint, posterior.model
-    draws = {site.name: np.concatenate(posterior.values[site.name]) for site in joint.group_sites}
-    medians = {name: np.median(each, axis=0) for name, each in draws.items()}
-    studies = []
-    with jax.enable_x64(True):
-        for _ in range(-(-people // len(posterior.data.participants))):
-            offsets = {term.offset.name: rng.standard_normal(term.offset.shape) for term in joint.terms}
-            studies.append(jax.device_get(joint.params(medians | offsets)))
-    values = {name: np.concatenate([each[name] for each in studies])[:people] for name in model.parameters}
-
-    def sds(sites: Values) -> np.ndarray:
-        """Each parameter's SD between people, on its link's scale, as draws × parameters."""
-        explained = np.var(sum(term.mean(sites, term.design) for term in joint.terms), axis=-2)
-        rest = (
-            np.outer(sites[term.sigma.name] ** 2, np.sum(term.loadings**2, axis=0)) for term in joint.terms
-        )
-        return np.sqrt(explained + sum(rest))
-
+def _draw_from_posterior(posterior: Any, n_participants: int, rng: np.random.Generator) -> TrueParameters:
+    """From the population at its posterior medians, with the real participants' covariates in turn."""
+    model, n_real = posterior.model, len(posterior.data.participants)
+    rows, terms = model.table.free, build_terms(model.table, posterior.pooling, posterior.effects)
+    values = {
+        row.name: np.full(n_participants, np.median(posterior.values[row.name][..., 0]))
+        for row in rows
+        if row.scope == "shared"
+    }
     spreads = dict.fromkeys(model.parameters, STATED)
-    if joint.terms:
-        limits = np.quantile(sds(draws), [0.025, 0.975], axis=0).T
-        for name, (lower, upper), sd in zip(joint.names, limits, sds(medians)[0], strict=True):
-            spreads[name] = Spread(min(lower / sd, 1), max(upper / sd, 1)) if sd else STATED
-    return Population(_clipped(model, values), spreads, "the posterior's group distribution")
+    if terms:
+        draws = {name: np.concatenate(posterior.values[name]) for name in posterior.group}
+        population = build_population(terms, {name: np.median(each, axis=0) for name, each in draws.items()})
+        studies = [_draw_noncentered(terms, n_real, rng) for _ in range(-(-n_participants // n_real))]
+        linked = np.concatenate(population.from_noncentered(np.array(studies)))[:n_participants]
+        lower, upper = np.quantile(_total_sd(build_population(terms, draws)), [0.025, 0.975], axis=0)
+        for column, (row, sd) in enumerate(zip(rows, _total_sd(population), strict=True)):
+            if row.scope != "shared":
+                values[row.name] = row.link(linked[:, column])
+                spreads[row.name] = Spread.of(lower[column], upper[column], sd)
+    return TrueParameters(_clip(model, values), spreads, "the posterior's group distribution")
+
+
+def _draw_noncentered(terms: list[Term], n_participants: int, rng: np.random.Generator) -> np.ndarray:
+    return np.hstack([rng.standard_normal((n_participants, len(term.loadings))) for term in terms])
+
+
+def _total_sd(population: NormalPopulation) -> np.ndarray:
+    """Each linked parameter's SD over participants, with the part that between-person terms explain."""
+    return np.sqrt(np.var(population.loc, axis=-2) + population.sd**2)

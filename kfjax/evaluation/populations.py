@@ -1,4 +1,4 @@
-"""The true parameters of simulated people: from given values, a fit, a posterior or the priors."""
+"""The true parameters of simulated participants: from given values, a fit, a posterior or the priors."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from kfjax.errors import unknown
-from kfjax.evaluation.estimation import STATED, UNKNOWN, Population, estimated
+from kfjax.evaluation.estimation import STATED, UNKNOWN, TrueParameters, draw_from_result
 from kfjax.evaluation.sources import kind
 from kfjax.inference.objective import prior_box
 from kfjax.models import labels, names
@@ -16,10 +16,11 @@ from kfjax.models.model import Model
 from kfjax.utils.modules import replace
 from kfjax.utils.text import listing
 
-_CANDIDATES = 100  # draws for each one wanted, from a distribution that the bounds may cut
+_CANDIDATES = 100  # for each draw wanted, when sampling a distribution within the bounds by rejection
 
 
 def model_of(source: Any) -> Model:
+    """The model to simulate and refit, given a model, a fit or a posterior."""
     if isinstance(source, Model):
         return source
     if kind(source) not in ("fit", "posterior"):
@@ -30,32 +31,34 @@ def model_of(source: Any) -> Model:
 
 def population(
     model: Model, source: Any, given: Mapping[str, Any] | None, people: int, rng: np.random.Generator
-) -> Population:
-    """Everyone's parameters for the resolved `model`: those `given`, and the rest from `source`."""
-    given = by_parameter(model, given, "params")
-    rest = Population({}, {}, "the priors")
-    if not isinstance(source, Model) and len(given) < len(model.parameters):
-        rest = estimated(source, people, rng)
+) -> TrueParameters:
+    """The parameters of so many `people` under the resolved `model`.
+
+    Each comes from the first of these that has it: the settings `given`, the population that `source`
+    estimates, the user's prior, and the default prior.
+    """
+    given, rows = by_parameter(model, given, "params"), model.table.free
+    estimated = TrueParameters({}, {}, "the priors")
+    if not isinstance(source, Model) and len(given) < len(rows):
+        estimated = draw_from_result(source, people, rng)
     values, spreads, defaulted = {}, {}, []
-    for name, shared, own in zip(
-        model.parameters, model.table.is_shared, rng.spawn(len(model.parameters)), strict=True
-    ):
-        size, spreads[name] = 1 if shared else people, STATED
+    for row, stream in zip(rows, rng.spawn(len(rows)), strict=True):
+        name, size, spread = row.name, 1 if row.scope == "shared" else people, STATED
         if name in given:
-            drawn = _given(model, name, given[name], size, own)
-        elif name in rest.values:
-            drawn, spreads[name] = rest.values[name][:size], rest.spreads[name]
-        elif name in (priors := model.table.stated_priors):
-            drawn = _sampled(model, name, priors[name], size, own)
+            drawn = _draw_given(model, name, given[name], size, stream)
+        elif name in estimated.values:
+            drawn, spread = estimated.values[name][:size], estimated.spreads[name]
+        elif row.prior is not None:
+            drawn = _draw_within_bounds(model, name, row.prior, size, stream)
         else:
-            drawn, spreads[name] = _default_prior(model, name, size, own), UNKNOWN
+            drawn, spread = _draw_default_prior(model, name, size, stream), UNKNOWN
             defaulted.append(name)
-        values[name] = np.broadcast_to(drawn, people).copy()
-    return Population(values, spreads, _origin(model, rest.origin, list(given), defaulted))
+        values[name], spreads[name] = np.broadcast_to(drawn, people).copy(), spread
+    return TrueParameters(values, spreads, _describe_origin(model, estimated.origin, list(given), defaulted))
 
 
-def _origin(model: Model, rest: str, given: list[str], defaulted: list[str]) -> str:
-    """Where a population's parameters came from, in words."""
+def _describe_origin(model: Model, rest: str, given: list[str], defaulted: list[str]) -> str:
+    """Where the true parameters came from, in words. `rest` is the origin of those in neither list."""
     parts = {"the values given": given, "the wide default priors": defaulted}
     parts[rest] = [name for name in model.parameters if name not in given + defaulted]
     parts = {origin: group for origin, group in parts.items() if group}
@@ -79,17 +82,19 @@ def by_parameter(model: Model, settings: Mapping[str, Any] | None, argument: str
     if not hasattr(settings, "keys"):
         raise TypeError(f"`{argument}` must be a dict by parameter, not a {type(settings).__name__}.")
     settings = dict(settings)
+    free = model.table.free
     for name in settings:
         if name in model.fixed:
             raise ValueError(f"{name} is fixed in the model. Leave it out, or call model.free({name!r}).")
-        if name not in [*model.parameters, *map(names.base, model.parameters)]:
+        if not any(name in (row.name, row.base) for row in free):
             raise ValueError(unknown("free parameter", name, model.parameters))
-    found = {name: names.lookup(settings, name) for name in model.parameters}
+    found = {row.name: names.lookup(settings, row.name) for row in free}
     return {name: setting for name, setting in found.items() if setting is not None}
 
 
 def require_within_bounds(model: Model, name: str, values: np.ndarray, cause: str) -> None:
-    lower, upper = model.ranges[name][2:4]
+    """Refuse true values that a fit could not reach. `cause` names the argument that gave them."""
+    lower, upper = model.ranges[name].lower, model.ranges[name].upper
     if len(outside := values[~((values >= lower) & (values <= upper))]):
         raise ValueError(
             f"{cause} puts {name} at {outside[0]:.4g}, outside its fitting bounds of {lower:.4g} to "
@@ -97,9 +102,10 @@ def require_within_bounds(model: Model, name: str, values: np.ndarray, cause: st
         )
 
 
-def _given(model: Model, name: str, setting: Any, size: int, rng: np.random.Generator) -> np.ndarray:
+def _draw_given(model: Model, name: str, setting: Any, size: int, rng: np.random.Generator) -> np.ndarray:
+    """From a user's setting: a distribution, a (low, high) range, one value, or one for each participant."""
     if hasattr(setting, "log_prob"):
-        return _sampled(model, name, setting, size, rng)
+        return _draw_within_bounds(model, name, setting, size, rng)
     try:
         values = np.asarray(setting, float)
     except (TypeError, ValueError):
@@ -121,7 +127,7 @@ def _given(model: Model, name: str, setting: Any, size: int, rng: np.random.Gene
     return values.ravel()[:size]
 
 
-def _default_prior(model: Model, name: str, size: int, rng: np.random.Generator) -> np.ndarray:
+def _draw_default_prior(model: Model, name: str, size: int, rng: np.random.Generator) -> np.ndarray:
     """Draws from the prior that MAP uses, within the bounds."""
     transform = model.transform
     lower, upper = (transform.to_standard(transform.values(side)) for side in prior_box(transform, {}))
@@ -129,7 +135,9 @@ def _default_prior(model: Model, name: str, size: int, rng: np.random.Generator)
     return transform.named(transform.from_standard(standard))[name]
 
 
-def _sampled(model: Model, name: str, distribution: Any, size: int, rng: np.random.Generator) -> np.ndarray:
+def _draw_within_bounds(
+    model: Model, name: str, distribution: Any, size: int, rng: np.random.Generator
+) -> np.ndarray:
     if distribution.shape() != ():
         raise ValueError(
             f"The distribution of {name} must be of one number, not of shape {distribution.shape()}."
@@ -137,7 +145,7 @@ def _sampled(model: Model, name: str, distribution: Any, size: int, rng: np.rand
     with jax.enable_x64(True):
         key = jax.random.key(int(rng.integers(2**31)))
         draws = np.asarray(distribution.sample(key, (_CANDIDATES * max(size, 10),)), float)
-    lower, upper = model.ranges[name][2:4]
+    lower, upper = model.ranges[name].lower, model.ranges[name].upper
     if len(draws := draws[(draws >= lower) & (draws <= upper)]) < size:
         raise ValueError(
             f"Nearly all of the distribution of {name} lies outside its bounds, {lower:.4g} to {upper:.4g}."

@@ -1,8 +1,14 @@
 """The estimates of each method: maximum likelihood, MAP, and empirical Bayes by EM (Huys et al. 2011).
 
-Maximising over each person's own parameters biases a shared one by O(1/trials), however many people there are
+| Method | Each participant's local parameters maximise |
+|---|---|
+| `"ml"` | The likelihood |
+| `"map"` | The likelihood × the model's priors |
+| `"em"` | The likelihood × the estimated population |
+
+Maximising over the local parameters biases a shared one by O(1/trials), however many participants there are
 (Neyman and Scott 1948). So under every method the shared parameters come from the marginal likelihood, with
-the own ones integrated out over their estimated population. The own ones are then fitted given them.
+the local ones integrated out over their estimated population. The local ones are then fitted given them.
 """
 
 import dataclasses
@@ -24,6 +30,7 @@ class Estimates(NamedTuple):
 
     Attributes:
         population: Under EM, and wherever shared parameters needed one.
+        log_evidence: Each participant's, by Laplace's approximation, wherever there is a prior.
     """
 
     search: Multistart
@@ -34,63 +41,70 @@ class Estimates(NamedTuple):
 
 
 def estimate(model: Model, search: Multistart, method: str, warm: np.ndarray | None = None) -> Estimates:
-    """Fit by `method`, from the starts of `search` and each person's `warm` ones."""
-    shared = model.table.is_shared
-    columns = np.flatnonzero(shared)
+    """Fit by `method`, from the starts of `search` and each participant's `warm` ones."""
+    shared, population = model.table.is_shared, None
     prior = None if method == "ml" else default_prior(shared, search.count)
-    if not (has_population(model, search.count) and (method == "em" or shared.any())):
-        search, optima = _joint(model, search, prior, warm)
-        evidence = None if prior is None else _log_evidence(search, optima, prior, shared)
-        return Estimates(search, optima, prior, None, evidence)
-
-    first = dataclasses.replace(search, box=prior_box(model.transform, search.minimizer.objective.priors))
-    # These modes are only a start, and are searched for again under the population.
-    rough, modes = _joint(
-        model, dataclasses.replace(first, hop=None), default_prior(shared, search.count), warm
-    )
-    first = dataclasses.replace(first, minimizer=rough.minimizer)
-    population, modes = MarginalLikelihood.of(model, first, method).estimate(modes)
-    search, common = dataclasses.replace(first, box=search.box), population.common
-    for drawn_in, bound in zip(first.box, search.box, strict=True):
-        common = np.where(common == drawn_in[shared], bound[shared], common)
-    prior = population.prior if method == "em" else prior
-    if method != "em" or search.minimizer.objective.priors:
-        starts = modes.peaks if warm is None else np.concatenate([modes.peaks, warm], axis=1)
-        modes = search.pinned(columns, common).solve(prior, warm=starts)
-    evidence = None if prior is None else _log_evidence(search, modes, prior, shared)
-    return Estimates(search, modes, prior, population, evidence)
+    if has_population(model, search.count) and (method == "em" or shared.any()):
+        search, population, shared_values, optima = _estimate_population(model, search, method, warm)
+        prior = population.prior if method == "em" else prior
+        if method != "em" or search.minimizer.objective.priors:  # otherwise they are the modes already
+            starts = optima.peaks if warm is None else np.concatenate([optima.peaks, warm], axis=1)
+            optima = search.pinned(np.flatnonzero(shared), shared_values).solve(prior, warm=starts)
+    else:
+        search, optima = _maximize_jointly(model, search, prior, warm)
+    log_evidence = None if prior is None else _log_evidence(search, optima, prior, shared)
+    return Estimates(search, optima, prior, population, log_evidence)
 
 
-def _joint(
+def _estimate_population(
+    model: Model, search: Multistart, method: str, warm: np.ndarray | None
+) -> tuple[Multistart, Population, np.ndarray, Optima]:
+    """The search in float64, the population, the shared parameters, and everyone's mode given both.
+
+    It works within narrower bounds, where every linked value is finite. A shared parameter that ends on one
+    of those is moved out to the bound of `search`.
+    """
+    shared, inner_box = model.table.is_shared, prior_box(model.transform, search.minimizer.objective.priors)
+    # These modes are only a start, so they need no basin hopping.
+    rough = dataclasses.replace(search, box=inner_box, hop=None)
+    rough, modes = _maximize_jointly(model, rough, default_prior(shared, search.count), warm)
+    search = dataclasses.replace(search, minimizer=rough.minimizer)
+    likelihood = MarginalLikelihood.of(model, dataclasses.replace(search, box=inner_box), method)
+    population, modes = likelihood.estimate(modes)
+    shared_values = population.shared_values
+    for inner, outer in zip(inner_box, search.box, strict=True):
+        shared_values = np.where(shared_values == inner[shared], outer[shared], shared_values)
+    return search, population, shared_values, modes
+
+
+def _maximize_jointly(
     model: Model, search: Multistart, prior: Prior | None, warm: np.ndarray | None
 ) -> tuple[Multistart, Optima]:
     """The optimum over all parameters at once, polished by BFGS in float64, and the search that does that.
 
-    For a rule with steps, polishing settles the lapse.
+    For a rule without gradients, polishing settles the lapse.
     """
     columns = np.flatnonzero(model.table.is_shared)
     optima = NestedMinimizer(search, columns, prior).solve(warm)
     if search.minimizer.x64 and model.rule.smooth:
         return search, optima
-    search = dataclasses.replace(
-        search, minimizer=dataclasses.replace(search.minimizer, method=BFGS(), x64=True)
-    )
-    better = NestedMinimizer(dataclasses.replace(search, progress=None), columns, prior).solve(
-        optima.x, cold=False
-    )
-    peaks = np.concatenate([better.x[:, None], optima.peaks[:, 1:]], axis=1)
-    return search, better._replace(agreed=optima.agreed, peaks=peaks, equals=optima.equals)
+    minimizer = dataclasses.replace(search.minimizer, method=BFGS(), x64=True)
+    search = dataclasses.replace(search, minimizer=minimizer)
+    silent = dataclasses.replace(search, progress=None)
+    polished = NestedMinimizer(silent, columns, prior).solve(optima.x, cold=False)
+    local_optima = np.concatenate([polished.x[:, None], optima.peaks[:, 1:]], axis=1)
+    return search, polished._replace(agreed=optima.agreed, peaks=local_optima, equals=optima.equals)
 
 
 def _log_evidence(search: Multistart, optima: Optima, prior: Prior, shared: np.ndarray) -> np.ndarray:
-    """Laplace's approximation, which needs the mode in the coordinates that it integrates over.
+    """Laplace's approximation, which needs the mode in the standard coordinates that it integrates over.
 
-    A user's prior counts as a density in natural units for the estimate, so that is not the same mode.
+    The estimate takes a user's prior as a density in natural units, so with one the mode is found again.
     """
-    linked, columns = prior._replace(jacobian=np.ones(1)), np.flatnonzero(shared)
+    with_jacobian = prior._replace(jacobian=np.ones(1))
     if search.minimizer.objective.priors:
-        optima = NestedMinimizer(search, columns, linked).solve(optima.peaks)
-    found = laplace.approximate(search, optima, linked, shared)
+        optima = NestedMinimizer(search, np.flatnonzero(shared), with_jacobian).solve(optima.peaks)
+    normal = laplace.approximate(search, optima, with_jacobian, shared)
     if shared.any() and not shared.all():
-        found = laplace.with_marginal_slope(search, optima, linked, shared, found)
-    return laplace.within_bounds(search, found, prior).log_evidence
+        normal = laplace.with_marginal_gradient(search, optima, with_jacobian, shared, normal)
+    return laplace.truncate_to_bounds(search, normal, prior).log_evidence

@@ -1,4 +1,13 @@
-"""Laplace's approximation to each participant's posterior, and to its integral within the bounds."""
+"""Laplace's approximation to each participant's posterior, and to their model evidence.
+
+With the mode ẑ of the log joint density f in d standard coordinates, and H = −∇²f(ẑ), the posterior is about
+N(ẑ, H⁻¹), and (Tierney and Kadane 1986)
+
+    log ∫ exp f ≈ f(ẑ) + (d/2)·log 2π − ½·log det H
+
+Shared parameters are integrated once for the whole study, with the Schur complement of the local ones as
+their H. `truncate_to_bounds` then corrects for the mass that lies beyond the parameters' bounds.
+"""
 
 from typing import Any, NamedTuple
 
@@ -12,25 +21,25 @@ from kfjax.models.transforms import ParameterTransform
 from kfjax.optimize.hessian import borders_nan, hessians
 from kfjax.optimize.multistart import Multistart, Optima
 
-_LEAST_CURVATURE = 0.25  # of the prior's, so that a shoulder counts as at most twice as wide as the prior
-_STEP = 1e-4
-_DRAWS = 100_000
+_MIN_PRECISION = 0.25  # relative to the prior's, so that a flat posterior is at most twice as wide
+_DIFFERENCE_STEP = 1e-4
+_PRIOR_DRAWS = 100_000
 
 
 class Laplace(NamedTuple):
     """A normal for each participant, in standard coordinates.
 
     Attributes:
-        covariance: Of a person's own parameters given the shared ones, of which it has only the variances.
-        slope: Of the negative log posterior at the mode, which is 0 except on a bound.
-        log_evidence: The integral. Everyone has an equal part of that over the shared parameters.
-        undefined: The parameters in which a mode lies against NaN. Then no normal fits, and there is no
-            evidence.
+        covariance: Of the local parameters given the shared ones, and on its diagonal the latter's variances.
+        gradient: Of the negative log posterior at the mode, which is 0 except on a bound.
+        log_evidence: Each participant's, with an equal part of the integral over the shared parameters.
+        undefined: The parameters in which a mode lies next to NaN. Then no normal fits, and the evidence is
+            NaN.
     """
 
     mode: np.ndarray
     covariance: np.ndarray
-    slope: np.ndarray
+    gradient: np.ndarray
     log_evidence: np.ndarray
     undefined: np.ndarray
 
@@ -40,106 +49,107 @@ class Laplace(NamedTuple):
 
 
 def approximate(search: Multistart, optima: Optima, prior: Prior, shared: np.ndarray) -> Laplace:
-    """The approximation at these modes, with an evidence that takes no notice of the bounds."""
-    transform, own = search.minimizer.objective.transform, np.flatnonzero(~shared)
+    """The approximation at these modes, with an evidence that ignores the bounds."""
+    transform, local = search.minimizer.objective.transform, np.flatnonzero(~shared)
     hessian = search.checkpoint.step(
         lambda: hessians(search.minimizer, np.arange(search.count), optima.x, search.box, prior)
     )
     undefined = borders_nan(hessian) & np.isfinite(optima.value)[:, None]
     mode = transform.to_standard(transform.from_optimizer(optima.x))
-    slope, hessian = _in_standard(transform, mode, optima.gradient, hessian)
-    covariance = np.zeros_like(hessian)
-    covariance[:, own[:, None], own], log_volume = _inverse(hessian[:, own[:, None], own], prior.sd[own])
-    # The shared parameters' curvature is what is left once everyone's own have adjusted.
-    left = hessian - hessian @ covariance @ hessian
-    common, common_volume = _inverse(left.sum(axis=0)[np.ix_(shared, shared)], prior.sd[shared])
-    covariance[:, shared, shared], slope[:, shared] = np.diagonal(common), slope[:, shared].sum(axis=0)
-    log_evidence = log_volume + common_volume / search.count - optima.value
-    return Laplace(mode, covariance, slope, np.where(undefined.any(axis=1), np.nan, log_evidence), undefined)
+    gradient, hessian = _to_standard(transform, mode, optima.gradient, hessian)
+    block, covariance = np.s_[:, local[:, None], local], np.zeros_like(hessian)
+    covariance[block], log_volume = _invert(hessian[block], prior.sd[local])
+    schur = np.sum(hessian - hessian @ covariance @ hessian, axis=0)[np.ix_(shared, shared)]
+    shared_covariance, shared_log_volume = _invert(schur, prior.sd[shared])
+    covariance[:, shared, shared] = np.diagonal(shared_covariance)
+    gradient[:, shared] = gradient[:, shared].sum(axis=0)
+    log_evidence = log_volume + shared_log_volume / search.count - optima.value
+    log_evidence = np.where(undefined.any(axis=1), np.nan, log_evidence)
+    return Laplace(mode, covariance, gradient, log_evidence, undefined)
 
 
-def with_marginal_slope(
+def with_marginal_gradient(
     search: Multistart, optima: Optima, prior: Prior, shared: np.ndarray, laplace: Laplace
 ) -> Laplace:
-    """The same, with the shared parameters' slope taken after everyone's own are integrated out.
+    """The same, with the shared parameters' gradient taken after the local ones are integrated out.
 
-    It is by differences over one SD to either side, and lets `within_bounds` allow for shared parameters that
-    are not at the peak of that integral.
+    It is by differences over one SD to either side. With it, `truncate_to_bounds` also corrects for shared
+    values that are not at the mode of that integral.
     """
-    transform, columns, slope = (
-        search.minimizer.objective.transform,
-        np.flatnonzero(shared),
-        laplace.slope.copy(),
-    )
+    transform, columns = search.minimizer.objective.transform, np.flatnonzero(shared)
     lower, upper = transform.to_standard(transform.from_optimizer(np.stack(search.box)))
-    own, usable = ~shared, np.isfinite(laplace.log_evidence)
+    local, usable, gradient = ~shared, np.isfinite(laplace.log_evidence), laplace.gradient.copy()
+    mode, variance = laplace.mode[0], laplace.variance[0]  # any participant's shared entries will do
 
-    def loss(mode: np.ndarray) -> float:
-        common = np.clip(transform.to_optimizer(transform.from_standard(mode)), *search.box)[columns]
-        moved = search.pinned(columns, common).solve(prior, warm=optima.x, cold=False)
-        covariance = approximate(search, moved, prior, shared).covariance
-        volume = np.linalg.slogdet(covariance[:, own][:, :, own])[1] / 2
-        return float(np.sum((moved.value - volume)[usable]))
+    def neg_log_marginal(point: np.ndarray) -> float:
+        shared_values = np.clip(transform.to_optimizer(transform.from_standard(point)), *search.box)[columns]
+        modes = search.pinned(columns, shared_values).solve(prior, warm=optima.x, cold=False)
+        covariance = approximate(search, modes, prior, shared).covariance
+        log_volume = np.linalg.slogdet(covariance[:, local][:, :, local]).logabsdet / 2
+        return float(np.sum((modes.value - log_volume)[usable]))
 
     for column in columns:
-        step = np.sqrt(laplace.variance[0, column]) * np.eye(len(shared))[column]
-        below, above = np.clip([laplace.mode[0] - step, laplace.mode[0] + step], lower, upper)
+        step = np.sqrt(variance[column]) * np.eye(len(shared))[column]
+        below, above = np.clip([mode - step, mode + step], lower, upper)
         width, middle = (above - below)[column], (above + below)[column] / 2
-        off_center = (laplace.mode[0, column] - middle) / laplace.variance[0, column]
-        slope[:, column] = (loss(above) - loss(below)) / width + off_center
-    return laplace._replace(slope=slope)
+        at_middle = (neg_log_marginal(above) - neg_log_marginal(below)) / width
+        gradient[:, column] = at_middle + (mode[column] - middle) / variance[column]
+    return laplace._replace(gradient=gradient)
 
 
-def within_bounds(search: Multistart, laplace: Laplace, prior: Prior) -> Laplace:
-    """The same, with the evidence under the prior that is cut to the bounds and scaled up to a mass of 1.
+def truncate_to_bounds(search: Multistart, laplace: Laplace, prior: Prior) -> Laplace:
+    """The same, with the evidence under the prior that is truncated to the bounds.
 
-    Each parameter's bounds are taken on their own, which is exact for a normal that meets only one pair.
+    A quadratic with the gradient g and the variance v at ẑ has its optimum at ẑ − v·g, better by v·g²/2. So
+    each parameter adds v·g²/2, and the log of that normal's mass within the bounds, less the log of the
+    prior's. Taking the parameters one at a time is exact if only one of them is near a bound.
     """
-    transform, variance, mode = search.minimizer.objective.transform, laplace.variance, laplace.mode
-    slope, log_evidence = laplace.slope, laplace.log_evidence
+    transform, variance, gradient = search.minimizer.objective.transform, laplace.variance, laplace.gradient
     limits = transform.from_optimizer(np.stack(search.box))
     lower, upper = transform.to_standard(limits)
-    peak, sd = mode - variance * slope, np.sqrt(variance)
-    posterior_mass = variance * slope**2 / 2 + _log_mass((lower - peak) / sd, (upper - peak) / sd)
-    prior_mass = _log_mass((lower - prior.mean) / prior.sd, (upper - prior.mean) / prior.sd)
+    loc, sd = laplace.mode - variance * gradient, np.sqrt(variance)
+    log_posterior_mass = variance * gradient**2 / 2 + _log_normal_mass((lower - loc) / sd, (upper - loc) / sd)
+    log_prior_mass = _log_normal_mass((lower - prior.mean) / prior.sd, (upper - prior.mean) / prior.sd)
     for name, distribution in search.minimizer.objective.priors.items():
         index = transform.names.index(name)
-        prior_mass[index] = np.log(_mass(distribution, limits[:, index]))
-    return laplace._replace(log_evidence=log_evidence + (posterior_mass - prior_mass) @ prior.weight)
+        log_prior_mass[index] = np.log(_mass_within(distribution, limits[:, index]))
+    correction = (log_posterior_mass - log_prior_mass) @ prior.weight
+    return laplace._replace(log_evidence=laplace.log_evidence + correction)
 
 
-def _in_standard(
+def _to_standard(
     transform: ParameterTransform, mode: np.ndarray, gradient: np.ndarray, hessian: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The chain rule, from search coordinates to standard ones."""
-    values = transform.from_standard(mode + _STEP * np.array([-1, 0, 1])[:, None, None])
-    before, stretch, after = transform.standard_jacobian(values) / transform.optimizer_jacobian(values)
-    bend = gradient * (after - before) / (2 * _STEP)
-    hessian = hessian * stretch[:, :, None] * stretch[:, None, :] + bend[:, :, None] * np.eye(len(transform))
-    return np.nan_to_num(gradient * stretch), np.nan_to_num(hessian)
+    """The chain rule from optimiser coordinates x to standard ones z: g·x′, and x′·H·x′ + diag(g·x″)."""
+    values = transform.from_standard(mode + _DIFFERENCE_STEP * np.array([-1, 0, 1])[:, None, None])
+    before, jacobian, after = transform.standard_jacobian(values) / transform.optimizer_jacobian(values)
+    diagonal = gradient * (after - before) / (2 * _DIFFERENCE_STEP)
+    hessian = hessian * jacobian[:, :, None] * jacobian[:, None, :]
+    hessian = hessian + diagonal[:, :, None] * np.eye(len(transform))
+    return np.nan_to_num(gradient * jacobian), np.nan_to_num(hessian)
 
 
-def _inverse(hessian: np.ndarray, prior_sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The covariance and the log volume of a normal with this curvature."""
+def _invert(hessian: np.ndarray, prior_sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """H⁻¹ and ½·log det(2π·H⁻¹), with the eigenvalues of H kept above `_MIN_PRECISION`."""
     scales = np.outer(prior_sd, prior_sd)
-    curvature, vectors = np.linalg.eigh(hessian * scales)
-    curvature = np.maximum(curvature, _LEAST_CURVATURE)
-    covariance = (vectors / curvature[..., None, :]) @ vectors.swapaxes(-1, -2) * scales
-    return covariance, np.sum(np.log(2 * np.pi / curvature) / 2 + np.log(prior_sd), axis=-1)
+    precisions, vectors = np.linalg.eigh(hessian * scales)
+    precisions = np.maximum(precisions, _MIN_PRECISION)
+    covariance = (vectors / precisions[..., None, :]) @ vectors.mT * scales
+    return covariance, np.sum(np.log(2 * np.pi / precisions) / 2 + np.log(prior_sd), axis=-1)
 
 
-def _log_mass(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+def _log_normal_mass(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
     """log(Φ(upper) − Φ(lower)), mirrored into the left tail, where Φ keeps its digits."""
     low, high = special.log_ndtr(np.where(lower > 0, [-upper, -lower], [lower, upper]))
     return high + np.log(-np.expm1(low - high))
 
 
-def _mass(distribution: Any, limits: np.ndarray) -> float:
-    """The share of a user's prior that lies within `limits`: from draws, if it has no CDF."""
+def _mass_within(distribution: Any, limits: np.ndarray) -> float:
+    """The probability that a user's prior puts within `limits`: from draws, if it has no CDF."""
     with jax.enable_x64(True):
         try:
             low, high = np.asarray(distribution.cdf(np.clip(limits, *checks.prior_limits(distribution))))
         except NotImplementedError:
-            draws = np.asarray(distribution.sample(jax.random.key(0), (_DRAWS,)))
+            draws = np.asarray(distribution.sample(jax.random.key(0), (_PRIOR_DRAWS,)))
             low, high = np.mean(draws[:, None] <= limits, axis=0)
     return float(high - low)

@@ -1,13 +1,23 @@
-"""Each participant's marginal likelihood under a normal population, with its first two derivatives.
+"""Each participant's marginal log-likelihood under a normal population, with its first two derivatives.
 
-    ℓ(μ, σ) = log ∫ p(choices | μ + σε) N(ε; 0, I) dε
+    ℓ(μ, S) = log ∫ p(y | μ + S·ε) N(ε; 0, I) dε
 
-A shared parameter is one whose σ is 0. The integral is by adaptive importance sampling on fixed, quasi-random
-nodes (Pinheiro and Bates 1995), so it is deterministic. Laplace's method would be cheaper, but a variance's
-likelihood is often a slope that ends in a plateau, and errors that are small for one person add up over all.
+y is their responses, μ the population's mean, and S its `scale`, which has rows of 0 for shared parameters.
+Local parameters, which are each participant's own, are in standard coordinates, and shared ones in optimiser
+coordinates. A value beyond a bound counts as the bound.
 
-People's own parameters are in standard coordinates, and shared ones in search coordinates. A value beyond a
-bound counts as the bound.
+The integral is by adaptive importance sampling (Pinheiro and Bates 1995). Laplace's method would be cheaper,
+but a variance's likelihood often rises to a plateau, and errors that are small for one person add up.
+
+1. Proposal. A quadratic surrogate of log p(y | ·) gives a normal posterior of ε, N(c, R²). The nodes are
+   εₖ = c + R·zₖ, where zₖ are fixed quasi-random draws from a Student t, so the result is deterministic.
+2. Value. With ηₖ = μ + S·εₖ and the proposal's density q, the weights are wₖ = p(y | ηₖ)·p(ηₖ)/q(ηₖ), and ℓ
+   is the logarithm of their mean. The normalised weights give the posterior moments below.
+3. Gradient, by Fisher's identity. Along the columns of S it is E[ε], which is Tweedie's formula (Efron 2011).
+   For a shared parameter it is E[∂ log p(y | η)]. Call the quantities in these expectations the scores.
+4. Negative Hessian, by Louis's (1982) identity: the complete-data information less the scores' covariance.
+   The former is I for ε, and E[−∂² log p(y | η)] for the shared parameters.
+5. Adaptation. The next surrogate is the quadratic whose own integral has that gradient and Hessian.
 """
 
 import dataclasses
@@ -15,36 +25,45 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 from scipy import special, stats
 
 from kfjax.inference.objective import Prior
 from kfjax.optimize.multistart import Multistart
+from kfjax.population.distribution import NormalPopulation
 
-_DEGREES_OF_FREEDOM = 5  # of the t distribution from which the nodes come
-_LEAST_PRECISION = 0.25  # of the population's, so that no posterior counts as more than twice as wide
-_EXPLAINED = 0.01, 2.0  # limits on the variance that the score explains, as a fraction of the nodes' own
-_STEP = 1e-4
+_DEGREES_OF_FREEDOM = 5  # of the proposal's Student t
+_MIN_PRECISION = 0.25  # of ε under the proposal, which is thus at most twice as wide as the population
+_EXPLAINED_VARIANCE_LIMITS = 0.01, 2.0  # by the control variate, as multiples of the nodes' own variance
+_DIFFERENCE_STEP = 1e-4
 _NODES_AT_ONCE = 2**19
 
 
 class Surrogate(NamedTuple):
-    """A quadratic for each participant's log-likelihood, whose gradient at x is g − H(x − point)."""
+    """A quadratic for each participant's log-likelihood, whose gradient at x is g − H·(x − point)."""
 
-    point: np.ndarray
-    gradient: np.ndarray
-    neg_hessian: np.ndarray
+    point: Float[np.ndarray, "participants parameters"]
+    gradient: Float[np.ndarray, "participants parameters"]
+    neg_hessian: Float[np.ndarray, "participants parameters parameters"]
 
 
 class Marginal(NamedTuple):
-    """Each participant's ℓ, ∂ℓ/∂μ and −∂²ℓ/∂μ², and the surrogate that has the same derivatives.
+    """Each participant's ℓ, ∂ℓ/∂μ and −∂²ℓ/∂μ², and their adapted surrogate.
 
     Someone whose likelihood is 0 at every node has a value of −∞ and derivatives of 0.
     """
 
-    value: np.ndarray
-    gradient: np.ndarray
-    neg_hessian: np.ndarray
+    value: Float[np.ndarray, " participants"]
+    gradient: Float[np.ndarray, "participants parameters"]
+    neg_hessian: Float[np.ndarray, "participants parameters parameters"]
     surrogate: Surrogate
+
+
+class _Proposal(NamedTuple):
+    """The location c of each participant's nodes, and their symmetric scale matrix R."""
+
+    loc: Float[np.ndarray, "participants effects"]
+    scale: Float[np.ndarray, "participants effects effects"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,171 +71,182 @@ class Integrator:
     """Integrates out the parameters of `search` that are not `shared`.
 
     Attributes:
-        held: A shared parameter whose second derivatives are not needed.
+        fixed: The index of a shared parameter whose second derivatives are not needed.
     """
 
     search: Multistart
     shared: np.ndarray
-    held: int | None = None
+    fixed: int | None = None
 
-    def __call__(self, mean: np.ndarray, sd: np.ndarray, surrogate: Surrogate) -> Marginal:
-        """The integrals at this population, with the nodes placed by `surrogate`. `sd` is of the own ones."""
+    def __call__(self, population: NormalPopulation, surrogate: Surrogate) -> Marginal:
+        """Everyone's integral under `population`, with the nodes placed by `surrogate`."""
 
         def compute() -> list[np.ndarray]:
-            people, nodes = self.search.count, len(_nodes(len(sd))[0])
-            batches = np.array_split(np.arange(people), -(-people * nodes // _NODES_AT_ONCE))
-            parts = [
-                self._batch(rows, mean, sd, Surrogate(*(field[rows] for field in surrogate)))
-                for rows in batches
-            ]
+            n_participants, (nodes, _) = self.search.count, _nodes(len(population.cholesky))
+            n_batches = -(-n_participants * len(nodes) // _NODES_AT_ONCE)
+            parts = []
+            for rows in np.array_split(np.arange(n_participants), n_batches):
+                part = self._integrate(rows, population, Surrogate(*(field[rows] for field in surrogate)))
+                parts.append([part.value, part.gradient, part.neg_hessian, *part.surrogate])
             return [np.concatenate(field) for field in zip(*parts, strict=True)]
 
-        value, gradient, neg_hessian, *fields = self.search.checkpoint.step(compute)
-        return Marginal(value, gradient, neg_hessian, Surrogate(*fields))
+        value, gradient, neg_hessian, *adapted = self.search.checkpoint.step(compute)
+        return Marginal(value, gradient, neg_hessian, Surrogate(*adapted))
 
-    def coordinates(self, x: np.ndarray) -> np.ndarray:
-        """Points in the integral's coordinates, from search coordinates."""
+    def from_optimizer(self, x: np.ndarray) -> np.ndarray:
+        """Points in the integral's coordinates."""
         transform = self.search.minimizer.objective.transform
         with np.errstate(divide="ignore"):  # a shared value may be 0
             return np.where(self.shared, x, transform.to_standard(transform.from_optimizer(x)))
 
-    def _batch(self, rows: np.ndarray, mean: np.ndarray, sd: np.ndarray, old: Surrogate) -> list[np.ndarray]:
-        own, shared = np.flatnonzero(~self.shared), np.flatnonzero(self.shared)
-        scale = np.eye(len(mean))[:, own] * sd  # ε ↦ x − μ
-        center, root = _proposal(old, mean, scale)
-        nodes, log_weights = _nodes(len(own))
-        epsilon = center[:, None] + nodes @ root
-        points = mean + epsilon @ scale.T
-        log_likelihood, gradient = self._evaluate(rows, points)
-        terms = log_likelihood + log_weights - np.sum(epsilon**2, axis=-1) / 2
-        usable = np.isfinite(terms).any(axis=1)
-        terms[~usable] = 0
-        value = np.where(usable, special.logsumexp(terms, axis=1) + np.linalg.slogdet(root)[1], -np.inf)
-        weights = special.softmax(terms, axis=1)
-        quantities = np.concatenate([epsilon, gradient[..., shared]], axis=-1)
-        average, covariance = _moments(weights, quantities, gradient @ scale - epsilon, center, root @ root)
+    def _integrate(self, rows: np.ndarray, population: NormalPopulation, surrogate: Surrogate) -> Marginal:
+        """The five steps of the module's docstring, for the participants in `rows`."""
+        n_effects, proposal = len(population.cholesky), _propose(surrogate, population)
+        nodes, log_proposal = _nodes(n_effects)
+        epsilon = proposal.loc[:, None] + nodes @ proposal.scale
+        points = population.from_noncentered(epsilon)
+        log_likelihood, gradient = self._log_likelihood(rows, points)
 
-        # ∂ℓ/∂μ is E[ε]/σ for an own parameter (Tweedie's formula), and the mean gradient for a shared one.
-        size, order = len(own), np.argsort(np.concatenate([own, shared]))
-        units = np.concatenate([sd, np.ones(len(shared))])
+        log_jacobian = np.linalg.slogdet(proposal.scale).logabsdet + population.log_det  # of z ↦ η
+        log_weights = log_likelihood + population.log_density(points) - (log_proposal - log_jacobian[:, None])
+        usable = np.isfinite(log_weights).any(axis=1)
+        log_weights[~usable] = 0
+        value = np.where(usable, special.logsumexp(log_weights, axis=1) - np.log(len(nodes)), -np.inf)
+        weights = special.softmax(log_weights, axis=1)
+
+        scores = np.concatenate([epsilon, gradient[..., self.shared]], axis=-1)
+        mean, covariance = _moments(weights, scores, gradient @ population.scale - epsilon, proposal)
+        local, shared = slice(n_effects), slice(n_effects, None)
         complete = np.zeros_like(covariance)
-        complete[:, :size, :size] = np.eye(size)
-        complete[:, size:, size:] = self._shared_curvature(rows, points, gradient, weights)
-        observed = complete - covariance  # Louis 1982
-        conditional = observed + observed[..., :size] @ np.linalg.solve(
-            covariance[:, :size, :size], observed[:, :size]
+        complete[:, local, local] = np.eye(n_effects)
+        complete[:, shared, shared] = self._shared_information(rows, points, gradient, weights)
+        observed = complete - covariance
+        # Undo the integration: a quadratic that leaves ε the covariance C has the negative Hessian C⁻¹ − I.
+        conditional = observed + observed[..., local] @ np.linalg.solve(
+            covariance[:, local, local], observed[:, local]
         )
-        slope = (average / units)[:, order] * usable[:, None]
-        observed, conditional = (
-            (each / np.outer(units, units))[:, order][:, :, order] * usable[:, None, None]
-            for each in (observed, conditional)
-        )
-        return [value, slope, observed, mean + average[:, :size] @ scale.T, slope, conditional]
 
-    def _shared_curvature(
+        # So far the derivatives are along the columns of S, and then along the shared parameters.
+        to_scores = np.linalg.inv(np.hstack([population.scale, np.eye(len(self.shared))[:, self.shared]]))
+        by_mean = (mean @ to_scores) * usable[:, None]
+        observed, conditional = (
+            (to_scores.T @ matrix @ to_scores) * usable[:, None, None] for matrix in (observed, conditional)
+        )
+        adapted = Surrogate(population.from_noncentered(mean[:, local]), by_mean, conditional)
+        return Marginal(value, by_mean, observed, adapted)
+
+    def _shared_information(
         self, rows: np.ndarray, points: np.ndarray, gradient: np.ndarray, weights: np.ndarray
     ) -> np.ndarray:
-        """The posterior mean of the log-likelihood's negative Hessian in the shared parameters."""
-        columns = np.flatnonzero(self.shared)
-        curvature = np.zeros((len(rows), len(columns), len(columns)))
+        """E[−∂² log p(y | η)] in the shared parameters, by one-sided differences of the gradient."""
+        columns, (_, upper) = np.flatnonzero(self.shared), self.search.box
+        information = np.zeros((len(rows), len(columns), len(columns)))
         for index, column in enumerate(columns):
-            if column == self.held:
+            if column == self.fixed:
                 continue
-            step = _STEP if points[0, 0, column] + _STEP <= self.search.box[1][column] else -_STEP
-            moved = self._evaluate(rows, points + step * np.eye(len(self.shared))[column])[1]
-            curvature[:, index] = _mean(weights, gradient - moved)[:, columns] / step
-        return (curvature + curvature.mT) / 2
+            has_room = points[0, 0, column] + _DIFFERENCE_STEP <= upper[column]
+            step = _DIFFERENCE_STEP if has_room else -_DIFFERENCE_STEP
+            _, moved = self._log_likelihood(rows, points + step * np.eye(len(self.shared))[column])
+            information[:, index] = _weighted_mean(weights, gradient - moved)[:, columns] / step
+        return (information + information.mT) / 2
 
-    def _evaluate(self, rows: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The log-likelihood and its gradient at rows × nodes × parameters."""
+    def _log_likelihood(self, rows: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """log p(y | η) and its gradient, at `points` of rows × nodes × parameters."""
         transform, size = self.search.minimizer.objective.transform, len(self.shared)
-        inside = np.clip(points, *self.coordinates(np.stack(self.search.box)))
+        inside = np.clip(points, *self.from_optimizer(np.stack(self.search.box)))
         values = transform.from_standard(np.where(self.shared, 0, inside))
-        # With weights of 0 a prior changes nothing, and the program that finds the modes serves here too.
-        unused = Prior(np.zeros(size), np.ones(size), np.zeros(size), np.zeros(1))
+        # A prior of weight 0 changes nothing, and lets the program that was compiled for the modes serve.
+        no_prior = Prior(np.zeros(size), np.ones(size), np.zeros(size), np.zeros(1))
         x = np.where(self.shared, inside, transform.to_optimizer(values))
-        found = self.search.minimizer.evaluate(rows[:, None], x, unused)
-        jacobian = (
-            transform.standard_jacobian(values) / transform.optimizer_jacobian(values) * (inside == points)
-        )
-        gradient = -found.gradient * np.where(self.shared, 1, jacobian)
-        return -found.value, np.where(np.isfinite(found.value)[..., None], gradient, 0)
+        loss = self.search.minimizer.evaluate(rows[:, None], x, no_prior)
+        jacobian = transform.standard_jacobian(values) / transform.optimizer_jacobian(values)
+        gradient = -loss.gradient * np.where(self.shared, 1, jacobian * (inside == points))
+        return -loss.value, np.where(np.isfinite(loss.value)[..., None], gradient, 0)
 
 
 @functools.cache
 def _nodes(dimensions: int) -> tuple[np.ndarray, np.ndarray]:
-    """Nodes z and log weights w with ∑ exp(w) f(z) ≈ (2π)^(−d/2) ∫ f, which is exact for f = exp(−z²/2)."""
+    """Antithetic Sobol' draws z from a multivariate Student t, and their log density.
+
+    The density's constant is set so that the nodes integrate a standard normal to exactly 1.
+    """
     exponent = max(6, int(np.ceil(np.log2(16 * dimensions))))
     uniform = stats.qmc.Sobol(dimensions + 1, rng=0).random_base2(exponent)
-    widths = np.sqrt(_DEGREES_OF_FREEDOM / stats.chi2.ppf(uniform[:, :1], _DEGREES_OF_FREEDOM))
-    nodes = widths * special.ndtri(uniform[:, 1:])
+    radius = np.sqrt(_DEGREES_OF_FREEDOM / stats.chi2.ppf(uniform[:, :1], _DEGREES_OF_FREEDOM))
+    nodes = radius * special.ndtri(uniform[:, 1:])
     nodes = np.vstack([nodes, -nodes])
-    squares = np.sum(nodes**2, axis=1)
-    log_weights = (_DEGREES_OF_FREEDOM + dimensions) / 2 * np.log1p(squares / _DEGREES_OF_FREEDOM)
-    return nodes, log_weights - special.logsumexp(log_weights - squares / 2)
+    log_t = -(_DEGREES_OF_FREEDOM + dimensions) / 2 * np.log1p(np.sum(nodes**2, axis=1) / _DEGREES_OF_FREEDOM)
+    log_normal = stats.norm.logpdf(nodes).sum(axis=1)
+    return nodes, log_t + special.logsumexp(log_normal - log_t) - np.log(len(nodes))
 
 
-def _proposal(surrogate: Surrogate, mean: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The posterior of ε under the surrogate: its mean, and the symmetric root of its covariance."""
-    values, vectors = np.linalg.eigh(np.eye(scale.shape[1]) + scale.T @ surrogate.neg_hessian @ scale)
-    root = (vectors / np.sqrt(np.maximum(values, _LEAST_PRECISION))[:, None]) @ vectors.mT
-    start = (surrogate.point - mean) @ np.linalg.pinv(scale).T
-    gradient = surrogate.gradient - _times(surrogate.neg_hessian, mean + start @ scale.T - surrogate.point)
-    return start + _times(root @ root, gradient @ scale - start), root
+def _propose(surrogate: Surrogate, population: NormalPopulation) -> _Proposal:
+    """The posterior of ε under the surrogate: the precision I + SᵀHS, and the mean by one Newton step."""
+    scale = population.scale
+    precisions, axes = np.linalg.eigh(np.eye(scale.shape[1]) + scale.T @ surrogate.neg_hessian @ scale)
+    root = (axes / np.sqrt(np.maximum(precisions, _MIN_PRECISION))[:, None]) @ axes.mT
+    start = population.to_noncentered(surrogate.point)
+    displacement = population.from_noncentered(start) - surrogate.point  # of the shared parameters
+    gradient = surrogate.gradient - _matvec(surrogate.neg_hessian, displacement)
+    return _Proposal(start + _matvec(root @ root, gradient @ scale - start), root)
 
 
 def _moments(
-    weights: np.ndarray, quantities: np.ndarray, score: np.ndarray, center: np.ndarray, covariance: np.ndarray
+    weights: np.ndarray, values: np.ndarray, posterior_gradient: np.ndarray, proposal: _Proposal
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The posterior mean and covariance of `quantities`, of which the first are ε.
+    """The posterior mean and covariance of `values`, which start with ε, using a control variate.
 
-    The `score` ∇log p(ε) is a control variate (Mira et al. 2013): its mean is 0 and its covariance with ε is
-    −I, so what it predicts has no sampling error. For a normal posterior that is everything.
+    The control is v = −∇ log p(ε | y) (Mira, Solgi and Imparato 2013). By Stein's identity E[v] = 0 and
+    Cov(ε, v) = I. Regress the values on it, as values = a + B·v + residual. Then their mean is a, and their
+    covariance is B·Var(v)·Bᵀ + Var(residual), where Var(v) is the inverse of the rows of B for ε. Only the
+    residual has sampling error, and for a normal posterior it is 0.
     """
-    size = score.shape[-1]
+    size = posterior_gradient.shape[-1]
     control, rest, epsilon = slice(size), slice(size, None), slice(size, 2 * size)
-    mean, joint = _with_proposal(weights, np.concatenate([-score, quantities], axis=-1), center, covariance)
+    mean, joint = _shrink_to_proposal(weights, np.concatenate([-posterior_gradient, values], -1), proposal)
     coefficients = np.linalg.solve(joint[:, control, control], joint[:, control, rest]).mT
     residual = joint[:, rest, rest] - coefficients @ joint[:, control, rest]
-    # ε's own coefficients are the inverse of the score's variance.
-    coefficients[:, :size] = inverse = _limited(coefficients[:, :size], joint[:, epsilon, epsilon])
-    explained = coefficients @ np.linalg.solve(inverse, coefficients.mT)
-    return mean[:, rest] - _times(coefficients, mean[:, control]), explained + residual
+    control_precision = _clip_eigenvalues(coefficients[:, :size], joint[:, epsilon, epsilon])
+    coefficients[:, :size] = control_precision
+    explained = coefficients @ np.linalg.solve(control_precision, coefficients.mT)
+    return mean[:, rest] - _matvec(coefficients, mean[:, control]), explained + residual
 
 
-def _with_proposal(
-    weights: np.ndarray, values: np.ndarray, center: np.ndarray, covariance: np.ndarray
+def _shrink_to_proposal(
+    weights: np.ndarray, values: np.ndarray, proposal: _Proposal
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and covariance of `values`, which are −score, ε and others, in a mixture with the proposal.
+    """The mean and covariance of `values` (v, ε, others) in a mixture of the nodes and the proposal.
 
-    The proposal, N(center, covariance), counts as one node for each dimension, in case only a few nodes have
-    any weight. Under it, the other values follow their regression on ε.
+    That keeps the regression on v well posed when few nodes have any weight. The proposal counts as one node
+    for each dimension, against an effective sample size of 1/∑w². Under it ε ~ N(c, R²), v = R⁻²·(ε − c),
+    and the others follow their regression on ε.
     """
-    size = center.shape[-1]
-    epsilon, others = slice(size, 2 * size), slice(2 * size, None)
-    mean = _mean(weights, values)
-    sample = (weights[..., None] * (values - mean[:, None])).mT @ (values - mean[:, None])
-    slopes = sample[:, others, epsilon] @ np.linalg.pinv(sample[:, epsilon, epsilon])
-    loadings = np.hstack([np.linalg.inv(covariance), np.broadcast_to(np.eye(size), covariance.shape), slopes])
-    shift = center - mean[:, epsilon]
-    gap = np.hstack([-mean[:, :size], shift, _times(slopes, shift)])
+    size, covariance = proposal.loc.shape[-1], proposal.scale @ proposal.scale
+    control, epsilon, others = slice(size), slice(size, 2 * size), slice(2 * size, None)
+    mean = _weighted_mean(weights, values)
+    within_nodes = (weights[..., None] * (values - mean[:, None])).mT @ (values - mean[:, None])
+    regression = within_nodes[:, others, epsilon] @ np.linalg.pinv(within_nodes[:, epsilon, epsilon])
+    identity = np.broadcast_to(np.eye(size), covariance.shape)
+    loadings = np.hstack([np.linalg.inv(covariance), identity, regression])
+    shift = proposal.loc - mean[:, epsilon]
+    gap = np.hstack([-mean[:, control], shift, _matvec(regression, shift)])  # between the two means
     fraction = size / (size + 1 / np.sum(weights**2, axis=1))[:, None, None]
     proposed = loadings @ covariance @ loadings.mT + (1 - fraction) * gap[:, :, None] * gap[:, None]
-    return mean + fraction[:, 0] * gap, (1 - fraction) * sample + fraction * proposed
+    return mean + fraction[:, 0] * gap, (1 - fraction) * within_nodes + fraction * proposed
 
 
-def _limited(matrix: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    """`matrix` made symmetric, and kept within the `_EXPLAINED` multiples of `covariance`."""
-    root = np.linalg.cholesky(covariance)
-    inverse = np.linalg.inv(root)
+def _clip_eigenvalues(matrix: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """`matrix` made symmetric, with its eigenvalues relative to `covariance` kept within their limits."""
+    cholesky = np.linalg.cholesky(covariance)
+    inverse = np.linalg.inv(cholesky)
     values, vectors = np.linalg.eigh(inverse @ (matrix + matrix.mT) @ inverse.mT / 2)
-    vectors = root @ vectors
-    return (vectors * np.clip(values, *_EXPLAINED)[:, None]) @ vectors.mT
+    vectors = cholesky @ vectors
+    return (vectors * np.clip(values, *_EXPLAINED_VARIANCE_LIMITS)[:, None]) @ vectors.mT
 
 
-def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+def _matvec(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return np.einsum("pij,pj->pi", matrices, vectors)
 
 
-def _mean(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+def _weighted_mean(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.einsum("pn,pni->pi", weights, values)

@@ -11,31 +11,32 @@ from kfjax.errors import DataError
 from kfjax.utils.text import listing
 
 _GROUP_WORDS = {"group", "grp", "cond", "condition", "site", "cohort", "diagnosis", "category", "type", "lab"}
-_MOST_GROUPS = 9  # under any other name
+_MAX_GROUPS = 9  # in a column whose name has none of those words
 
 
-def people(data: Data, factors: dict[str, set[str]]) -> pd.DataFrame:
+def participant_table(data: Data, factors: dict[str, set[str]]) -> pd.DataFrame:
     """Each participant's value in each column, given the columns that each factor of a formula reads."""
-    found = {}
+    table = {}
     for column in sorted(set().union(*factors.values())):
         uses = [factor for factor, columns in factors.items() if column in columns]
         as_labels = all(factor != column and re.search(r"^C\(|[=!]=", factor) for factor in uses)
         if not as_labels:
-            _refuse_stray_text(data, column)
-        values = _one_each(data, column)
+            _check_no_stray_text(data, column)
+        values = _value_per_participant(data, column)
         if isinstance(values.dtype, pd.CategoricalDtype):
-            found[column] = values.cat.remove_unused_categories()
+            table[column] = values.cat.remove_unused_categories()
         elif values.dtype.kind in "iuf" or (not as_labels and _is_numbers(values, bare=column in uses)):
-            found[column] = pd.Series(cells.as_numbers(values)[0])
+            table[column] = pd.Series(cells.as_numbers(values)[0])
             if column in uses:
-                _refuse_numbered_groups(column, found[column].to_numpy())
+                _check_not_numbered_groups(column, table[column].to_numpy())
         else:
             labels = [str(cells.plain(value)) for value in values]
-            found[column] = pd.Series(pd.Categorical(labels, data.levels(column)))
-    return pd.DataFrame(found, index=pd.RangeIndex(len(data.participants)))
+            table[column] = pd.Series(pd.Categorical(labels, data.levels(column)))
+    return pd.DataFrame(table, index=pd.RangeIndex(len(data.participants)))
 
 
-def _one_each(data: Data, column: str) -> pd.Series:
+def _value_per_participant(data: Data, column: str) -> pd.Series:
+    """The one value that each participant has in `column`."""
     grouped = data.study.table[data.find(column)].groupby(data.study.participant)
     distinct = grouped.nunique().to_numpy()
     if (distinct > 1).any():
@@ -62,10 +63,10 @@ def _is_numbers(values: pd.Series, *, bare: bool) -> bool:
     if values.dtype.kind == "b" or np.isnan(numbers).any():
         return False
     padded = any(re.match(r"0\d", str(value)) for value in values)
-    return not (bare and (padded or values.nunique() == 2 or _may_be_groups(str(values.name), numbers)))
+    return not (bare and (padded or values.nunique() == 2 or _could_number_groups(str(values.name), numbers)))
 
 
-def _refuse_stray_text(data: Data, column: str) -> None:
+def _check_no_stray_text(data: Data, column: str) -> None:
     """One cell such as "unknown" would make a group of each number in the column."""
     source, name = data.study.source, data.find(column)
     if isinstance(source.table[name].dtype, pd.CategoricalDtype):
@@ -73,16 +74,16 @@ def _refuse_stray_text(data: Data, column: str) -> None:
     numbers, blank = cells.as_numbers(source.table[name])
     text, known = np.isnan(numbers) & ~blank, numbers[~np.isnan(numbers)]
     distinct = len(np.unique(known))
-    if distinct > _MOST_GROUPS or len(known) > text.sum() * (1 if distinct > 2 else 9):
+    if distinct > _MAX_GROUPS or len(known) > text.sum() * (1 if distinct > 2 else 9):
         source.refuse(
             name,
             text,
             "Its other cells are numbers. If it is a quantity, write a number there, or leave that "
-            f"participant out with data.select(...). If each value is a group, write C({_quoted(column)}).",
+            f"participant out with data.select(...). If each value is a group, write C({_quote(column)}).",
         )
 
 
-def _may_be_groups(column: str, values: np.ndarray) -> bool:
+def _could_number_groups(column: str, values: np.ndarray) -> bool:
     """Whether these could be the numbers of three or more groups. With two, both readings agree."""
     distinct = np.unique(values)
     words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column).lower()))
@@ -92,14 +93,14 @@ def _may_be_groups(column: str, values: np.ndarray) -> bool:
         return True
     if words & {"age", "years", "months"}:
         return False
-    counted = distinct[0] in (0, 1) and (np.diff(distinct) == 1).all() and len(distinct) <= _MOST_GROUPS
-    few = len(distinct) <= 4 or np.abs(distinct).max() <= _MOST_GROUPS
-    return bool(counted or (few and 2 * len(distinct) <= len(values)))
+    consecutive = distinct[0] in (0, 1) and (np.diff(distinct) == 1).all() and len(distinct) <= _MAX_GROUPS
+    few = len(distinct) <= 4 or np.abs(distinct).max() <= _MAX_GROUPS
+    return bool(consecutive or (few and 2 * len(distinct) <= len(values)))
 
 
-def _refuse_numbered_groups(column: str, values: np.ndarray) -> None:
-    if _may_be_groups(column, values):
-        name = _quoted(column)
+def _check_not_numbered_groups(column: str, values: np.ndarray) -> None:
+    if _could_number_groups(column, values):
+        name = _quote(column)
         raise DataError(
             f"Column {column!r} holds {listing(f'{value:.15g}' for value in np.unique(values))}, which could "
             f"number groups or measure a quantity. In the formula, write C({name}) to compare the groups, or "
@@ -107,5 +108,5 @@ def _refuse_numbered_groups(column: str, values: np.ndarray) -> None:
         )
 
 
-def _quoted(column: str) -> str:
+def _quote(column: str) -> str:
     return column if column.isidentifier() else f"`{column}`"

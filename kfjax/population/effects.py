@@ -1,4 +1,8 @@
-"""Between-person terms: from a formula to a design matrix with a row for each participant."""
+"""Between-person effects: from a formula to a design matrix X with a row for each participant.
+
+The population's mean for participant n is then mu + Xₙ·β. Formulaic parses the formula, `covariates.py` reads
+its columns, and `exchangeable.py` gives the default prior of β.
+"""
 
 import ast
 import dataclasses
@@ -43,7 +47,8 @@ class Effects(Record):
     slopes: dict[str, np.ndarray]
 
 
-def evaluate(formula: str, data: Data) -> Effects:
+def evaluate_formula(formula: str, data: Data) -> Effects:
+    """The design that `formula` gives these participants. An intercept alone gives one with no terms."""
     people, factors, matrix = _model_matrix(formula, data)
     terms = [name for name in matrix.columns if name != "Intercept"]
     if "Intercept" not in matrix.columns:
@@ -51,33 +56,49 @@ def evaluate(formula: str, data: Data) -> Effects:
     values = matrix[terms].to_numpy(float)
     if not np.isfinite(values).all():
         raise DataError(f"The formula {formula!r} is not finite for every participant.")
-    if len(terms) >= len(values) - 1 and terms:
+    if not terms:
+        return Effects(formula, [], values, {}, np.eye(0), None, [], {})
+    if len(terms) >= len(values) - 1:
         raise DataError(
             f"The formula {formula!r} gives each of the {len(values)} participants a mean of their own, so "
             "its effects are confounded with the spread between people. Use fewer terms."
         )
-    if not terms:
-        return Effects(formula, [], values, {}, np.eye(0), None, [], {})
     coded = {name: _Factor.of(name, people) for name in factors}
-    grouping = {column for name, each in coded.items() if each.categorical for column in factors[name]}
-    settings, slopes = {}, {}
-    for column, own in people.items():
-        if column in grouping or own.nunique() == 2 or isinstance(own.dtype, pd.CategoricalDtype):
-            settings[column] = {
-                label: _mean_row(matrix, people, column, value) for label, value in _values(own).items()
-            }
-        else:
-            places = own.mean(), own.mean() + own.std()
-            slopes[column] = np.array([_mean_row(matrix, people, column, value) for value in places])
-    named = [re.sub(r"(\[(?:[A-Z]\.)?-?\d+)\.0\]", r"\1]", term) for term in terms]  # group 2, and not 2.0
-    design, parts = values - values.mean(axis=0), _factors_of_terms(matrix)
-    default = exchangeable.covariance(design, parts, {n: f.symmetric(scaled=True) for n, f in coded.items()})
-    stated = exchangeable.covariance(design, parts, {n: f.symmetric(scaled=False) for n, f in coded.items()})
+    grouping = {column for name, factor in coded.items() if factor.categorical for column in factors[name]}
+    settings, slopes = _reference_rows(matrix, people, grouping)
+    design, products = values - values.mean(axis=0), _factors_of_terms(matrix)
+
+    def prior_covariance(*, scaled: bool) -> np.ndarray:
+        symmetric = {name: factor.symmetric_design(scaled=scaled) for name, factor in coded.items()}
+        return exchangeable.effects_covariance(design, products, symmetric)
+
+    stated = prior_covariance(scaled=False)
     independent = "contr." in formula or not grouping or np.allclose(stated, np.eye(len(terms)))
-    meanings = [_meaning(each, parts, coded) for each in parts]
     return Effects(
-        formula, named, design, settings, default, None if independent else stated, meanings, slopes
+        formula=formula,
+        terms=[re.sub(r"(\[(?:[A-Z]\.)?-?\d+)\.0\]", r"\1]", term) for term in terms],  # group 2, and not 2.0
+        matrix=design,
+        settings=settings,
+        covariance=prior_covariance(scaled=True),
+        stated_covariance=None if independent else stated,
+        meanings=[_describe_coefficient(product, products, coded) for product in products],
+        slopes=slopes,
     )
+
+
+def _reference_rows(
+    matrix: Any, people: pd.DataFrame, grouping: set[str]
+) -> tuple[dict[str, dict[str, np.ndarray]], dict[str, np.ndarray]]:
+    """The `settings` and `slopes` of `Effects`, which are the rows of the design that contrasts compare."""
+    settings, slopes = {}, {}
+    for column, values in people.items():
+        if column in grouping or values.nunique() == 2 or isinstance(values.dtype, pd.CategoricalDtype):
+            groups = _groups(values)
+            settings[column] = {label: _mean_row(matrix, people, column, groups[label]) for label in groups}
+        else:
+            points = values.mean(), values.mean() + values.std()
+            slopes[column] = np.array([_mean_row(matrix, people, column, point) for point in points])
+    return settings, slopes
 
 
 def _model_matrix(formula: str, data: Data) -> tuple[pd.DataFrame, dict[str, set[str]], Any]:
@@ -95,7 +116,7 @@ def _model_matrix(formula: str, data: Data) -> tuple[pd.DataFrame, dict[str, set
             )
         factors = {each.expr: _columns(each) for term in parsed for each in term.factors}
         factors = {name: columns for name, columns in factors.items() if columns}
-        people = covariates.people(data, factors)
+        people = covariates.participant_table(data, factors)
         return people, factors, parsed.get_model_matrix(people, na_action="raise", context={})
     except (formulaic.errors.FormulaicError, SyntaxError) as error:
         reason = str(error).partition("\n")[0]  # the rest marks the place with terminal colours
@@ -134,12 +155,13 @@ class _Factor:
     def is_quantity(self) -> bool:
         return not self.categorical and len(np.unique(self.columns, axis=0)) > 2
 
-    def symmetric(self, *, scaled: bool) -> np.ndarray:
+    def symmetric_design(self, *, scaled: bool) -> np.ndarray:
+        """Its columns in a coding that favours no level and no origin: contrasts, or centred values."""
         levels, codes = np.unique(self.columns, axis=0, return_inverse=True)
         if self.categorical:
             return exchangeable.level_contrasts(len(levels)).T[codes.ravel()]
         centred = self.columns - (self.columns if self.is_quantity else levels).mean(axis=0)
-        return exchangeable.standardised(centred) if scaled else centred
+        return exchangeable.standardise(centred) if scaled else centred
 
 
 def _factors_of_terms(matrix: Any) -> list[list[str]]:
@@ -152,13 +174,16 @@ def _factors_of_terms(matrix: Any) -> list[list[str]]:
     ]
 
 
-def _meaning(own: list[str], every: list[list[str]], factors: dict[str, _Factor]) -> str:
-    """What a coefficient is. Beside an interaction, it holds only at one value of the other factors."""
+def _describe_coefficient(own: list[str], every: list[list[str]], factors: dict[str, _Factor]) -> str:
+    """What the coefficient of the product of the factors `own` is, given the factors of `every` term.
+
+    Beside an interaction it is a simple effect, which holds only at one value of the other factors.
+    """
     kind = "slope" if any(factors[name].is_quantity for name in own) else "effect"
     others = dict.fromkeys(name for term in every if set(own) < set(term) for name in term if name not in own)
-    held = [f"{name} is {factors[name].zero}" for name in others if factors[name].zero is not None]
+    conditions = [f"{name} is {factors[name].zero}" for name in others if factors[name].zero is not None]
     kind = "interaction" if len(own) > 1 and any(set(term) < set(own) for term in every) else kind
-    return f"{kind} where {listing(held)}" if held else kind
+    return f"{kind} where {listing(conditions)}" if conditions else kind
 
 
 def _mean_row(matrix: Any, people: pd.DataFrame, column: str, value: Any) -> np.ndarray:
@@ -182,7 +207,7 @@ def _columns(factor: Any) -> set[str]:
     return quoted | (read - set(transforms.TRANSFORMS))
 
 
-def _values(column: pd.Series) -> dict[str, Any]:
+def _groups(column: pd.Series) -> dict[str, Any]:
     """The groups of a column, by name."""
     levels = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else np.unique(column)
     return {_label(level): level for level in levels}
@@ -192,13 +217,13 @@ def _label(level: Any) -> str:
     return f"{level:.15g}" if isinstance(level, float) else str(level)
 
 
-def refuse_confounded(parameter: str, matrix: np.ndarray, names: list[str]) -> None:
+def check_unconfounded(parameter: str, matrix: np.ndarray, names: list[str]) -> None:
     """Raise a `DataError` that names the columns of `matrix` that are combinations of the others."""
     lengths = np.linalg.norm(matrix, axis=0)
     scaled = matrix / np.where(lengths > 1e-12 * lengths.max(), lengths, np.inf)
     values, vectors = np.linalg.eigh(scaled.T @ scaled)
-    if (tangled := np.linalg.norm(vectors[:, values < 1e-10], axis=1) > 1e-4).any():
-        terms = dict.fromkeys(np.array(names)[tangled])
+    if (collinear := np.linalg.norm(vectors[:, values < 1e-10], axis=1) > 1e-4).any():
+        terms = dict.fromkeys(np.array(names)[collinear])
         raise DataError(
             f"The design for {parameter} is confounded: these participants cannot separate the effects of "
             f"{listing(terms)}. Leave a term out of the formula."

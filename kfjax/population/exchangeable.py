@@ -15,19 +15,19 @@ import numpy as np
 from scipy.linalg import helmert
 
 
-def level_contrasts(count: int) -> np.ndarray:
-    """Contrasts × levels. With N(0, 1) on each contrast, the difference of any two levels is N(0, 1)."""
-    return -helmert(count) / np.sqrt(2)
+def level_contrasts(n_levels: int) -> np.ndarray:
+    """Helmert contrasts × levels. With N(0, 1) on each, the difference of any two levels is N(0, 1)."""
+    return -helmert(n_levels) / np.sqrt(2)
 
 
-def standardised(columns: np.ndarray) -> np.ndarray:
+def standardise(columns: np.ndarray) -> np.ndarray:
     """Covariates in units of a large step: two SDs (Gelman 2008), or from one of two values to the other."""
     binary = np.array([len(np.unique(column)) == 2 for column in columns.T])
     steps = np.minimum(np.ptp(columns, axis=0), np.where(binary, np.inf, 2 * columns.std(axis=0)))
     return columns / np.where(steps > 0, steps, 1)
 
 
-def covariance(
+def effects_covariance(
     design: np.ndarray, terms: Sequence[Sequence[str]], factors: Mapping[str, np.ndarray]
 ) -> np.ndarray:
     """Of the centred `design`'s effects, given each term's factors and each factor's symmetric columns."""
@@ -42,8 +42,8 @@ def covariance(
     weights = np.linalg.lstsq(symmetric - symmetric.mean(axis=0), design, rcond=1e-11)[0]
     lengths = np.linalg.norm(weights, axis=0)
     lengths = np.where(lengths > 0, lengths, 1)  # a confounded design, which is refused later
-    root = np.linalg.pinv(weights / lengths) / lengths[:, None]
-    return root @ root.T
+    factor = np.linalg.pinv(weights / lengths) / lengths[:, None]
+    return factor @ factor.T
 
 
 def is_diagonal(covariance: np.ndarray) -> bool:
@@ -52,4 +52,5 @@ def is_diagonal(covariance: np.ndarray) -> bool:
 
 
 def _products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Each column of `first` times each of `second`, as in an interaction."""
     return (first[:, :, None] * second[:, None, :]).reshape(len(first), -1)

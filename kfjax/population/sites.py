@@ -1,4 +1,8 @@
-"""One latent quantity of the hierarchical model, with its prior."""
+"""A sample site of the hierarchical model: one latent quantity, its prior, and its link.
+
+The sampler moves the unconstrained value u = link⁻¹(value), as Stan does. A default prior is a normal of u
+itself. A user's is a density p of the value, which in u is p(link(u))·|link′(u)|.
+"""
 
 import contextlib
 import dataclasses
@@ -18,7 +22,7 @@ from kfjax.models.transforms import Link
 from kfjax.population.exchangeable import is_diagonal
 from kfjax.utils.modules import replace
 
-_TRIES = 256  # draws from a prior, of which one must lie within the user's bounds
+_REJECTION_DRAWS = 256  # from a truncated prior, of which one must lie within the bounds
 
 
 class Site(eqx.Module):
@@ -28,8 +32,8 @@ class Site(eqx.Module):
         prior: Of the value, or of the linked value if `on_link`.
         center, spread: Roughly the prior's mean and SD on the link's scale. They only guide the sampler.
         truncated: Whether the link's range is narrower than the prior's.
-        root, whitener: For normals that are correlated along the first axis, the Cholesky factor of their
-            covariance, and its inverse. `prior` is then each element's marginal.
+        cholesky, inverse_cholesky: For normals that are correlated along the first axis, the Cholesky factor
+            of their covariance, and its inverse. `prior` is then each element's marginal.
     """
 
     prior: Any
@@ -40,8 +44,8 @@ class Site(eqx.Module):
     shape: tuple[int, ...] = eqx.field(static=True)
     on_link: bool = eqx.field(static=True, default=False)
     truncated: bool = eqx.field(static=True, default=False)
-    root: np.ndarray | None = None
-    whitener: np.ndarray | None = None
+    cholesky: np.ndarray | None = None
+    inverse_cholesky: np.ndarray | None = None
 
     @classmethod
     def normal(
@@ -58,16 +62,17 @@ class Site(eqx.Module):
         site = cls.normal(name, shape, 0, np.sqrt(np.diag(covariance)).reshape(-1, *[1] * len(shape[1:])))
         if is_diagonal(covariance):
             return site
-        root = np.linalg.cholesky(covariance)
-        return replace(site, root=root, whitener=np.linalg.inv(root))
+        cholesky = np.linalg.cholesky(covariance)
+        return replace(site, cholesky=cholesky, inverse_cholesky=np.linalg.inv(cholesky))
 
     @classmethod
     def half_normal(cls, name: str, scale: Any) -> "Site":
         prior = distributions.HalfNormal(np.asarray(scale))
+        # The logarithm of a half-normal has about this median and spread.
         return cls(prior, Link(0, np.inf), np.asarray(np.log(scale) - 0.4), np.asarray(0.8), name, ())
 
-    def under(self, prior: Any) -> "Site":
-        """This site with a user's prior, if there is one, cut off where this site's values end."""
+    def with_prior(self, prior: Any) -> "Site":
+        """This site with a user's prior, if there is one, truncated to this site's support."""
         if prior is None:
             return self
         limits = prior_limits(prior)
@@ -76,20 +81,23 @@ class Site(eqx.Module):
             raise ValueError(
                 f"The prior of {self.name} lies outside its bounds. Widen them with model.bound."
             )
-        link, usual = Link(low, high), self.link(self.center + np.multiply.outer([-1.96, 1.96], self.spread))
+        link, central = (
+            Link(low, high),
+            self.link(self.center + np.multiply.outer([-1.96, 1.96], self.spread)),
+        )
         with contextlib.suppress(NotImplementedError):  # an improper prior has no draws
             draws = np.asarray(prior.sample(jax.random.key(0), (2000,)), float)
             inside = draws[(draws > low) & (draws < high)]
-            usual = np.quantile(inside, [0.025, 0.975]) if len(inside) > 20 else usual
-        center, spread = link.moments(usual.min(), usual.max())
+            central = np.quantile(inside, [0.025, 0.975]) if len(inside) > 20 else central
+        center, spread = link.moments(central.min(), central.max())
         changes = {"prior": prior, "link": link, "center": center, "spread": spread, "on_link": False}
-        return replace(self, **changes, truncated=(low, high) != limits, root=None, whitener=None)
+        return replace(self, **changes, truncated=(low, high) != limits, cholesky=None, inverse_cholesky=None)
 
     def log_density(self, linked: Array) -> Array:
-        """The prior's log density in the sampler's coordinate, for each element given those before it."""
-        if self.whitener is not None:
-            log_slope = jnp.log(jnp.diag(self.whitener)).reshape(self.spread.shape)
-            return jax.scipy.stats.norm.logpdf(self.whitener @ linked) + log_slope
+        """The prior's log density of the unconstrained value, for each element given those before it."""
+        if self.inverse_cholesky is not None:
+            log_jacobian = jnp.log(jnp.diag(self.inverse_cholesky)).reshape(self.spread.shape)
+            return jax.scipy.stats.norm.logpdf(self.inverse_cholesky @ linked) + log_jacobian
         if self.on_link:
             return self._log_prob(linked)
         return self._log_prob(self.link(linked)) + self.link.log_jacobian(linked)
@@ -97,17 +105,17 @@ class Site(eqx.Module):
     @property
     def distribution(self) -> Any:
         """The prior of the value, as NumPyro takes it."""
-        if self.root is not None:
-            return _Correlated(self)
-        return _Derived(self) if self.on_link or self.truncated else self.prior.expand(self.shape)
+        if self.cholesky is not None:
+            return _CorrelatedNormals(self)
+        return _TransformedPrior(self) if self.on_link or self.truncated else self.prior.expand(self.shape)
 
     def _log_prob(self, value: Array) -> Array:
         with jax.numpy_rank_promotion("allow"):
             return self.prior.log_prob(value)
 
 
-class _Derived(distributions.Distribution):
-    """A prior that is put through a link, or cut off at bounds without being normalised again."""
+class _TransformedPrior(distributions.Distribution):
+    """A prior that is put through a link, or truncated without being normalised again."""
 
     pytree_data_fields = ("site",)
 
@@ -130,13 +138,13 @@ class _Derived(distributions.Distribution):
         site, shape = self.site, (*sample_shape, *self.batch_shape)
         if site.on_link:
             return site.link(site.prior.sample(key, shape))
-        draws = site.prior.sample(key, (_TRIES, *shape))
+        draws = site.prior.sample(key, (_REJECTION_DRAWS, *shape))
         inside = (draws > site.link.low) & (draws < site.link.high)
         first = jnp.take_along_axis(draws, jnp.argmax(inside, axis=0, keepdims=True), axis=0)[0]
         return jnp.where(inside.any(axis=0), first, jnp.nan)
 
 
-class _Correlated(distributions.Distribution):
+class _CorrelatedNormals(distributions.Distribution):
     """A site's correlated normals, as one event."""
 
     pytree_data_fields = ("site",)
@@ -151,5 +159,7 @@ class _Correlated(distributions.Distribution):
         return each.reshape(*value.shape[: -len(self.event_shape)], -1).sum(axis=-1)
 
     def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Array:
-        white = jax.random.normal(key, (math.prod(sample_shape), *self.event_shape))
-        return jnp.einsum("ij,nj...->ni...", self.site.root, white).reshape(*sample_shape, *self.event_shape)
+        standard = jax.random.normal(key, (math.prod(sample_shape), *self.event_shape))
+        return jnp.einsum("ij,nj...->ni...", self.site.cholesky, standard).reshape(
+            *sample_shape, *self.event_shape
+        )

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import kfjax as kf
-from kfjax.bayes import groups
+from kfjax.bayes import quantities
 from kfjax.bayes.posterior import Posterior
 from kfjax.identifiability.symmetries import Symmetry
 from kfjax.inference.diagnosis.convergence import check_convergence
@@ -30,14 +30,9 @@ def invented(saved, model, structure=None, **options):
     joint = hierarchy.joint
     sites = {site.name: rng.uniform(0.1, 1, (2, 20, *site.shape)) for site in joint.group_sites}
     own = {name: rng.uniform(0.1, 1, (2, 20, 9)) for name in joint.names if name not in sites}
-    values, group = (
-        groups.completed(joint, sites | own),
-        groups.quantities(joint, hierarchy.model.table, hierarchy.effects),
-    )
-    checks = check_convergence(
-        {name: draws for name, (_, draws) in groups.scalars(values, group).items()}
-        | {"_": values[joint.names[0]][..., 0]}
-    )
+    values = quantities.add_derived(joint, hierarchy.model.table, sites | own)
+    group = quantities.describe_group(joint, hierarchy.model.table, hierarchy.effects)
+    checks = check_convergence(quantities.group_draws(values, group) | {"_": values[joint.names[0]][..., 0]})
     each = check_convergence({f"{n}[{i}]": values[n][..., i] for n in joint.names for i in range(9)}).table
     setting = hierarchy.model, saved.data, hierarchy.pooling, hierarchy.effects
     return Posterior(

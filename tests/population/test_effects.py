@@ -89,7 +89,8 @@ def test_labels_that_are_partly_numbers_are_groups():
 def prior_covariance(found):
     """Of the part of everyone's parameter that is due to the effects."""
     (term,) = found.joint.terms
-    root = term.design @ (np.diag(term.effect.spread) if term.effect.root is None else term.effect.root)
+    cholesky = np.diag(term.effect.spread) if term.effect.cholesky is None else term.effect.cholesky
+    root = term.term.design @ cholesky
     return root @ root.T
 
 

@@ -1,4 +1,38 @@
-"""The joint density of a group's parameters and choices, as a pytree that is also a NumPyro model."""
+"""The generative model that `kf.sample` samples, as a pytree that is also a NumPyro model.
+
+Each parameter θ has a link, which maps its support or the user's bounds onto the real line, and η = link(θ).
+N(m, s) is the normal that puts 95% of η on the parameter's typical range. For participant n, in Stan's
+notation and with the default priors of `population/priors.py`:
+
+    // A partially pooled parameter. x[n] is a row of a centred between-person design.
+    mu ~ normal(m, s);
+    sigma ~ normal(0, s) T[0, ];
+    effect ~ multi_normal(0, square(2 * s) * C);                 // C is from population/exchangeable.py
+    offset[n] ~ std_normal();
+    eta[n] = mu + x[n] * effect + sigma * offset[n];
+
+    // If it varies over K conditions, that is its average. H holds K - 1 contrasts of the K levels.
+    mu_shift ~ normal(0, s);                                     // K - 1 of them
+    sigma_shift ~ normal(0, s / 2) T[0, ];
+    effect_shift[, j] ~ multi_normal(0, square(2 * s) * C);
+    offset_shift[n] ~ std_normal();                              // K - 1 for each participant
+    eta[n, k] += (mu_shift + x[n] * effect_shift + sigma_shift * offset_shift[n]) * H[, k];
+
+    // A shared parameter, which with complete pooling is every one.
+    eta ~ normal(m, s);
+
+    // A parameter that is not pooled.
+    eta[n] ~ normal(m, s);
+
+    // The responses.
+    theta[n] = inverse_link(eta[n]);
+    target += log p(response[n, t] | theta[n], n's earlier trials in the block);     // for each scored t
+
+The pooled parameters together are one `NormalPopulation`, η = loc + Z·L·offset, with L = diag(sigma). A
+user's prior replaces that of mu, sigma or effect, or for a shared or unpooled parameter that of θ itself.
+
+This fixes the posterior. The coordinates in which NUTS explores it are the business of `mcmc/`.
+"""
 
 import math
 from typing import Any
@@ -11,42 +45,44 @@ from jaxtyping import Array, Float
 
 from kfjax.bayes.model.likelihood import Likelihood
 from kfjax.bayes.model.product_reparam import ProductReparam
+from kfjax.population.distribution import NormalPopulation
 from kfjax.population.sites import Site
+from kfjax.population.terms import Term, build_population
 
 
 class RandomEffect(eqx.Module):
-    """Something that is normally distributed over people: mu + design · effect + sigma · offset.
+    """A term of the population, mu + x·effect + sigma·offset, with a sample site for each of its unknowns."""
 
-    It is a parameter's linked value or, for one that varies by condition, its average or its shifts.
-
-    Attributes:
-        loadings: What one unit of each of its components adds to each parameter's linked value.
-    """
-
+    term: Term
     mu: Site
     sigma: Site
     effect: Site | None
     offset: Site
-    design: Float[np.ndarray, "participants terms"] | None
-    loadings: Float[np.ndarray, "components parameters"]
-    columns: tuple[int, ...] = eqx.field(static=True)  # the parameters that it adds to
+
+    @property
+    def loadings(self) -> Float[np.ndarray, "components parameters"]:
+        return self.term.loadings
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return self.term.columns
 
     @property
     def group_sites(self) -> list[Site]:
+        """Those that describe the population, ending with sigma."""
         return [site for site in (self.mu, self.effect, self.sigma) if site is not None]
-
-    def mean(self, values: dict[str, Any], rows: Any) -> Any:
-        """Its mean part of the linked values at these `rows` of the design, for any leading axes of draws."""
-        mu, size = values[self.mu.name], len(self.loadings)
-        lead = mu.shape[: mu.ndim - len(self.mu.shape)]
-        mean = mu.reshape(*lead, 1, size)
-        if self.effect is not None and rows is not None:
-            mean = mean + rows @ values[self.effect.name].reshape(*lead, -1, size)
-        return mean @ self.loadings
 
 
 class HierarchicalModel(eqx.Module):
-    """Each parameter comes from `terms`, or is a site of its own: one of `shared` or of `separate`."""
+    """The sites of the module's docstring, and the likelihood.
+
+    Attributes:
+        terms: The random effects of the partially pooled parameters.
+        shared: A scalar site for each parameter that has one value for everyone.
+        separate: A site with an element for each participant, for each parameter that is not pooled.
+        scaling: Each parameter's link, and the products of parameters that the sampler works in.
+        names: The free parameters in order.
+    """
 
     terms: list[RandomEffect]
     shared: list[Site]
@@ -57,27 +93,38 @@ class HierarchicalModel(eqx.Module):
 
     @property
     def group_sites(self) -> list[Site]:
+        """The global sites, which all participants depend on."""
         return [site for term in self.terms for site in term.group_sites] + self.shared
 
     @property
     def own_sites(self) -> list[Site]:
-        """Those whose first axis is the participants."""
+        """The local sites, whose first axis is the participants."""
         return [term.offset for term in self.terms] + self.separate
 
     @property
     def sigmas(self) -> np.ndarray:
-        """The place of each term's sigma among the elements of the group's sites."""
+        """The index of each term's sigma among the global sites' elements, laid end to end."""
         sizes = [sum(math.prod(site.shape) for site in term.group_sites) for term in self.terms]
         return np.cumsum(sizes, dtype=int) - 1
 
     @property
     def late(self) -> np.ndarray:
-        """Which of a participant's own coordinates belong to parameters that `scaling` gives a factor."""
+        """For each of a participant's local coordinates, whether `scaling` multiplies its parameter."""
         scaled = self.scaling.scaled
-        terms = [scaled[term.columns[0]] for term in self.terms for _ in range(len(term.loadings))]
-        return np.array(terms + [scaled[self.names.index(site.name)] for site in self.separate], bool)
+        pooled = [scaled[term.columns[0]] for term in self.terms for _ in range(len(term.loadings))]
+        return np.array(pooled + [scaled[self.names.index(site.name)] for site in self.separate], bool)
+
+    def population(self, values: dict[str, Any]) -> NormalPopulation:
+        """That of the pooled parameters, given the global sites' values. The others have rows of 0."""
+        n_participants, n_parameters = self.likelihood.count, len(self.names)
+        loc = jnp.zeros((n_participants, n_parameters))
+        if not self.terms:
+            return NormalPopulation(loc, jnp.zeros((0, 0)), jnp.zeros((n_parameters, 0)))
+        population = build_population([each.term for each in self.terms], values)
+        return population._replace(loc=loc + population.loc)
 
     def sample_parameters(self) -> dict[str, Array]:
+        """Run the prior as a NumPyro model. Gives each participant's parameters."""
         sites = self.group_sites + self.own_sites
         values = {site.name: numpyro.sample(site.name, site.distribution) for site in sites}
         for name, value in (params := self.params(values)).items():
@@ -86,32 +133,30 @@ class HierarchicalModel(eqx.Module):
         return params
 
     def params(self, values: dict[str, Any]) -> dict[str, Array]:
-        """Each participant's parameters, given every site's value."""
-        count = self.likelihood.count
-        linked = jnp.zeros((count, len(self.names)))
-        for term in self.terms:
-            deviation = values[term.sigma.name] * values[term.offset.name].reshape(count, -1)
-            linked = linked + term.mean(values, term.design) + deviation @ term.loadings
-        direct = {site.name for site in self.shared + self.separate}
-        return {
-            name: jnp.broadcast_to(values[name], count) if name in direct else value
-            for name, value in self.unlinked(linked.T).items()
-        }
+        """Each participant's θ, given every site's value."""
+        n_participants = self.likelihood.count
+        offsets = [values[term.offset.name].reshape(n_participants, -1) for term in self.terms]
+        noncentered = jnp.hstack([jnp.zeros((n_participants, 0)), *offsets])
+        params = self.unlinked(self.population(values).from_noncentered(noncentered).T)
+        for site in self.shared + self.separate:
+            params[site.name] = jnp.broadcast_to(values[site.name], n_participants)
+        return params
 
-    def unlinked(self, linked: Any) -> dict[str, Any]:
+    def unlinked(self, linked: Float[Array, "parameters participants"]) -> dict[str, Any]:
+        """θ by name, from η."""
         return {name: self.scaling.links[index](linked[index]) for index, name in enumerate(self.names)}
 
-    def affine(self, group: dict[str, Array]) -> tuple[Array, Array]:
-        """The linked values are `center + stretch.T @ standard`, given the group's linked sites.
+    def affine(
+        self, group: dict[str, Array]
+    ) -> tuple[Float[Array, "parameters participants"], Float[Array, "local parameters"]]:
+        """`loc` and `scale` in η = loc + scaleᵀ·ε for all parameters, given the global sites, unconstrained.
 
-        `standard` holds each participant's own sites, which are then about N(0, 1) under the prior.
+        ε holds a participant's local sites. Those are the offsets, and then the unpooled parameters
+        standardised by their priors, so that under the prior ε is about N(0, I).
         """
-        values = {site.name: site.link(group[site.name]) for site in self.group_sites}
-        axes = dict(zip(self.names, np.eye(len(self.names))[:, None], strict=True))
-        center = jnp.zeros((self.likelihood.count, len(self.names)))
-        center += sum(term.mean(values, term.design) for term in self.terms)
-        center += sum(group[site.name] * axes[site.name] for site in self.shared)
-        center += sum(site.center * axes[site.name] for site in self.separate)
-        rows = [values[term.sigma.name] * term.loadings for term in self.terms]
-        rows += [site.spread * axes[site.name] for site in self.separate]
-        return center.T, jnp.concatenate([jnp.zeros((0, len(self.names))), *rows])
+        population = self.population({site.name: site.link(group[site.name]) for site in self.group_sites})
+        unit_row = dict(zip(self.names, np.eye(len(self.names))[:, None], strict=True))
+        loc = population.loc + sum(group[site.name] * unit_row[site.name] for site in self.shared)
+        loc += sum(site.center * unit_row[site.name] for site in self.separate)
+        unpooled = [site.spread * unit_row[site.name] for site in self.separate]
+        return loc.T, jnp.concatenate([population.scale.T, *unpooled])

@@ -1,4 +1,7 @@
-"""Everyone's log-likelihood at once, a batch at a time and spread over devices."""
+"""The likelihood of the hierarchical model: ∑ₜ log p(responseₜ | θₙ, earlier trials) for every participant n.
+
+Participants are scored a batch at a time, and the batches are sharded over devices.
+"""
 
 from typing import Any
 
@@ -19,18 +22,23 @@ _SPLIT = PartitionSpec("batches")
 
 
 class Likelihood(eqx.Module):
-    """Maps each participant's parameters to their log-likelihood. Its gradient needs one batch's memory."""
+    """Maps each participant's parameters to their log-likelihood. Its gradient needs one batch's memory.
+
+    Attributes:
+        trials: As batches × participants × trials, with repeated participants as padding.
+        count: The number of participants.
+    """
 
     scan: Scan
-    trials: Trials  # batches × lanes × trials, with repeated participants as padding
+    trials: Trials
     count: int = eqx.field(static=True)
     mesh: Mesh | None = eqx.field(static=True, default=None)
 
     @classmethod
     def of(cls, model: Model, data: Data, mesh: Mesh | None = None) -> "Likelihood":
         scan, trials = Scan.of(model, data, specialise=True), trials_for(model, data)
-        (count, length), shares = trials.choice.shape, mesh.size if mesh else 1
-        batches = shares * -(-count // (scan.batch_size(length) * shares))
+        (count, length), shards = trials.choice.shape, mesh.size if mesh else 1
+        batches = shards * -(-count // (scan.batch_size(length) * shards))
         index = np.resize(np.arange(count), (batches, -(-count // batches)))
         return cls(scan, jax.tree.map(lambda array: array[index], trials), count, mesh)
 
@@ -38,16 +46,19 @@ class Likelihood(eqx.Module):
         return chunked_sum(params, self.scan.log_likelihood, self._each_batch)
 
     def _each_batch(self, score: Score, params: Values) -> Any:
-        def share(*inputs: Any) -> Any:
-            if len(inputs[1].choice) > 1:
-                return jax.lax.map(lambda batch: score(*batch), inputs)
-            return jax.tree.map(lambda a: a[None], score(*jax.tree.map(lambda a: a[0], inputs)))
+        def score_shard(params: Values, trials: Trials) -> Any:
+            if len(trials.choice) > 1:
+                return jax.lax.map(lambda batch: score(*batch), (params, trials))
+            return jax.tree.map(lambda a: a[None], score(*jax.tree.map(lambda a: a[0], (params, trials))))
 
-        params = {name: jnp.resize(value, self.trials.choice.shape[:2]) for name, value in params.items()}
+        batches, width, _ = self.trials.choice.shape
+        params = {name: jnp.resize(value, (batches, width)) for name, value in params.items()}
         if self.mesh is None:
-            results = share(params, self.trials)
+            results = score_shard(params, self.trials)
         else:
-            spread = jax.shard_map(share, mesh=self.mesh, in_specs=_SPLIT, out_specs=_SPLIT, check_vma=False)
-            whole = NamedSharding(self.mesh, PartitionSpec())
-            results = jax.lax.with_sharding_constraint(spread(params, self.trials), whole)
+            sharded = jax.shard_map(
+                score_shard, mesh=self.mesh, in_specs=_SPLIT, out_specs=_SPLIT, check_vma=False
+            )
+            replicated = NamedSharding(self.mesh, PartitionSpec())
+            results = jax.lax.with_sharding_constraint(sharded(params, self.trials), replicated)
         return jax.tree.map(lambda array: array.reshape(-1)[: self.count], results)

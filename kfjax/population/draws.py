@@ -1,0 +1,105 @@
+"""Draws of a population and its participants, and which of them the data determine.
+
+A symmetry of the model moves some parameters without changing the likelihood. Their draws reflect only the
+priors, so tables leave them blank, and show the combinations that the symmetry leaves unchanged.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kfjax.data.data import Data
+from kfjax.identifiability.structure import Identifiability
+from kfjax.identifiability.symmetries import Symmetry, combinations, combined
+from kfjax.models.influence import level_observed
+from kfjax.models.model import Model
+from kfjax.models.site_names import site_name
+from kfjax.population.effects import Effects
+from kfjax.population.terms import Term, build_terms
+
+NOT_IDENTIFIABLE = "not identifiable: only the priors decide it"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class PopulationDraws:
+    """What summaries and contrasts are computed from, whichever method made the draws.
+
+    Attributes:
+        values: By site or parameter, as chain × draw × its own axes. A parameter's axis is the participants.
+    """
+
+    model: Model
+    data: Data
+    pooling: str
+    effects: Mapping[str, Effects]
+    identifiability: Identifiability
+    values: Mapping[str, np.ndarray]
+
+    @functools.cached_property
+    def terms(self) -> list[Term]:
+        return build_terms(self.model.table, self.pooling, self.effects)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The numbers of chains and of draws in each."""
+        chains, draws, _ = self.values[self.model.parameters[0]].shape
+        return chains, draws
+
+    def with_combinations(self) -> dict[str, np.ndarray]:
+        """Each parameter and then each identifiable combination, as chain × draw × participant."""
+        params = {name: self.values[name] for name in self.model.parameters}
+        return params | combined(self.identifiability.symmetries, params)
+
+    def observed(self, name: str) -> np.ndarray:
+        """For each participant, whether they met the level that a parameter or a combination is for."""
+        formulas = combinations(self.identifiability.symmetries)
+        parameter_of = {formula: parameter for parameter, formula in formulas.items()}
+        return level_observed(self.model, self.data, parameter_of.get(name, name))
+
+    def nonidentified_sites(self) -> set[str]:
+        """The population's sites that a symmetry moves."""
+        sites = {site_name("group", name) for name in self.identifiability.entangled}
+        for term in self.terms:
+            for symmetry in self.identifiability.symmetries:
+                if set(term.members) & set(symmetry.parameters):
+                    sites |= self._moved_sites(term, symmetry)
+        return sites
+
+    def identifies_difference(self, first: str, second: str) -> bool:
+        """Whether every symmetry leaves the difference of two parameters unchanged, in natural units."""
+        return all(
+            {first, second}.isdisjoint(symmetry.parameters)
+            or (first in symmetry.shifts and symmetry.shifts[first] == symmetry.shifts.get(second))
+            for symmetry in self.identifiability.symmetries
+        )
+
+    def _moved_sites(self, term: Term, symmetry: Symmetry) -> set[str]:
+        """A symmetry that adds one constant to each level's linked value leaves their differences alone."""
+        table, weights, first = self.model.table, symmetry.exponents or symmetry.shifts, term.members[0]
+        translates = (
+            first in weights
+            and all(weights.get(name) == weights[first] for name in term.members)
+            and table[first].link.formula("x") == ("log(x)" if symmetry.exponents else "x")
+        )
+        if translates and term.shift:
+            return set()
+        # With a shared parameter in the symmetry, that constant is the same for every participant too.
+        if translates and any(table[name].scope == "shared" for name in symmetry.parameters):
+            return {term.site("mu")}
+        return {term.site("mu"), term.site("sigma"), term.site("effect")}
+
+
+def summarize(draws: Mapping[Any, np.ndarray | None], level: float) -> pd.DataFrame:
+    """The `mean`, `sd`, `median` and central interval of each entry's draws. None gives a blank row."""
+    if not 0 < level < 1:
+        raise ValueError(f"`level` must lie between 0 and 1, as 0.95 does, not {level!r}.")
+    probabilities = [0.5, (1 - level) / 2, (1 + level) / 2]
+    rows = [
+        [np.nan] * 5 if each is None else [each.mean(), each.std(), *np.quantile(each, probabilities)]
+        for each in draws.values()
+    ]
+    return pd.DataFrame(rows, pd.Index(list(draws)), ["mean", "sd", "median", "lower", "upper"], float)
