@@ -83,12 +83,8 @@ def chunks(
     flat = {name: values[name].reshape(-1, n_participants) for name in model.parameters}
     draws = len(flat[model.parameters[0]])
     max_units = int(np.bincount(units.participant[units.first], minlength=1).max())
-    _check_size(
-        draws,
-        f"one participant's {count(max_units, unit)}",
-        max_units,
-        "Take a larger `unit` or fewer draws.",
-    )
+    described = f"one participant's {count(max_units, unit)}"
+    _check_size(draws, described, max_units, "Take a larger `unit` or fewer draws.")
     per_chunk = max(_CHUNK // (draws * max(max_units, 1)), 1)
     parts = np.array_split(np.arange(n_participants), -(-n_participants // per_chunk))
     with jax.enable_x64(True):
@@ -119,16 +115,15 @@ def _score_units(
     """Score every trial for a few draws at a time, and sum the trials of each unit."""
     (draws, n_participants), starts = next(iter(params.values())).shape, np.flatnonzero(units.first)
     result = np.empty((draws, len(starts)))
+    length = trials.choice.shape[1]
+    width, size = scan.batch_size(length), min(scan.workload.draws_per_batch(length, n_participants), draws)
     with jax.enable_x64(True):
-        width = scan.batch_size(trials.choice.shape[1])
-        chunk, on_device = min(max(16 * width // n_participants, 1), draws), jax.device_put(trials)
-        for begin in range(0, draws, chunk):
-            rows = np.arange(begin, min(begin + chunk, draws))
-            some = {name: jnp.asarray(each[np.resize(rows, chunk)]) for name, each in params.items()}
-            scores = np.asarray(_score_trials(scan, some, on_device, width))[
-                : len(rows), units.participant, units.trial
-            ]
-            result[rows] = np.add.reduceat(scores, starts, axis=1)
+        on_device = jax.device_put(trials)
+        for begin in range(0, draws, size):
+            rows = np.arange(begin, min(begin + size, draws))
+            batch = {name: jnp.asarray(each[np.resize(rows, size)]) for name, each in params.items()}
+            scores = np.asarray(_score_trials(scan, batch, on_device, width))[: len(rows)]
+            result[rows] = np.add.reduceat(scores[:, units.participant, units.trial], starts, axis=1)
     return result
 
 
@@ -142,8 +137,5 @@ def _score_trials(scan: Scan, params: Values, trials: Trials, width: int) -> Arr
         local = jax.tree.map(lambda array: array[index % n_participants], trials)
         return scan.pointwise({name: each.ravel()[index] for name, each in params.items()}, local)
 
-    return (
-        jax.lax.map(batch, pairs)
-        .reshape(pairs.size, -1)[: draws * n_participants]
-        .reshape(draws, n_participants, -1)
-    )
+    padded = jax.lax.map(batch, pairs).reshape(pairs.size, -1)
+    return padded[: draws * n_participants].reshape(draws, n_participants, -1)

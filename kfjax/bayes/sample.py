@@ -26,7 +26,7 @@ from kfjax.models.model import Model
 from kfjax.models.scan import trials_for
 from kfjax.models.site_names import site_name
 from kfjax.storage.checkpoint import Checkpoint
-from kfjax.utils import devices
+from kfjax.utils import distributed
 from kfjax.utils.progress import bar
 from kfjax.utils.text import listing
 from kfjax.utils.validation import check_int
@@ -96,8 +96,10 @@ def sample(
         }
 
     saved = Checkpoint(checkpoint, identity, writes=jax.process_index() == 0)
-    devices.require_same([checkpoint is None, len(saved.steps)], "Put the checkpoint where all can read it.")
-    devices.require_same(
+    distributed.require_same(
+        [checkpoint is None, len(saved.steps)], "Put the checkpoint where all can read it."
+    )
+    distributed.require_same(
         [seed, chains, warmup, draws, *_checksum(hierarchy)],
         "Give each of them the same call, whole data set and seed.",
     )
@@ -137,7 +139,7 @@ def sample(
 def _checksum(hierarchy: Hierarchy) -> np.ndarray:
     """What all processes must agree on: the fixed values, the defaults, and every column that is read."""
     model, designs = hierarchy.model, {name: each.matrix for name, each in hierarchy.effects.items()}
-    return devices.checksum((model.fixed, model.ranges, trials_for(model, hierarchy.data), designs))
+    return distributed.checksum((model.fixed, model.ranges, trials_for(model, hierarchy.data), designs))
 
 
 def _check_request(hierarchy: Hierarchy, method: str, acceptance: float, draws: int) -> None:

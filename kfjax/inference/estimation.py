@@ -21,7 +21,7 @@ from kfjax.inference.empirical_bayes import MarginalLikelihood, Population, has_
 from kfjax.inference.objective import Prior, default_prior, prior_box
 from kfjax.models.model import Model
 from kfjax.optimize.bfgs import BFGS
-from kfjax.optimize.multistart import Multistart, Optima
+from kfjax.optimize.multistart import Multistart, Optima, on_bound
 from kfjax.optimize.nested import NestedMinimizer
 
 
@@ -71,9 +71,8 @@ def _estimate_population(
     search = dataclasses.replace(search, minimizer=rough.minimizer)
     likelihood = MarginalLikelihood.of(model, dataclasses.replace(search, box=inner_box), method)
     population, modes = likelihood.estimate(modes)
-    shared_values = population.shared_values
-    for inner, outer in zip(inner_box, search.box, strict=True):
-        shared_values = np.where(shared_values == inner[shared], outer[shared], shared_values)
+    on_lower, on_upper = on_bound(population.mean, inner_box)
+    shared_values = np.select([on_lower, on_upper], search.box, population.mean)[shared]
     return search, population, shared_values, modes
 
 

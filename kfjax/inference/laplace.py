@@ -18,7 +18,7 @@ from scipy import special
 from kfjax.inference.objective import Prior
 from kfjax.models import checks
 from kfjax.models.transforms import ParameterTransform
-from kfjax.optimize.hessian import borders_nan, hessians
+from kfjax.optimize.hessian import borders_nan, hessians, schur_complement
 from kfjax.optimize.multistart import Multistart, Optima
 
 _MIN_PRECISION = 0.25  # relative to the prior's, so that a flat posterior is at most twice as wide
@@ -59,7 +59,7 @@ def approximate(search: Multistart, optima: Optima, prior: Prior, shared: np.nda
     gradient, hessian = _to_standard(transform, mode, optima.gradient, hessian)
     block, covariance = np.s_[:, local[:, None], local], np.zeros_like(hessian)
     covariance[block], log_volume = _invert(hessian[block], prior.sd[local])
-    schur = np.sum(hessian - hessian @ covariance @ hessian, axis=0)[np.ix_(shared, shared)]
+    schur = schur_complement(hessian, covariance).sum(axis=0)[np.ix_(shared, shared)]
     shared_covariance, shared_log_volume = _invert(schur, prior.sd[shared])
     covariance[:, shared, shared] = np.diagonal(shared_covariance)
     gradient[:, shared] = gradient[:, shared].sum(axis=0)

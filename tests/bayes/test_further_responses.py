@@ -4,7 +4,6 @@ The rating is linear in the chosen arm's mean. So the oracle is a plain loop for
 model, whose marginal likelihood has a closed form.
 """
 
-import dataclasses
 import functools
 
 import jax
@@ -44,11 +43,17 @@ RATINGS = rng.normal(rng.normal(0.3, 0.4, (PEOPLE, 1)) + 0.7 * EXPECTED, NOISE)
 RATINGS[rng.random(RATINGS.shape) < 0.15] = np.nan
 
 
-def study(ratings=RATINGS):
-    columns = {"participant": np.repeat(np.arange(PEOPLE), TRIALS), "choice": CHOICES.ravel()}
-    frame = pd.DataFrame(columns | {"reward": PAYOFFS[CHOSEN], "rating": ratings.ravel()})
-    read = kf.read(frame, arms=[0, 1], reward_as="payoff", missing_reward=[])
-    return kf.Data(dataclasses.replace(read.study, unchosen=np.where(CHOSEN, np.nan, PAYOFFS).reshape(-1, 2)))
+def study(ratings=RATINGS, payoffs=PAYOFFS):
+    frame = pd.DataFrame(
+        {
+            "participant": np.repeat(np.arange(PEOPLE), TRIALS),
+            "choice": CHOICES.ravel(),
+            "reward": payoffs[CHOSEN],
+            "forgone": payoffs[~CHOSEN],
+            "rating": ratings.ravel(),
+        }
+    )
+    return kf.read(frame, arms=[0, 1], unchosen="forgone", reward_as="payoff", missing_reward=[])
 
 
 def log_posterior(mu, sigma, gain):
@@ -85,8 +90,7 @@ def test_the_checksum_of_a_distributed_run_covers_the_ratings_and_the_unchosen_r
             patch.setattr(jax, "process_count", lambda: 2)
             return sample._checksum(hierarchy)
 
-    data = study()
-    other_rewards = kf.Data(dataclasses.replace(data.study, unchosen=data.study.unchosen + 1))
+    data, other_rewards = study(), study(payoffs=PAYOFFS + ~CHOSEN)
     assert_allclose(checksum(study()), checksum(data))
     assert not np.allclose(checksum(study(RATINGS + 1)), checksum(data))
     assert not np.allclose(checksum(other_rewards), checksum(data))
