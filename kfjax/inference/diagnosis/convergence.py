@@ -1,34 +1,41 @@
-"""Whether Markov chains can be trusted, and what to do if not.
+"""Whether Markov chains can be trusted.
 
-R-hat and the effective sample sizes (ESS) are those of Vehtari, Gelman, Simpson, Carpenter and Bürkner
-(2021), *Rank-normalization, folding, and localization*. E-BFMI is from Betancourt (2016), *Diagnosing
-suboptimal cotangent disintegrations in Hamiltonian Monte Carlo*.
+    Statistic                        Fails when                     Source
+    Rank-normalised split R-hat      above 1.01                     [1]
+    Bulk and tail ESS                below 100 for each chain       [1]
+    Divergent transitions            there is one                   [2]
+    E-BFMI                           below 0.3 in a chain           [2], [3]
+    Transitions at the tree's limit  over 1%
+
+ArviZ computes R-hat and the effective sample sizes (ESS).
+
+[1] Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), *Rank-normalization, folding, and localization*.
+[2] Betancourt (2017), *A conceptual introduction to Hamiltonian Monte Carlo*.
+[3] Betancourt (2016), *Diagnosing suboptimal cotangent disintegrations in Hamiltonian Monte Carlo*.
 """
 
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
-from scipy import special
 
+from kfjax.inference.diagnosis import wording
 from kfjax.storage.result import Record
-from kfjax.utils import text
 
 MAX_R_HAT = 1.01
-COVERED_R_HAT = 1.1  # above it, the chains have not even covered the posterior
-MIN_ESS_PER_CHAIN = 100
-MIN_BFMI = 0.3
-# A tree cut short costs time but biases nothing, so a few are no problem.
-MAX_SHARE_AT_DEPTH = 0.01
+# Above this, the limit of Gelman et al.'s *Bayesian Data Analysis*, chains have not covered the posterior.
+COVERED_R_HAT = 1.1
+_MIN_ESS_PER_CHAIN = 100
+_MIN_BFMI = 0.3
+# A tree that is cut short costs time but biases nothing, so a few are no problem.
+_MAX_FRACTION_AT_DEPTH = 0.01
 # Each half of a chain needs four draws.
-MIN_DRAWS = 8
-# Parameters handled at once: few enough to stay in the cache.
-_BLOCK = 32
+_MIN_DRAWS = 8
 
 Chains = Float[np.ndarray, "parameters chains draws"]
 
@@ -61,14 +68,10 @@ class Convergence(Record):
         return not self.problems
 
     def __str__(self) -> str:
-        run = f"{text.count(self.chains, 'chain')} of {text.count(self.draws, 'draw')}"
         if not self.ok:
-            return text.summary(f"The {run} failed some checks of convergence", *self.problems)
-        ess = self.table[["ess_bulk", "ess_tail"]].min().min()
-        return (
-            f"The {run} passed the checks of convergence "
-            f"(R-hat at most {self.table['r_hat'].max():.3f}, ESS at least {ess:,.0f})."
-        )
+            return wording.describe_failed_checks(self.chains, self.draws, self.problems)
+        r_hat, ess = self.table["r_hat"].max(), self.table[["ess_bulk", "ess_tail"]].min().min()
+        return wording.describe_passed_checks(self.chains, self.draws, r_hat, ess)
 
     __repr__ = __str__
 
@@ -83,155 +86,113 @@ def check_convergence(
         statistics: Any of `diverging`, `energy` and `n_steps`, each chain × draw.
         max_tree_depth: NUTS's limit, which allows 2^depth − 1 leapfrog steps.
     """
-    names, values = flatten(draws)
+    names, values = flatten_draws(draws)
     _, chains, length = values.shape
     reported = {name: np.asarray(value) for name, value in (statistics or {}).items()}
     diverging, steps, energy = (reported.get(name) for name in ("diverging", "n_steps", "energy"))
     divergences = None if diverging is None else int(diverging.sum())
-    hits = None if steps is None else int((steps >= 2**max_tree_depth - 1).sum())
-    bfmi = None if energy is None or length < MIN_DRAWS else _bfmi(energy)
+    depth_hits = None if steps is None else int((steps >= 2**max_tree_depth - 1).sum())
+    bfmi = None if energy is None or length < _MIN_DRAWS else _bfmi(energy)
 
     finite = np.isfinite(values).all(axis=(1, 2))
     moving = finite & (values != values[:, :1, :1]).any(axis=(1, 2))
-    table = pd.DataFrame(
-        _measures(values, moving), pd.Index(names, name="parameter"), ["r_hat", "ess_bulk", "ess_tail"]
-    )
+    estimates = np.full((len(names), 3), np.nan)
+    if moving.any() and length >= _MIN_DRAWS:
+        estimates[moving] = _estimate_r_hat_and_ess(values[moving])
+    table = pd.DataFrame(estimates, pd.Index(names, name="parameter"), ["r_hat", "ess_bulk", "ess_tail"])
     problems = [
-        *_draw_problems(table.index[~finite], moving.any(), length),
-        *_mixing_problems(table, chains),
-        *_sampler_problems(divergences, hits, bfmi, chains * length),
+        *_check_draws(table.index[~finite], moving.any(), length),
+        *_check_mixing(table, chains),
+        *_check_transitions(divergences, depth_hits, bfmi, chains * length),
     ]
-    return Convergence(table, chains, length, divergences, hits, bfmi, problems)
+    return Convergence(table, chains, length, divergences, depth_hits, bfmi, problems)
 
 
 def element_names(
     name: str, shape: tuple[int, ...], labels: Iterable[Iterable[Any]] | None = None
 ) -> list[str]:
     """`mu` for a scalar, and `mu[0]`, `mu[1]`, ... for an array, unless its axes have `labels`."""
-    places = list(itertools.product(*(map(range, shape) if labels is None else labels)))
-    if len(places) != math.prod(shape):
+    indices = list(itertools.product(*(map(range, shape) if labels is None else labels)))
+    if len(indices) != math.prod(shape):
         raise ValueError(f"The labels of {name} do not match its shape, {shape}.")
-    return [f"{name}[{', '.join(map(str, place))}]" if shape else name for place in places]
+    return [f"{name}[{', '.join(map(str, index))}]" if shape else name for index in indices]
 
 
-def flatten(draws: Mapping[str, Any]) -> tuple[list[str], Chains]:
+def flatten_draws(draws: Mapping[str, Any]) -> tuple[list[str], Chains]:
     """The name and the draws of every scalar."""
     arrays = {name: np.asarray(value, dtype=float) for name, value in draws.items()}
-    runs = {array.shape[:2] for array in arrays.values()}
-    if len(runs) != 1 or len(run := runs.pop()) != 2 or 0 in run:
+    leading_shapes = {array.shape[:2] for array in arrays.values()}
+    if len(leading_shapes) != 1 or len(leading := leading_shapes.pop()) != 2 or 0 in leading:
         shapes = {name: array.shape for name, array in arrays.items()}
         raise ValueError(f"All draws must start with the same two axes, chain and draw, but have {shapes}.")
     names = [each for name, array in arrays.items() for each in element_names(name, array.shape[2:])]
-    values = np.concatenate([array.reshape(*run, -1) for array in arrays.values()], axis=-1)
+    values = np.concatenate([array.reshape(*leading, -1) for array in arrays.values()], axis=-1)
     return names, np.moveaxis(values, -1, 0)
 
 
-def _measures(values: Chains, moving: np.ndarray) -> Float[np.ndarray, "parameters 3"]:
-    measures = np.full((len(values), 3), np.nan)
-    rows = np.flatnonzero(moving & (values.shape[-1] >= MIN_DRAWS))
-    # Chains that each stand still have no variance within them, and R-hat is then rightly infinite.
-    with np.errstate(divide="ignore", invalid="ignore"):
-        for start in range(0, len(rows), _BLOCK):
-            block = rows[start : start + _BLOCK]
-            measures[block] = _block_measures(np.ascontiguousarray(values[block]))
-    return measures
-
-
-def _block_measures(values: Chains) -> Float[np.ndarray, "parameters 3"]:
-    """ArviZ's estimators on draws that are split and ranked here, because its own ranking is slow."""
+def load_arviz() -> Any:
+    """ArviZ's estimators for arrays. It is imported late, since it is slow to load and fits do without it."""
     import numpyro  # noqa: F401  (if ArviZ 1.3 loads it first, lazily, `numpyro.factor` can break)
     from arviz_stats.base import array_stats
 
+    return array_stats
+
+
+def _estimate_r_hat_and_ess(values: Chains) -> Float[np.ndarray, "parameters 3"]:
+    arviz = load_arviz()
+    _, chains, _ = values.shape
+    # Chains that each stand still have no variance within them, and R-hat is then rightly infinite.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        r_hat = arviz.rhat(values, method="rank") if chains > 1 else _single_chain_r_hat(values)
+        bulk, tail = arviz.ess(values, method="bulk"), arviz.ess(values, method="tail", prob=(0.05, 0.95))
+    return np.column_stack([r_hat, bulk, tail])
+
+
+def _single_chain_r_hat(values: Chains) -> Float[np.ndarray, " parameters"]:
+    """The same statistic for one chain, which ArviZ refuses to split. So it is split and ranked here."""
+    from scipy import stats
+
     half = values.shape[-1] // 2
     halves = np.concatenate([values[..., :half], values[..., -half:]], axis=1)
-    bulk = _normal_scores(halves)
-    folded = _normal_scores(np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True)))
-    tails = [halves <= cut for cut in np.quantile(values, [0.05, 0.95], axis=(1, 2), keepdims=True)]
-    r_hats = [array_stats.rhat(scores, method="identity") for scores in (bulk, folded)]
-    sizes = [array_stats.ess(series, method="identity") for series in (bulk, *tails)]
-    return np.column_stack([np.fmax(*r_hats), sizes[0], np.minimum(*sizes[1:])])
 
+    def r_hat(draws: Chains) -> np.ndarray:
+        ranks = stats.rankdata(draws.reshape(len(draws), -1), axis=1).reshape(draws.shape)
+        return load_arviz().rhat(stats.norm.ppf((ranks - 3 / 8) / (2 * half + 1 / 4)), method="identity")
 
-def _normal_scores(values: Chains) -> Chains:
-    """Φ⁻¹((rank − 3/8)/(n + 1/4)) over all chains, where ties share their mean rank."""
-    rows = values.reshape(len(values), -1)
-    n = rows.shape[1]
-    order = np.argsort(rows, axis=1)
-    ordered = np.take_along_axis(rows, order, axis=1)
-    starts_run = np.ones(rows.shape, dtype=bool)
-    starts_run[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
-    first = np.flatnonzero(starts_run)
-    lengths = np.diff(first, append=rows.size)
-    # A mean rank is whole or a half, so 2n − 1 scores serve every parameter.
-    scores = special.ndtri((np.arange(2 * n - 1) / 2 + 5 / 8) / (n + 1 / 4))
-    result = np.empty(rows.shape)
-    in_order = np.repeat(scores[2 * (first % n) + lengths - 1], lengths)
-    np.put_along_axis(result, order, in_order.reshape(rows.shape), axis=1)
-    return result.reshape(values.shape)
+    folded = np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True))
+    return np.fmax(r_hat(halves), r_hat(folded))
 
 
 def _bfmi(energy: Float[np.ndarray, "chains draws"]) -> Float[np.ndarray, " chains"]:
-    """The mean squared change of the energy between draws, over its variance."""
+    """mean[(Eₙ − Eₙ₋₁)²] / var[E] in each chain."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.mean(np.diff(energy) ** 2, axis=1) / np.var(energy, axis=1, ddof=1)
 
 
-def _draw_problems(not_finite: pd.Index, moved: bool, length: int) -> list[str]:
-    problems = []
-    if len(not_finite):
-        problems.append(
-            f"Some draws of {text.listing(not_finite)} are infinite or NaN. Look for a flat prior, an "
-            "overflow or a division by zero."
-        )
-    if length < MIN_DRAWS:
-        problems.append(
-            f"Chains of {text.count(length, 'draw')} are too short to check. Draw several hundred."
-        )
-    elif not moved and not len(not_finite):
-        problems.append("No parameter ever moved. Check that the density and its gradient are finite.")
-    return problems
+def _check_draws(nonfinite: pd.Index, any_moved: bool, length: int) -> Iterator[str]:
+    if len(nonfinite):
+        yield wording.describe_nonfinite_draws(nonfinite)
+    if length < _MIN_DRAWS:
+        yield wording.describe_short_chains(length)
+    elif not any_moved and not len(nonfinite):
+        yield wording.NEVER_MOVED
 
 
-def _mixing_problems(table: pd.DataFrame, chains: int) -> list[str]:
-    problems = []
-    r_hat = table["r_hat"][table["r_hat"] > MAX_R_HAT].sort_values(ascending=False)
-    if len(r_hat):
-        problems.append(
-            f"The {'chains' if chains > 1 else 'halves of the chain'} disagree about "
-            f"{text.listing(r_hat.index, limit=5)}: R-hat reaches {r_hat.iloc[0]:.3f}, and should be at most "
-            f"{MAX_R_HAT}. Do not report these estimates yet. Warm up and draw for longer; if that does not "
-            "help, suspect parameters that trade off against each other, or several modes."
-        )
-    needed = MIN_ESS_PER_CHAIN * chains
-    ess = table[["ess_bulk", "ess_tail"]].min(axis=1)
-    if len(ess := ess[ess < needed].sort_values()):
-        problems.append(
-            f"The draws of {text.listing(ess.index, limit=5)} are worth as few as {int(ess.iloc[0]):,} "
-            f"independent ones (the smaller of bulk and tail ESS), and reliable means and intervals need "
-            f"{needed:,}. Draw more."
-        )
-    return problems
+def _check_mixing(table: pd.DataFrame, chains: int) -> Iterator[str]:
+    r_hat = table["r_hat"]
+    if len(high := r_hat[r_hat > MAX_R_HAT].sort_values(ascending=False)):
+        yield wording.describe_high_r_hat(high.index, high.max(), MAX_R_HAT, chains)
+    ess, needed = table[["ess_bulk", "ess_tail"]].min(axis=1), _MIN_ESS_PER_CHAIN * chains
+    if len(low := ess[ess < needed].sort_values()):
+        yield wording.describe_low_ess(low.index, low.min(), needed)
 
 
-def _sampler_problems(divergences: int | None, hits: int | None, bfmi: Any, total: int) -> list[str]:
-    problems = []
+def _check_transitions(
+    divergences: int | None, depth_hits: int | None, bfmi: np.ndarray | None, total: int
+) -> Iterator[str]:
     if divergences:
-        problems.append(
-            f"{divergences:,} of {total:,} transitions ({divergences / total:.2%}) diverged: the sampler "
-            "could not follow the posterior somewhere, so estimates may be biased. Raise "
-            "`target_acceptance`, up to 0.99. If they persist, give the SDs narrower priors, or simplify the "
-            "model."
-        )
-    if hits and hits > MAX_SHARE_AT_DEPTH * total:
-        problems.append(
-            f"{hits:,} of {total:,} transitions ({hits / total:.0%}) stopped at the largest tree depth. "
-            "That is slow rather than wrong. It usually means that some parameters trade off against each "
-            "other, so fix one of them."
-        )
-    if bfmi is not None and (low := bfmi < MIN_BFMI).any():
-        problems.append(
-            f"E-BFMI is below {MIN_BFMI} in {text.count(int(low.sum()), 'chain')} (as low as "
-            f"{bfmi[low].min():.2f}): the sampler moves too slowly between the centre and the tails. "
-            "Use priors with lighter tails or, in a model of your own, non-centred group effects."
-        )
-    return problems
+        yield wording.describe_divergences(divergences, total)
+    if depth_hits and depth_hits > _MAX_FRACTION_AT_DEPTH * total:
+        yield wording.describe_tree_depth_hits(depth_hits, total)
+    if bfmi is not None and len(low := bfmi[bfmi < _MIN_BFMI]):
+        yield wording.describe_low_bfmi(low, _MIN_BFMI)

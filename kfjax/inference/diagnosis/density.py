@@ -1,7 +1,11 @@
-"""A NumPyro model as functions of one unconstrained vector, with the prior and the likelihood kept apart.
+"""A NumPyro model's log density as a function of one unconstrained vector, with its terms kept apart.
 
-A *position* is that vector, and its entries are *coordinates*. Its *values* are the same point in natural
-units, one for each named parameter. The counts differ where a site is, say, a simplex.
+A *position* x is that vector, and its entries are *coordinates*. Its *values* θ = T(x) are the same point in
+natural units, one for each named *parameter*. The two counts differ where a site is, say, a simplex.
+
+    log p(x | y) = log p(θ) + log p(y | θ) + log |det ∇T(x)| + constant
+
+Observed sites and factors make up the likelihood.
 """
 
 import math
@@ -19,35 +23,56 @@ from numpyro.infer.util import compute_log_probs
 from kfjax.inference.diagnosis.convergence import element_names
 
 Position = Float[np.ndarray, " coordinates"]
-# Given a site and the transform onto its support, gives the site's unconstrained value.
-Chooser = Callable[[dict[str, Any], Any], Array]
+Values = Float[np.ndarray, " parameters"]
+# Given a NumPyro site and the transform onto its support, gives the site's unconstrained value.
+SiteFunction = Callable[[dict[str, Any], Any], Array]
 
-# Weights on the terms of the log density: prior, likelihood and log Jacobian.
-POSTERIOR, NATURAL, LIKELIHOOD, PRIOR = np.array([[1.0, 1, 1], [1, 1, 0], [0, 1, 0], [1, 0, 1]])
+
+class Terms(NamedTuple):
+    """The three terms of the log density, or a weight for each."""
+
+    prior: Any
+    likelihood: Any
+    jacobian: Any
+
+    def total(self, weights: "Terms") -> Any:
+        """The weighted sum, outside JAX. A term with no weight is left out, since it may be infinite."""
+        return sum(weight * term for weight, term in zip(weights, self, strict=True) if weight)
+
+
+POSTERIOR = Terms(prior=1.0, likelihood=1.0, jacobian=1.0)
+NATURAL_POSTERIOR = Terms(prior=1.0, likelihood=1.0, jacobian=0.0)  # the density of θ, not of x
+LIKELIHOOD = Terms(prior=0.0, likelihood=1.0, jacobian=0.0)
+PRIOR = Terms(prior=1.0, likelihood=0.0, jacobian=1.0)
 
 
 class Site(NamedTuple):
     """Where a latent site lies in a position and among the values."""
 
-    free_shape: tuple[int, ...]
+    unconstrained_shape: tuple[int, ...]
     coordinates: slice
     shape: tuple[int, ...]
-    values: slice
+    parameters: slice
 
 
-class Visit(NamedTuple):
-    """One run of the model."""
+class ModelTrace(NamedTuple):
+    """What one run of the model gives: JAX arrays from `Density.run`, NumPy arrays from `Density.trace`."""
 
-    position: Float[Array, " coordinates"]
-    values: Float[Array, " parameters"]
-    priors: Float[Array, " sites"]
-    terms: Float[Array, " 3"]
+    position: Any
+    values: Any
+    site_log_priors: Any
+    terms: Terms
 
 
 class Density:
-    """The log density of `model(*args, **kwargs)`. Each function compiles once, on first use.
+    """The log density of `model(*args, **kwargs)`. Create and use it under `jax.enable_x64(True)`.
 
-    Create and use it under `jax.enable_x64(True)`.
+    Each function compiles once, on first use, and serves all weights on the terms.
+
+    Attributes:
+        sites: The latent sites, in the order in which the model samples them.
+        names: The parameters' names, such as `beta[0]`.
+        size: The number of coordinates.
     """
 
     def __init__(
@@ -60,7 +85,7 @@ class Density:
         # JAX remembers the precision in which it traced each NumPy array, and a view is a new array to it.
         self._args, self._kwargs = jax.tree.map(_view, (args, dict(kwargs)))
         self._model = model
-        if self._reads_narrowed_arrays():
+        if self._has_32_bit_constants():
             jax.clear_caches()
         self.sites = self._find_sites()
         self.names = [
@@ -68,15 +93,17 @@ class Density:
             for name, site in self.sites.items()
             for each in element_names(name, site.shape, (labels or {}).get(name))
         ]
-        self.size = sum(math.prod(site.free_shape) for site in self.sites.values())
-        self._visit = jax.jit(self._at)
-        self._slope = jax.jit(jax.value_and_grad(self.log_density))
-        self._bend = jax.jit(self._hessian_product)
+        self.size = sum(math.prod(site.unconstrained_shape) for site in self.sites.values())
+        self._trace = jax.jit(self.run_at)
+        self._value_and_grad = jax.jit(jax.value_and_grad(self.traced_log_density))
+        self._hvp = jax.jit(self._hessian_vector_product)
         self._unconstrain = jax.jit(jax.vmap(self._position_of))
 
-    def run(self, choose: Chooser) -> Visit:
-        """Run the model, with each latent site where `choose` puts it."""
-        free, log_jacobian = {}, []
+    # For use inside JAX transformations.
+
+    def run(self, site_fn: SiteFunction) -> ModelTrace:
+        """Run the model, with each latent site at the unconstrained value that `site_fn` gives it."""
+        unconstrained, log_jacobians = {}, []
 
         def substitute(site: dict[str, Any]) -> Array | None:
             if site["type"] != "sample" or site["is_observed"]:
@@ -87,70 +114,92 @@ class Density:
                     "model, for example with `MixtureSameFamily`."
                 )
             transform = biject_to(site["fn"].support)
-            free[site["name"]] = chosen = choose(site, transform)
-            value = transform(chosen)
-            log_jacobian.append(jnp.sum(transform.log_abs_det_jacobian(chosen, value)))
+            unconstrained[site["name"]] = x = site_fn(site, transform)
+            value = transform(x)
+            log_jacobians.append(jnp.sum(transform.log_abs_det_jacobian(x, value)))
             return value
 
         model = handlers.substitute(handlers.seed(self._model, 0), substitute_fn=substitute)
         log_probs, trace = compute_log_probs(model, self._args, self._kwargs, {})
-        if not free:
+        if not unconstrained:
             raise ValueError(
                 "The model has no latent `numpyro.sample` site, so there is nothing to diagnose."
             )
-        priors = jnp.stack([log_probs.pop(name) for name in free])
-        return Visit(
-            jnp.concatenate([jnp.ravel(each) for each in free.values()]),
-            jnp.concatenate([jnp.ravel(trace[name]["value"]) for name in free]),
-            priors,
-            jnp.stack([priors.sum(), sum(log_probs.values(), 0.0), sum(log_jacobian)]),
+        log_priors = jnp.stack([log_probs.pop(name) for name in unconstrained])
+        return ModelTrace(
+            position=jnp.concatenate([jnp.ravel(each) for each in unconstrained.values()]),
+            values=jnp.concatenate([jnp.ravel(trace[name]["value"]) for name in unconstrained]),
+            site_log_priors=log_priors,
+            terms=Terms(log_priors.sum(), sum(log_probs.values(), 0.0), sum(log_jacobians)),
         )
 
-    def part(self, position: Any, name: str) -> Array:
-        """One site's share of a position."""
-        return position[self.sites[name].coordinates].reshape(self.sites[name].free_shape)
+    def run_at(self, position: Any) -> ModelTrace:
+        """Run the model at a position."""
+        return self.run(lambda site, _: self.site_coordinates(position, site["name"]))
 
-    def log_density(self, position: Any, weights: Any = POSTERIOR) -> Array:
-        """The weighted sum of the terms, for use inside JAX."""
-        return jnp.sum(jnp.where(weights != 0, weights * self._at(position).terms, 0))
+    def site_coordinates(self, position: Any, name: str) -> Array:
+        """One site's part of a position, in its own shape."""
+        site = self.sites[name]
+        return position[site.coordinates].reshape(site.unconstrained_shape)
 
-    def visit(self, position: Position) -> Visit:
-        return Visit(*map(np.asarray, self._visit(position)))  # type: ignore[arg-type]
+    def traced_log_density(self, position: Any, weights: Terms = POSTERIOR) -> Array:
+        """The weighted sum of the terms. The weights may be traced too."""
+        weight, term = jnp.array(weights), jnp.array(self.run_at(position).terms)
+        return jnp.sum(jnp.where(weight != 0, weight * term, 0))
 
-    def height(self, position: Position, weights: np.ndarray = POSTERIOR) -> float:
-        """The weighted sum of the terms, which is −∞ where it is undefined."""
-        height = sum(np.asarray(self._visit(position).terms)[weights != 0].tolist())
-        return -math.inf if math.isnan(height) else height
+    # Compiled, from NumPy arrays to NumPy arrays.
 
-    def slope(self, position: Position, weights: np.ndarray = POSTERIOR) -> tuple[float, Position]:
-        """The height and its gradient."""
-        height, gradient = self._slope(position, weights)
-        return float(height), np.asarray(gradient)
+    def trace(self, position: Position) -> ModelTrace:
+        return jax.tree.map(np.asarray, self._trace(position))
 
-    def curvature(self, position: Position, weights: np.ndarray = POSTERIOR) -> np.ndarray:
-        """Minus the Hessian. It is built a row at a time, so it needs no more memory than a gradient."""
-        return -np.array([self._bend(position, weights, row) for row in np.eye(self.size)])
+    def constrain(self, position: Position) -> Values:
+        return np.asarray(self._trace(position).values)
 
-    def unconstrain(self, values: Float[np.ndarray, "points parameters"]) -> np.ndarray:
+    def unconstrain(
+        self, values: Float[np.ndarray, "points parameters"]
+    ) -> Float[np.ndarray, "points coordinates"]:
         return np.asarray(self._unconstrain(values))
 
-    def _at(self, position: Any) -> Visit:
-        return self.run(lambda site, _: self.part(position, site["name"]))
+    def constrain_jvp(self, position: Position, direction: Position) -> Values:
+        """∇T(x)·v, by central differences. The direction v should be about one posterior SD long."""
+        ahead, behind = (self.constrain(position + step * direction) for step in (1e-4, -1e-4))
+        return (ahead - behind) / 2e-4
 
-    def _hessian_product(self, position: Array, weights: Array, direction: Array) -> Array:
-        return jax.jvp(lambda at: jax.grad(self.log_density)(at, weights), (position,), (direction,))[1]
+    def log_density(self, position: Position, weights: Terms = POSTERIOR) -> float:
+        """The weighted sum of the terms, or −∞ where that is undefined."""
+        total = Terms(*map(float, self._trace(position).terms)).total(weights)
+        return -math.inf if math.isnan(total) else total
+
+    def value_and_grad(self, position: Position, weights: Terms = POSTERIOR) -> tuple[float, Position]:
+        value, gradient = self._value_and_grad(position, weights)
+        return float(value), np.asarray(gradient)
+
+    def gradient(self, position: Position, weights: Terms = POSTERIOR) -> Position:
+        _, gradient = self.value_and_grad(position, weights)
+        return gradient
+
+    def neg_hessian(
+        self, position: Position, weights: Terms = POSTERIOR
+    ) -> Float[np.ndarray, "coordinates coordinates"]:
+        """Built a row at a time, so that it needs no more memory than a gradient."""
+        return -np.array([self._hvp(position, weights, row) for row in np.eye(self.size)])
+
+    def _hessian_vector_product(self, position: Array, weights: Terms, direction: Array) -> Array:
+        gradient = jax.grad(lambda at: self.traced_log_density(at, weights))
+        _, product = jax.jvp(gradient, (position,), (direction,))
+        return product
 
     def _position_of(self, values: Array) -> Array:
-        def choose(site: dict[str, Any], transform: Any) -> Array:
+        def invert(site: dict[str, Any], transform: Any) -> Array:
             place = self.sites[site["name"]]
-            return transform.inv(values[place.values].reshape(place.shape))
+            return transform.inv(values[place.parameters].reshape(place.shape))
 
-        return self.run(choose).position
+        return self.run(invert).position
 
-    def _reads_narrowed_arrays(self) -> bool:
-        """Whether the model's own global arrays, of which no view can be passed, were traced in 32 bits."""
+    def _has_32_bit_constants(self) -> bool:
+        """Whether arrays that the model closes over, of which no view can be passed, trace in 32 bits."""
         try:
-            constants = jax.make_jaxpr(lambda: self.run(_origin))().consts
+            constants = jax.make_jaxpr(lambda: self.run(_zeros))().consts
         except TypeError:  # an error of the model's own is raised again at its next run
             return True
         return any(
@@ -159,17 +208,18 @@ class Density:
 
     def _find_sites(self) -> dict[str, Site]:
         sites: dict[str, Site] = {}
+        n_coordinates = n_parameters = 0
 
-        def choose(site: dict[str, Any], transform: Any) -> Array:
-            shape = _shape(site)
-            free_shape = tuple(transform.inverse_shape(shape))
-            coordinate = sum(math.prod(each.free_shape) for each in sites.values())
-            value = sum(math.prod(each.shape) for each in sites.values())
-            coordinates = slice(coordinate, coordinate + math.prod(free_shape))
-            sites[site["name"]] = Site(free_shape, coordinates, shape, slice(value, value + math.prod(shape)))
-            return jnp.zeros(free_shape)
+        def record(site: dict[str, Any], transform: Any) -> Array:
+            nonlocal n_coordinates, n_parameters
+            shape, zeros = _shape(site), _zeros(site, transform)
+            coordinates = slice(n_coordinates, n_coordinates + zeros.size)
+            parameters = slice(n_parameters, n_parameters + math.prod(shape))
+            sites[site["name"]] = Site(zeros.shape, coordinates, shape, parameters)
+            n_coordinates, n_parameters = coordinates.stop, parameters.stop
+            return zeros
 
-        jax.eval_shape(lambda: self.run(choose))
+        jax.eval_shape(lambda: self.run(record))
         return sites
 
 
@@ -177,7 +227,7 @@ def _shape(site: dict[str, Any]) -> tuple[int, ...]:
     return tuple(site["fn"].shape(site["kwargs"].get("sample_shape", ())))
 
 
-def _origin(site: dict[str, Any], transform: Any) -> Array:
+def _zeros(site: dict[str, Any], transform: Any) -> Array:
     return jnp.zeros(transform.inverse_shape(_shape(site)))
 
 

@@ -1,24 +1,24 @@
-"""`kf.diagnose`: find the faults of the Stan manual's chapter *Model Identifiability* in a NumPyro model."""
+"""`kf.diagnose`: get the evidence, run every detector on it, and merge what they find."""
 
 from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 
-from kfjax.inference.diagnosis import (
-    divergences,
-    marginals,
-    modes,
-    prior_sensitivity,
-    ridges,
-    unbounded_density,
-    uninformed,
-)
-from kfjax.inference.diagnosis.context import Survey
+from kfjax.inference.diagnosis.context import DiagnosticContext
 from kfjax.inference.diagnosis.convergence import check_convergence
+from kfjax.inference.diagnosis.divergences import locate_divergences
 from kfjax.inference.diagnosis.evidence import Evidence
 from kfjax.inference.diagnosis.findings import Diagnosis, Finding
+from kfjax.inference.diagnosis.marginal_modes import find_marginal_modes
+from kfjax.inference.diagnosis.modes import find_modes
+from kfjax.inference.diagnosis.prior_sensitivity import tabulate_sensitivity
+from kfjax.inference.diagnosis.ridges import find_ridges
 from kfjax.inference.diagnosis.sampling import run_nuts
+from kfjax.inference.diagnosis.unbounded_density import find_singularities
+from kfjax.inference.diagnosis.uninformed import find_uninformed
+from kfjax.models import names
 
 
 def diagnose(
@@ -44,60 +44,83 @@ def diagnose(
 
     Returns:
         A `Diagnosis`, whose `findings` are empty for a healthy posterior.
+
+    Example:
+        >>> import numpyro
+        >>> from numpyro.distributions import Normal
+        >>> def two_means(y):
+        ...     a, b = numpyro.sample("a", Normal(0, 10)), numpyro.sample("b", Normal(0, 10))
+        ...     numpyro.sample("y", Normal(a + b, 1), obs=y)
+        >>> (finding,) = kf.diagnose(two_means, np.zeros(100), chains=2).findings
+        >>> finding.kind, finding.parameters
+        ('weak_ridge', ['a', 'b'])
     """
     if isinstance(target, Evidence) or hasattr(target, "_evidence"):
         if args or model_kwargs:
             raise TypeError(
                 "A posterior has its data already, so `diagnose` takes no model arguments with it."
             )
-        return examine(target if isinstance(target, Evidence) else target._evidence(), seed=seed)
-    if not callable(target):
+        evidence = target if isinstance(target, Evidence) else target._evidence()
+    elif callable(target):
+        evidence = run_nuts(
+            target,
+            args,
+            model_kwargs,
+            seed=seed,
+            chains=chains,
+            warmup=warmup,
+            draws=draws,
+            target_acceptance=target_acceptance,
+            progress=progress,
+        )
+    else:
         raise TypeError(f"`diagnose` takes a posterior or a NumPyro model, not a {type(target).__name__}.")
-    run: dict[str, Any] = {"chains": chains, "warmup": warmup, "draws": draws, "progress": progress}
-    evidence = run_nuts(target, args, model_kwargs, seed=seed, target_acceptance=target_acceptance, **run)
-    return examine(evidence, seed=seed)
-
-
-def examine(evidence: Evidence, *, seed: int = 0) -> Diagnosis:
-    """Diagnose draws that exist."""
-    # The searches go where densities overflow, and check what comes back.
+    # The detectors go where densities overflow, and check what comes back.
     with jax.enable_x64(True), np.errstate(all="ignore"):
-        survey = Survey(evidence, seed)
-        latent = dict(zip(survey.density.names, np.moveaxis(survey.values, -1, 0), strict=True))
-        convergence = check_convergence(latent, evidence.statistics, max_tree_depth=evidence.max_tree_depth)
-        r_hat = convergence.table["r_hat"]
-        visited = marginals.find(survey)
-        several, stuck = modes.find(survey)
-        long, hills = ridges.find(survey, r_hat, evidence.ridge_length)
-        if visited:
-            # Parameters that change mode together are correlated as if along a ridge.
-            long = [ridge for ridge in long if not {*ridge.parameters} <= {*visited[0].parameters}]
-            unvisited = [each for each in several if not {*each.parameters} <= {*visited[0].parameters}]
-            several = unvisited or visited
-        findings, notes = (
-            [*long, *several, *unbounded_density.find(survey)],
-            stuck if evidence.known else stuck + hills,
-        )
-        findings += uninformed.find(
-            survey, {name for finding in findings for name in finding.parameters}, r_hat
-        )
-        notes += divergences.locate(survey, evidence.statistics.get("diverging"))
-        findings = _with_known(findings, evidence)
-        table = prior_sensitivity.table(survey, r_hat)
+        return _build_diagnosis(evidence, seed)
+
+
+def _build_diagnosis(evidence: Evidence, seed: int) -> Diagnosis:
+    context = DiagnosticContext(evidence, seed)
+    draws = dict(zip(context.density.names, np.moveaxis(context.values, -1, 0), strict=True))
+    convergence = check_convergence(draws, evidence.statistics, max_tree_depth=evidence.max_tree_depth)
+    r_hat = convergence.table["r_hat"]
+    findings, notes = _run_detectors(context, evidence, r_hat)
+    findings = _merge_known(context, evidence, findings)
+    table = tabulate_sensitivity(context, r_hat)
     # Along an improper ridge these numbers would only tell how far the chains drifted.
-    table[
-        table.index.isin([n for each in findings if each.kind == "improper_ridge" for n in each.parameters])
-    ] = np.nan
-    return Diagnosis(
-        findings, table, convergence, survey.values[..., survey.parameters(survey.reported)], notes
-    )
+    improper = [name for each in findings if each.kind == "improper_ridge" for name in each.parameters]
+    table[table.index.isin(improper)] = np.nan
+    return Diagnosis(findings, table, convergence, context.values[..., context.is_reported], notes)
 
 
-def _with_known(findings: list[Finding], evidence: Evidence) -> list[Finding]:
-    sites = tuple(f"{site}[" for _, explained in evidence.known for site in explained)
+def _run_detectors(
+    context: DiagnosticContext, evidence: Evidence, r_hat: pd.Series
+) -> tuple[list[Finding], list[str]]:
+    """The findings and the notes, with each fault reported once."""
+    modes, notes = find_modes(context)
+    ridges, short_ridges = find_ridges(context, r_hat, evidence.ridge_length)
+    if (marginal := find_marginal_modes(context)) is not None:
+        # Parameters that change mode together are correlated as if along a ridge.
+        ridges = [ridge for ridge in ridges if not {*ridge.parameters} <= {*marginal.parameters}]
+        # The draws give the modes' probabilities too, so they are preferred unless they miss a parameter.
+        if modes is None or {*modes.parameters} <= {*marginal.parameters}:
+            modes = marginal
+    findings = [each for each in (*ridges, modes, find_singularities(context)) if each is not None]
+    explained = {name for finding in findings for name in finding.parameters}
+    findings += find_uninformed(context, r_hat, explained)
+    if not evidence.known:  # a proven symmetry is reported as a finding, however short its ridge
+        notes += short_ridges
+    return findings, notes + locate_divergences(context, evidence.statistics.get("diverging"))
 
-    def repeats(finding: Finding) -> bool:
-        explained = all(f"{name}[".startswith(sites) for name in finding.parameters)
-        return explained and finding.kind in ("weak_ridge", "prior_only")
 
-    return [finding for finding, _ in evidence.known] + [each for each in findings if not repeats(each)]
+def _merge_known(context: DiagnosticContext, evidence: Evidence, findings: list[Finding]) -> list[Finding]:
+    """The proven faults, and then the findings that they do not account for."""
+    listed = {site for _, sites in evidence.known for site in sites}
+    sites = [site for site in context.density.sites if site in listed or names.base(site) in listed]
+    explained = listed | set(context.reported_names(context.parameter_mask(sites)))
+
+    def is_repeat(finding: Finding) -> bool:
+        return finding.kind in ("weak_ridge", "prior_only") and {*finding.parameters} <= explained
+
+    return [finding for finding, _ in evidence.known] + [each for each in findings if not is_repeat(each)]

@@ -1,188 +1,195 @@
-"""Several modes: peaks of the posterior that hold mass, with a valley between them.
+"""Several modes, by multistart optimisation. It can find a mode that no chain visited.
 
-Heights are those of the unconstrained density. There, a U-shaped density on an interval has one peak.
+Statistics, for the local maxima of the unconstrained log density f:
+
+    log mass = f(x) − ½ log det(−∇²f(x)) + constant      Laplace's approximation (Tierney and Kadane 1986)
+    barrier  = min(f(a), f(b)) − the lowest f on the best path from a to b
+
+Thresholds: a mode has at least 2% of the largest mass, and a barrier above 1 to every higher mode.
+
+Where Laplace's approximation does not apply, as with random effects, a second mode counts in two cases. It is
+as high as the first, which shows a symmetry. Or chains have settled 4 SDs apart, across a barrier above 3.
+
+In the unconstrained space a U-shaped density on an interval has one mode. `unbounded_density` reports those.
 """
 
-import dataclasses
 import itertools
 import math
 
 import numpy as np
 import pandas as pd
 
-from kfjax.inference.diagnosis.context import SMALL, Survey
-from kfjax.inference.diagnosis.density import Position
+from kfjax.inference.diagnosis import wording
+from kfjax.inference.diagnosis.context import DiagnosticContext, Point
+from kfjax.inference.diagnosis.density import Position, Values
 from kfjax.inference.diagnosis.findings import Finding
-from kfjax.utils import text
 
-# How far the log density must dip between two peaks, and the least mass of a mode beside the largest.
-VALLEY, MIN_MASS = 1.0, 0.02
-# Chains have found different places if their medians are this many of their own SDs apart.
-_APART = 4.0
-_MOST_MODES = 6
-
-
-@dataclasses.dataclass(frozen=True)
-class Peak:
-    height: float
-    position: Position
+_MIN_RELATIVE_MASS = 0.02
+_MIN_BARRIER, _MIN_CLUSTER_BARRIER = 1.0, 3.0
+# In posterior SDs, along at least one reported coordinate.
+_MIN_OPTIMUM_DISTANCE, _MIN_CLUSTER_DISTANCE = 0.5, 4.0
+# Modes that a symmetry relates differ by less than this in log density.
+_TIE_TOLERANCE = 0.01
+_MAX_MODES = 6
 
 
-def find(survey: Survey) -> tuple[list[Finding], list[str]]:
-    """Climb from the draws and from dispersed starts, since every chain may have found the same mode.
-
-    Returns the finding, if any, and notes on chains that are stuck.
-    """
-    peaks = _distinct(survey, [Peak(*survey.climb(survey.density.slope, start)) for start in _starts(survey)])
-    if survey.simple:
-        peaks = _holding_mass(survey, peaks)
-    else:
-        # With random effects a peak's height says little of its mass, but equal heights show a symmetry.
-        peaks = [peak for peak in peaks if peak.height > peaks[0].height - 0.01 and _is_level(survey, peak)]
-    modes, valley = _separated(survey, peaks)
+def find_modes(context: DiagnosticContext) -> tuple[Finding | None, list[str]]:
+    """The finding, if there are several modes, and a note if chains are stuck at a negligible one."""
+    optima = [context.maximize(context.density.value_and_grad, start) for start in _choose_starts(context)]
+    optima = _drop_duplicates(context, optima)
+    optima = _filter_by_mass(context, optima) if context.use_laplace else _filter_by_tie(context, optima)
+    modes, barrier = _filter_by_barrier(context, optima)
     if len(modes) > 1:
-        return [_finding(survey, modes, valley)], []
-    camps, valley = _camps(survey)
-    if len(camps) > 1 and not survey.simple:
-        return [_finding(survey, camps, valley)], []
-    stuck = (
-        f"Some chains are stuck in a place that holds under {MIN_MASS:.0%} of the posterior's probability, "
-        "so their draws bias every summary. Warm up for longer, or start the chains near the best fit."
+        return _build_finding(context, modes, barrier), []
+    chain_clusters, barrier = _cluster_chains(context)
+    if len(chain_clusters) == 1:
+        return None, []
+    if context.use_laplace:  # the other clusters were found to have too little mass
+        return None, [wording.describe_stuck_chains(_MIN_RELATIVE_MASS)]
+    return _build_finding(context, chain_clusters, barrier), []
+
+
+def _choose_starts(context: DiagnosticContext) -> list[Position]:
+    """Posterior draws, prior draws, random points, and a draw's images under sign flips and permutations."""
+    rng, centre, size = context.rng, context.central_draw, context.density.size
+    real = ~context.coordinate_mask(context.constrained_sites)
+    flipped = np.where(real, -centre, centre)
+    relabelled = np.concatenate([centre[site.coordinates][::-1] for site in context.density.sites.values()])
+    if not context.is_small:
+        return [centre, flipped, relabelled, *rng.uniform(-2, 2, (3, size))]
+    permuted = np.tile(centre, (6, 1))
+    permuted[:, real] = rng.permuted(permuted[:, real], axis=1)
+    from_prior = np.nan_to_num(rng.choice(context.prior_draws.positions, 8), posinf=0, neginf=0)
+    return [*context.thin(8), flipped, relabelled, *permuted, *from_prior, *rng.uniform(-2, 2, (8, size))]
+
+
+def _is_far_from_all(context: DiagnosticContext, point: Point, others: list[Point], distance: float) -> bool:
+    reported = context.coordinate_mask(context.reported_sites)
+    return all(
+        (np.abs(point.position - other.position) > distance * context.sd)[reported].any() for other in others
     )
-    return [], [stuck] if len(camps) > 1 else []
 
 
-def _starts(survey: Survey) -> list[Position]:
-    """Draws, random points, and the images of a draw under the usual symmetries."""
-    rng, typical, size = survey.rng, survey.typical, survey.density.size
-    real = ~survey.coordinates(survey.having("constrained"))
-    mirrored = np.where(real, -typical, typical)
-    reversed_ = np.concatenate([typical[site.coordinates][::-1] for site in survey.density.sites.values()])
-    if size > SMALL:
-        return [typical, mirrored, reversed_, *rng.uniform(-2, 2, (3, size))]
-    shuffled = np.tile(typical, (6, 1))
-    shuffled[:, real] = rng.permuted(shuffled[:, real], axis=1)
-    from_prior = np.nan_to_num(rng.choice(survey.prior_positions, 8), posinf=0, neginf=0)
-    return [*survey.sample(8), mirrored, reversed_, *shuffled, *from_prior, *rng.uniform(-2, 2, (8, size))]
-
-
-def _distinct(survey: Survey, peaks: list[Peak]) -> list[Peak]:
-    """The peaks from the highest down, without repeats."""
-    shown, kept = survey.coordinates(survey.reported), list[Peak]()
-    for peak in sorted(peaks, key=lambda peak: -peak.height):
-        if all((np.abs(peak.position - other.position) > 0.5 * survey.sd)[shown].any() for other in kept):
-            kept.append(peak)
+def _drop_duplicates(context: DiagnosticContext, optima: list[Point]) -> list[Point]:
+    """The distinct optima, from the highest down."""
+    kept: list[Point] = []
+    for optimum in sorted(optima, key=lambda optimum: -optimum.log_density):
+        if _is_far_from_all(context, optimum, kept, _MIN_OPTIMUM_DISTANCE):
+            kept.append(optimum)
     return kept
 
 
-def _is_level(survey: Survey, peak: Peak) -> bool:
-    return bool(np.abs(survey.density.slope(peak.position)[1] * survey.width).max() < 0.05)
+def _filter_by_mass(context: DiagnosticContext, optima: list[Point]) -> list[Point]:
+    """The true maxima whose mass is not negligible beside the largest."""
+    log_masses = [_laplace_log_mass(context, optimum) for optimum in optima]
+    threshold = max(log_masses) + math.log(_MIN_RELATIVE_MASS)
+    return [optimum for optimum, log_mass in zip(optima, log_masses, strict=True) if log_mass > threshold]
 
 
-def _holding_mass(survey: Survey, peaks: list[Peak]) -> list[Peak]:
-    """Keep the true peaks whose mass, by Laplace's approximation, is not negligible."""
-    weighed = []
-    for peak in peaks:
-        curvature = survey.density.curvature(peak.position) * np.outer(survey.sd, survey.sd)
-        gradient = survey.density.slope(peak.position)[1] * survey.sd
-        if not (np.isfinite(curvature).all() and np.isfinite(gradient).all()):
-            continue
-        eigenvalues, vectors = np.linalg.eigh(curvature)
-        # The floor gives a level direction a finite length, ten times the posterior's.
-        precisions = np.maximum(eigenvalues, 0.01)
-        if eigenvalues[0] > -0.1 and np.sum((gradient @ vectors) ** 2 / precisions) < 0.1:
-            weighed.append((peak.height - np.log(precisions).sum() / 2, peak))
-    most = max((mass for mass, _ in weighed), default=0)
-    return [peak for mass, peak in weighed if mass > most + math.log(MIN_MASS)]
+def _laplace_log_mass(context: DiagnosticContext, optimum: Point) -> float:
+    """The log mass up to a constant, or −∞ if the optimiser ended at a saddle or short of the maximum."""
+    neg_hessian = context.density.neg_hessian(optimum.position) * np.outer(context.sd, context.sd)
+    gradient = context.density.gradient(optimum.position) * context.sd
+    if not (np.isfinite(neg_hessian).all() and np.isfinite(gradient).all()):
+        return -math.inf
+    eigenvalues, eigenvectors = np.linalg.eigh(neg_hessian)
+    precisions = np.maximum(eigenvalues, 0.01)  # a flat direction counts as 10 posterior SDs long
+    squared_newton_decrement = np.sum((gradient @ eigenvectors) ** 2 / precisions)
+    if eigenvalues.min() > -0.1 and squared_newton_decrement < 0.1:
+        return optimum.log_density - np.log(precisions).sum() / 2
+    return -math.inf
 
 
-def _separated(survey: Survey, peaks: list[Peak]) -> tuple[list[Peak], float]:
-    """The peaks that a valley parts from all those before them, and the shallowest such valley."""
-    modes, shallowest = peaks[:1], math.inf
-    for peak in peaks[1:]:
-        valleys = (_valley(survey, peak, mode) for mode in modes)
-        deep = list(itertools.takewhile(lambda valley: valley > VALLEY, valleys))
-        if len(deep) == len(modes):
-            modes, shallowest = [*modes, peak], min(shallowest, *deep)
-        if len(modes) == _MOST_MODES:
+def _filter_by_tie(context: DiagnosticContext, optima: list[Point]) -> list[Point]:
+    """The stationary points that are as high as the highest."""
+
+    def is_stationary(optimum: Point) -> bool:
+        return bool(np.abs(context.density.gradient(optimum.position) * context.conditional_sd).max() < 0.05)
+
+    threshold = max(optimum.log_density for optimum in optima) - _TIE_TOLERANCE
+    return [optimum for optimum in optima if optimum.log_density > threshold and is_stationary(optimum)]
+
+
+def _filter_by_barrier(context: DiagnosticContext, optima: list[Point]) -> tuple[list[Point], float]:
+    """The optima with a barrier to all those kept before them, and the lowest such barrier."""
+    modes: list[Point] = []
+    lowest = math.inf
+    for optimum in optima:
+        barriers = (_estimate_barrier(context, optimum, mode) for mode in modes)
+        high = list(itertools.takewhile(lambda barrier: barrier > _MIN_BARRIER, barriers))
+        if len(high) == len(modes):
+            modes, lowest = [*modes, optimum], min([lowest, *high])
+        if len(modes) == _MAX_MODES:
             break
-    return modes, shallowest
+    return modes, lowest
 
 
-def _dip(survey: Survey, one: Peak, other: Peak) -> tuple[float, Position]:
-    """How far the straight line between two peaks falls below the lower, and where."""
-    line = np.linspace(one.position, other.position, 22)[1:-1]
-    heights = [survey.density.height(point) for point in line]
-    return min(one.height, other.height) - min(heights), line[np.argmin(heights)]
+def _segment_barrier(context: DiagnosticContext, a: Point, b: Point) -> tuple[float, Position]:
+    """The barrier along the straight segment from a to b, and the segment's lowest point."""
+    interior = np.linspace(a.position, b.position, 22)[1:-1]
+    log_densities = [context.density.log_density(point) for point in interior]
+    return min(a.log_density, b.log_density) - min(log_densities), interior[np.argmin(log_densities)]
 
 
-def _valley(survey: Survey, one: Peak, other: Peak) -> float:
-    """How far every path between two peaks must fall.
+def _estimate_barrier(context: DiagnosticContext, a: Point, b: Point) -> float:
+    """The barrier over all paths, since a segment also falls where it cuts across a curved ridge.
 
-    A straight line also dips beside a bent ridge. But any path crosses the plane that cuts the line at its
-    lowest point, so the highest point of that plane settles it.
+    Every path from a to b crosses the hyperplane normal to the segment at its lowest point. So the maximum of
+    the log density on that hyperplane bounds the barrier from below.
     """
-    dip, lowest = _dip(survey, one, other)
-    if dip <= VALLEY:
-        return dip
-    along = (one.position - other.position) / survey.sd
-    along /= np.linalg.norm(along)
+    barrier, lowest = _segment_barrier(context, a, b)
+    if barrier <= _MIN_BARRIER:
+        return barrier
+    sd = context.sd
+    normal = (a.position - b.position) / sd
+    normal /= np.linalg.norm(normal)
 
-    def onto_plane(position: Position) -> Position:
-        return position - along * survey.sd * (along @ ((position - lowest) / survey.sd))
+    def on_hyperplane(position: Position) -> tuple[float, Position]:
+        projected = position - normal * sd * (normal @ ((position - lowest) / sd))
+        value, gradient = context.density.value_and_grad(projected)
+        return value, gradient - normal / sd * (normal @ (gradient * sd))
 
-    def in_plane(position: Position) -> tuple[float, Position]:
-        height, gradient = survey.density.slope(onto_plane(position))
-        return height, gradient - along / survey.sd * (along @ (gradient * survey.sd))
-
-    # The nudge leaves the saddle that a symmetry puts on the line.
-    nudged = lowest + survey.width * survey.rng.normal(size=len(lowest))
-    return min(one.height, other.height) - survey.climb(in_plane, nudged)[0]
-
-
-def _camps(survey: Survey) -> tuple[list[Peak], float]:
-    """The chains' centres that lie far apart with a valley between."""
-    centres = [Peak(survey.density.height(each), each) for each in survey.positions.mean(axis=1)]
-    shown, camps, shallowest = survey.coordinates(survey.reported), centres[:1], math.inf
-    for centre in centres[1:]:
-        if all((np.abs(centre.position - camp.position) > _APART * survey.sd)[shown].any() for camp in camps):
-            valley = min(
-                _valley(survey, centre, camp) if survey.simple else _dip(survey, centre, camp)[0]
-                for camp in camps
-            )
-            if valley > 3 * VALLEY:
-                camps, shallowest = [*camps, centre], min(shallowest, valley)
-    return camps, shallowest
+    # A symmetry puts a stationary point on the segment itself, so the start is moved off it.
+    start = lowest + context.conditional_sd * context.rng.normal(size=len(lowest))
+    return min(a.log_density, b.log_density) - context.maximize(on_hyperplane, start).log_density
 
 
-def _finding(survey: Survey, modes: list[Peak], valley: float) -> Finding:
-    values = np.array([survey.density.visit(mode.position).values for mode in modes])
-    gaps = np.ptp(values, axis=0) / survey.value_sd * survey.parameters(survey.reported)
-    differing = gaps >= min(1, gaps.max())
-    names, values = survey.names(differing), values[:, differing]
-    first = names[int(np.argmax(gaps[differing]))]
-    places = text.listing(dict.fromkeys(map(text.number, values[:, names.index(first)])), "or")
-    cause, remedy = _cause(values[0], values[1])
-    evidence = (
-        f"The posterior has at least {len(modes)} separate modes, with peaks at {first} = {places}. Between "
-        f"them the log density falls by about {text.number(valley)} or more. {cause}"
-        "A mean over the modes describes none of them."
-    )
+def _cluster_chains(context: DiagnosticContext) -> tuple[list[Point], float]:
+    """One chain's mean from each group of chains that lies apart, and the lowest barrier between groups."""
+
+    def barrier_between(a: Point, b: Point) -> float:
+        if context.use_laplace:
+            return _estimate_barrier(context, a, b)
+        barrier, _ = _segment_barrier(context, a, b)  # an optimiser could escape into a funnel's neck
+        return barrier
+
+    first, *others = (Point(context.density.log_density(x), x) for x in context.positions.mean(axis=1))
+    clusters, lowest = [first], math.inf
+    for mean in others:
+        if _is_far_from_all(context, mean, clusters, _MIN_CLUSTER_DISTANCE):
+            barrier = min(barrier_between(mean, cluster) for cluster in clusters)
+            if barrier > _MIN_CLUSTER_BARRIER:
+                clusters, lowest = [*clusters, mean], min(lowest, barrier)
+    return clusters, lowest
+
+
+def _build_finding(context: DiagnosticContext, modes: list[Point], barrier: float) -> Finding:
+    """It names the parameters that differ between modes by an SD, or else the one that differs most."""
+    values = np.array([context.density.constrain(mode.position) for mode in modes])
+    distances = np.ptp(values, axis=0) / context.value_sd * context.is_reported
+    differs = distances >= min(1, distances.max())
+    names, values = context.reported_names(differs), values[:, differs]
+    furthest = int(np.argmax(distances[differs]))
+    symmetry = _classify_symmetry(values[0], values[1])
+    evidence, remedy = wording.explain_modes(names[furthest], values[:, furthest], barrier, symmetry)
     return Finding("multimodal", names, evidence, remedy, points=pd.DataFrame(values, columns=names))
 
 
-def _cause(one: np.ndarray, other: np.ndarray) -> tuple[str, str]:
-    invariant = "or report only what is the same in every mode, such as predictions."
-    if np.allclose(one, -other, rtol=0.01):
-        return "They differ in sign alone. ", f"Constrain one of these parameters to be positive, {invariant}"
-    exchanged = np.abs(one[:, None] - other[None, :]) <= 0.01 * np.abs(one - other)[:, None]
-    exchanged &= ~np.eye(len(one), dtype=bool)
-    if (exchanged & exchanged.T).any() or exchanged.any(axis=1).sum() >= max(len(one) / 2, 2):
-        return (
-            "They hold the same values under other labels (label switching). ",
-            f"Order the parts, which biases estimates where they overlap, {invariant}",
-        )
-    return "", (
-        "Rule out all but one with a constraint or a prior, or report each mode by itself. The share of "
-        "the chains in a mode is not its probability."
-    )
+def _classify_symmetry(a: Values, b: Values) -> wording.ModeSymmetry | None:
+    """Whether two modes differ by a sign flip or by a permutation of the parameters (Stephens 2000)."""
+    if np.allclose(a, -b, rtol=0.01):
+        return "sign_flip"
+    # moves[i, j]: parameter i's value in mode a is parameter j's in mode b.
+    moves = (np.abs(a[:, None] - b[None, :]) <= 0.01 * np.abs(a - b)[:, None]) & ~np.eye(len(a), dtype=bool)
+    has_swap, most_move = (moves & moves.T).any(), moves.any(axis=1).sum() >= max(len(a) / 2, 2)
+    return "label_switching" if has_swap or most_move else None

@@ -1,52 +1,52 @@
-"""How much of each parameter's posterior comes from the prior, and how much from the data."""
+"""How much of each parameter's posterior comes from the prior, and how much from the data.
+
+Contraction is 1 − posterior variance / prior variance (Schad, Betancourt and Vasishth 2021, *Toward a
+principled Bayesian workflow in cognitive science*). Both come from `robust_sd`, so it exists for heavy tails.
+
+Power-scaling raises the prior or the likelihood to a power α, by importance weights ∝ p^(α − 1). Sensitivity
+is the cumulative Jensen–Shannon distance that a marginal moves per unit of log₂ α, and counts from 0.05
+(Kallioinen, Paananen, Bürkner and Vehtari 2024, *Detecting and diagnosing prior and likelihood sensitivity
+with power-scaling*). As they advise, the random effects' distribution is not scaled with the prior.
+"""
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
-from kfjax.inference.diagnosis.context import Survey, spread
-from kfjax.inference.diagnosis.convergence import COVERED_R_HAT
+from kfjax.inference.diagnosis.context import DiagnosticContext, robust_sd
+from kfjax.inference.diagnosis.convergence import COVERED_R_HAT, load_arviz
 
-# The power that the prior or the likelihood is raised to, and its inverse.
-_POWER = 1.01
+_ALPHAS = 1 / 1.01, 1.01
 
 
-def table(survey: Survey, r_hat: pd.Series) -> pd.DataFrame:
-    """The mean, SD, contraction and sensitivities of each reported parameter.
-
-    Contraction is 1 − posterior variance / prior variance, with both taken from central 68% intervals so that
-    it exists for heavy tails. Sensitivity is that of Kallioinen, Paananen, Bürkner and Vehtari (2024),
-    *Detecting and diagnosing prior and likelihood sensitivity with power-scaling*. As they advise, the random
-    effects' distribution is not scaled with the prior.
-    """
-    reported = survey.parameters(survey.reported)
-    draws = survey.values.reshape(-1, len(reported))[:, reported]
-    contraction = 1 - (spread(draws) / spread(survey.prior_values[:, reported])) ** 2
+def tabulate_sensitivity(context: DiagnosticContext, r_hat: pd.Series) -> pd.DataFrame:
+    """The mean, SD, contraction and sensitivities of each reported parameter."""
+    reported = context.is_reported
+    draws = context.pooled_values[:, reported]
+    contraction = 1 - (robust_sd(draws) / robust_sd(context.prior_draws.values[:, reported])) ** 2
     # Chains that have not covered the posterior would make it look narrow beside the prior.
-    unknown = survey.parameters(survey.without_sampler) | (r_hat.to_numpy() > COVERED_R_HAT)
-    top = [name not in survey.effects for name in survey.density.sites]
+    unknown = context.parameter_mask(context.prior_draws.unsampled_sites) | (r_hat.to_numpy() > COVERED_R_HAT)
+    scaled = [name not in context.random_effects for name in context.density.sites]
+    log_priors = context.site_log_priors[..., scaled] if any(scaled) else context.site_log_priors
     columns = {
         "mean": draws.mean(axis=0),
         "sd": draws.std(axis=0, ddof=1),
         "contraction": np.where(unknown[reported], np.nan, contraction),
-        "prior_sensitivity": sensitivity(
-            draws, survey.log_priors[..., top if any(top) else slice(None)].sum(-1)
-        ),
-        "likelihood_sensitivity": sensitivity(draws, survey.terms[..., 1]),
+        "prior_sensitivity": _power_scale(draws, log_priors.sum(axis=-1).ravel()),
+        "likelihood_sensitivity": _power_scale(draws, context.terms.likelihood.ravel()),
     }
-    return pd.DataFrame(columns, index=pd.Index(survey.names(reported), name="parameter"))
+    return pd.DataFrame(columns, index=pd.Index(context.reported_names(reported), name="parameter"))
 
 
-def sensitivity(draws: np.ndarray, log_density: np.ndarray) -> np.ndarray:
-    """How far each column moves, in cumulative Jensen–Shannon distance, per doubling of the power."""
-    from arviz_stats.base import array_stats
-
-    finite = np.isfinite(log_density.ravel())
-    draws, log_density = draws[finite], log_density.ravel()[finite]
-    if np.ptp(log_density) < 1e-9:
+def _power_scale(
+    draws: Float[np.ndarray, "draws parameters"], log_term: Float[np.ndarray, " draws"]
+) -> Float[np.ndarray, " parameters"]:
+    """Each parameter's sensitivity to a power on one term of the density."""
+    finite = np.isfinite(log_term)
+    draws, log_term = draws[finite], log_term[finite]
+    if np.ptp(log_term) < 1e-9:
         return np.zeros(draws.shape[1])
     # Powers this near 1 give nearly equal weights, which need no Pareto smoothing.
-    centred = log_density - np.median(log_density)
-    lower, upper = (np.exp((power - 1) * centred)[None] for power in (1 / _POWER, _POWER))
-    return np.array(
-        [array_stats.power_scale_sense(each[None], lower, upper, 1 / _POWER, _POWER) for each in draws.T]
-    )
+    weights = [np.exp((alpha - 1) * (log_term - np.median(log_term)))[None] for alpha in _ALPHAS]
+    arviz = load_arviz()
+    return np.array([arviz.power_scale_sense(each[None], *weights, *_ALPHAS) for each in draws.T])

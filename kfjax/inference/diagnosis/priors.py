@@ -1,4 +1,8 @@
-"""What each site's prior is like, learnt by evaluating it rather than from its class."""
+"""Each site's prior: its properties, and draws from it.
+
+The properties come from evaluating the prior and not from its class, so they hold through masks, plates and
+transformed distributions.
+"""
 
 import contextlib
 import math
@@ -9,119 +13,114 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from kfjax.inference.diagnosis.density import LIKELIHOOD, Density
+from kfjax.inference.diagnosis.density import Density, Position
 
-# Fewer numbers than this make no population.
-MIN_EFFECTS = 3
-_PROBES = 0.3, 1.1
+# The unconstrained values at which each log prior is evaluated.
+_TEST_POINTS = 0.3, 1.1
+# At this unconstrained value and at half of it, a transform onto a bounded side has reached its bound.
+_FAR = 60
 
 
-class Traits(NamedTuple):
-    """One site's prior."""
+class PriorProperties(NamedTuple):
+    """What is known of one site's prior.
+
+    Attributes:
+        constrained: Its support is not the whole real line.
+        flat: Its log density is 0, as for `ImproperUniform` or a masked distribution.
+        improper: It is flat on an unbounded support.
+        standard_normal: Every element is N(0, 1).
+        hierarchical: It depends on other latent sites.
+    """
 
     constrained: bool
-    improper: bool  # Flat on an unbounded support.
     flat: bool
-    standard: bool  # N(0, 1) in every element.
-    dependent: bool  # It changes with other latent sites.
+    improper: bool
+    standard_normal: bool
+    hierarchical: bool
 
 
-def describe(density: Density, position: np.ndarray) -> dict[str, Traits]:
-    """Probe each prior at fixed points of its own, with the other sites at `position` and then beside it."""
+class PriorDraws(NamedTuple):
+    """Draws from the joint prior. The sites that could not be sampled hold posterior draws instead."""
 
-    def probe(at: Array) -> dict[str, Any]:
-        seen = {}
-
-        def choose(site: dict[str, Any], transform: Any) -> Array:
-            part = density.part(at, site["name"])
-            near = [transform(jnp.full_like(part, point)) for point in _PROBES]
-            far = [transform(jnp.full_like(part, point)) for point in (-60, -30, 30, 60)]
-            seen[site["name"]] = jnp.stack([site["fn"].log_prob(each).sum() for each in near]), far
-            return part
-
-        density.run(choose)
-        return seen
-
-    beside = position + np.random.default_rng(0).uniform(0.1, 0.2, density.size)
-    here, there = jax.device_get(list(map(jax.jit(probe), (position, beside))))
-    traits = {}
-    for name, (log_probs, far) in here.items():
-        standard = -far[0].size * (np.square(_PROBES) + math.log(2 * math.pi)) / 2
-        bounded = np.allclose(far[0], far[1]) and np.allclose(far[2], far[3])
-        flat = not log_probs.any()
-        traits[name] = Traits(
-            constrained=not (np.all(far[0] == -60) and np.all(far[3] == 60)),
-            improper=flat and not bounded,
-            flat=flat,
-            standard=np.allclose(log_probs, standard),
-            dependent=not np.array_equal(log_probs, there[name][0], equal_nan=True),
-        )
-    return traits
+    positions: Float[np.ndarray, "draws coordinates"]
+    values: Float[np.ndarray, "draws parameters"]
+    unsampled_sites: set[str]
 
 
-def random_effects(density: Density, traits: dict[str, Traits], position: np.ndarray, most: int) -> set[str]:
-    """The sites that look like a population's members: centred on other sites, or non-centred N(0, 1).
+class _Evaluation(NamedTuple):
+    """One site's log prior at the test points, and its values at ∓`_FAR` and at half of that."""
 
-    In a model of up to `most` coordinates, an N(0, 1) site counts only if other sites scale it.
-    """
-    sizes = {name: math.prod(site.shape) for name, site in density.sites.items()}
-    centred = {name for name in sizes if traits[name].dependent}
-    standard = {name for name in sizes if traits[name].standard and sizes[name] >= MIN_EFFECTS}
-    if standard and density.size <= most:
-        standard = _scaled(density, sorted(standard), position)
-    return standard | (centred if sum(sizes[name] for name in centred) >= MIN_EFFECTS else set())
+    log_probs: Any
+    lowest: Any
+    low: Any
+    high: Any
+    highest: Any
 
 
-def _scaled(density: Density, sites: list[str], position: np.ndarray) -> set[str]:
-    """Those sites whose stretching one fixed move of the others can undo, as τ does in τ·z, whatever z is.
+def classify_priors(density: Density, position: Position) -> dict[str, PriorProperties]:
+    """Evaluate each prior at fixed points, with the other sites at `position` and then moved a little."""
 
-    The likelihood's slope along the stretch is then a fixed combination of its other slopes.
-    """
-    own = np.zeros((len(sites), density.size), bool)
-    for row, name in zip(own, sites, strict=True):
-        row[density.sites[name].coordinates] = True
-    rest = ~own.any(axis=0)
-    noise = np.random.default_rng(0).normal(size=(2 * (rest.sum() + len(sites)) + 20, density.size))
-    points = np.where(rest, position, noise)
-    slopes = np.array([density.slope(point, LIKELIHOOD)[1] for point in points])
-    table = np.column_stack([(slopes * points) @ own.T, slopes[:, rest]])
-    for axis in 0, 1:  # every column and every point then counts alike
-        table = np.nan_to_num(table / np.nanmax(np.abs(table), axis=axis, keepdims=True))
+    @jax.jit
+    def evaluate(position: Array) -> dict[str, _Evaluation]:
+        evaluations = {}
 
-    def is_explained(column: int) -> bool:
-        others, stretch = np.delete(table, column, axis=1), table[:, column]
-        left = stretch - others @ np.linalg.lstsq(others, stretch)[0]
-        return bool(np.linalg.norm(left) <= 1e-6 * np.linalg.norm(stretch))
+        def record(site: dict[str, Any], transform: Any) -> Array:
+            x = density.site_coordinates(position, site["name"])
+            near = [transform(jnp.full_like(x, point)) for point in _TEST_POINTS]
+            far = [transform(jnp.full_like(x, point)) for point in (-_FAR, -_FAR / 2, _FAR / 2, _FAR)]
+            log_probs = jnp.stack([site["fn"].log_prob(each).sum() for each in near])
+            evaluations[site["name"]] = _Evaluation(log_probs, *far)
+            return x
 
-    return {name for column, name in enumerate(sites) if is_explained(column)}
+        density.run(record)
+        return evaluations
+
+    moved = position + np.random.default_rng(0).uniform(0.1, 0.2, density.size)
+    before, after = jax.device_get((evaluate(position), evaluate(moved)))
+    return {name: _classify(before[name], after[name]) for name in before}
 
 
-def draw(
-    density: Density, traits: dict[str, Traits], fallback: Float[np.ndarray, "points coordinates"], seed: int
-) -> tuple[np.ndarray, np.ndarray, set[str]]:
-    """Positions and values from the prior, and the sites with no sampler, which keep their `fallback`."""
-    kept = set(density.sites)
+def _classify(prior: _Evaluation, after_move: _Evaluation) -> PriorProperties:
+    standard_normal = -prior.lowest.size * (np.square(_TEST_POINTS) + math.log(2 * math.pi)) / 2
+    bounded = np.allclose(prior.lowest, prior.low) and np.allclose(prior.high, prior.highest)
+    flat = not prior.log_probs.any()
+    return PriorProperties(
+        constrained=not (np.all(prior.lowest == -_FAR) and np.all(prior.highest == _FAR)),
+        flat=flat,
+        improper=flat and not bounded,
+        standard_normal=np.allclose(prior.log_probs, standard_normal),
+        hierarchical=not np.array_equal(prior.log_probs, after_move.log_probs, equal_nan=True),
+    )
 
-    def one(position: Array, key: Array) -> tuple[Array, Array]:
+
+def sample_prior(
+    density: Density,
+    priors: dict[str, PriorProperties],
+    fallback: Float[np.ndarray, "draws coordinates"],
+    seed: int,
+) -> PriorDraws:
+    """Ancestral sampling, with a draw for each row of `fallback`. A site with no sampler keeps that row's."""
+    unsampled = set(density.sites)
+
+    def draw(position: Array, key: Array) -> tuple[Array, Array]:
         keys = dict(zip(density.sites, jax.random.split(key, len(density.sites)), strict=True))
 
-        def choose(site: dict[str, Any], transform: Any) -> Array:
+        def draw_site(site: dict[str, Any], transform: Any) -> Array:
             name = site["name"]
-            part = density.part(position, name)
-            if not traits[name].flat:
+            x = density.site_coordinates(position, name)
+            if not priors[name].flat:
                 with contextlib.suppress(NotImplementedError):
-                    part = transform.inv(
-                        site["fn"].sample(keys[name], site["kwargs"].get("sample_shape", ()))
-                    )
-                    kept.discard(name)
-            elif not traits[name].improper and (part.shape == density.sites[name].shape or part.size == 1):
-                # An interval, or a simplex of two: the logit of a uniform draw is logistic.
-                part = jax.random.logistic(keys[name], part.shape)
-                kept.discard(name)
-            return part
+                    x = transform.inv(site["fn"].sample(keys[name], site["kwargs"].get("sample_shape", ())))
+                    unsampled.discard(name)
+            elif not priors[name].improper and (x.shape == density.sites[name].shape or x.size == 1):
+                # Flat on an interval, or on a simplex of two: the logit of a uniform draw is logistic.
+                x = jax.random.logistic(keys[name], x.shape)
+                unsampled.discard(name)
+            return x
 
-        return density.run(choose)[:2]
+        trace = density.run(draw_site)
+        return trace.position, trace.values
 
     keys = jax.random.split(jax.random.key(seed), len(fallback))
-    positions, values = jax.device_get(jax.jit(jax.vmap(one))(fallback, keys))
-    return positions, values, kept
+    positions, values = jax.device_get(jax.jit(jax.vmap(draw))(fallback, keys))
+    return PriorDraws(positions, values, unsampled)

@@ -1,20 +1,21 @@
-"""Draw from a NumPyro model with NumPyro's NUTS, in one compilation for all chains."""
+"""Draw `Evidence` from a NumPyro model, with NumPyro's `MCMC` and its default NUTS, in float64."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
-from numpyro.infer.hmc import hmc
+from numpyro.infer import MCMC, NUTS
 
 from kfjax.inference.diagnosis.density import Density, Position
 from kfjax.inference.diagnosis.evidence import Evidence
 from kfjax.utils.progress import bar
 
-# Iterations between two updates of the progress bar.
-_STRIDE = 50
+# Each of the statistics in `Evidence`, and its name among NumPyro's extra fields.
+_EXTRA_FIELDS = {"diverging": "diverging", "energy": "energy", "n_steps": "num_steps"}
+_MAX_START_ATTEMPTS = 100
 
 
 def run_nuts(
@@ -29,59 +30,89 @@ def run_nuts(
     target_acceptance: float = 0.8,
     progress: bool | None = None,
 ) -> Evidence:
-    """Sample in float64 with NumPyro's default settings, from starts that are uniform on (−2, 2)."""
+    """Sample the same `Density` that the detectors examine, so a model they refuse fails before sampling."""
     if min(chains, warmup, draws) < 1:
         raise ValueError(
             f"chains, warmup and draws must be positive, but are {chains}, {warmup} and {draws}."
         )
     if not 0 < target_acceptance < 1:
         raise ValueError(f"`target_acceptance` must lie between 0 and 1, not {target_acceptance!r}.")
-    rng, total = np.random.default_rng(seed), warmup + draws
-    with jax.enable_x64(True), bar("Sampling", chains * total, progress, "iteration") as meter:
-        density = Density(model, args, kwargs or {})
-        begin, advance = _kernel(density, warmup, target_acceptance)
-        runs = []
-        for _ in range(chains):
-            state, pieces = _start(begin, density.size, rng), []
-            for done in range(0, total, _STRIDE):
-                state, piece = advance(state)
-                pieces.append(jax.device_get(piece))
-                meter.update(min(_STRIDE, total - done))
-            runs.append(jax.tree.map(lambda *parts: np.concatenate(parts)[warmup:total], *pieces))
-    values, statistics = jax.tree.map(lambda *parts: np.stack(parts), *runs)
-    sites = density.sites.items()
-    by_site = {name: values[..., site.values].reshape(chains, draws, *site.shape) for name, site in sites}
-    return Evidence(model, by_site, args, kwargs or {}, statistics)
-
-
-def _kernel(
-    density: Density, warmup: int, acceptance: float
-) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    init, transition = hmc(lambda position: -density.log_density(position), algo="NUTS")
-
-    def begin(position: Position, seed: int) -> Any:
-        key = jax.random.PRNGKey(seed)
-        state = init(position, warmup, target_accept_prob=acceptance, trajectory_length=None, rng_key=key)
-        # Weak types would differ from those that a transition returns, and compile it twice.
-        return jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype=jnp.asarray(leaf).dtype), state)
-
-    def step(state: Any, _: None) -> tuple[Any, tuple[Array, dict[str, Array]]]:
-        state = transition(state)
-        values = density.run(lambda site, _: density.part(state.z, site["name"])).values
-        return state, (
-            values,
-            {"diverging": state.diverging, "energy": state.energy, "n_steps": state.num_steps},
+    rng, kwargs = np.random.default_rng(seed), kwargs or {}
+    with jax.enable_x64(True), bar("Sampling", chains * (warmup + draws), progress, "iteration") as meter:
+        density = Density(model, args, kwargs)
+        starts = np.array([_draw_start(density, rng) for _ in range(chains)])
+        kernel = _NUTSWithProgress(
+            meter,
+            potential_fn=lambda position: -density.traced_log_density(position),
+            target_accept_prob=target_acceptance,
         )
+        mcmc = MCMC(
+            kernel,
+            num_warmup=int(warmup),
+            num_samples=int(draws),
+            num_chains=chains,
+            postprocess_fn=functools.partial(_constrain_sites, density),
+            chain_method=_map_chains,
+            progress_bar=False,
+        )
+        mcmc.run(
+            jax.random.key(rng.integers(2**31)),
+            init_params=starts if chains > 1 else starts[0],
+            extra_fields=tuple(_EXTRA_FIELDS.values()),
+        )
+        evidence = collect_evidence(mcmc, model, args, kwargs)
+        jax.effects_barrier()  # the bar's last updates must come before it closes
+    return evidence
 
-    return jax.jit(begin), jax.jit(lambda state: jax.lax.scan(step, state, length=_STRIDE))
+
+def collect_evidence(
+    mcmc: MCMC, model: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> Evidence:
+    """The draws of a finished run, with whichever of the sampler's statistics it kept."""
+    fields = jax.device_get(mcmc.get_extra_fields(group_by_chain=True))
+    statistics = {name: fields[field] for name, field in _EXTRA_FIELDS.items() if field in fields}
+    return Evidence(model, jax.device_get(mcmc.get_samples(group_by_chain=True)), args, kwargs, statistics)
 
 
-def _start(begin: Callable[..., Any], size: int, rng: np.random.Generator) -> Any:
-    for _ in range(100):
-        state = begin(rng.uniform(-2, 2, size), rng.integers(2**31))
-        if np.isfinite(state.potential_energy) and np.isfinite(state.z_grad).all():
-            return state
+def _map_chains(run_chain: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Run chains one after another in one compiled program.
+
+    NumPyro's "sequential" compiles again for each chain, which takes a small model 2.5 times as long.
+    """
+    return functools.partial(jax.lax.map, run_chain)
+
+
+class _NUTSWithProgress(NUTS):
+    """NUTS that advances a progress bar.
+
+    NumPyro's own bar is not available with `_map_chains`. Scoped float64 does not reach the thread of a
+    callback, so this one takes and returns no array.
+    """
+
+    def __init__(self, meter: Any, **options: Any) -> None:
+        super().__init__(**options)
+        self._meter = meter
+
+    def sample(self, state: Any, model_args: Any, model_kwargs: Any) -> Any:
+        # A callback needs JAX's CPU backend, and keeps the program out of the compilation cache.
+        if not self._meter.disable and "cpu" in (jax.config.jax_platforms or "cpu"):
+            jax.debug.callback(self._meter.update)
+        return super().sample(state, model_args, model_kwargs)
+
+
+def _constrain_sites(density: Density, position: Array) -> dict[str, Array]:
+    values = density.run_at(position).values
+    return {name: values[site.parameters].reshape(site.shape) for name, site in density.sites.items()}
+
+
+def _draw_start(density: Density, rng: np.random.Generator) -> Position:
+    """Stan's rule: uniform on (−2, 2), until the log density and its gradient are finite."""
+    for _ in range(_MAX_START_ATTEMPTS):
+        position = rng.uniform(-2, 2, density.size)
+        value, gradient = density.value_and_grad(position)
+        if np.isfinite(value) and np.isfinite(gradient).all():
+            return position
     raise ValueError(
-        "The model's density or its gradient was not finite at any of 100 starting points. Check the "
-        "data for NaN, and for values that the likelihood does not allow."
+        f"The model's density or its gradient was not finite at any of {_MAX_START_ATTEMPTS} starting "
+        "points. Check the data for NaN, and for values that the likelihood does not allow."
     )

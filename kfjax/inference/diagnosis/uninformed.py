@@ -1,107 +1,105 @@
-"""Parameters that the likelihood does not respond to."""
+"""Parameters that the likelihood ℓ does not depend on, or that it bounds on one side only.
+
+Statistics, for each coordinate x:
+
+    score    |∂ℓ/∂x| · posterior SD, at some of the draws
+    change   |Δℓ| when x alone is redrawn from its prior, at 40 draws
+
+Thresholds. A coordinate is tested if its prior is improper or the upper quartile of its score is under 0.1.
+
+    improper     the prior is improper, and the median change is under 0.001
+    prior only   the root mean square change is under 0.1
+    one-sided    some change is over 1, yet the median score is under 0.001. Separation in a logistic
+                 regression does this (Albert and Anderson 1984).
+
+A hyperparameter is exempt, since the data inform it through the priors of other sites.
+"""
+
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from kfjax.inference.diagnosis.context import Survey
+from kfjax.inference.diagnosis import wording
+from kfjax.inference.diagnosis.context import CoordinateMask, DiagnosticContext
 from kfjax.inference.diagnosis.convergence import COVERED_R_HAT
 from kfjax.inference.diagnosis.density import LIKELIHOOD
 from kfjax.inference.diagnosis.findings import Finding
-from kfjax.utils import text
 
-# Changes of the log-likelihood: one too small to move a posterior visibly, and one that is as good as none.
-NEGLIGIBLE, NIL = 0.1, 1e-3
-_SWAPS = 40
+# Changes of the log-likelihood: one too small to move a posterior visibly, and one that counts as zero.
+_NEGLIGIBLE, _ZERO = 0.1, 1e-3
+# One random effect often has little data, which is what pooling is for. It is tested only if it has none.
+_MAX_RANDOM_EFFECT_SCORE = 1e-12
+_N_REDRAWS = 40
+
+Verdict = Literal["improper", "one_sided", "prior_only"]
 
 
-def find(survey: Survey, explained: set[str], r_hat: pd.Series) -> list[Finding]:
-    """Find the parameters, other than those `explained`, that the data say nothing of, or bound on one side.
+def find_uninformed(context: DiagnosticContext, r_hat: pd.Series, explained: set[str]) -> list[Finding]:
+    """A finding for each verdict that applies, without the parameters that are `explained` already."""
+    masks = _classify_coordinates(context)
+    # A chain that drifts without limit can take other parameters to where the likelihood ignores them.
+    nonconverged = set(r_hat.index[~(r_hat < COVERED_R_HAT)]) if masks["improper"].any() else set()
+    findings = []
+    for verdict, mask in masks.items():
+        excluded = explained if verdict == "improper" else explained | nonconverged
+        if names := [name for name in _find_parameters_of(context, mask) if name not in excluded]:
+            findings.append(_build_finding(verdict, names))
+    return findings
 
-    The likelihood of both is level at the draws. If it stays level when the parameter is redrawn from its
-    prior, the posterior is the prior.
-    """
-    response = np.abs(survey.gradients(LIKELIHOOD)) * survey.sd
-    # One member of a population often has little data of its own, and that is what pooling is for.
-    limit = np.where(survey.coordinates(survey.effects), 1e-12, NEGLIGIBLE)
-    improper = survey.coordinates(survey.having("improper"))
-    # Chains drift so far under a flat prior that a gradient's rounding error can look like a response.
-    suspects = (improper | (np.nanquantile(response, 0.75, axis=0) < limit)) & survey.coordinates(
-        survey.reported
+
+def _classify_coordinates(context: DiagnosticContext) -> dict[Verdict, CoordinateMask]:
+    scores = np.abs(context.gradients(LIKELIHOOD)) * context.sd
+    max_score = np.where(
+        context.coordinate_mask(context.random_effects), _MAX_RANDOM_EFFECT_SCORE, _NEGLIGIBLE
     )
-    no_data = np.ptp(survey.terms[..., 1]) == 0
-    groups = {write: np.zeros_like(suspects) for write in (_improper, _one_sided, _prior_only)}
-    for index in np.flatnonzero(suspects).tolist():
-        changes, reaches_others = _redraw(survey, index)
-        if reaches_others and not no_data:
+    # Under an improper prior the SD grows so large that a gradient's rounding error can give a high score.
+    flat_prior = context.coordinate_mask(context.improper_sites)
+    tested = flat_prior | (np.nanquantile(scores, 0.75, axis=0) < max_score)
+    has_data = np.ptp(context.terms.likelihood) != 0
+    improper, one_sided, prior_only = np.zeros((3, context.density.size), bool)
+    for index in np.flatnonzero(tested & context.coordinate_mask(context.reported_sites)).tolist():
+        changes, is_hyperparameter = _redraw_from_prior(context, index)
+        if is_hyperparameter and has_data:
             continue
-        if improper[index]:
-            groups[_improper][index] = np.median(changes) < NIL and not reaches_others
-        elif np.sqrt(np.mean(changes**2)) < NEGLIGIBLE:
-            groups[_prior_only][index] = True
+        if flat_prior[index]:
+            improper[index] = np.median(changes) < _ZERO and not is_hyperparameter
+        elif np.sqrt(np.mean(changes**2)) < _NEGLIGIBLE:
+            prior_only[index] = True
         else:
-            groups[_one_sided][index] = changes.max() > 1 and np.nanmedian(response[:, index]) < NIL
-    # A chain that runs away can fling the other parameters to where the likelihood ignores everything.
-    flung = set(r_hat.index[~(r_hat < COVERED_R_HAT)]) if groups[_improper].any() else set()
-    left_out = {_improper: explained, _one_sided: explained | flung, _prior_only: explained | flung}
-    named = {
-        write: [name for name in _moved_only_by(survey, group) if name not in left_out[write]]
-        for write, group in groups.items()
-    }
-    return [write(names) for write, names in named.items() if names]
+            one_sided[index] = changes.max() > 1 and np.nanmedian(scores[:, index]) < _ZERO
+    return {"improper": improper, "one_sided": one_sided, "prior_only": prior_only}
 
 
-def _redraw(survey: Survey, index: int) -> tuple[np.ndarray, bool]:
-    """How far the log-likelihood moves when a coordinate is redrawn, and whether other sites' priors move."""
-    places = [site.coordinates for site in survey.density.sites.values()]
-    others = np.array([not place.start <= index < place.stop for place in places])
-    changes, reaches_others = [], False
-    redrawn = survey.rng.choice(survey.prior_positions[:, index], _SWAPS)
-    for position, value in zip(survey.sample(_SWAPS), redrawn, strict=True):
+def _redraw_from_prior(context: DiagnosticContext, index: int) -> tuple[np.ndarray, bool]:
+    """|Δℓ| for each redraw of one coordinate, and whether the prior of any other site changes with it."""
+    density = context.density
+    others = np.array([index not in range(density.size)[site.coordinates] for site in density.sites.values()])
+    changes, is_hyperparameter = [], False
+    redrawn = context.rng.choice(context.prior_draws.positions[:, index], _N_REDRAWS)
+    for position, value in zip(context.thin(_N_REDRAWS), redrawn, strict=True):
         moved = position.copy()
         moved[index] = value if np.isfinite(value) else position[index]
-        before, after = survey.density.visit(position), survey.density.visit(moved)
-        changes.append(abs(float(after.terms[1] - before.terms[1])))
-        reaches_others |= not np.allclose(before.priors[others], after.priors[others])
-    return np.nan_to_num(changes, nan=np.inf, posinf=np.inf), reaches_others
+        before, after = density.trace(position), density.trace(moved)
+        changes.append(abs(float(after.terms.likelihood - before.terms.likelihood)))
+        is_hyperparameter |= not np.allclose(before.site_log_priors[others], after.site_log_priors[others])
+    return np.nan_to_num(changes, nan=np.inf, posinf=np.inf), is_hyperparameter
 
 
-def _moved_only_by(survey: Survey, coordinates: np.ndarray) -> list[str]:
-    if not coordinates.any():
+def _find_parameters_of(context: DiagnosticContext, mask: CoordinateMask) -> list[str]:
+    """The reported parameters that depend on these coordinates and on no others."""
+    if not mask.any():
         return []
-    # A draw may be too large for a step to register, so the transforms are probed near 0.
-    origin, step = survey.rng.uniform(0.5, 1, (2, len(coordinates)))
-    by_these, by_others = (survey.tangent(origin, step * each) for each in (coordinates, ~coordinates))
-    return survey.names((by_these != 0) & (by_others == 0))
+    # A draw may be too large for a finite difference to register, so the transforms are tested near 0.
+    position, step = context.rng.uniform(0.5, 1, (2, len(mask)))
+    by_these, by_others = (context.density.constrain_jvp(position, step * each) for each in (mask, ~mask))
+    return context.reported_names((by_these != 0) & (by_others == 0))
 
 
-def _improper(names: list[str]) -> Finding:
-    return Finding(
-        "improper_ridge",
-        names,
-        f"The prior of {text.listing(names)} is flat without end, and so is the likelihood where the "
-        "chains have drifted. The posterior does not exist, so the table gives no mean or SD.",
-        "Give each a proper prior that covers its plausible values, or take it out of the model.",
-        direction="; ".join(names),
-    )
-
-
-def _one_sided(names: list[str]) -> Finding:
-    return Finding(
-        "weak_ridge",
-        names,
-        f"The data rule out some values of {text.listing(names)}, but the likelihood is level over "
-        "most of the posterior, as when a predictor gets every outcome right. Only the prior limits the "
-        "values on that side.",
-        "Use a prior that covers only plausible values, and report a bound rather than a mean.",
-        direction="; ".join(names),
-    )
-
-
-def _prior_only(names: list[str]) -> Finding:
-    return Finding(
-        "prior_only",
-        names,
-        f"Redrawing {text.listing(names, 'or')} from the prior moves the log-likelihood by under "
-        f"{NEGLIGIBLE:g} (root mean square), so these data say nothing about it.",
-        "Say that the estimate is the prior, or collect data that bear on it. Predictions remain valid.",
-    )
+def _build_finding(verdict: Verdict, names: list[str]) -> Finding:
+    if verdict == "prior_only":
+        return Finding("prior_only", names, *wording.explain_prior_only(names, _NEGLIGIBLE))
+    direction = "; ".join(names)  # each parameter is a ridge by itself
+    if verdict == "improper":
+        return Finding("improper_ridge", names, *wording.explain_improper_parameters(names), direction)
+    return Finding("weak_ridge", names, *wording.explain_one_sided(names), direction)

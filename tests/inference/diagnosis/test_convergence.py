@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from arviz_stats.base import array_stats
-from scipy import signal
+from scipy import signal, stats
 
 from kfjax.inference.diagnosis.convergence import Convergence, check_convergence
 
@@ -20,6 +20,18 @@ def test_matches_arviz_with_ties_and_odd_lengths(length):
     np.testing.assert_allclose(table["ess_bulk"], array_stats.ess(draws, **axes), rtol=1e-10)
     tail = array_stats.ess(draws, method="tail", prob=(0.05, 0.95), **axes)
     np.testing.assert_allclose(table["ess_tail"], tail, rtol=1e-10)
+
+
+def test_one_chain_has_the_r_hat_of_its_rank_normalised_halves():
+    draws = noise(1, 201).cumsum(axis=1).round()
+    halves = np.stack([draws[0, :100], draws[0, 101:]])
+
+    def r_hat(values):
+        z = stats.norm.ppf((stats.rankdata(values).reshape(2, 100) - 3 / 8) / 200.25)
+        return np.sqrt(99 / 100 + z.mean(axis=1).var(ddof=1) / z.var(axis=1, ddof=1).mean())
+
+    expected = max(r_hat(halves), r_hat(np.abs(halves - np.median(halves))))
+    assert check_convergence({"x": draws}).table.loc["x", "r_hat"] == pytest.approx(expected, rel=1e-10)
 
 
 def test_ess_of_an_autoregression_is_its_closed_form():

@@ -13,10 +13,12 @@ from numpyro import factor, sample
 from numpyro.infer.util import log_density
 
 import kfjax as kf
-from kfjax.inference.diagnosis import priors
 from kfjax.inference.diagnosis.density import Density
 from kfjax.inference.diagnosis.diagnose import diagnose
 from kfjax.inference.diagnosis.evidence import Evidence
+from kfjax.inference.diagnosis.findings import Finding
+from kfjax.inference.diagnosis.priors import classify_priors
+from kfjax.inference.diagnosis.random_effects import find_random_effects
 
 RUN = 2, 2000
 
@@ -75,7 +77,7 @@ def test_a_ridge_is_measured_even_if_the_chains_stood_still_on_it():
     assert "for 35 times its width" in finding.evidence  # an SD of 5/√2, and of 0.1 with the other fixed
 
 
-def test_a_hill_is_a_note_and_no_finding():
+def test_a_short_ridge_is_a_note_and_no_finding():
     diagnosis = diagnose(linear([[10, 10, 0], [0, 0, 10]], 1))
     assert not diagnosis.findings
     assert "level along b[0] − b[1]" in diagnosis.notes[0]
@@ -99,7 +101,8 @@ def test_standard_normal_sites_are_random_effects_only_if_scaled(mean, effects):
     with jax.enable_x64(True), np.errstate(all="ignore"):
         density = Density(model, (), {})
         position = np.linspace(0.1, 0.5, density.size)
-        assert priors.random_effects(density, priors.describe(density, position), position, 150) == effects
+        priors = classify_priors(density, position)
+        assert find_random_effects(density, priors, position, test_scaling=True) == effects
 
 
 def test_a_product_keeps_its_direction_when_chains_drift_to_extremes():
@@ -165,20 +168,20 @@ def test_a_mode_that_no_chain_visited_is_found():
 
 
 def test_modes_that_the_chains_visit_are_named_with_their_probabilities():
-    centres, shares = np.array([-3.0, 0.0, 0.5]), np.array([0.2, 0.5, 0.3])
+    centres, weights = np.array([-3.0, 0.0, 0.5]), np.array([0.2, 0.5, 0.3])
 
     def model():
-        x = sample("x", dist.MixtureSameFamily(dist.Categorical(shares), dist.Normal(centres, 0.02)))
+        x = sample("x", dist.MixtureSameFamily(dist.Categorical(weights), dist.Normal(centres, 0.02)))
         sample("z", dist.Normal(sample("twin", dist.Normal(x, 0.02)), 1).expand([3]))
 
     rng = np.random.default_rng(0)
-    x = rng.normal(rng.permutation(np.repeat(centres, (shares * 1000).astype(int))), 0.02).reshape(2, -1)
+    x = rng.normal(rng.permutation(np.repeat(centres, (weights * 1000).astype(int))), 0.02).reshape(2, -1)
     twin = rng.normal(x, 0.02)
     draws = {"x": x, "twin": twin, "z": rng.normal(twin[..., None], 1, (2, 500, 3))}
     (finding,) = diagnose(Evidence(model, draws, sites=["x", "twin"])).findings
     assert (finding.kind, finding.parameters) == ("multimodal", ["x", "twin"])
     np.testing.assert_allclose(finding.points["x"], [0, 0.5, -3], atol=0.01)
-    assert all(f"({share:.0%})" in finding.evidence for share in shares)
+    assert all(f"({weight:.0%})" in finding.evidence for weight in weights)
 
 
 @pytest.mark.parametrize("as_arguments", [True, pytest.param(False, marks=pytest.mark.slow)])
@@ -193,7 +196,7 @@ def test_arrays_that_float32_code_has_traced_are_read_in_float64(as_arguments):
     single(np.ones(2))
     with jax.enable_x64(True):
         density = Density(model, (y,), {"columns": columns}) if as_arguments else Density(model, (), {})
-        gradient = density.slope(np.zeros(2))[1]
+        gradient = density.gradient(np.zeros(2))
     np.testing.assert_allclose(gradient, np.bincount(columns["group"], y * columns["x"]), rtol=1e-13)
     del density
     gc.collect()
@@ -215,14 +218,14 @@ def test_density_is_judged_in_natural_units():
     def model():
         sample("idle", dist.Uniform())
         sample("y", dist.Binomial(10, sample("theta", dist.Uniform())), obs=10)
-        factor("extra", -0.5 * jax.numpy.log1p(-sample("spiked", dist.Uniform())))
+        factor("extra", -0.5 * jax.numpy.log1p(-sample("singular", dist.Uniform())))
 
     rng = np.random.default_rng(0)
-    shapes = {"idle": (1, 1), "theta": (11, 1), "spiked": (1, 0.5)}
+    shapes = {"idle": (1, 1), "theta": (11, 1), "singular": (1, 0.5)}
     draws = {name: rng.beta(*shape, (2, 200)) for name, shape in shapes.items()}
-    spike, idle = diagnose(Evidence(model, draws)).findings
-    assert (spike.kind, spike.parameters) == ("unbounded_density", ["spiked"])
-    assert "nears 1 (like 1/distance^0.5)" in spike.evidence
+    singularity, idle = diagnose(Evidence(model, draws)).findings
+    assert (singularity.kind, singularity.parameters) == ("unbounded_density", ["singular"])
+    assert "nears 1 (like 1/distance^0.5)" in singularity.evidence
     assert (idle.kind, idle.parameters) == ("prior_only", ["idle"])
 
 
@@ -235,13 +238,18 @@ def test_divergences_are_placed_only_if_they_gather_in_a_tail(evidence):
     assert not scattered.notes
 
 
-def test_a_stuck_chain_does_not_outvote_the_other_divergences(evidence):
+def test_a_stuck_chain_counts_as_one_divergence(evidence):
     draws = {name: np.array(each) for name, each in evidence.draws.items()}
     diverging = draws["c"] < np.quantile(draws["c"], 0.02)
     stuck = 0, slice(2 * diverging.sum())
     draws["c"][stuck], diverging[stuck] = draws["c"].max(), True
     diagnosis = diagnose(dataclasses.replace(evidence, draws=draws, statistics={"diverging": diverging}))
     assert any("gather where c is low" in note for note in diagnosis.notes)
+
+
+def test_a_known_fault_replaces_the_findings_on_its_sites():
+    evidence, known = linear([[10, 10, 0], [0, 0, 10]], 20), Finding("weak_ridge", ["b"], "Proven.", "")
+    assert diagnose(dataclasses.replace(evidence, known=[(known, ["b"])])).findings == [known]
 
 
 def test_only_the_sites_asked_for_are_reported(evidence):

@@ -14,7 +14,7 @@ from kfjax.inference.diagnosis.evidence import Evidence
 
 FLAT = dist.ImproperUniform(constraints.real, (), ())
 POSITIVE = dist.ImproperUniform(constraints.positive, (), ())
-IMPROPER, WEAK, MODES, SPIKE, PRIOR = (
+IMPROPER, WEAK, MODES, SINGULAR, PRIOR = (
     "improper_ridge",
     "weak_ridge",
     "multimodal",
@@ -94,7 +94,7 @@ def scalar_mixture(rng):
     return model
 
 
-def shrinking_part(rng):
+def shrinking_component(rng):
     y = rng.normal(size=30)
 
     def model():
@@ -217,17 +217,17 @@ CASES = {
     "labels": (mixture, [], {MODES: {"mu[0]", "mu[1]"}}),
     "labels, scalar sites": (scalar_mixture, [], {MODES: AB}),
     "ordered": (mixture, [True], {}),
-    "ordered, spike out of reach": (mixture, [True, 8.0, dist.HalfNormal(2)], {}),
-    "ordered, spike within reach": (
+    "ordered, singularity out of reach": (mixture, [True, 8.0, dist.HalfNormal(2)], {}),
+    "ordered, singularity within reach": (
         mixture,
         [True, 2.0, dist.HalfNormal(2)],
-        {SPIKE: {"sigma[0]", "sigma[1]"}},
+        {SINGULAR: {"sigma[0]", "sigma[1]"}},
     ),
-    "shrinking part": (shrinking_part, [], {SPIKE: {"sigma"}}),
+    "shrinking component": (shrinking_component, [], {SINGULAR: {"sigma"}}),
     "item sign": (items, [dist.Normal(0, 2)], {MODES: {"slope[0, 0]"}}),
     "positive items": (items, [dist.LogNormal(0.5, 0.5)], {}),
-    "ten successes": (coin, [dist.Beta(0.5, 0.5), 10, 10], {SPIKE: {"theta"}}),
-    "U shape": (coin, [dist.Beta(0.5, 0.5), 0, 0], {SPIKE: {"theta"}}),
+    "ten successes": (coin, [dist.Beta(0.5, 0.5), 10, 10], {SINGULAR: {"theta"}}),
+    "U shape": (coin, [dist.Beta(0.5, 0.5), 0, 0], {SINGULAR: {"theta"}}),
     # Beta(11, 1) peaks at its edge, but is bounded there.
     "bounded at the edge": (coin, [dist.Uniform(), 10, 10], {}),
     "mixed tosses": (coin, [dist.Beta(0.5, 0.5), 7, 10], {}),
@@ -276,14 +276,14 @@ def test_defaults_find_what_applies_and_no_more(case, seed):
 
 
 @pytest.mark.parametrize("seed", [17, 57, 58, 69])
-def test_a_shrinking_part_is_followed_onto_a_data_point(seed):
-    """With its mean on a data point, the part's density is 1 / (σ √2π), so the power is 1."""
+def test_a_shrinking_component_is_followed_onto_a_data_point(seed):
+    """With its mean on a data point, the component's density is 1 / (σ √2π), so the exponent is 1."""
     rng = np.random.default_rng(seed)
-    model = shrinking_part(rng)
+    model = shrinking_component(rng)
     prior = {"mu": rng.normal(0, 2, 50_000), "sigma": np.abs(rng.normal(size=50_000))}
     with jax.enable_x64(True):
         weights = np.exp(log_likelihood(model, prior, parallel=True)["y"])
     chosen = rng.choice(len(weights), (2, 200), p=weights / weights.sum())
     findings = diagnose(Evidence(model, {name: each[chosen] for name, each in prior.items()})).findings
-    (spike,) = (finding for finding in findings if finding.kind == SPIKE)
-    assert "as sigma nears 0 (like 1/distance^1)" in spike.evidence
+    (singularity,) = (finding for finding in findings if finding.kind == SINGULAR)
+    assert "as sigma nears 0 (like 1/distance^1)" in singularity.evidence

@@ -1,12 +1,15 @@
 """The chapter's table of three models, and the sampler that makes it."""
 
+import jax
 import numpy as np
 import numpyro.distributions as dist
 import pytest
 from numpyro import sample
 
+from kfjax.inference.diagnosis import sampling
 from kfjax.inference.diagnosis.convergence import check_convergence
 from kfjax.inference.diagnosis.sampling import run_nuts
+from kfjax.utils.progress import bar
 
 Y = np.random.default_rng(0).normal(size=100)
 
@@ -43,6 +46,25 @@ def test_the_seed_alone_sets_the_draws():
     assert first.shape == (4, 45)
     np.testing.assert_array_equal(first, again)
     assert not np.isin(first, other).any()
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+@pytest.mark.parametrize("chains", [1, 2])
+def test_the_bar_counts_every_iteration_in_scoped_float64_and_changes_no_draw(chains, monkeypatch):
+    for name in "CI", "PYTEST_XDIST_WORKER":  # NumPyro runs differently when these are set
+        monkeypatch.delenv(name, raising=False)
+    meters = []
+    monkeypatch.setattr(sampling, "bar", lambda *options: meters.append(bar(*options)) or meters[-1])
+    shown, hidden = (
+        run_nuts(locations, (1, dist.Normal()), chains=chains, warmup=30, draws=45, progress=progress)
+        for progress in (True, False)
+    )
+    assert [meter.n for meter in meters] == [chains * 75, 0]
+    assert (shown.draws["lambda"].shape, shown.draws["lambda"].dtype) == ((chains, 45, 1), np.float64)
+    np.testing.assert_array_equal(shown.draws["sigma"], hidden.draws["sigma"])
+    assert set(shown.statistics) == {"diverging", "energy", "n_steps"}
+    assert not jax.config.jax_enable_x64
 
 
 @pytest.mark.slow
