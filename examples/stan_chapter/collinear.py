@@ -6,17 +6,16 @@ still the prior, not the data, that tells the two coefficients apart, and the di
 
 import models
 import numpy as np
-from options import parse
+from options import make_panels, parse
 
 import kfjax as kf
-from kfjax.plotting import style
 
 options = parse(__doc__)
 rng = np.random.default_rng(0)
 x = np.repeat(rng.normal(size=(100, 1)), 2, axis=1)
 y = rng.normal(x.sum(axis=1))
 
-figure, panels = style.panels(2, size=(4, 3))
+figure, panels = make_panels(2, size=(4, 3))
 for axes, prior_sd in zip(panels, (10_000, 5), strict=True):
     diagnosis = kf.diagnose(models.regression, x, y, prior_sd=prior_sd, **options.run)
     total = diagnosis.draws[..., :2].sum(axis=-1)

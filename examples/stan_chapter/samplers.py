@@ -9,9 +9,7 @@ import jax.numpy as jnp
 import models
 import numpy as np
 from numpyro.infer import HMC, MCMC, NUTS
-from options import parse
-
-from kfjax.plotting import style
+from options import make_panels, parse
 
 options = parse(__doc__)
 y = models.normal_data()
@@ -47,11 +45,11 @@ paths = {
     "NUTS": hamiltonian(NUTS(**fixed)),
 }
 
-figure, panels = style.panels(6, size=(3.4, 2.2), sharex=True)
-for above, below, (title, path) in zip(panels[:3], panels[3:], paths.items(), strict=True):
+figure, (top, bottom) = make_panels(3, 2, size=(3.4, 2.2), sharex=True)
+for above, below, (title, path) in zip(top, bottom, paths.items(), strict=True):
     print(f"{title:14} λ₁ spans {np.ptp(path[:, 0]):7.1f}; the SD of λ₁ + λ₂ is {path.sum(axis=1).std():.3f}")
     above.plot(path[:, 0], linewidth=0.8)
     above.set(title=title, ylabel="λ₁")
-    below.plot(path.sum(axis=1), linewidth=0.5, color=style.GREEN)
+    below.plot(path.sum(axis=1), linewidth=0.5, color="C2")
     below.set(xlabel="Iteration", ylabel="λ₁ + λ₂", ylim=(y.mean() - 0.5, y.mean() + 0.5))
 options.save(figure, "samplers")

@@ -3,12 +3,11 @@
 import models
 import numpy as np
 import pandas as pd
-from options import parse
+from arviz_stats import ess, rhat
+from options import make_panels, parse
 
 import kfjax as kf
-from kfjax.inference.diagnosis.convergence import check_convergence
-from kfjax.inference.diagnosis.sampling import run_nuts
-from kfjax.plotting import style
+from kfjax.inference.diagnosis.evidence import Evidence
 
 options = parse(__doc__)
 y = models.normal_data()
@@ -19,24 +18,24 @@ fits = {
 }
 
 rows = {}
-figure, panels = style.panels(3, size=(3.6, 2.8))
+figure, panels = make_panels(3, size=(3.6, 2.8))
 for axes, (title, (model, args)) in zip(panels, fits.items(), strict=True):
-    evidence = run_nuts(model, args, **options.run)
-    draws, steps = evidence.draws, evidence.statistics["n_steps"]
+    draws, statistics = options.sample(model, *args)
+    steps = statistics["num_steps"]
     single = "mu" in draws
     location = draws["mu" if single else "lambda1"]
     total = location if single else location + draws["lambda2"]
-    checks = check_convergence({"location": location, "sum": total, "sigma": draws["sigma"]}).table
+    findings = kf.diagnose(Evidence(model, draws, args)).findings
     rows[title] = {
         "Leapfrog steps, mean": f"{steps.mean():.1f}",
         "Iterations at the cap": f"{np.mean(steps == 1023):.0%}",
-        "R-hat of λ₁ or μ": f"{checks.r_hat['location']:.3f}",
-        "R-hat of σ": f"{checks.r_hat['sigma']:.3f}",
+        "R-hat of λ₁ or μ": f"{rhat(location):.3f}",
+        "R-hat of σ": f"{rhat(draws['sigma']):.3f}",
         "SD of λ₁ or μ": f"{location.std():.4g}",
-        "ESS of λ₁ or μ": f"{checks.ess_bulk['location']:.0f}",
+        "ESS of λ₁ or μ": f"{ess(location):.0f}",
         "SD of the sum": f"{total.std():.3f}",
-        "ESS of the sum per 1,000 steps": f"{1000 * checks.ess_bulk['sum'] / steps.sum():.3g}",
-        "Findings": ", ".join(finding.kind for finding in kf.diagnose(evidence).findings) or "none",
+        "ESS of the sum per 1,000 steps": f"{1000 * ess(total) / steps.sum():.3g}",
+        "Findings": ", ".join(finding.kind for finding in findings) or "none",
     }
     axes.plot(location.T, linewidth=0.6)
     axes.set(title=title, xlabel="Iteration", ylabel="μ" if single else "λ₁")
