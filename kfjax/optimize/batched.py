@@ -206,7 +206,7 @@ class _Run:
         index = np.unravel_index(self.numbers[number], self.shape)
         row, start, box, extra = jax.tree.map(functools.partial(_take_broadcast, index), self.request)
         rows = self.minimizer._gather_rows(row[:, 0], self.length, device)
-        return Problem(number, start, box, (rows, extra))
+        return Problem(number, np.clip(start, *box), box, (rows, extra))
 
     def _advance(self, lanes: Lane, queue: Problem, max_busy: int) -> Lane:
         """Run the compiled loop, and store the solutions of the problems that ended in it."""
@@ -214,12 +214,12 @@ class _Run:
         lanes, finished = _advance(
             objective, solver, lanes, queue, self.max_steps, np.asarray(max_busy, np.int32)
         )
-        n, number, solutions = jax.device_get(finished)
+        number, solutions = finished.unpack()
         for field, new in zip(self.solutions, solutions, strict=True):
-            field[number[:n]] = new[:n]
+            field[number] = new
         if self.progress:
             with self.lock:
-                self.progress(int(n))
+                self.progress(len(number))
         return lanes
 
 

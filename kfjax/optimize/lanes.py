@@ -59,11 +59,26 @@ class Solutions(NamedTuple):
 
 
 class Finished(NamedTuple):
-    """The problems that have ended, in the order in which they did. Only the first `n` entries are filled."""
+    """The problems that have ended, in the order in which they did. Only the first `n` entries are filled.
+
+    A solution is packed into one row of numbers, since a scatter for each field slows every iteration.
+    """
 
     n: Any
     number: Any
-    solutions: Solutions
+    packed: Any
+
+    def unpack(self) -> tuple[np.ndarray, Solutions]:
+        """The problems' numbers and their solutions, on the host."""
+        n, number, packed = jax.device_get(self)
+        scalars, vectors = np.split(packed[:n], [3], axis=1)
+        (value, status, steps), (x, gradient) = scalars.T, np.split(vectors, 2, axis=1)
+        return number[:n], Solutions(x, value, gradient, status.astype(int), steps.astype(int))
+
+
+def _pack(state: State, status: Array, steps: Array) -> Array:
+    counts = jnp.column_stack([status, steps]).astype(state.x.dtype)
+    return jnp.column_stack([state.value, counts, state.x, state.gradient])
 
 
 class _Carry(NamedTuple):
@@ -96,7 +111,8 @@ def advance(
         return _Carry(lanes, n_taken, finished)
 
     capacity = len(queue.number) + len(lanes.steps)
-    blank = jax.tree.map(lambda a: jnp.zeros((capacity, *a.shape[1:]), a.dtype), _solutions(lanes))
+    like = _pack(lanes.state, lanes.state.status, lanes.steps)
+    blank = jnp.zeros((capacity, like.shape[1]), like.dtype)
     nothing = Finished(jnp.int32(0), jnp.full(capacity, IDLE, jnp.int32), blank)
     end = jax.lax.while_loop(unfinished, iterate, _Carry(lanes, jnp.int32(0), nothing))
     return end.lanes, end.finished
@@ -111,7 +127,7 @@ def compact(lanes: Lane, width: int) -> Lane:
 
 
 def _start(solver: AbstractSolver, problem: Problem) -> Lane:
-    return Lane(problem, solver.init(problem.box.project(problem.start), problem.box), jnp.int32(0))
+    return Lane(problem, solver.init(problem.start, problem.box), jnp.int32(0))
 
 
 def _refill(
@@ -144,26 +160,17 @@ def _step(objective: Any, solver: AbstractSolver, lanes: Lane) -> Lane:
 
 
 def _retire(lanes: Lane, finished: Finished, max_steps: Array) -> tuple[Lane, Finished]:
-    solutions, number = _solutions(lanes), lanes.problem.number
-    out_of_steps = (solutions.status == Status.RUNNING) & (lanes.steps >= max_steps)
-    solutions = solutions._replace(
-        status=jnp.where(out_of_steps, jnp.int32(Status.MAX_STEPS), solutions.status)
-    )
-    done = (number != IDLE) & (solutions.status != Status.RUNNING)
+    status, number = lanes.state.status, lanes.problem.number
+    status = jnp.where((status == Status.RUNNING) & (lanes.steps >= max_steps), Status.MAX_STEPS, status)
+    done = (number != IDLE) & (status != Status.RUNNING)
     # The other lanes write past the end, and such writes are dropped.
     position = jnp.where(done, finished.n + _count_before(done), len(finished.number))
-    written = jax.tree.map(
-        lambda array, new: array.at[position].set(new, mode="drop"),
-        (finished.number, finished.solutions),
-        (number, solutions),
+    finished = Finished(
+        finished.n + jnp.sum(done, dtype=jnp.int32),
+        finished.number.at[position].set(number, mode="drop"),
+        finished.packed.at[position].set(_pack(lanes.state, status, lanes.steps), mode="drop"),
     )
-    lanes = lanes._replace(problem=lanes.problem._replace(number=jnp.where(done, IDLE, number)))
-    return lanes, Finished(finished.n + jnp.sum(done, dtype=jnp.int32), *written)
-
-
-def _solutions(lanes: Lane) -> Any:
-    state: Any = lanes.state
-    return Solutions(state.x, state.value, state.gradient, state.status, lanes.steps)  # type: ignore[arg-type]
+    return lanes._replace(problem=lanes.problem._replace(number=jnp.where(done, IDLE, number))), finished
 
 
 def _count_before(flags: Array) -> Array:
