@@ -54,16 +54,34 @@ _FILES = {
 def speekenbrink2015() -> Data:
     """80 people with 200 trials each of a four-armed restless bandit, in four conditions (`cond`).
 
-    Cite it as in `CITATIONS["speekenbrink2015"]`.
+    Returns:
+        The data, which are downloaded on first use.
+
+    Example:
+        >>> len(kf.datasets.speekenbrink2015().participants)  # doctest: +SKIP
+        80
+        >>> kf.datasets.CITATIONS["speekenbrink2015"]
+        'Speekenbrink, M., & Konstantinidis, E. (2015). ...'
     """
     return read(_fetch("speekenbrink2015.csv"), participant="id2", choice="deck", reward="payoff")
 
 
 def gershman2018(experiment: int = 1) -> Data:
-    """45 people in experiment 1, where arm 2 always pays 0, and 44 in experiment 2: 20 blocks of 10 trials.
+    """Two experiments with 20 blocks of 10 trials of two arms.
 
-    Every trial is kept. The paper removes those with an `RT` of 20,000 ms or more. Cite it as in
-    `CITATIONS["gershman2018"]`.
+    Every trial is kept. The paper removes those with an `RT` of 20,000 ms or more.
+
+    Args:
+        experiment: 1, with 45 people and an arm 2 that always pays 0, or 2, with 44 people.
+
+    Returns:
+        The data, which are downloaded on first use.
+
+    Example:
+        >>> len(kf.datasets.gershman2018(2).participants)  # doctest: +SKIP
+        44
+        >>> kf.datasets.CITATIONS["gershman2018"]
+        'Gershman, S. J. (2018). ...'
     """
     if experiment not in (1, 2):
         raise ValueError(f"Gershman (2018) has the experiments 1 and 2, not {experiment!r}.")
@@ -71,6 +89,7 @@ def gershman2018(experiment: int = 1) -> Data:
 
 
 def _fetch(name: str) -> str:
+    """The path of the file in the cache, once its checksum is verified."""
     file, mirror = _FILES[name], os.environ.get("KFJAX_DATA_URL")
     url = f"{mirror.rstrip('/')}/{name}" if mirror else file.url
     cache = Path(os.environ.get("KFJAX_DATA") or pooch.os_cache("kfjax")).expanduser()

@@ -1,5 +1,6 @@
 """Turn the command line's text into data, models and tasks."""
 
+import contextlib
 import dataclasses
 import re
 import runpy
@@ -12,37 +13,17 @@ from typing import Any
 import numpy as np
 
 import kfjax as kf
-from kfjax.cli.parser import as_option, quoted
+from kfjax.cli.options import PRESET_OPTIONS, READ_OPTIONS, Option, as_option, option_name, quote
 from kfjax.data import cells
 from kfjax.data.reading.proposal import ColumnsNotFound
 from kfjax.errors import unknown
 from kfjax.models import names, presets
 
 _CALL = re.compile(r"(per_arm|columns)\((.*)\)")
-_ADDED = ("decay", "lapse", "perseveration", "bias")
-_OPTIONS = ("belief", "drift_first", *_ADDED, "positions", "kernel")
-_LISTS = (
-    "participant",
-    "reward",
-    "trial",
-    "block",
-    "context",
-    "offered",
-    "available",
-    "schedule",
-    "unchosen",
-    "sheet",
-)
-_LABELS = ("arms", "missing", "missing_reward")
-_WORDS = ("choice", "reward_as", "feedback", "gaps", "encoding")
-_NEED_DATA = (*_LISTS, *_LABELS, *_WORDS, "where", "forced", "scored", "starts", "checkpoint", "out")
+_NEED_DATA = (*READ_OPTIONS, "starts", "checkpoint", "out")
 
 
-def items(given: list[str] | None) -> list[str] | None:
-    return given and [item.strip() for each in given for item in each.split(",")]
-
-
-def pairs(option: str, given: list[str] | None) -> dict[str, str]:
+def parse_pairs(option: str, given: list[str] | None) -> dict[str, str]:
     """Each `name=value`, of which one argument may hold several, separated by commas."""
     found: dict[str, str] = {}
     for text in given or ():
@@ -55,44 +36,49 @@ def pairs(option: str, given: list[str] | None) -> dict[str, str]:
     return found
 
 
-def number(name: str, text: str) -> float:
+def parse_number(name: str, text: str) -> float:
     try:
         return float(text)
     except ValueError:
         raise ValueError(f"{name} needs a number such as 1.5, not {text!r}.") from None
 
 
-def data(arguments: Namespace) -> kf.Data:
-    options: dict[str, Any] = {name: _cells(getattr(arguments, name)) for name in _LISTS}
-    options |= {name: _labels(_cells(getattr(arguments, name))) for name in _LABELS}
-    options |= {name: getattr(arguments, name) for name in _WORDS}
-    forced = int(arguments.forced) if (arguments.forced or "").isdecimal() else arguments.forced
-    column, test, values = (arguments.scored or "").partition("=")
+def read_data(arguments: Namespace) -> kf.Data:
+    """`kf.read` with the command's options. Where columns are not found, the error proposes a command."""
+    options = _parse_keywords(arguments, READ_OPTIONS)
+    options["where"] = _parse_where(arguments.where)
+    if (arguments.forced or "").isdecimal():
+        options["forced"] = int(arguments.forced)
+    column, equals, values = (arguments.scored or "").partition("=")
+    if equals:  # a test, which is applied after reading
+        del options["scored"]
     try:
-        read = kf.read(
-            arguments.file[0] if len(arguments.file) == 1 else arguments.file,
-            **options,
-            where=_where(arguments.where),
-            forced=forced,
-            scored=None if test else arguments.scored,
-        )
+        read = kf.read(arguments.file[0] if len(arguments.file) == 1 else arguments.file, **options)
     except ColumnsNotFound as error:
         if not error.proposal:
             raise
         added = [as_option(name, value) for name, value in error.proposal.items()]
-        command = " ".join(["kfjax", *map(quoted, arguments.typed), *added])
+        command = " ".join(["kfjax", *map(quote, arguments.typed), *added])
         raise kf.DataError(f"{error.problem} The likeliest reading is:\n  {command}") from None
-    return _scored_where(read, column, values.split(",")) if test else read
+    return _score_where(read, column, values.split(",")) if equals else read
 
 
-def _cells(given: list[str] | None) -> list[str] | None:
-    """Like `items`, but "" is an empty list, and a comma within brackets belongs to its item."""
-    if given is None:
-        return None
+def _parse_keywords(arguments: Namespace, options: dict[str, Option]) -> dict[str, Any]:
+    """Those of the `options` that were given, as the library takes them."""
+    keywords = {}
+    for name, option in options.items():
+        if (value := getattr(arguments, name)) is not None:
+            value = _split_list(value) if option.kind in ("list", "labels") else value
+            keywords[name] = cells.parse_integers(value) if option.kind == "labels" else value
+    return keywords
+
+
+def _split_list(given: list[str]) -> list[str]:
+    """The items between commas. "" is an empty list, and a comma within brackets belongs to its item."""
     return [item.strip() for each in given for item in re.split(r",(?![^\[]*\])", each) if item.strip()]
 
 
-def _where(given: list[str] | None) -> list[Any] | None:
+def _parse_where(given: list[str] | None) -> list[Any] | None:
     """Each COLUMN, and each COLUMN=VALUES, in which an empty value stands for a blank."""
     if given is None:
         return None
@@ -103,20 +89,17 @@ def _where(given: list[str] | None) -> list[Any] | None:
         if equals:
             values.setdefault(name.strip(), []).extend(listed.split(","))
         else:
-            columns += _cells([name]) or []
+            columns += _split_list([name])
     return [*columns, values]
 
 
 def check_without_data(arguments: Namespace) -> None:
     if given := [name for name in _NEED_DATA if getattr(arguments, name) is not None]:
-        raise ValueError(f"--{given[0].replace('_', '-')} needs a FILE of data.")
+        raise ValueError(f"{option_name(given[0])} needs a FILE of data.")
 
 
-def _labels(texts: list[str] | None) -> list[Any] | None:
-    return texts and cells.whole_numbers(texts)
-
-
-def _scored_where(data: kf.Data, column: str, values: list[str]) -> kf.Data:
+def _score_where(data: kf.Data, column: str, values: list[str]) -> kf.Data:
+    """The data with only those choices scored whose `column` holds one of the `values`."""
     if absent := [value for value in values if value.strip() not in data.levels(column)]:
         raise ValueError(unknown(f"{column} value", absent[0], data.levels(column)))
     codes, labels = cells.distinct(data.study.table[data.find(column)])
@@ -124,79 +107,92 @@ def _scored_where(data: kf.Data, column: str, values: list[str]) -> kf.Data:
     return data.scoring(np.isin(codes, wanted))
 
 
-def model(arguments: Namespace, data: kf.Data | None = None, **options: Any) -> kf.Model:
+def build_model(arguments: Namespace, data: kf.Data | None = None, **options: Any) -> kf.Model:
+    """The command's one model. `options` are further keywords for its preset."""
     if len(arguments.model) > 1:
         raise ValueError(
             f"`kfjax {arguments.command}` takes one --model. To compare several, use `kfjax report`."
         )
-    return next(iter(models(arguments, arguments.model, data, **options).values()))
+    return next(iter(build_models(arguments, arguments.model, data, **options).values()))
 
 
-def models(arguments: Namespace, specs: list[str], data: kf.Data | None, **extra: Any) -> dict[str, kf.Model]:
-    """Each setting applies to the models that it can apply to, and must apply to one."""
-    built = _set(arguments, _built(arguments, specs, extra))
+def build_models(
+    arguments: Namespace, specs: list[str], data: kf.Data | None, **extra: Any
+) -> dict[str, kf.Model]:
+    """The models by name. Each setting applies to all that it can apply to, and must apply to one."""
+    options = extra | _parse_keywords(arguments, PRESET_OPTIONS)
+    if unnamed := [spec for spec in specs if spec.endswith(".py")]:
+        raise ValueError(f"Add the name that the model has in the file, as in --model {unnamed[0]}:model.")
+    accepted = {name for spec in specs for name in accepted_options(spec)}
+    if unused := [name for name in options if name not in accepted]:
+        raise ValueError(f"{option_name(unused[0])} is not an option of {' or '.join(specs)}.")
+    built = {spec: _load_model(spec) if ":" in spec else _build_preset(spec, options) for spec in specs}
+    for method, values in _parse_settings(arguments).items():
+        targets = {name: _find_targets(method, name, built, options) for name in values}
+        for spec, each in built.items():
+            own = {name: value for name, value in values.items() if spec in targets[name]}
+            apply = getattr(each, method)
+            built[spec] = apply(*own) if method in ("free", "share") else apply(**own)
     return {spec: each.identified(data) if arguments.identified else each for spec, each in built.items()}
 
 
-def _built(arguments: Namespace, specs: list[str], extra: dict[str, Any]) -> dict[str, kf.Model]:
-    options = {name: getattr(arguments, name) for name in _OPTIONS} | {
-        "positions": items(arguments.positions)
-    }
-    options = extra | {name: value for name, value in options.items() if value is not None}
-    if unnamed := [spec for spec in specs if spec.endswith(".py")]:
-        raise ValueError(f"Add the name that the model has in the file, as in --model {unnamed[0]}:model.")
-    accepted = {spec: presets.options_of(spec) if ":" not in spec else () for spec in specs}
-    if unused := [name for name in options if not any(name in each for each in accepted.values())]:
-        raise ValueError(f"--{unused[0].replace('_', '-')} is not an option of {' or '.join(specs)}.")
-    return {
-        spec: _own(spec)
-        if ":" in spec
-        else kf.preset(spec, **{n: v for n, v in options.items() if n in accepted[spec]})
-        for spec in specs
-    }
+def accepted_options(spec: str) -> tuple[str, ...]:
+    """The options that a --model takes: a preset's, or none for a model from a file."""
+    return () if ":" in spec else presets.options_of(spec)
 
 
-def _set(arguments: Namespace, built: dict[str, kf.Model]) -> dict[str, kf.Model]:
+def _build_preset(name: str, options: dict[str, Any]) -> kf.Model:
+    return kf.preset(name, **{key: value for key, value in options.items() if key in accepted_options(name)})
+
+
+def _parse_settings(arguments: Namespace) -> dict[str, dict[str, Any]]:
+    """For each method of `Model`, in the order in which they apply, the parameters and values to give it."""
     settings: dict[str, dict[str, Any]] = {
-        "free": dict.fromkeys(items(arguments.free) or ()),
-        "vary": pairs("vary", arguments.vary),
-        "fix": {name: _known(name, text) for name, text in pairs("fix", arguments.fix).items()},
-        "bound": {name: _limits(name, text) for name, text in pairs("bound", arguments.bound).items()},
-        "share": dict.fromkeys(items(arguments.share) or ()),
+        "free": dict.fromkeys(_split_list(arguments.free or [])),
+        "vary": parse_pairs("vary", arguments.vary),
+        "fix": {name: _parse_fixed(name, text) for name, text in parse_pairs("fix", arguments.fix).items()},
+        "bound": {
+            name: _parse_bounds(name, text) for name, text in parse_pairs("bound", arguments.bound).items()
+        },
+        "share": dict.fromkeys(_split_list(arguments.share or [])),
     }
     if both := [name for name in settings["vary"] if name in settings["fix"]]:
         raise ValueError(
             f"{both[0]} is in both --fix and --vary. To fix one level, name it as {both[0]}[LEVEL]."
         )
-    for method, values in settings.items():
-        takers = {name: _takers(method, name, built) for name in values}
-        for spec, each in built.items():
-            own = {name: value for name, value in values.items() if spec in takers[name]}
-            built[spec] = (
-                getattr(each, method)(*own) if method in ("free", "share") else getattr(each, method)(**own)
-            )
-    return built
+    return settings
 
 
-def _takers(method: str, name: str, built: dict[str, kf.Model]) -> list[str]:
+def _find_targets(method: str, name: str, built: dict[str, kf.Model], options: dict[str, Any]) -> list[str]:
     """The models that a setting of the parameter `name` can apply to, of which there must be one."""
-    whole = names.base(name)
-    specs = [spec for spec, each in built.items() if whole in each.declared]
+    base = names.base(name)
+    specs = [spec for spec, each in built.items() if base in each.declared]
     if not specs:
         every = dict.fromkeys(known for each in built.values() for known in each.declared)
-        option = whole.removesuffix("_center")
-        raise ValueError(unknown("parameter", name, every) + f" Add it with --{option}." * (option in _ADDED))
+        raise ValueError(unknown("parameter", name, every) + _suggest_flag(base, list(built), options))
     if method in ("fix", "free"):
         return specs
     if not (specs := [spec for spec in specs if names.lookup(built[spec].fixed, name) is None]):
         raise ValueError(
-            f"{name} is fixed, so --{method} cannot apply to it. Take it out of --fix, or add --free {whole} "
+            f"{name} is fixed, so --{method} cannot apply to it. Take it out of --fix, or add --free {base} "
             "if the model itself fixes it."
         )
     return specs
 
 
-def _own(spec: str) -> kf.Model:
+def _suggest_flag(parameter: str, specs: list[str], options: dict[str, Any]) -> str:
+    """Advice to add the flag that would give one of the models this parameter, or "" if none would."""
+    for spec in specs:
+        for flag in accepted_options(spec):
+            if flag in PRESET_OPTIONS and PRESET_OPTIONS[flag].kind == "flag":
+                with contextlib.suppress(ValueError):  # the model's rule may not allow it
+                    if parameter in _build_preset(spec, options | {flag: True}).declared:
+                        return f" Add it with {option_name(flag)}."
+    return ""
+
+
+def _load_model(spec: str) -> kf.Model:
+    """Run the file of `file.py:name`, and take its model of that name."""
     path, _, name = spec.rpartition(":")
     if not Path(path).is_file():
         raise ValueError(f"There is no file {path!r}, which --model {spec} names.")
@@ -215,27 +211,33 @@ def _own(spec: str) -> kf.Model:
     return found[name]
 
 
-def _known(name: str, text: str) -> Any:
+def _parse_fixed(name: str, text: str) -> Any:
+    """A value of --fix: a number, `per_arm(...)` or `columns(...)`."""
     if not (call := _CALL.fullmatch(text)):
-        return number(name, text)
+        return parse_number(name, text)
     parts = [part.strip(" '\"") for part in call[2].split(",")]
-    return kf.columns(*parts) if call[1] == "columns" else kf.per_arm(*(number(name, part) for part in parts))
+    return (
+        kf.columns(*parts)
+        if call[1] == "columns"
+        else kf.per_arm(*(parse_number(name, part) for part in parts))
+    )
 
 
-def _limits(name: str, text: str) -> tuple[float | None, ...]:
+def _parse_bounds(name: str, text: str) -> tuple[float | None, ...]:
     sides = re.split("[,:]", text.strip("()"))
     if len(sides) != 2:
         raise ValueError(f"--bound takes {name}=LOW,HIGH, not {text!r}.")
-    return tuple(number(name, side) if side.strip() else None for side in sides)
+    return tuple(parse_number(name, side) if side.strip() else None for side in sides)
 
 
-def task(arguments: Namespace) -> Any:
+def build_task(arguments: Namespace) -> Any:
+    """The --task, with the settings that were given."""
     default = getattr(kf.tasks, arguments.task)()
     settings: dict[str, Any] = {
         name: getattr(arguments, name) for name in ("arms", "trials", "blocks", "feedback")
     }
-    for name, text in pairs("task-option", arguments.task_option).items():
-        settings[name] = _task_setting(name, text)
+    for name, text in parse_pairs("task-option", arguments.task_option).items():
+        settings[name] = _parse_task_setting(name, text)
     settings = {name: value for name, value in settings.items() if value is not None}
     known = [field.name for field in dataclasses.fields(default)]
     if stray := [name for name in settings if name not in known]:
@@ -243,11 +245,11 @@ def task(arguments: Namespace) -> Any:
     return dataclasses.replace(default, **settings)
 
 
-def _task_setting(name: str, text: str) -> Any:
+def _parse_task_setting(name: str, text: str) -> Any:
     """The kind of feedback, true or false, a number, or several separated by commas."""
     if name == "feedback":
         return text
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
-    values = tuple(cells.plain(number(name, part)) for part in text.split(","))
+    values = tuple(cells.plain(parse_number(name, part)) for part in text.split(","))
     return values if len(values) > 1 else values[0]

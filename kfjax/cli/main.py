@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kfjax.cli import interrupts
+from kfjax.cli.options import as_option, option_name
 from kfjax.utils import console
 
 _BAD_INPUT = 2
@@ -22,11 +23,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         console.spell_out(sys.stdout, sys.stderr)
         os.environ["MPLBACKEND"] = "agg"  # figures only go to files
     try:
-        from kfjax.cli.parser import parser
+        from kfjax.cli.parser import build_parser
 
-        arguments = parser().parse_args(argv)
+        arguments = build_parser().parse_args(argv)
         if argv is None:
-            _keep_compilations()
+            _enable_compilation_cache()
         return _run(arguments)
     except KeyboardInterrupt:
         print(interrupts.MESSAGE, file=sys.stderr)
@@ -39,45 +40,43 @@ def _run(arguments: Namespace) -> int:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", UserWarning)
-            warnings.showwarning = lambda message, *_, **__: _say("warning", message, arguments)
-            with outputs.prepared(arguments):
+            warnings.showwarning = lambda message, *_, **__: _print_problem("warning", message, arguments)
+            with outputs.prepare(arguments):
                 getattr(commands, arguments.command)(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ValueError, OSError) as error:
-        _say("error", error, arguments)
+        _print_problem("error", error, arguments)
         return _BAD_INPUT
     return 0
 
 
-def _say(kind: str, message: object, arguments: Namespace) -> None:
-    print(f"kfjax: {kind}: {_with_options(str(message), arguments)}", file=sys.stderr)
+def _print_problem(kind: str, message: object, arguments: Namespace) -> None:
+    print(f"kfjax: {kind}: {_respell_keywords(str(message), arguments)}", file=sys.stderr)
 
 
-def _with_options(text: str, arguments: Namespace) -> str:
+def _respell_keywords(text: str, arguments: Namespace) -> str:
     """The library's advice in this command's terms: `missing=[0]` becomes `--missing 0`."""
-
-    from kfjax.cli.parser import as_option
 
     def option(match: re.Match[str]) -> str:
         name, written = match[1], match[2]
         if name not in arguments:
             return match[0]
         if written is None:
-            return f"`--{name.replace('_', '-')}`"
+            return f"`{option_name(name)}`"
         if ends := re.fullmatch(r"range\((-?\d+), (\d+)\)", written):
             return f"`{as_option(name, list(range(*map(int, ends.groups()))))}`"
         try:
             return f"`{as_option(name, ast.literal_eval(written))}`"
         except (ValueError, SyntaxError):
-            return f"`--{name.replace('_', '-')} {written}`"
+            return f"`{option_name(name)} {written}`"
 
     text = re.sub(r"model\.(fix|free|bound|identified)\((?:\.\.\.)?\)", r"`\1`", text)
     return re.sub(r"`(\w+)(?:=([^`]+))?`", option, text)
 
 
-def _keep_compilations() -> None:
+def _enable_compilation_cache() -> None:
     """Keep compiled programs on disk, so that a second run starts quickly. JAX's own variables win."""
     import platformdirs
 

@@ -15,7 +15,7 @@ _PAGES = ("report", "demo")
 
 
 @contextlib.contextmanager
-def prepared(arguments: Namespace) -> Iterator[None]:
+def prepare(arguments: Namespace) -> Iterator[None]:
     """Check every output, and put the standard output in place of a `-` among the `arguments`.
 
     While a table has the standard output, whatever else is printed goes to standard error.

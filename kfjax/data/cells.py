@@ -32,7 +32,7 @@ _EARLY = re.compile(r"(?<![a-z])(pre|baseline|before|first)")
 _LATE = re.compile(r"(?<![a-z])(post|after|retest|second)")
 
 
-def objects(values: Iterable[Any]) -> np.ndarray:
+def as_objects(values: Iterable[Any]) -> np.ndarray:
     """A vector of Python objects, in which a tuple is one element."""
     return np.fromiter(values, dtype=object)
 
@@ -64,25 +64,25 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
         codes, values = pd.factorize(column.map(str, na_action="ignore"))
     if values.dtype.kind in "iu":
         return codes, values.tolist()
-    return merged(codes, [plain(value) for value in values.to_numpy()])
+    return merge_labels(codes, [plain(value) for value in values.to_numpy()])
 
 
-def merged(codes: np.ndarray, labels: list[Any]) -> tuple[np.ndarray, list[Any]]:
+def merge_labels(codes: np.ndarray, labels: list[Any]) -> tuple[np.ndarray, list[Any]]:
     """The same column with equal labels made one, and None made blank."""
-    recoded, kept = pd.factorize(objects(labels))
+    recoded, kept = pd.factorize(as_objects(labels))
     return np.append(recoded, -1)[codes], kept.tolist()
 
 
-def keys(labels: list[Any], decimal_comma: bool = False) -> list[Any]:
+def match_keys(labels: list[Any], decimal_comma: bool = False) -> list[Any]:
     """What labels are matched by, so that "2.0" is 2 and "Left" is "left"."""
-    values = parse(labels, decimal_comma=decimal_comma)
+    values = parse_numbers(labels, decimal_comma=decimal_comma)
     return [
         plain(value) if np.isfinite(value) else str(label).casefold()
         for label, value in zip(labels, values, strict=True)
     ]
 
 
-def items(label: Any) -> list[Any] | None:
+def parse_list(label: Any) -> list[Any] | None:
     """The items of a cell that holds a list, as `['left', 'left']` does. None for any other cell."""
     if not (isinstance(label, str) and (label[:1] + label[-1:] == "[]" or label[:2] + label[-1:] == "(')")):
         return None
@@ -91,13 +91,13 @@ def items(label: Any) -> list[Any] | None:
 
 def spread(codes: np.ndarray, labels: list[Any]) -> pd.Series:
     """The column that `codes` and `labels` describe, in the type that suits the labels."""
-    values = pd.Series(objects(labels)).infer_objects()
+    values = pd.Series(as_objects(labels)).infer_objects()
     if (codes < 0).any() and values.dtype.kind == "i":
         values = values.astype("Int64")
     return pd.Series(values.array.take(codes, allow_fill=True))
 
 
-def whole_numbers(labels: list[Any]) -> list[Any]:
+def parse_integers(labels: list[Any]) -> list[Any]:
     """Text labels as ints if all are plain whole numbers, and otherwise, as with 007, as text.
 
     Among text, 2.0 is still 2 if both are there.
@@ -113,22 +113,22 @@ def whole_numbers(labels: list[Any]) -> list[Any]:
     ]
 
 
-def parse(labels: list[Any], *, decimal_comma: bool = False) -> np.ndarray:
+def parse_numbers(labels: list[Any], *, decimal_comma: bool = False) -> np.ndarray:
     """Labels as floats: NaN for text, and for a number such as 1,234 that could be read in two ways.
 
     `decimal_comma` says that the rest of the file writes its numbers with one.
     """
     texts = [str(label).replace("−", "-") for label in labels]
     if _ANY_GROUP.search(" ".join(texts)):
-        texts = _ungrouped(texts)
+        texts = _remove_thousands_separators(texts)
     if decimal_comma or any("," in text for text in texts):
-        texts = _with_points(texts, decimal_comma)
-    elif _points_may_group(texts):
+        texts = _replace_decimal_commas(texts, decimal_comma)
+    elif _points_may_mark_thousands(texts):
         texts = ["" if "." in text else text for text in texts]
-    return np.fromiter(map(_number, texts), float, len(texts))
+    return np.fromiter(map(_parse_number, texts), float, len(texts))
 
 
-def _ungrouped(texts: list[str]) -> list[str]:
+def _remove_thousands_separators(texts: list[str]) -> list[str]:
     """The numbers without thousands separators, where one such as 1,250.50 shows which those are."""
     for mark, pattern in _GROUPED.items():
         if any(map(pattern.fullmatch, texts)):
@@ -141,7 +141,7 @@ def _ungrouped(texts: list[str]) -> list[str]:
     return [re.sub(r"[^\d.,+-]", "", text) if _SPACED.fullmatch(text) else text for text in texts]
 
 
-def _points_may_group(texts: list[str]) -> bool:
+def _points_may_mark_thousands(texts: list[str]) -> bool:
     """Whether the numbers look like 652 and 1.655, where the point may well mark thousands."""
     if not all(_MAYBE_THOUSANDS.fullmatch(text) for text in texts if "." in text):
         return False
@@ -150,7 +150,8 @@ def _points_may_group(texts: list[str]) -> bool:
     return digits == 3 or (digits == 2 and any("." in text and text.endswith("0") for text in texts))
 
 
-def _with_points(texts: list[str], decimal_comma: bool) -> list[str]:
+def _replace_decimal_commas(texts: list[str], decimal_comma: bool) -> list[str]:
+    """The numbers with decimal points for decimal commas. An ambiguous one such as 1.250 becomes blank."""
     clear = [text for text in texts if not _MAYBE_THOUSANDS.fullmatch(text)]
     points = any("." in text for text in clear)
     if not (any(map(_DECIMAL_COMMA.fullmatch, clear)) or (decimal_comma and not points)):
@@ -160,7 +161,7 @@ def _with_points(texts: list[str], decimal_comma: bool) -> list[str]:
     return [text.replace(",", ".") for text in texts]
 
 
-def _number(text: str) -> float:
+def _parse_number(text: str) -> float:
     try:
         return math.nan if "_" in text else float(text)
     except ValueError:
@@ -173,9 +174,9 @@ def as_numbers(column: pd.Series, *, decimal_comma: bool = False) -> tuple[np.nd
         values = column.to_numpy(dtype=float, na_value=np.nan, copy=True)
         return values, np.isnan(values)
     codes, labels = distinct(column)
-    values = parse(labels, decimal_comma=decimal_comma)
+    values = parse_numbers(labels, decimal_comma=decimal_comma)
     if np.isnan(values).any():
-        values = parse(_without_currency(labels), decimal_comma=decimal_comma)
+        values = parse_numbers(_remove_currency(labels), decimal_comma=decimal_comma)
     blank = np.append(np.zeros(len(labels), bool), True)
     for position in np.flatnonzero(np.isnan(values)):
         word = str(labels[position]).lower()
@@ -183,7 +184,7 @@ def as_numbers(column: pd.Series, *, decimal_comma: bool = False) -> tuple[np.nd
     return np.append(values, np.nan)[codes], blank[codes]
 
 
-def _without_currency(labels: list[Any]) -> list[str]:
+def _remove_currency(labels: list[Any]) -> list[str]:
     """Amounts as a spreadsheet shows them, such as £5 and ($1.50), as plain numbers, if of one currency."""
     texts = [re.sub(r"^\(([^-−()]+)\)$", r"-\1", str(label)) for label in labels]
     signs = set("$£€¥") & set("".join(texts))
@@ -194,23 +195,23 @@ def as_flags(column: pd.Series) -> np.ndarray:
     """The column as 1 for true and 0 for false, with NaN for anything else."""
     codes, labels = distinct(column)
     words = [_FLAGS.get(str(label).lower(), label) for label in labels]
-    values = np.append(parse(words), np.nan)[codes]
+    values = np.append(parse_numbers(words), np.nan)[codes]
     return np.where((values == 0) | (values == 1), values, np.nan)
 
 
-def typed(column: pd.Series, *, decimal_comma: bool) -> pd.Series:
+def infer_type(column: pd.Series, *, decimal_comma: bool) -> pd.Series:
     """A file's column of text as numbers or booleans where all of it is, and otherwise as tidy text."""
     codes, texts = pd.factorize(column)
     labels = [text.strip() for text in texts.tolist()]
-    codes, labels = merged(codes, [None if text.lower() in _BLANKS else text for text in labels])
+    codes, labels = merge_labels(codes, [None if text.lower() in _BLANKS else text for text in labels])
     if labels and all(label.lower() in ("true", "false") for label in labels):
         return spread(codes, [label.lower() == "true" for label in labels])
-    values = parse(labels, decimal_comma=decimal_comma)
+    values = parse_numbers(labels, decimal_comma=decimal_comma)
     if np.isnan(values).any() or any(map(_LEADING_ZERO.fullmatch, labels)):
         return spread(*distinct(column))
     if all(label.lstrip("+-").isdecimal() for label in labels):
         if (np.abs(values) >= 2**53).any():  # a float would lose digits
-            return spread(codes, whole_numbers(labels))
+            return spread(codes, parse_integers(labels))
         if (codes >= 0).all():
             return pd.Series(values.astype(np.int64)[codes])
     return pd.Series(np.append(values, np.nan)[codes])
@@ -219,13 +220,13 @@ def typed(column: pd.Series, *, decimal_comma: bool) -> pd.Series:
 def sort_key(label: Any) -> tuple[float, list[Any], str]:
     """Numbers in numeric order, then text in natural order: arm2 before arm10."""
     text = str(label)
-    number = _number(text)
+    number = _parse_number(text)
     parts = re.split(r"(\d{1,18})", text.casefold())
     natural = [int(part) if position % 2 else part for position, part in enumerate(parts)]
     return math.inf if math.isnan(number) else number, natural, text
 
 
-def ranks(labels: list[Any], key: Callable[[Any], Any] = sort_key) -> np.ndarray:
+def rank_labels(labels: list[Any], key: Callable[[Any], Any] = sort_key) -> np.ndarray:
     """Each label's place among them when sorted."""
     return np.argsort(sorted(range(len(labels)), key=lambda code: key(labels[code])))
 
@@ -235,10 +236,10 @@ def time_key(label: Any) -> tuple[float, list[Any], str]:
     return sort_key(_LATE.sub("~", _EARLY.sub("!", str(label).casefold())))
 
 
-def shows_time(labels: Iterable[Any]) -> bool:
+def sorts_by_time(labels: Iterable[Any]) -> bool:
     """Whether `time_key` is sure to give the labels' order in time: numbers, day1, 2024-05-17, or pre."""
     texts = [str(label).casefold() for label in labels]
-    if np.isfinite(parse(texts)).all() or all(re.match(r"\d{4}-\d\d-\d\d", text) for text in texts):
+    if np.isfinite(parse_numbers(texts)).all() or all(re.match(r"\d{4}-\d\d-\d\d", text) for text in texts):
         return True
     early = [text for text in texts if _EARLY.match(text)]
     late = [text for text in texts if _LATE.match(text)]
@@ -247,7 +248,7 @@ def shows_time(labels: Iterable[Any]) -> bool:
     return len({re.sub(r"\d+", "#", text, count=1) for text in texts}) == 1
 
 
-def twins(labels: Iterable[Any]) -> tuple[str, str] | None:
+def find_near_duplicates(labels: Iterable[Any]) -> tuple[str, str] | None:
     """Two labels that differ only in letter case, letter width or a last full stop, if there are any."""
     seen: dict[str, str] = {}
     for label in labels:

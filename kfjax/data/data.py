@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,12 +18,18 @@ from kfjax.errors import DataError, unknown
 from kfjax.utils.console import printable
 from kfjax.utils.text import brief, count
 
-_Leaves = tuple[Trials, Any, Keys]  # the trials with every column, the schedule, and the keys
+
+class _Leaves(NamedTuple):
+    """The arrays of `Data` as a pytree. Each starts with the axis of participants."""
+
+    trials: Trials  # with every column of the table, since a model may read any under `jit`
+    schedule: Any
+    keys: Keys
 
 
 @dataclasses.dataclass(frozen=True)
 class _Structure:
-    """The static part of `Data`. The study rides along uncompared, so new data do not compile again."""
+    """The static part of `Data`. The study is left out of its equality, so new data do not compile again."""
 
     arm_order: tuple[int, ...]  # which decides the arm that each `bias[label]` belongs to
     names: frozenset[tuple[str, str]]
@@ -33,10 +39,16 @@ class _Structure:
 @jax.tree_util.register_pytree_node_class
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Data:
-    """People's choices and rewards, checked and ready for any verb. Make one with `kf.read`.
+    """Participants' choices and rewards, checked and ready for any verb. Make one with `kf.read`.
 
     It is an immutable pytree whose leaves are the padded arrays. As an argument of `jit` or `vmap` it has
     `trials`, `schedule`, `n_arms` and `scoring`. What needs the table or the labels is refused there.
+
+    Example:
+        >>> data.participants, data.arms
+        ([1, 2, 3, 4, 5, 6, 7, 8], [1, 2, 3, 4])
+        >>> jax.jit(kf.log_likelihood)(model, params, data).shape
+        (8,)
     """
 
     saved_as: ClassVar[str] = "data"
@@ -60,13 +72,13 @@ class Data:
 
     @property
     def schedule(self) -> np.ndarray | None:
-        """Every arm's payoff or true mean, as participants × trials × arms, if `kf.read` was given them."""
-        return _fresh(self._arrays[1] if self.traced else self._study.schedule)
+        """Every arm's payoff or true mean, as participants × trials × arms, or None if they are not known."""
+        return _new_views(self._arrays.schedule if self.traced else self._study.schedule)
 
     @functools.cached_property
     def traced(self) -> bool:
         """Whether a transformation has changed the arrays, so that the table may no longer describe them."""
-        return self._leaves is not None and not _same_values(self._leaves, Data(self._study)._arrays)
+        return self._leaves is not None and not _have_same_values(self._leaves, Data(self._study)._arrays)
 
     @property
     def study(self) -> Study:
@@ -81,7 +93,7 @@ class Data:
     @property
     def array_keys(self) -> Keys:
         """The labels and rows as arrays, which stay right under `jit`, for kfjax's own use."""
-        return _fresh(self._arrays[2])
+        return _new_views(self._arrays.keys)
 
     @property
     def arms_when_traced(self) -> list[Any]:
@@ -89,17 +101,29 @@ class Data:
         return list(self._study.arms)
 
     def trials(self, columns: Iterable[str] = (), responses: Iterable[str] = ()) -> Trials:
-        """The padded arrays, with the named input `columns` and `responses` under the names given here."""
+        """The padded arrays that models compute on. Works under `jit`.
+
+        Args:
+            columns: Columns to include as inputs, under the names given here.
+            responses: Columns to include as further responses, each with a mask of where it is recorded.
+
+        Returns:
+            `choice`, `reward`, `feedback`, `scored` and so on, each starting with participants × trials.
+
+        Example:
+            >>> data.trials().choice.shape
+            (8, 60)
+        """
         column: Callable[[str], np.ndarray]
         recorded: Callable[[str], np.ndarray]
         if self.traced:
-            trials = self._arrays[0]
+            trials = self._arrays.trials
             column, recorded = trials.columns.__getitem__, trials.recorded.__getitem__
         else:
             trials, column, recorded = self._study.trials, self._study.column, self._study.recorded
         inputs = [columns] if isinstance(columns, str) else columns
         found = {name: self.find(name) for name in responses}
-        return _fresh(
+        return _new_views(
             trials._replace(
                 columns={name: column(self.find(name)) for name in inputs},
                 responses={name: column(own) for name, own in found.items()},
@@ -110,17 +134,41 @@ class Data:
     def to_frame(self) -> pd.DataFrame:
         """A copy of the table, one row for each row that was read, in the same order.
 
-        It starts with `participant`, `block` if there are blocks, `trial`, `choice` and `reward`. Another
-        column that had one of those names gets the suffix `_original`.
+        Returns:
+            A frame that starts with `participant`, `block` if there are blocks, `trial`, `choice` and
+            `reward`. Another column that had one of those names gets the suffix `_original`.
+
+        Example:
+            >>> data.to_frame().columns.tolist()
+            ['participant', 'trial', 'choice', 'reward']
         """
         return self.study.table.reset_index(drop=True)
 
     def positions(self) -> tuple[np.ndarray, np.ndarray]:
-        """The participant index and the trial index of each row of `to_frame()` in the padded arrays."""
+        """Where each row of `to_frame()` lies in the padded arrays.
+
+        Returns:
+            The rows' participant indices and trial indices.
+
+        Example:
+            >>> data.schedule[data.positions()].shape
+            (480, 4)
+        """
         return self.study.participant.copy(), self.study.trial.copy()
 
     def select(self, participants: Any) -> "Data":
-        """The data of one participant, or of several in the order given. The arms stay the same."""
+        """The data of some participants. The arms stay the same.
+
+        Args:
+            participants: One label, or several in the order wanted.
+
+        Returns:
+            New `Data`.
+
+        Example:
+            >>> data.select([5, 2]).participants
+            [5, 2]
+        """
         labels = self.study.participants
         known = {str(label): index for index, label in enumerate(labels)}
         one = isinstance(participants, tuple) and str(cells.plain(participants)) in known
@@ -134,9 +182,18 @@ class Data:
         return Data(self._study.subset([known[str(label)] for label in wanted]))
 
     def scoring(self, rows: Any) -> "Data":
-        """The same data with only some of the scored choices left in the likelihood. The others still teach.
+        """Leave only some of the scored choices in the likelihood. The others still teach.
 
-        `rows` is true or false for each row of `to_frame()`, as `data.to_frame()["trial"] == 5` is.
+        Args:
+            rows: True or false for each row of `to_frame()`.
+
+        Returns:
+            New `Data`, in which no forced or missed trial has become scored.
+
+        Example:
+            >>> late = data.scoring(data.to_frame()["trial"] > 50)
+            >>> int(late.trials().scored.sum())
+            80
         """
         if self.traced or isinstance(rows, jax.core.Tracer):
             return self._scoring_arrays(rows if isinstance(rows, jax.Array) else np.asarray(rows))
@@ -146,13 +203,14 @@ class Data:
         return Data(dataclasses.replace(study, scored=study.scored & rows))
 
     def _scoring_arrays(self, rows: Any) -> "Data":
-        trials, schedule, keys = _fresh(self._arrays)
+        """`scoring` for traced data or rows, which changes the arrays and leaves the table behind."""
+        trials, schedule, keys = _new_views(self._arrays)
         message = "`scoring` needs true or false for each row of these data's `to_frame()`."
         if rows.dtype != bool or rows.ndim != 1:
             raise DataError(message)
         row = refuse_if(keys.n_rows != len(rows), message, keys.row)
         scored = jnp.logical_and(trials.scored, jnp.asarray(rows)[row])
-        return Data(self._study, (trials._replace(scored=scored), schedule, keys))
+        return Data(self._study, _Leaves(trials._replace(scored=scored), schedule, keys))
 
     def levels(self, column: str) -> tuple[str, ...]:
         """A condition's levels, sorted or as an ordered categorical has them. See also `level_code`."""
@@ -163,7 +221,7 @@ class Data:
             name, chosen & (codes < 0), "Every trial with a choice needs its condition. Fill it in."
         )
         levels = sorted({str(labels[code]) for code in np.unique(codes[codes >= 0])}, key=cells.sort_key)
-        if twins := cells.twins(levels) or _collision(levels):
+        if twins := cells.find_near_duplicates(levels) or _find_code_collision(levels):
             raise DataError(
                 f"The levels {twins[0]!r} and {twins[1]!r} of column {column!r} are too alike to tell apart. "
                 "Spell them the same if they are one level, and rename one if not."
@@ -191,11 +249,11 @@ class Data:
 
     def tree_flatten(self) -> tuple[_Leaves, _Structure]:
         order = tuple(sorted(range(self.n_arms), key=lambda arm: cells.sort_key(self._study.arms[arm])))
-        return _fresh(self._arrays), _Structure(order, frozenset(self._names().items()), self._study)
+        return _new_views(self._arrays), _Structure(order, frozenset(self._names().items()), self._study)
 
     @classmethod
     def tree_unflatten(cls, structure: _Structure, children: _Leaves) -> "Data":
-        return cls(structure.study, (children[0], children[1], children[2]))
+        return cls(structure.study, _Leaves(*children))
 
     @functools.cached_property
     def _arrays(self) -> _Leaves:
@@ -204,42 +262,17 @@ class Data:
         study = self._study
         columns = {name: study.column(name) for name in study.table}
         recorded = {name: study.recorded(name) for name in study.table}
-        return study.trials._replace(columns=columns, recorded=recorded), study.schedule, Keys.of(study)
+        return _Leaves(
+            study.trials._replace(columns=columns, recorded=recorded), study.schedule, Keys.of(study)
+        )
 
     def __repr__(self) -> str:
         if self.traced:
             return f"Data(traced, {self.n_arms} arms)"
-        study = self._study
-        lengths = study.lengths
-        chosen, blocks = study.choice >= 0, int(study.first.sum())
-        each = f"{lengths.min():,}" + (f" to {lengths.max():,}" if lengths.max() > lengths.min() else "")
-        kinds = {
-            "scored": study.scored.sum(),
-            "forced": study.forced.sum(),
-            "left unscored": (chosen & ~study.scored & ~study.forced).sum(),
-            "missed": lengths.sum() - chosen.sum(),
-        }
-        title = f"Data: {count(len(lengths), 'participant')}, {each} trials each"
-        if blocks > len(lengths):
-            title += f", {blocks:,} {'blocks' if study.time is None else 'contexts'} in all"
-        lines = [
-            f"{self.n_arms} arms: {brief(study.arms)}",
-            f"{count(lengths.sum(), 'trial')}: " + ", ".join(f"{n:,} {kind}" for kind, n in kinds.items()),
-            f"{count(chosen.sum() - study.trials.feedback.sum(), 'choice')} without feedback",
-            *_describe_full_feedback(study),
-            f"columns: {', '.join(study.table.columns)}",
-            *study.notes,
-        ]
-        if gaps := lengths.sum() - len(chosen):
-            lines.append(f"Skipped trial numbers count as {count(gaps, 'missed trial')}.")
-        lines += [
-            f"Beliefs carry on across the column {name!r}. If the arms are new whenever it changes, "
-            "name it as the block or the context."
-            for name in study.carried_across
-        ]
-        return printable("\n  ".join([title, *lines]))
+        return _summarize(self._study)
 
     def _names(self) -> dict[str, str]:
+        """Every name that a column answers to, with its name in the table."""
         return {name: name for name in self._study.table.columns} | self._study.aliases
 
     def find(self, column: str) -> str:
@@ -260,6 +293,37 @@ def as_data(data: Any) -> Data:
     return data
 
 
+def _summarize(study: Study) -> str:
+    lengths = study.lengths
+    chosen, blocks = study.choice >= 0, int(study.first.sum())
+    each = f"{lengths.min():,}" + (f" to {lengths.max():,}" if lengths.max() > lengths.min() else "")
+    kinds = {
+        "scored": study.scored.sum(),
+        "forced": study.forced.sum(),
+        "left unscored": (chosen & ~study.scored & ~study.forced).sum(),
+        "missed": lengths.sum() - chosen.sum(),
+    }
+    title = f"Data: {count(len(lengths), 'participant')}, {each} trials each"
+    if blocks > len(lengths):
+        title += f", {blocks:,} {'blocks' if study.time is None else 'contexts'} in all"
+    lines = [
+        f"{len(study.arms)} arms: {brief(study.arms)}",
+        f"{count(lengths.sum(), 'trial')}: " + ", ".join(f"{n:,} {kind}" for kind, n in kinds.items()),
+        f"{count(chosen.sum() - study.trials.feedback.sum(), 'choice')} without feedback",
+        *_describe_full_feedback(study),
+        f"columns: {', '.join(study.table.columns)}",
+        *study.notes,
+    ]
+    if gaps := lengths.sum() - len(chosen):
+        lines.append(f"Skipped trial numbers count as {count(gaps, 'missed trial')}.")
+    lines += [
+        f"Beliefs carry on across the column {name!r}. If the arms are new whenever it changes, "
+        "name it as the block or the context."
+        for name in study.carried_across
+    ]
+    return printable("\n  ".join([title, *lines]))
+
+
 def _describe_full_feedback(study: Study) -> list[str]:
     """The summary's line on unchosen arms, which also counts the cases that a user may not have meant."""
     if study.unchosen is None:
@@ -274,7 +338,7 @@ def _describe_full_feedback(study: Study) -> list[str]:
     return [line]
 
 
-def _fresh(tree: Any) -> Any:
+def _new_views(tree: Any) -> Any:
     """New views of the NumPy arrays in `tree`.
 
     JAX remembers, by identity, the precision in which it first saw an array that a function closed over,
@@ -283,7 +347,7 @@ def _fresh(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, tree)
 
 
-def _same_values(leaves: Any, own: _Leaves) -> bool:
+def _have_same_values(leaves: Any, own: _Leaves) -> bool:
     """Whether `leaves` still hold the study's `own` values, as after `jax.device_put`."""
 
     def same(leaf: Any, array: np.ndarray) -> bool:
@@ -297,7 +361,7 @@ def _same_values(leaves: Any, own: _Leaves) -> bool:
     return len(found) == len(expected) and all(map(same, found, expected))
 
 
-def _collision(levels: list[str]) -> tuple[str, str] | None:
+def _find_code_collision(levels: list[str]) -> tuple[str, str] | None:
     """Two levels whose codes are equal in single precision, if there are any."""
     seen: dict[float, str] = {}
     for level in levels:

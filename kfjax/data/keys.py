@@ -46,6 +46,7 @@ def checksums(labels: Iterable[Any]) -> UInt32[np.ndarray, "labels 2"]:
 
 
 def arms_checksum(arms: Iterable[Any]) -> UInt32[np.ndarray, " 2"]:
+    """One hash of all the arms' labels, which depends on their order."""
     return checksums([[str(arm) for arm in arms]])[0]
 
 

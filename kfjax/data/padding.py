@@ -26,9 +26,9 @@ class Grid(NamedTuple):
         """
         padded = self.pad(values, np.nan)
         if np.isnan(padded).any():
-            padded = _nearest(padded, np.cumsum(self.pad(self.first, False), axis=1, dtype=np.int32))
+            padded = _fill_nearest(padded, np.cumsum(self.pad(self.first, False), axis=1, dtype=np.int32))
         if np.isnan(padded).any():
-            padded = _nearest(padded, np.zeros(padded.shape, dtype=np.int32))
+            padded = _fill_nearest(padded, np.zeros(padded.shape, dtype=np.int32))
             filled = values[~np.isnan(values)]
             padded[np.isnan(padded)] = filled[0] if filled.size else 0.0
         return read_only(padded)
@@ -39,7 +39,7 @@ def read_only(array: np.ndarray) -> np.ndarray:
     return array
 
 
-def _nearest(values: np.ndarray, group: np.ndarray) -> np.ndarray:
+def _fill_nearest(values: np.ndarray, group: np.ndarray) -> np.ndarray:
     """Replace each NaN by the nearest number in its row and group, the earlier one in a tie."""
     blank, length = np.isnan(values), values.shape[1]
     index = np.arange(length, dtype=np.int32)

@@ -41,7 +41,8 @@ class Source:
         sheet = pd.factorize(self.table["sheet"])[0] if "sheet" in self.from_names else 0
         return pd.factorize(self.table.index.codes[0].astype(int) * (np.max(sheet) + 1) + sheet)[0]
 
-    def noting(self, *notes: str) -> "Source":
+    def with_notes(self, *notes: str) -> "Source":
+        """The same table, with further notes for the summary."""
         return dataclasses.replace(self, notes=(*self.notes, *notes))
 
     def place(self, row: int) -> str:
@@ -71,7 +72,7 @@ class Source:
         wanted, names = str(name).strip(), list(self.table.columns)
         matches = [each for each in names if each == wanted]
         matches = matches or [each for each in names if each.casefold() == wanted.casefold()]
-        if len(matches) > 1 or (matches and repeat_of(matches[0]) in names):
+        if len(matches) > 1 or (matches and name_repeated_column(matches[0]) in names):
             raise DataError(f"More than one column is called {wanted!r}. Rename or remove the others.")
         return matches[0] if matches else None
 
@@ -106,13 +107,13 @@ class Source:
         codes, labels = cells.distinct(self.table[name])
         remedy = f"Every trial needs its {role}. Fill it in, or choose the rows that are trials with `where`."
         if role == "participant" and (codes < 0).any():
-            codes, labels = self._with_people_called_na(name, codes, labels)
+            codes, labels = self._accept_na_as_name(name, codes, labels)
             remedy += ' If each file is one person, pass `participant="file"`.' if self.file else ""
         self.refuse(name, codes < 0, remedy)
         self.refuse_errors(name, codes, labels, role)
         if self.text:
-            codes, labels = cells.merged(codes, cells.whole_numbers(labels))
-        if twins := cells.twins(labels):
+            codes, labels = cells.merge_labels(codes, cells.parse_integers(labels))
+        if twins := cells.find_near_duplicates(labels):
             self.refuse(
                 name,
                 codes == labels.index(twins[1]),
@@ -126,15 +127,15 @@ class Source:
         errors = [code for code, label in enumerate(labels) if _SPREADSHEET_ERROR.fullmatch(str(label))]
         self.refuse(name, np.isin(codes, errors), f"That is a spreadsheet's error. Write the {role} there.")
 
-    def _with_people_called_na(
+    def _accept_na_as_name(
         self, name: str, codes: np.ndarray, labels: list[Any]
     ) -> tuple[np.ndarray, list[Any]]:
         """NA is a name if the other labels are not numbers and it has a person's share of the rows."""
-        if labels and np.isfinite(cells.parse(labels)).all():
+        if labels and np.isfinite(cells.parse_numbers(labels)).all():
             return codes, labels
         texts = self.table[name].astype(str).str.strip().to_numpy()
         least = max(2, np.bincount(codes[codes >= 0]).min() / 2 if labels else 0)
-        values = cells.objects([*labels, None])[codes]
+        values = cells.as_objects([*labels, None])[codes]
         for initials in _NAMES_LIKE_BLANKS:
             if (own := texts == initials).sum() >= least:
                 values[own] = initials
@@ -144,23 +145,27 @@ class Source:
     def kept(self, name: str) -> pd.Series:
         """A column that is carried along for conditions, covariates and output."""
         column = self.table[name].reset_index(drop=True)
-        return cells.typed(column, decimal_comma=self.decimal_comma) if self.text else column
+        return cells.infer_type(column, decimal_comma=self.decimal_comma) if self.text else column
 
 
-def argument(keyword: str, value: Any) -> str:
+def format_argument(keyword: str, value: Any) -> str:
     """Advice that can be pasted, such as `missing=["late"]`. The command line turns it into an option."""
-    return f"`{keyword}={literal(value)}`"
+    return f"`{keyword}={format_literal(value)}`"
 
 
-def literal(value: Any) -> str:
+def format_literal(value: Any) -> str:
     """Labels, and lists and dictionaries of them, as Python source."""
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{literal(key)}: {literal(each)}" for key, each in value.items()) + "}"
+        return (
+            "{"
+            + ", ".join(f"{format_literal(key)}: {format_literal(each)}" for key, each in value.items())
+            + "}"
+        )
     if isinstance(value, list):
-        return f"[{', '.join(map(literal, value))}]"
+        return f"[{', '.join(map(format_literal, value))}]"
     return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
 
 
-def repeat_of(name: str) -> str:
+def name_repeated_column(name: str) -> str:
     """What a second column called `name` is renamed to."""
     return f"{name} (repeated)"

@@ -83,10 +83,12 @@ class Study:
 
     @property
     def source(self) -> Source:
+        """The table, for messages that name a bad cell's line."""
         return Source(self.table, self.file)
 
     @property
     def grid(self) -> Grid:
+        """Each row's place in the padded arrays."""
         return Grid(self.participant, self.trial, self.first)
 
     @functools.cached_property
@@ -111,6 +113,7 @@ class Study:
 
     @functools.cached_property
     def schedule(self) -> np.ndarray | None:
+        """`payoffs` as participants × trials × arms. One that is unknown takes the nearest known value."""
         if self.payoffs is None:
             return None
         return read_only(np.stack([self.grid.pad_nearest(arm) for arm in self.payoffs.T], axis=-1))
@@ -154,14 +157,15 @@ class Study:
     def column(self, name: str) -> np.ndarray:
         """A column of the table as a padded array, built on first use."""
         if name not in self._columns:
-            self._columns[name] = self.grid.pad_nearest(_coded(self.table[name]))
+            self._columns[name] = self.grid.pad_nearest(_encode_column(self.table[name]))
         return self._columns[name]
 
     def recorded(self, name: str) -> np.ndarray:
         """Where a column of the table is not blank, as a padded array."""
-        return self.grid.pad(~np.isnan(_coded(self.table[name])), False)
+        return self.grid.pad(~np.isnan(_encode_column(self.table[name])), False)
 
     def fields(self) -> dict[str, Any]:
+        """The fields by name, without the cached arrays."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def with_outcomes(self, choice: np.ndarray, reward: np.ndarray, unchosen: np.ndarray | None) -> "Study":
@@ -188,7 +192,7 @@ class Study:
             outcome_columns=tuple(name for name in self.outcome_columns if name in table),
         )
 
-    def keeping(self, rows: np.ndarray) -> "Study":
+    def take_rows(self, rows: np.ndarray) -> "Study":
         """Only these rows, which must leave every participant some."""
         arrays = {name: value[rows] for name, value in self.fields().items() if isinstance(value, np.ndarray)}
         return dataclasses.replace(self, table=self.table.iloc[rows], **arrays)
@@ -202,7 +206,7 @@ class Study:
         if indices != sorted(indices):  # keep participants in order of first appearance
             rows = rows[np.argsort(participant[rows], kind="stable")]
         labels = [self.participants[index] for index in indices]
-        return dataclasses.replace(self, participant=participant, participants=labels).keeping(rows)
+        return dataclasses.replace(self, participant=participant, participants=labels).take_rows(rows)
 
 
 def shown_columns(arms: Iterable[Any]) -> list[str]:
@@ -215,7 +219,7 @@ def one_hot_rows(choice: np.ndarray, n_arms: int) -> np.ndarray:
     return choice[:, None] == np.arange(n_arms)
 
 
-def _coded(column: pd.Series) -> np.ndarray:
+def _encode_column(column: pd.Series) -> np.ndarray:
     """A column as floats, with NaN where it is blank."""
     if column.dtype.kind in "biuf":
         values = cells.as_numbers(column)[0]

@@ -80,7 +80,7 @@ class Replay(AbstractTask):
         early = np.argsort(study.time_order, axis=1) < trials  # interleaved contexts are stored one by one
         places = study.participant, study.trial
         moved = dataclasses.replace(study, trial=(np.cumsum(early, axis=1, dtype=np.int32) - 1)[places])
-        return dataclasses.replace(self, data=Data(moved.keeping(np.flatnonzero(early[places]))))
+        return dataclasses.replace(self, data=Data(moved.take_rows(np.flatnonzero(early[places]))))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -152,7 +152,7 @@ def _cycle_designs(study: Study, participants: int) -> Study:
     participant = np.repeat(np.arange(participants), n_rows[sources])
     old_start, new_start = np.cumsum(n_rows) - n_rows, np.cumsum(n_rows[sources]) - n_rows[sources]
     offset = old_start[sources] - new_start
-    copies = study.keeping(by_participant[np.arange(len(participant)) + offset[participant]])
+    copies = study.take_rows(by_participant[np.arange(len(participant)) + offset[participant]])
     table = copies.table.assign(participant=participant + 1).reset_index(drop=True)
     labels = list(range(1, participants + 1))
     return dataclasses.replace(copies, table=table, file=None, participant=participant, participants=labels)

@@ -30,12 +30,9 @@ from kfjax.models.scan import Scan, Step
 from kfjax.simulation.base import AbstractTask
 from kfjax.simulation.replay import Replay
 from kfjax.simulation.tables import record_responses
-from kfjax.utils import devices
+from kfjax.utils.batching import map_rows
 from kfjax.utils.modules import replace
 from kfjax.utils.validation import check_int
-
-_CHUNK = 2**24  # numbers in the largest array of the participants who are simulated at once
-_MAX_BATCH = 16_384
 
 
 def simulate(
@@ -98,10 +95,8 @@ def play(
         n_participants, length = trials.choice.shape
         forced = study.grid.pad(study.forced, False)
         everybody = _Batch(values, trials, forced, _pad_payoffs(study), np.arange(n_participants))
-        largest = template.n_arms * max(length, template.n_arms)  # one's payoffs, or a belief's covariance
-        batch_size = min(4 * scan.batch_size(length), _MAX_BATCH, max(_CHUNK // largest, 1))
         sample = functools.partial(_sample_responses, scan, jax.random.key(seed))
-        response, exploited = devices.map_rows(sample, everybody, batch_size)
+        response, exploited = map_rows(sample, everybody, scan.workload.simulation_batch_size(length))
     if (undefined := (response.choice < 0) & (trials.choice >= 0)).any():
         participant, trial = np.argwhere(undefined)[0]
         raise ValueError(

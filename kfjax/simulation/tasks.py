@@ -23,7 +23,7 @@ def add_noise(means: np.ndarray, variance: Any, rng: np.random.Generator) -> np.
     return means
 
 
-def _in_blocks(per_block: np.ndarray, trials: int) -> np.ndarray:
+def _repeat_over_trials(per_block: np.ndarray, trials: int) -> np.ndarray:
     return np.repeat(per_block, trials, axis=1)
 
 
@@ -31,11 +31,11 @@ def _block_starts(blocks: int, trials: int) -> np.ndarray:
     return np.arange(blocks * trials) % trials == 0
 
 
-def _blocks_for(trials: int, block_length: float) -> int:
+def _count_blocks(trials: int, block_length: float) -> int:
     return max(round(check_int("trials", trials) / block_length), 1)
 
 
-def _balanced(kinds: int, participants: int, blocks: int, rng: np.random.Generator) -> np.ndarray:
+def _draw_balanced(kinds: int, participants: int, blocks: int, rng: np.random.Generator) -> np.ndarray:
     """For each participant, the kinds of block equally often and in random order."""
     return rng.permuted(np.tile(np.arange(blocks) % kinds, (participants, 1)), axis=1)
 
@@ -44,12 +44,24 @@ def _balanced(kinds: int, participants: int, blocks: int, rng: np.random.Generat
 class Restless(AbstractGeneratedTask):
     """Each arm's mean walks, μ ← λμ + (1 − λ)θ + N(0, q), and pays μ + N(0, r).
 
-    The defaults are those of Daw et al. (2006).
+    The defaults are those of Daw et al. (2006). Each variance is one value, or one for each arm.
 
     Args:
-        initial_variance: Of the first means around θ. By default it is the walk's long-run variance, or 0 if
-            `decay` is 1.
+        arms, trials: How many.
+        decay, decay_center: λ and θ.
+        innovation_variance, noise_variance: q and r.
+        initial_variance: Of the first means around θ. By default it is the walk's stationary variance,
+            q/(1 − λ²), or 0 if λ is 1.
         limits: Round the payoffs to whole numbers from `low` to `high`.
+        feedback: `"full"` shows every arm's payoff after each choice, and `"partial"` only the chosen one's.
+
+    Returns:
+        A task for `kf.simulate` and the other verbs.
+
+    Example:
+        >>> both_shown = kf.tasks.restless(arms=2, trials=30, feedback="full")
+        >>> kf.simulate(model, params, both_shown).to_frame().columns.tolist()
+        ['participant', 'trial', 'choice', 'reward', 'shown_reward_1', 'shown_reward_2']
     """
 
     arms: int = 4
@@ -94,13 +106,39 @@ class Restless(AbstractGeneratedTask):
 
 
 def daw2006(*, trials: int = 300, feedback: Feedback = "partial") -> Restless:
-    """The four-armed restless bandit of Daw et al. (2006), with whole payoffs from 1 to 100."""
+    """The four-armed restless bandit of Daw et al. (2006), with whole payoffs from 1 to 100.
+
+    Args:
+        trials: For each participant.
+        feedback: `"full"` shows every arm's payoff after each choice, and `"partial"` only the chosen one's.
+
+    Returns:
+        A task for `kf.simulate` and the other verbs.
+
+    Example:
+        >>> kf.tasks.daw2006().shape  # trials and arms
+        (300, 4)
+    """
     return Restless(trials=trials, limits=(1, 100), feedback=feedback)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Stationary(AbstractGeneratedTask):
-    """Blocks of `trials` trials, each with new arm means from N(`mean`, `variance`) (Gershman 2018)."""
+    """Blocks in which each arm has a new mean μ ~ N(m, v), and pays μ + N(0, r) (Gershman 2018).
+
+    Args:
+        arms, blocks: How many.
+        trials: In each block.
+        mean, variance, noise_variance: m, v and r. Each variance is one value, or one for each arm.
+        feedback: `"full"` shows every arm's payoff after each choice, and `"partial"` only the chosen one's.
+
+    Returns:
+        A task for `kf.simulate` and the other verbs.
+
+    Example:
+        >>> kf.tasks.stationary(blocks=5, variance=[100, 0]).shape  # trials and arms
+        (50, 2)
+    """
 
     arms: int = 2
     blocks: int = 20
@@ -117,11 +155,11 @@ class Stationary(AbstractGeneratedTask):
         means = add_noise(
             np.full((participants, self.blocks, self.arms), float(self.mean)), self.variance, rng
         )
-        payoffs = add_noise(_in_blocks(means, self.trials), self.noise_variance, rng)
+        payoffs = add_noise(_repeat_over_trials(means, self.trials), self.noise_variance, rng)
         return Layout(payoffs, _block_starts(self.blocks, self.trials))
 
     def with_trials(self, trials: int) -> Self:
-        return dataclasses.replace(self, blocks=_blocks_for(trials, self.trials))
+        return dataclasses.replace(self, blocks=_count_blocks(trials, self.trials))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -130,6 +168,20 @@ class SafeRisky(AbstractGeneratedTask):
 
     The column `condition` is RS, SR, RR or SS. `noise_1` and `noise_2` hold the arms' noise variances, for
     `model.fix(noise_variance=kf.columns("noise_1", "noise_2"))`.
+
+    Args:
+        blocks: How many, divided evenly among the conditions and shuffled.
+        trials: In each block.
+        mean, variance: Of the normal distribution of each block's means.
+        noise_variance: Of a risky arm's payoffs.
+        feedback: `"full"` shows every arm's payoff after each choice, and `"partial"` only the chosen one's.
+
+    Returns:
+        A task for `kf.simulate` and the other verbs.
+
+    Example:
+        >>> kf.tasks.safe_risky(blocks=4).example().levels("condition")
+        ('RR', 'RS', 'SR', 'SS')
     """
 
     blocks: int = 32
@@ -143,16 +195,16 @@ class SafeRisky(AbstractGeneratedTask):
         return self.blocks * self.trials, 2
 
     def lay_out(self, participants: int, rng: np.random.Generator) -> Layout:
-        kind = _in_blocks(_balanced(4, participants, self.blocks, rng), self.trials)
+        kind = _repeat_over_trials(_draw_balanced(4, participants, self.blocks, rng), self.trials)
         noise = self.noise_variance * np.array([[1.0, 0], [0, 1], [1, 1], [0, 0]])[kind]
         means = add_noise(np.full((participants, self.blocks, 2), float(self.mean)), self.variance, rng)
         columns = {"condition": np.array(["RS", "SR", "RR", "SS"])[kind]}
         columns |= {"noise_1": noise[..., 0], "noise_2": noise[..., 1]}
-        payoffs = add_noise(_in_blocks(means, self.trials), noise, rng)
+        payoffs = add_noise(_repeat_over_trials(means, self.trials), noise, rng)
         return Layout(payoffs, _block_starts(self.blocks, self.trials), columns=columns)
 
     def with_trials(self, trials: int) -> Self:
-        return dataclasses.replace(self, blocks=_blocks_for(trials, self.trials))
+        return dataclasses.replace(self, blocks=_count_blocks(trials, self.trials))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -163,7 +215,17 @@ class Horizon(AbstractGeneratedTask):
     other's differs by 4, 8, 12, 20 or 30. The column `horizon` holds the number of free trials.
 
     Args:
+        games: How many, half of each horizon.
+        noise_variance: Of the payoffs, which are then rounded to whole numbers from 1 to 100.
         score_all: Score every free choice, not only each game's first.
+        feedback: `"full"` shows every arm's payoff after each choice, and `"partial"` only the chosen one's.
+
+    Returns:
+        A task for `kf.simulate` and the other verbs.
+
+    Example:
+        >>> kf.tasks.horizon(games=4).example().levels("horizon")
+        ('1', '6')
     """
 
     games: int = 80
@@ -176,34 +238,53 @@ class Horizon(AbstractGeneratedTask):
 
     def lay_out(self, participants: int, rng: np.random.Generator) -> Layout:
         shape = participants, self.games
-        kind = _balanced(4, *shape, rng)
+        kind = _draw_balanced(4, *shape, rng)
         horizon, unequal = np.where(kind % 2, 6, 1), kind // 2
         gap = rng.choice([4, 8, 12, 20, 30], shape) * rng.choice([-1, 1], shape)
-        means = rng.choice([40.0, 60.0], (*shape, 1)) + rng.permuted(np.stack([0 * gap, gap], -1), axis=-1)
-        shown = rng.permuted(
-            (np.arange(4) < 2 + unequal[..., None]) ^ rng.integers(2, size=(*shape, 1)), axis=-1
+        means = rng.choice([40.0, 60.0], (*shape, 1)) + rng.permuted(
+            np.stack([np.zeros_like(gap), gap], -1), axis=-1
         )
+        # The forced arms: one is taken two or three times, either may be that one, and the order is random.
+        is_more_often = np.arange(4) < 2 + unequal[..., None]
+        forced = rng.permuted(is_more_often ^ rng.integers(2, size=(*shape, 1)), axis=-1)
+        # Each trial's game and its place in it, from a table of ten places that short games leave empty.
         _, game, trial = (
             each.reshape(participants, -1) for each in np.nonzero(np.arange(10) < 4 + horizon[..., None])
         )
-        person = np.arange(participants)[:, None]
+        participant = np.arange(participants)[:, None]
         return Layout(
-            payoffs=np.clip(np.round(add_noise(means[person, game], self.noise_variance, rng)), 1, 100),
+            payoffs=np.clip(np.round(add_noise(means[participant, game], self.noise_variance, rng)), 1, 100),
             first=trial == 0,
-            forced=np.where(trial < 4, shown[person, game, np.minimum(trial, 3)], -1),
+            forced=np.where(trial < 4, forced[participant, game, np.minimum(trial, 3)], -1),
             scored=trial >= 4 if self.score_all else trial == 4,
-            columns={"horizon": horizon[person, game]},
+            columns={"horizon": horizon[participant, game]},
         )
 
     def with_trials(self, trials: int) -> Self:
-        return dataclasses.replace(self, games=_blocks_for(trials, 7.5))
+        return dataclasses.replace(self, games=_count_blocks(trials, 7.5))  # a game's mean length
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Grid(AbstractGeneratedTask):
     """Arms on a grid, whose means in each block are a draw of a Gaussian process (Wu et al. 2018).
 
-    Each block opens with one forced, random arm. `positions` is for the Gaussian-process learner.
+    The covariance of two arms a distance d apart is v·exp(−d²/2ℓ²). Each block opens with one forced, random
+    arm. `positions` is for the Gaussian-process learner.
+
+    Args:
+        width, height: Of the grid, in arms.
+        blocks: How many.
+        trials: In each block.
+        length_scale, mean, variance: ℓ, the process's mean, and v.
+        noise_variance: Of the payoffs around an arm's mean.
+        feedback: `"full"` shows every arm's payoff after each choice, and `"partial"` only the chosen one's.
+
+    Returns:
+        A task for `kf.simulate` and the other verbs.
+
+    Example:
+        >>> kf.tasks.grid(width=2, height=2).positions.tolist()
+        [[0.0, 0.0], [1.0, 0.0], [0.0, 1.0], [1.0, 1.0]]
     """
 
     width: int = 8
@@ -241,10 +322,12 @@ class Grid(AbstractGeneratedTask):
         )
         means, first = self.mean + np.sqrt(self.variance) * draws, _block_starts(self.blocks, self.trials)
         forced = np.where(first, rng.integers(len(squared), size=(participants, len(first))), -1)
-        return Layout(add_noise(_in_blocks(means, self.trials), self.noise_variance, rng), first, forced)
+        return Layout(
+            add_noise(_repeat_over_trials(means, self.trials), self.noise_variance, rng), first, forced
+        )
 
     def with_trials(self, trials: int) -> Self:
-        return dataclasses.replace(self, blocks=_blocks_for(trials, self.trials))
+        return dataclasses.replace(self, blocks=_count_blocks(trials, self.trials))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -253,6 +336,16 @@ class FromMeans(AbstractGeneratedTask):
 
     Args:
         means: An array of trials × arms, or blocks × trials × arms, the same for everyone.
+        noise_variance: One value, or one for each arm.
+        feedback: `"full"` shows every arm's payoff after each choice, and `"partial"` only the chosen one's.
+
+    Returns:
+        A task for `kf.simulate` and the other verbs.
+
+    Example:
+        >>> reversal = np.repeat([[60, 40], [40, 60]], 50, axis=0)
+        >>> kf.tasks.from_means(reversal, noise_variance=16).shape  # trials and arms
+        (100, 2)
     """
 
     means: Any = dataclasses.field(repr=False)

@@ -11,8 +11,9 @@ import pytest
 import kfjax as kf
 from kfjax.cli import inputs
 from kfjax.cli.main import main
-from kfjax.cli.parser import parser
-from kfjax.models.presets import PRESETS
+from kfjax.cli.options import PRESET_OPTIONS, TASK_NAMES
+from kfjax.cli.parser import build_parser
+from kfjax.models.presets import PRESETS, options_of
 
 STUDY = "participant,trial,choice,reward\n1,1,1,5\n1,2,2,7\n1,3,3,1\n2,1,2,4\n2,2,1,3\n2,3,1,2\n"
 
@@ -27,7 +28,7 @@ def files(tmp_path, monkeypatch):
 
 
 def parsed(line):
-    return parser().parse_args(shlex.split(line))
+    return build_parser().parse_args(shlex.split(line))
 
 
 def varied(model):
@@ -39,7 +40,7 @@ def test_settings_reach_the_models_that_have_them():
         "report study.csv --decay --fix 'prior_variance=per_arm(10,0),noise_variance=columns(a,b)' "
         "--bound exploration_bonus=-5,5,learning_rate=0.1, --vary inverse_temperature=cond --share prior_mean"
     )
-    ucb, delta = inputs.models(arguments, ["kf-ucb", "delta-softmax"], None).values()
+    ucb, delta = inputs.build_models(arguments, ["kf-ucb", "delta-softmax"], None).values()
     assert ucb.fixed["prior_variance"].tolist() == [10, 0]
     assert ucb.fixed["noise_variance"].names == ("a", "b")
     assert ucb.bounds["exploration_bonus"].tolist() == [-5, 5]
@@ -51,16 +52,16 @@ def test_settings_reach_the_models_that_have_them():
 
 def test_a_setting_passes_over_a_model_that_fixes_the_parameter():
     arguments = parsed("report study.csv --share prior_mean --vary prior_variance=cond")
-    free, fixed = inputs.models(arguments, ["kf-ucb", "chakroun2020"], None).values()
+    free, fixed = inputs.build_models(arguments, ["kf-ucb", "chakroun2020"], None).values()
     assert (free.shared, varied(free)) == (("prior_mean",), {"prior_variance": "cond"})
     assert (fixed.shared, varied(fixed)) == ((), {})
 
 
 def test_a_tasks_settings_may_be_lists_or_true_and_false():
     line = "simulate --model random --task-option"
-    task = inputs.task(parsed(f"{line} limits=1,100,noise_variance=1,2.5 --arms 2"))
+    task = inputs.build_task(parsed(f"{line} limits=1,100,noise_variance=1,2.5 --arms 2"))
     assert (task.limits, task.noise_variance) == ((1, 100), (1, 2.5))
-    assert inputs.task(parsed(f"{line} score_all=true --task horizon")).score_all is True
+    assert inputs.build_task(parsed(f"{line} score_all=true --task horizon")).score_all is True
 
 
 def test_a_models_file_imports_the_files_beside_it(monkeypatch):
@@ -68,11 +69,11 @@ def test_a_models_file_imports_the_files_beside_it(monkeypatch):
     Path("lab").mkdir()
     Path("lab/lab_settings.py").write_text("NAME = 'random'\n")
     Path("lab/own.py").write_text("import kfjax as kf, lab_settings\nmodel = kf.preset(lab_settings.NAME)\n")
-    assert inputs.model(parsed("check --model lab/own.py:model")).rule.name == "random"
+    assert inputs.build_model(parsed("check --model lab/own.py:model")).rule.name == "random"
 
 
 def test_a_missed_trials_code_and_the_arms_order():
-    data = inputs.data(parsed("report timeouts.csv --missing 0 --arms 3,2,1"))
+    data = inputs.read_data(parsed("report timeouts.csv --missing 0 --arms 3,2,1"))
     assert data.trials().choice[1].tolist() == [1, 2, 2, -1]
 
 
@@ -83,6 +84,11 @@ def test_defaults_are_the_librarys(verb):
     common = (options.keys() & defaults.keys()) - {"model"}
     assert "seed" in common
     assert {name: options[name] for name in common} == {name: defaults[name] for name in common}
+
+
+def test_the_tables_of_options_follow_the_library():
+    assert {option for name in PRESETS for option in options_of(name)} - {"response"} == set(PRESET_OPTIONS)
+    assert set(kf.tasks.__all__) - {"from_means", "replay", "matched"} == set(TASK_NAMES)
 
 
 def test_help_lists_every_preset(capsys, monkeypatch):
@@ -119,6 +125,9 @@ def test_help_lists_every_preset(capsys, monkeypatch):
         ("fit study.csv --model broken.py:model", "broken.py failed on line 2. NameError"),
         ("fit study.csv --model mine.py", "--model mine.py:model"),
         ("fit study.csv --model kf-ucb --fix decay_center=50", "Add it with --decay"),
+        ("fit study.csv --model kf-ucb --bound lapse=0,0.1", "Add it with --lapse"),
+        ("fit study.csv --model kf-ucb --feedback full", "name the other arm's as `--unchosen`"),
+        ("fit study.csv --model kf-ucb --unchosen trial", "as `--offered` or `--available`"),
         ("fit study.csv --model kf-ucb --fix prior_mean=1 --fix prior_mean=2", "two values"),
         ("fit study.csv --model kf-ucb --fix prior_mean=1 --vary prior_mean=trial", "both --fix and --vary"),
         ("fit study.csv --model daw2006 --bound noise_variance=1,9", "add --free noise_variance"),

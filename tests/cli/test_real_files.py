@@ -9,7 +9,7 @@ import pytest
 
 from kfjax.cli import inputs
 from kfjax.cli.main import main
-from kfjax.cli.parser import parser
+from kfjax.cli.parser import build_parser
 from kfjax.evaluation.designs import own_design
 
 SCORED = {
@@ -31,16 +31,17 @@ def documented(name, shared):
 
 @pytest.mark.parametrize("name", SCORED)
 def test_the_right_trials_are_scored_and_beliefs_reset_with_the_right_blocks(name, shared):
-    arguments = parser().parse_args(documented(name, shared))
-    data = inputs.data(arguments)
+    arguments = build_parser().parse_args(documented(name, shared))
+    data = inputs.read_data(arguments)
     assert (data.trials().scored.sum(), data.trials().first.sum()) == SCORED[name]
     assert all(
-        model.resolve(data).parameters for model in inputs.models(arguments, arguments.model, data).values()
+        model.resolve(data).parameters
+        for model in inputs.build_models(arguments, arguments.model, data).values()
     )
 
 
 def test_an_arm_that_always_pays_its_mean_does_so_in_simulations(shared):
-    data = inputs.data(parser().parse_args(documented("gershman2018_exp1.csv", shared)))
+    data = inputs.read_data(build_parser().parse_args(documented("gershman2018_exp1.csv", shared)))
     noise = own_design(data).draw(45, 0).schedule - data.schedule
     real = data.to_frame().query("choice == 1").eval("reward - mu1")
     assert noise[..., 0].var() == pytest.approx(real.var(), rel=0.1)

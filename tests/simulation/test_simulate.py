@@ -10,7 +10,8 @@ from scipy import stats
 
 import kfjax as kf
 from kfjax.models import labels
-from kfjax.simulation import simulate, tasks
+from kfjax.simulation import tasks
+from kfjax.utils import workload
 from tests import plain, studies
 from tests.studies import KALMAN, SOFTMAX, UCB
 
@@ -168,7 +169,7 @@ def test_a_study_past_the_limits_is_refused_before_it_is_drawn(task, participant
 
 def test_the_size_of_a_chunk_changes_nothing(monkeypatch):
     whole = kf.simulate(kf.preset("kf-softmax"), SOFTMAX, TASK, participants=5)
-    monkeypatch.setattr(simulate, "_CHUNK", 100)
+    monkeypatch.setattr(workload, "_SIMULATED_AT_ONCE", 100)
     monkeypatch.setattr(tasks, "_CHUNK", 100)
     in_pairs = kf.simulate(kf.preset("kf-softmax"), SOFTMAX, TASK, participants=5)
     assert_array_equal(in_pairs.schedule, whole.schedule)

@@ -1,4 +1,4 @@
-"""Match the choice column with the arms, and the arms with the columns that describe them."""
+"""Find the arms, and turn the choice column, and those of `offered`, into indices of them."""
 
 import itertools
 import re
@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 
 from kfjax.data import cells
-from kfjax.data.reading.columns import Roles, words
-from kfjax.data.source import Source, argument
+from kfjax.data.reading.columns import Roles
+from kfjax.data.reading.per_arm import FEW_ARMS, distinguishing_words, match_by_name
+from kfjax.data.source import Source, format_argument
 from kfjax.data.study import SHOWN_PREFIX
 from kfjax.errors import DataError
 from kfjax.utils.text import brief
 
 MAX_ARMS, MAX_UNLISTED_ARMS = 10_000, 1000
-FEW_ARMS = 10
 _REWARD_NAME = re.compile(r"reward|payoff|outcome|points|score", re.IGNORECASE)
-_OUTSIDE = -2
+_OUTSIDE = -2  # the index of a label that is no arm and no code for a missed trial
 
 
 def encode(
@@ -26,25 +26,24 @@ def encode(
 ) -> tuple[np.ndarray, list[Any]]:
     """Each row's index into the arms, -1 for a missed trial, and the arms' labels."""
     name = roles.choice[0]
-    missed = set(cells.keys([cells.plain(code) for code in missing]))
-    codes, labels = _cells(source, name, [*(arms or ()), *missing])
+    missed = set(cells.match_keys([cells.plain(code) for code in missing]))
+    codes, labels = _read_labels(source, name, [*(arms or ()), *missing])
     if roles.offered:
-        codes, labels = _from_positions(source, roles.offered, codes, labels, missed)
+        codes, labels = _replace_sides_by_arms(source, roles.offered, codes, labels, missed)
     if arms is not None:
-        listed = _listed(arms, missed)
+        listed = _check_stated_arms(arms, missed)
     elif roles.offered:
-        shown = [_cells(source, each, ()) for each in roles.offered]
-        starts = np.cumsum([0, *(len(labels) for _, labels in shown)])
-        every = np.concatenate(
-            [(each + start)[each >= 0] for (each, _), start in zip(shown, starts, strict=False)]
-        )
-        listed = _seen(source, every, [label for _, labels in shown for label in labels], missed)
+        listed = _find_arms(source, *_stack_columns(source, roles.offered), missed)
         _check_count(roles.offered[0], listed, [])
     else:
-        listed = _seen(source, codes, labels, missed)
-        listed = _named_by_columns(roles, listed) or _with_untried(source, roles, listed, missed)
-        _check_count(name, listed, [code for code in missing if cells.keys([code])[0] in cells.keys(labels)])
-    choice = _indices(source, codes, labels, listed, missed)
+        listed = _find_arms(source, codes, labels, missed)
+        listed = _arms_from_column_names(roles, listed) or _add_unchosen_arms(source, roles, listed, missed)
+        _check_count(
+            name,
+            listed,
+            [code for code in missing if cells.match_keys([code])[0] in cells.match_keys(labels)],
+        )
+    choice = _index_arms(source, codes, labels, listed, missed)
     remedy = f"The arms are {brief(listed)}. Add it to `arms`, or to `missing` if it marks a missed trial."
     if arms is None:
         remedy = (
@@ -54,14 +53,14 @@ def encode(
     return choice, listed
 
 
-def offered_in_cells(
+def read_offered(
     source: Source, roles: Roles, choice: np.ndarray, arms: list[Any], missing: Sequence[Any]
 ) -> np.ndarray:
     """Rows × arms: whether one of the `offered` columns names the arm."""
     available = np.zeros((len(choice), len(arms)), bool)
-    missed = set(cells.keys([cells.plain(code) for code in missing]))
+    missed = set(cells.match_keys([cells.plain(code) for code in missing]))
     for name in roles.offered:
-        shown = _indices(source, *_cells(source, name, arms), arms, missed)
+        shown = _index_arms(source, *_read_labels(source, name, arms), arms, missed)
         source.refuse(name, shown == _OUTSIDE, f"The arms are {brief(arms)}. Add it to `arms`.")
         available[np.flatnonzero(shown >= 0), shown[shown >= 0]] = True
     source.refuse(
@@ -73,139 +72,83 @@ def offered_in_cells(
     return available
 
 
-def side_chosen(source: Source, offered: list[str], choice: np.ndarray, arms: list[Any]) -> np.ndarray:
+def find_chosen_side(source: Source, offered: list[str], choice: np.ndarray, arms: list[Any]) -> np.ndarray:
     """Which of the `offered` columns names each row's chosen arm; -1 on a missed trial."""
-    return np.where(choice >= 0, (arms_by_side(source, offered, arms) == choice).argmax(axis=0), -1)
+    return np.where(choice >= 0, (read_sides(source, offered, arms) == choice).argmax(axis=0), -1)
 
 
-def arms_by_side(source: Source, offered: list[str], arms: list[Any]) -> np.ndarray:
+def read_sides(source: Source, offered: list[str], arms: list[Any]) -> np.ndarray:
     """Columns of `offered` × rows: the index of the arm that the cell names, or a negative number."""
-    return np.array([_indices(source, *_cells(source, name, arms), arms, set()) for name in offered])
+    return np.array([_index_arms(source, *_read_labels(source, name, arms), arms, set()) for name in offered])
 
 
-def offered_as_chosen(block: np.ndarray, label: np.ndarray, choice: np.ndarray, n_arms: int) -> np.ndarray:
-    """Rows × arms: whether the arm was chosen in the row's `block`, which has that `label`.
-
-    Where one block of a label shows every arm that anyone chose under it, all its blocks offered those, so
-    that a person who never tries an arm is still scored against it.
-    """
-    own = chosen_in(block, choice, n_arms)
-    label = label[np.unique(block, return_index=True)[1]]
-    anyone = np.zeros((label.max() + 1, n_arms), bool)
-    np.logical_or.at(anyone, label, own)
-    fixed = np.isin(label, label[(own == anyone[label]).all(axis=1)])
-    return np.where(fixed[:, None], anyone[label], own)[block]
-
-
-def chosen_in(block: np.ndarray, choice: np.ndarray, n_arms: int) -> np.ndarray:
-    """Blocks × arms: whether the arm was ever chosen."""
-    chosen = np.zeros((block.max() + 1, n_arms), bool)
-    chosen[block[choice >= 0], choice[choice >= 0]] = True
-    return chosen
-
-
-def by_name(names: list[str], arms: Sequence[Any]) -> list[str] | None:
-    """The columns in the order of the arms, if each bears the name of a different one, as `pay_left` does."""
-    if len(names) != len(arms):
-        return None
-    columns, labels = _own_words(names), _own_words(arms)
-    position = {name.casefold(): index for index, name in enumerate(names)}
-    exact = [[position[key]] if (key := str(arm).casefold()) in position else [] for arm in arms]
-    matches = [exact, _sharing(labels, columns)]
-    if len(arms) <= FEW_ARMS:  # L for left or mid for middle, in the arm or in the column, and payleft
-        matches += [_sharing(labels, _beginnings(columns)), _sharing(_beginnings(labels), columns)]
-        matches += _with_one_affix(list(position), [str(arm).casefold() for arm in arms])
-    for found in matches:
-        if sorted(found) == [[index] for index in range(len(names))]:
-            return [names[index] for (index,) in found]
-    return None
-
-
-def _beginnings(names: list[set[str]]) -> list[set[str]]:
-    return [{word[: n + 1] for word in each if word.isalpha() for n in range(len(word))} for each in names]
-
-
-def _with_one_affix(names: list[str], arms: list[str]) -> list[list[list[int]]]:
-    """For each way to read a name as the first arm's label within other text, the like names of all arms."""
-    affixes = [(name.removesuffix(arms[0]), "") for name in names if name.endswith(arms[0])]
-    affixes += [("", name.removeprefix(arms[0])) for name in names if name.startswith(arms[0])]
-    return [
-        [[index for index, name in enumerate(names) if name == before + arm + after] for arm in arms]
-        for before, after in affixes
-    ]
-
-
-def _sharing(labels: list[set[str]], columns: list[set[str]]) -> list[list[int]]:
-    """For each label, the columns that share a word with it."""
-    holders: dict[str, set[int]] = {}
-    for index, each in enumerate(columns):
-        for word in each:
-            holders.setdefault(word, set()).add(index)
-    return [sorted(set().union(*(holders.get(word, ()) for word in each))) for each in labels]
-
-
-def _own_words(names: Sequence[Any]) -> list[set[str]]:
-    """Each name's words, without those that all the names share."""
-    found = [{word.lstrip("0") or "0" for word in words(name)} for name in names]
-    common = set.intersection(*found)
-    return [each - common for each in found]
-
-
-def _cells(source: Source, name: str, stated: Sequence[Any]) -> tuple[np.ndarray, list[Any]]:
+def _read_labels(source: Source, name: str, stated: Sequence[Any]) -> tuple[np.ndarray, list[Any]]:
     """A column's codes and labels, where a list such as PsychoPy's `['left', 'left']` is its one item."""
     codes, labels = cells.distinct(source.table[name])
     source.refuse_errors(name, codes, labels, "arm")
     known = set(map(str, stated))
-    lists = [None if label in known else cells.items(label) for label in labels]
-    if all(each and len(each) == 2 and np.isfinite(cells.parse(each)).all() for each in lists):
+    lists = [None if label in known else cells.parse_list(label) for label in labels]
+    if all(each and len(each) == 2 and np.isfinite(cells.parse_numbers(each)).all() for each in lists):
         return codes, labels  # positions on a grid
-    several = [code for code, each in enumerate(lists) if each and len(set(cells.keys(each))) > 1]
+    several = [code for code, each in enumerate(lists) if each and len(set(cells.match_keys(each))) > 1]
     if several:
         source.refuse(
             name,
             np.isin(codes, several),
             "That names more than one arm. Keep the one that counted, or make such trials missed with "
-            f"{argument('missing', [labels[code] for code in several[:8]])}.",
+            f"{format_argument('missing', [labels[code] for code in several[:8]])}.",
         )
     items = [
         label if each is None else next(iter(each), None) for label, each in zip(labels, lists, strict=True)
     ]
-    return (codes, labels) if items == labels else cells.merged(codes, items)
+    return (codes, labels) if items == labels else cells.merge_labels(codes, items)
 
 
-def _from_positions(
+def _stack_columns(source: Source, names: list[str]) -> tuple[np.ndarray, list[Any]]:
+    """The codes and labels of these columns' filled cells, as if they were one long column."""
+    stacked, all_labels = [], list[Any]()
+    for name in names:
+        codes, labels = _read_labels(source, name, ())
+        stacked.append(codes[codes >= 0] + len(all_labels))
+        all_labels += labels
+    return np.concatenate(stacked), all_labels
+
+
+def _replace_sides_by_arms(
     source: Source, offered: list[str], codes: np.ndarray, labels: list[Any], missed: set[Any]
 ) -> tuple[np.ndarray, list[Any]]:
     """The arms that were chosen, where a choice such as "left" names a column of `offered` and not an arm."""
-    keys = cells.keys(labels)
+    keys = cells.match_keys(labels)
     sides = [key for key in dict.fromkeys(keys) if key not in missed | {"none"}]
-    shown = {name: _cells(source, name, ()) for name in offered}
-    names = by_name(offered, sides)
-    if names is None or set(sides) & {key for _, each in shown.values() for key in cells.keys(each)}:
+    shown = {name: _read_labels(source, name, ()) for name in offered}
+    names = match_by_name(offered, sides)
+    if names is None or set(sides) & {key for _, each in shown.values() for key in cells.match_keys(each)}:
         return codes, labels
-    chosen = cells.objects([*labels, None])[codes]
+    chosen = cells.as_objects([*labels, None])[codes]
     for side, name in zip(sides, names, strict=True):
         rows = np.array([*(key == side for key in keys), False])[codes]
         source.refuse(
             name, rows & (shown[name][0] < 0), "That side was chosen, so it showed an arm. Fill it in."
         )
-        chosen[rows] = cells.objects([*shown[name][1], None])[shown[name][0][rows]]
+        chosen[rows] = cells.as_objects([*shown[name][1], None])[shown[name][0][rows]]
     return cells.distinct(pd.Series(chosen, dtype=object))
 
 
-def _indices(
+def _index_arms(
     source: Source, codes: np.ndarray, labels: list[Any], arms: list[Any], missed: set[Any]
 ) -> np.ndarray:
+    """Each row's index into `arms`: −1 for a blank or a `missed` code, and `_OUTSIDE` for any other label."""
     exact = {arm: index for index, arm in enumerate(arms)}
-    loose = {"none": -1} | {key: index for index, key in enumerate(cells.keys(arms))}
+    loose = {"none": -1} | {key: index for index, key in enumerate(cells.match_keys(arms))}
     indices = [
         -1 if key in missed else exact.get(label, loose.get(key, _OUTSIDE))
-        for label, key in zip(labels, cells.keys(labels, source.decimal_comma), strict=True)
+        for label, key in zip(labels, cells.match_keys(labels, source.decimal_comma), strict=True)
     ]
     return np.array([*indices, -1], dtype=np.int32)[codes]
 
 
-def _listed(arms: Sequence[Any], missed: set[Any]) -> list[Any]:
+def _check_stated_arms(arms: Sequence[Any], missed: set[Any]) -> list[Any]:
+    """The user's `arms` as plain labels, checked."""
     if len(arms) > MAX_ARMS:
         raise DataError(
             f"`arms` lists {len(arms):,} labels, and the limit is {MAX_ARMS:,}. List each arm once."
@@ -215,14 +158,14 @@ def _listed(arms: Sequence[Any], missed: set[Any]) -> list[Any]:
         raise DataError(
             f"`arms` must list two or more different labels, none of them blank, not {list(arms)}."
         )
-    if both := [arm for arm, key in zip(listed, cells.keys(listed), strict=True) if key in missed]:
+    if both := [arm for arm, key in zip(listed, cells.match_keys(listed), strict=True) if key in missed]:
         raise DataError(f"{both[0]!r} is in both `arms` and `missing`. Take it out of one of them.")
     return listed
 
 
-def _seen(source: Source, codes: np.ndarray, labels: list[Any], missed: set[Any]) -> list[Any]:
+def _find_arms(source: Source, codes: np.ndarray, labels: list[Any], missed: set[Any]) -> list[Any]:
     """The labels that occur, sorted, each in its commonest spelling."""
-    keys = cells.keys(labels, source.decimal_comma)
+    keys = cells.match_keys(labels, source.decimal_comma)
     counts = np.bincount(codes[codes >= 0], minlength=len(labels))
     spellings = {keys[i]: labels[i] for i in np.argsort(counts, kind="stable")}
     absent = missed | {"none"}  # how Python, and so PsychoPy, writes no response
@@ -230,10 +173,10 @@ def _seen(source: Source, codes: np.ndarray, labels: list[Any], missed: set[Any]
     return sorted(arms, key=cells.sort_key)
 
 
-def _named_by_columns(roles: Roles, seen: list[Any]) -> list[Any] | None:
+def _arms_from_column_names(roles: Roles, seen: list[Any]) -> list[Any] | None:
     """The arms, if columns such as `pay1` to `pay4` name those that were chosen and some between them."""
     for names in roles.schedule, roles.available, roles.reward:
-        own = _own_words(names) if len(names) > len(seen) > 0 else []
+        own = distinguishing_words(names) if len(names) > len(seen) > 0 else []
         if own and all(len(each) == 1 and min(each).isdecimal() for each in own):
             numbers = sorted({int(min(each)) for each in own})
             same_ends = (seen[0], seen[-1]) == (numbers[0], numbers[-1])
@@ -242,7 +185,7 @@ def _named_by_columns(roles: Roles, seen: list[Any]) -> list[Any] | None:
     return None
 
 
-def arms_with_payoffs(source: Source) -> list[int]:
+def find_simulated_arms(source: Source) -> list[int]:
     """The arms 1 to n, if the table is a simulated one, with `payoff_1` or `shown_reward_1` and so on."""
 
     def has_column(arm: int) -> bool:
@@ -251,9 +194,9 @@ def arms_with_payoffs(source: Source) -> list[int]:
     return list(itertools.takewhile(has_column, itertools.count(1)))
 
 
-def _with_untried(source: Source, roles: Roles, seen: list[Any], missed: set[Any]) -> list[Any]:
+def _add_unchosen_arms(source: Source, roles: Roles, seen: list[Any], missed: set[Any]) -> list[Any]:
     """The arms that were chosen, with any others whose payoffs the table has."""
-    every, stated = arms_with_payoffs(source), len(roles.reward) > 1 or roles.schedule or roles.available
+    every, stated = find_simulated_arms(source), len(roles.reward) > 1 or roles.schedule or roles.available
     return every if seen and set(seen) <= set(every) and not (stated or missed & set(every)) else seen
 
 

@@ -72,58 +72,58 @@ class Expected(NamedTuple):
     @classmethod
     def of(cls, given: dict[str, Any], others: Iterable[Any]) -> "Expected":
         def names(role: str) -> set[str]:
-            return _folded(USUAL_NAMES.get(role, ()) if given[role] is None else listed(given[role]))
+            return _casefold_all(USUAL_NAMES.get(role, ()) if given[role] is None else as_list(given[role]))
 
-        named = _folded(others).union(*(_folded(listed(value)) for value in given.values()))
+        named = _casefold_all(others).union(*(_casefold_all(as_list(value)) for value in given.values()))
         return cls(named.union(*map(names, given)), names("choice"), names("reward"), named)
 
 
-def _folded(names: Iterable[Any]) -> set[str]:
+def _casefold_all(names: Iterable[Any]) -> set[str]:
     return {str(name).strip().casefold() for name in names}
 
 
-def listed(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     """An argument that may be None, one value or several, as a list."""
     if value is None:
         return []
     return list(value) if np.iterable(value) and not isinstance(value, str) else [value]
 
 
-def words(name: Any) -> list[str]:
+def split_words(name: Any) -> list[str]:
     """The words and numbers of a name such as `key_resp.keys` or `PayLeft2`, in lower case."""
     return [word.casefold() for word in re.findall(r"\d+|[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+", str(name))]
 
 
-def phrase(name: Any) -> str:
+def normalize_name(name: Any) -> str:
     """A name as words in lower case, so that `trialType`, `trial_type` and `Trial Type` are alike."""
-    return " ".join(words(name))
+    return " ".join(split_words(name))
 
 
 def names_unchosen_reward(name: str) -> bool:
     """Whether a name such as `outcome_unchosen` or `forgonePayoff` plainly means what another arm paid."""
-    return bool(_UNCHOSEN_REWARD.fullmatch(phrase(name)))
+    return bool(_UNCHOSEN_REWARD.fullmatch(normalize_name(name)))
 
 
-def likeliness(name: str, role: str) -> int:
+def score_name(name: str, role: str) -> int:
     """How much a column's name suggests `role`: 0 for not at all, and more for likelier."""
-    text, patterns = phrase(name), _LIKELY_NAMES[role]
+    text, patterns = normalize_name(name), _LIKELY_NAMES[role]
     if (role == "choice" and _NOT_THE_CHOICE.search(text)) or names_unchosen_reward(name):
         return 0
     return next((len(patterns) - n for n, each in enumerate(patterns) if re.fullmatch(each, text)), 0)
 
 
 @functools.lru_cache(maxsize=4096)
-def likely_role(name: str) -> str | None:
-    return next((role for role in _LIKELY_NAMES if len(name) < 40 and likeliness(name, role)), None)
+def guess_role(name: str) -> str | None:
+    return next((role for role in _LIKELY_NAMES if len(name) < 40 and score_name(name, role)), None)
 
 
 def find_roles(source: Source, given: dict[str, Any]) -> Roles:
     """Look up the columns that the user named, and then those left out under their usual names."""
-    found = {role: [source.column(name, role) for name in listed(value)] for role, value in given.items()}
+    found = {role: [source.column(name, role) for name in as_list(value)] for role, value in given.items()}
     taken = {name for role in USUAL_NAMES for name in found[role]}
     for role, usual in USUAL_NAMES.items():
         if given[role] is None:
-            found[role] = _first_found(source, usual, taken)
+            found[role] = _find_first(source, usual, taken)
     for role in _SINGLE:
         if len(found[role]) > 1:
             raise DataError(f"`{role}` takes one column, not {len(found[role])}.")
@@ -135,7 +135,7 @@ def find_roles(source: Source, given: dict[str, Any]) -> Roles:
     return Roles(**found)
 
 
-def _first_found(source: Source, names: Iterable[str], taken: set[str]) -> list[str]:
+def _find_first(source: Source, names: Iterable[str], taken: set[str]) -> list[str]:
     for name in names:
         if (column := source.find(name)) is not None and column not in taken:
             return [column]

@@ -16,7 +16,7 @@ import charset_normalizer
 import numpy as np
 import pandas as pd
 
-from kfjax.data.reading.columns import likely_role
+from kfjax.data.reading.columns import guess_role
 from kfjax.errors import DataError
 from kfjax.storage.csv import unguard
 from kfjax.utils.text import count
@@ -46,13 +46,13 @@ def read_text(path: Path, expected: Collection[str], encoding: str | None) -> Sh
         raise NotATable(f"{path} is E-Prime's own log. Export its .edat file as text from E-DataAid.")
     text = _GORILLA_END.sub("", text) if "END OF FILE" in text else text
     head = [line[:100_000] for line in text.split("\n", TITLE_LINES)[:TITLE_LINES]]
-    delimiter, rows = _delimiter(head, expected)
-    title = title_length(rows, expected, path)
-    body = _with_row_names(text.split("\n", title)[-1].rstrip("\n"), delimiter)
+    delimiter, rows = _detect_delimiter(head, expected)
+    title = find_header(rows, expected, path)
+    body = _add_row_names_header(text.split("\n", title)[-1].rstrip("\n"), delimiter)
     try:
-        table = below_header(_grid(body, delimiter, title, path))
+        table = apply_header(_parse_cells(body, delimiter, title, path))
     except DataError as error:
-        if likeness(rows[title], expected).expected > 1:
+        if score_header(rows[title], expected).expected > 1:
             raise
         raise NotATable(str(error)) from error
     if re.search(r"""'['\s]*[=+\-@]""", body):
@@ -78,6 +78,7 @@ def read_json(path: Path) -> Sheet:
 
 
 def _decode(path: Path, encoding: str | None) -> str:
+    """The file's text with plain line ends, in `encoding` or else the likeliest of the usual three."""
     content = path.read_bytes()
     remedy = 'Name its encoding, as in `encoding="shift_jis"`, or save the table as CSV UTF-8 or as .xlsx.'
     unreadable = DataError if path.suffix.lower() in (".csv", ".tsv", ".txt") else NotATable
@@ -105,23 +106,27 @@ def _decode(path: Path, encoding: str | None) -> str:
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _delimiter(head: list[str], expected: Collection[str]) -> tuple[str, list[list[str]]]:
+def _detect_delimiter(head: list[str], expected: Collection[str]) -> tuple[str, list[list[str]]]:
     """The delimiter that gives the likeliest header, and the first lines split by it."""
     rows = {
         each: [_split(line, each) for line in head] for each in _DELIMITERS + " " if each in "".join(head)
     }
-    best = {each: max((likeness(row, expected), -n) for n, row in enumerate(rows[each])) for each in rows}
+    scores = {each: [score_header(row, expected) for row in rows[each]] for each in rows}
+    best = {each: max(scores[each]) for each in rows}
     if " " in rows:  # any sentence splits at spaces, so the lines below must split alike
-        header, *below = (len(list(filter(None, row))) for row in rows[" "][-best[" "][1] :] if row)
-        other = max((best[each][0] for each in best if each != " "), default=Likeness(0, 0, 0))
+        from_header = rows[" "][scores[" "].index(best[" "]) :]
+        header, *below = (len(list(filter(None, row))) for row in from_header if row)
         alike = sum(width in (header, header + 1) for width in below) > len(below) / 2
-        if not alike or (other.words > 1 and other[:2] >= best[" "][0][:2]) or other.expected > 1:
+        spaces = best[" "]
+        other = max((best[each] for each in best if each != " "), default=HeaderScore(0, 0, 0))
+        as_good = other.words > 1 and (other.expected, other.likely) >= (spaces.expected, spaces.likely)
+        if not alike or as_good or other.expected > 1:
             del best[" "]
-    delimiter = max(best, key=lambda each: best[each][0], default=",")
+    delimiter = max(best, key=best.__getitem__, default=",")
     return delimiter, rows.get(delimiter, [[]])
 
 
-def _with_row_names(body: str, delimiter: str) -> str:
+def _add_row_names_header(body: str, delimiter: str) -> str:
     """The text with a header for the row names that R's `write.table` puts at the start of each line."""
     if not body.startswith('"'):
         return body
@@ -136,7 +141,7 @@ def _split(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
 
 
-class Likeness(NamedTuple):
+class HeaderScore(NamedTuple):
     """How much a row looks like the header."""
 
     expected: int  # names that were asked for
@@ -144,18 +149,19 @@ class Likeness(NamedTuple):
     words: int
 
 
-def likeness(row: Iterable[str], expected: Collection[str]) -> Likeness:
+def score_header(row: Iterable[str], expected: Collection[str]) -> HeaderScore:
+    """How much `row` looks like the header. One of mostly numbers does not, whatever words it has."""
     names = {cell.strip().casefold() for cell in row}
     words, found = [name for name in names if name[:1].isalpha()], len(names.intersection(expected))
     numbers = sum(bool(_NUMBER.fullmatch(name)) for name in names.difference(expected))
     if found < 3 and numbers >= max(1, min(2, len(words))):  # a trial whose screen is called Choice
         found = 0
-    return Likeness(found, len(set(map(likely_role, words)) - {None}), len(words))
+    return HeaderScore(found, len(set(map(guess_role, words)) - {None}), len(words))
 
 
-def title_length(rows: list[list[str]], expected: Collection[str], path: Path) -> int:
+def find_header(rows: list[list[str]], expected: Collection[str], path: Path) -> int:
     """The number of rows above the header, none of which may look like a trial."""
-    scores = [likeness(row, expected) for row in rows]
+    scores = [score_header(row, expected) for row in rows]
     title = scores.index(max(scores))
     if any(len(row) > 2 and {"STRING"} <= set(row) <= _EPRIME_TYPES for row in rows[:title]):
         return title  # E-Prime describes its columns in three rows, the last of them numbers
@@ -178,7 +184,7 @@ def _skips_spaces(body: str, delimiter: str) -> bool:
     return "" in lines[0].split(" ") or len({line.count(" ") for line in lines}) > 1
 
 
-def _grid(body: str, delimiter: str, title: int, path: Path) -> pd.DataFrame:
+def _parse_cells(body: str, delimiter: str, title: int, path: Path) -> pd.DataFrame:
     """Every row's cells, indexed by its line in the file."""
     skip_spaces = _skips_spaces(body, delimiter)
 
@@ -204,14 +210,14 @@ def _grid(body: str, delimiter: str, title: int, path: Path) -> pd.DataFrame:
         if len(grid) == body.count("\n") + 1 and "" not in grid.iloc[:, -1].cat.categories:
             return grid.set_axis(grid.index + title + 1)
     except (pd.errors.ParserError, pd.errors.EmptyDataError):
-        pass  # `_measure` and `_check_widths` name the line
-    widths, lines = _measure(body, delimiter, skip_spaces, title, path)
+        pass  # `_measure_rows` and `_check_widths` name the line
+    widths, lines = _measure_rows(body, delimiter, skip_spaces, title, path)
     grid = parse(widths.max()).set_axis(lines)
-    _check_widths(_filled(grid), widths, lines, path)
+    _check_widths(_find_filled(grid), widths, lines, path)
     return grid
 
 
-def _measure(
+def _measure_rows(
     body: str, delimiter: str, skip_spaces: bool, title: int, path: Path
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's number of cells and its line in the file, neither of which pandas reports."""
@@ -252,16 +258,17 @@ def _check_widths(filled: np.ndarray, widths: np.ndarray, lines: np.ndarray, pat
         )
 
 
-def _filled(grid: pd.DataFrame) -> np.ndarray:
+def _find_filled(grid: pd.DataFrame) -> np.ndarray:
+    """Rows × columns: whether the cell holds more than spaces."""
     columns = (pd.Categorical(column) for _, column in grid.items())
     return np.column_stack(
         [np.array([bool(text.strip()) for text in each.categories.tolist()])[each.codes] for each in columns]
     )
 
 
-def below_header(grid: pd.DataFrame) -> pd.DataFrame:
+def apply_header(grid: pd.DataFrame) -> pd.DataFrame:
     """The table that the first row heads, without empty rows and columns or repeats of the header."""
-    filled, header = _filled(grid), grid.iloc[0].tolist()
+    filled, header = _find_filled(grid), grid.iloc[0].tolist()
     is_header = np.all([grid[position].array == name for position, name in enumerate(header)], axis=0)
     table = grid.loc[filled.any(axis=1) & ~is_header, filled.any(axis=0)]
     return table.rename(columns=lambda position: header[position].strip() or f"column_{position + 1}")

@@ -5,7 +5,8 @@ A table can hold that in three layouts: one reward column for each arm (or for e
 becomes an array of rows × arms, with NaN for the chosen arm and wherever nothing was shown.
 """
 
-from typing import Any, NamedTuple
+import dataclasses
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,40 +16,45 @@ from kfjax.data.reading import choices, doubts, rewards
 from kfjax.data.reading.columns import Roles
 from kfjax.data.reading.options import Options
 from kfjax.data.source import Source
-from kfjax.data.study import SHOWN_PREFIX, one_hot_rows, shown_columns
+from kfjax.data.study import SHOWN_PREFIX, Study, one_hot_rows, shown_columns
 from kfjax.errors import DataError
 from kfjax.utils.text import brief, count
 
 _FEEDBACK_WORDS = {"full": True, "complete": True, "partial": False}
 
 
-class Choices(NamedTuple):
-    """What is known of each row before its unchosen arms are read."""
+def add_unchosen(study: Study, source: Source, roles: Roles, options: Options, *, by_side: bool) -> Study:
+    """The `study` with what its unchosen arms showed, and with the schedule if that follows.
 
-    arms: list[Any]
-    choice: np.ndarray  # −1 on a missed trial
-    reward: np.ndarray
-    available: np.ndarray | None
-    by_side: bool  # whether the reward columns follow those of `offered`, and not the arms
+    `by_side` says that the reward columns follow those of `offered`, and not the arms.
+    """
+    unchosen, notes = _read_unchosen(source, roles, options, study, by_side)
+    study = dataclasses.replace(study, unchosen=unchosen, notes=(*study.notes, *notes))
+    if unchosen is None:
+        return study
+    if study.payoffs is None:
+        return dataclasses.replace(study, payoffs=_infer_schedule(study))
+    # A stated schedule may be blank on a missed trial that showed rewards.
+    return dataclasses.replace(study, payoffs=np.where(np.isnan(study.payoffs), study.shown, study.payoffs))
 
 
-def read_unchosen(
-    source: Source, roles: Roles, options: Options, known: Choices
+def _read_unchosen(
+    source: Source, roles: Roles, options: Options, study: Study, by_side: bool
 ) -> tuple[np.ndarray | None, list[str]]:
     """What each unchosen arm showed, or None if none ever did, and notes for the summary."""
     per_arm = len(roles.reward) > 1 and options.reward_as != "sum"
     _check_arguments(source, roles, options, per_arm=per_arm)
     if options.feedback == "partial":
         return None, []
-    rows = _full_feedback_rows(source, roles, known.choice >= 0)
-    simulated = [] if roles.unchosen else _simulated_columns(source, known.arms)
+    rows = _full_feedback_rows(source, roles, study.choice >= 0)
+    simulated = [] if roles.unchosen else _simulated_columns(source, study.arms)
     notes: list[str] = []
     if roles.unchosen:
-        unchosen, notes = _from_unchosen_column(source, roles, options, known, rows)
+        unchosen, notes = _from_unchosen_column(source, roles, options, study, rows)
     elif per_arm and ("feedback" in options.stated or roles.reward == simulated):
-        unchosen = _from_reward_columns(source, roles, options, known, rows)
+        unchosen = _from_reward_columns(source, roles, options, study, rows, by_side)
     elif simulated and not per_arm:
-        unchosen = _from_simulated_columns(source, simulated, roles.reward[0], options, known, rows)
+        unchosen = _from_simulated_columns(source, simulated, roles.reward[0], options, study, rows)
     elif "feedback" in options.stated:
         raise DataError(
             f"`feedback` says when the unchosen arms' rewards were shown, but {brief(roles.reward)} holds "
@@ -56,27 +62,26 @@ def read_unchosen(
             "`unchosen`. If a choice showed no reward at all, leave its cell blank."
         )
     else:
-        return None, doubts.feedback.warn_of_unused(source, roles, known.choice, per_arm=per_arm)
-    unchosen[one_hot_rows(known.choice, len(known.arms))] = np.nan
+        return None, doubts.feedback.warn_of_unused(source, roles, study.choice, per_arm=per_arm)
+    unchosen[one_hot_rows(study.choice, len(study.arms))] = np.nan
     if np.isnan(unchosen).all():
         return None, [*notes, "No unchosen arm's reward is given, so only the chosen arms learn."]
     if "missing_reward" not in options.stated and not simulated:
-        doubts.feedback.check_placeholder(
-            source, unchosen, known.reward[known.choice >= 0], options.reward_as
-        )
+        doubts.feedback.check_placeholder(source, unchosen, study.reward, options.reward_as)
     if roles.unchosen and "feedback" not in options.stated:
         doubts.feedback.check_condition(source, roles.unchosen[0], unchosen)
     return unchosen, notes
 
 
-def infer_schedule(shown: np.ndarray, choice: np.ndarray, available: np.ndarray | None) -> np.ndarray | None:
-    """The `shown` rewards, if they say what any other choice would have shown, so that they can be replayed.
+def _infer_schedule(study: Study) -> np.ndarray | None:
+    """The shown rewards, if they say what any other choice would have shown, so that they can be replayed.
 
     That holds if each trial with a choice showed either every arm on offer or none at all.
     """
+    shown, available = study.shown, study.available
     blank = np.isnan(shown)
     lacking = (blank if available is None else blank & available).any(axis=1)
-    return None if (lacking & (choice >= 0) & ~blank.all(axis=1)).any() else shown
+    return None if (lacking & (study.choice >= 0) & ~blank.all(axis=1)).any() else shown
 
 
 def _check_arguments(source: Source, roles: Roles, options: Options, *, per_arm: bool) -> None:
@@ -114,7 +119,7 @@ def _full_feedback_rows(source: Source, roles: Roles, chosen: np.ndarray) -> np.
         return np.ones(len(chosen), bool)
     codes, labels = cells.distinct(source.table[roles.feedback[0]])
     spelled = [_FEEDBACK_WORDS.get(str(label).casefold(), label) for label in labels]
-    flags = np.append(cells.as_flags(pd.Series(cells.objects(spelled))), np.nan)[codes]
+    flags = np.append(cells.as_flags(pd.Series(cells.as_objects(spelled))), np.nan)[codes]
     remedy = (
         "`feedback` needs true or full where the unchosen arms were shown, and false or partial elsewhere."
     )
@@ -123,25 +128,25 @@ def _full_feedback_rows(source: Source, roles: Roles, chosen: np.ndarray) -> np.
 
 
 def _from_unchosen_column(
-    source: Source, roles: Roles, options: Options, known: Choices, rows: np.ndarray
+    source: Source, roles: Roles, options: Options, study: Study, rows: np.ndarray
 ) -> tuple[np.ndarray, list[str]]:
     """The column's value belongs to the one arm that was on offer and was not chosen."""
-    chosen = known.choice >= 0
+    chosen = study.choice >= 0
     used = rows & chosen
     if "missing_reward" not in options.stated:
         for name in roles.unchosen:
-            _check_codes(source, name, used, known)
-    values = rewards.combine(
+            _check_codes(source, name, used, study)
+    values = rewards.read_chosen(
         source, roles.unchosen, np.where(used, 0, -1), options.reward_as, options.missing_reward
     )
     filled = rows & ~np.isnan(values)
-    other = ~one_hot_rows(known.choice, len(known.arms))
-    if known.available is not None:
-        other &= known.available
+    other = ~one_hot_rows(study.choice, len(study.arms))
+    if study.available is not None:
+        other &= study.available
     source.refuse(
         roles.unchosen[0],
         filled & chosen & (other.sum(axis=1) != 1),
-        f"`unchosen` needs exactly two arms on offer, or that reward could be any of {brief(known.arms)}. "
+        f"`unchosen` needs exactly two arms on offer, or that reward could be any of {brief(study.arms)}. "
         "Name the columns that say which two were on offer as `offered` or `available`, or give `reward` one "
         'column for each arm, with `feedback="full"`.',
     )
@@ -155,31 +160,31 @@ def _from_unchosen_column(
 
 
 def _from_reward_columns(
-    source: Source, roles: Roles, options: Options, known: Choices, rows: np.ndarray
+    source: Source, roles: Roles, options: Options, study: Study, rows: np.ndarray, by_side: bool
 ) -> np.ndarray:
     """Each column's value belongs to its arm, or to the arm that was on its side of the screen."""
     if "missing_reward" not in options.stated:
         for name in roles.reward:
-            _check_codes(source, name, rows, known)
+            _check_codes(source, name, rows, study)
     values = _read_columns(source, roles.reward, options, rows)
-    if not known.by_side:
+    if not by_side:
         return values
-    shown = np.full((len(rows), len(known.arms)), np.nan)
-    for arm, value in zip(choices.arms_by_side(source, roles.offered, known.arms), values.T, strict=True):
+    shown = np.full((len(rows), len(study.arms)), np.nan)
+    for arm, value in zip(choices.read_sides(source, roles.offered, study.arms), values.T, strict=True):
         here = np.flatnonzero((arm >= 0) & ~np.isnan(value))
         shown[here, arm[here]] = value[here]
     return shown
 
 
 def _from_simulated_columns(
-    source: Source, names: list[str], reward: str, options: Options, known: Choices, rows: np.ndarray
+    source: Source, names: list[str], reward: str, options: Options, study: Study, rows: np.ndarray
 ) -> np.ndarray:
     """Like reward columns for each arm, but they must agree with the single `reward` column."""
     values = _read_columns(source, names, options, np.ones(len(rows), bool))
-    repeated = values[np.arange(len(rows)), known.choice]
+    repeated = values[np.arange(len(rows)), study.choice]
     source.refuse(
         reward,
-        (known.choice >= 0) & ~np.isclose(repeated, known.reward, rtol=1e-9, atol=0, equal_nan=True),
+        (study.choice >= 0) & ~np.isclose(repeated, study.reward, rtol=1e-9, atol=0, equal_nan=True),
         f"The columns {brief(names)} give the chosen arm another reward. Change them alike, or pass "
         '`feedback="partial"` to leave them unused.',
     )
@@ -202,14 +207,12 @@ def _simulated_columns(source: Source, arms: list[Any]) -> list[str]:
 def _read_columns(source: Source, names: list[str], options: Options, rows: np.ndarray) -> np.ndarray:
     """Rows × columns of payoffs, with NaN outside `rows`."""
     values = np.column_stack(
-        [rewards.as_written(source, name, rows, options.missing_reward) for name in names]
+        [rewards.read_column(source, name, rows, options.missing_reward) for name in names]
     )
     return np.where(rows[:, None], 0 - values if options.reward_as == "loss" else values, np.nan)
 
 
-def _check_codes(source: Source, name: str, rows: np.ndarray, known: Choices) -> None:
-    written = np.where(rows, rewards.as_written(source, name, rows, ()), np.nan)
+def _check_codes(source: Source, name: str, rows: np.ndarray, study: Study) -> None:
+    written = np.where(rows, rewards.read_column(source, name, rows, ()), np.nan)
     only_one_value = len(np.unique(written[~np.isnan(written)])) == 1  # so judge it by the chosen rewards
-    doubts.rewards.check_codes(
-        source, name, written, known.reward[known.choice >= 0] if only_one_value else ()
-    )
+    doubts.rewards.check_codes(source, name, written, study.reward if only_one_value else ())

@@ -15,7 +15,7 @@ from kfjax.data.reading import bids
 from kfjax.data.reading.columns import USUAL_NAMES, Expected
 from kfjax.data.reading.delimited import NotATable, Sheet, read_json, read_text
 from kfjax.data.reading.workbooks import read_workbook
-from kfjax.data.source import Source, repeat_of
+from kfjax.data.source import Source, name_repeated_column
 from kfjax.errors import DataError
 from kfjax.utils.text import count, listing
 
@@ -52,13 +52,15 @@ class _Part(NamedTuple):
         return {name.casefold() for name in self.source.table.columns}
 
 
-def load(source: Any, request: Request) -> Source:
+def open_source(source: Any, request: Request) -> Source:
     """Open `source` as one table, with columns for what the files' names say."""
     if isinstance(source, pd.DataFrame):
-        return Source(_named(_with_index_as_columns(source), "The data frame"))
+        return Source(_deduplicate_names(_move_index_to_columns(source), "The data frame"))
     if type(source).__module__.startswith("polars"):
         return Source(
-            _named(pd.DataFrame(source.lazy().collect().to_dict(as_series=False)), "The data frame")
+            _deduplicate_names(
+                pd.DataFrame(source.lazy().collect().to_dict(as_series=False)), "The data frame"
+            )
         )
     several = isinstance(source, list | tuple)
     given = source if several else [source]
@@ -69,17 +71,17 @@ def load(source: Any, request: Request) -> Source:
     given = [Path(each).expanduser() for each in given]
     if not given:
         raise DataError("The list of files is empty. Check the path.")
-    paths = [path for each in given for path in _matches(each) or _nothing_in(each)]
-    if not several and paths == given and not bids.entities(paths[0]):
+    paths = [path for each in given for path in _find_files(each) or _refuse_no_files(each)]
+    if not several and paths == given and not bids.parse_entities(paths[0]):
         parts = _open(paths[0], request)
         if len(parts) == 1 and not {"file", "sheet"} & request.expected.named - parts[0].names:
             return parts[0].source
         return _join(parts, request._replace(name_participants=False))
-    paths = _of_one_task(paths, request)
-    parts, passed_over = _with_trials(paths, request)
+    paths = _select_task(paths, request)
+    parts, passed_over = _open_trial_files(paths, request)
     joined = _join(parts, request)
     read = f"Read from {count(len({part.path for part in parts}), 'file')}."
-    return joined.noting(read, *_not_read(passed_over, given, paths))
+    return joined.with_notes(read, *_note_unread_files(passed_over, given, paths))
 
 
 def input_files(source: Any) -> list[Path]:
@@ -88,48 +90,51 @@ def input_files(source: Any) -> list[Path]:
         return [path for each in source for path in input_files(each)]
     if not isinstance(source, str | os.PathLike):
         return []
-    paths = _matches(Path(source).expanduser())
-    return [*paths, *filter(None, dict.fromkeys(map(bids.participants_file, paths)))]
+    paths = _find_files(Path(source).expanduser())
+    return [*paths, *filter(None, dict.fromkeys(map(bids.find_participants_file, paths)))]
 
 
-def _matches(path: Path) -> list[Path]:
+def _find_files(path: Path) -> list[Path]:
     """The file itself, the tables in a folder, or the files that match a pattern, in natural order."""
     if path.is_dir():
         suffixes = _TABLE_SUFFIXES + _OTHER_WORKBOOKS
-        found = bids.trial_files(path) or [each for each in path.iterdir() if each.suffix.lower() in suffixes]
+        found = bids.find_trial_files(path) or [
+            each for each in path.iterdir() if each.suffix.lower() in suffixes
+        ]
         found = [each for each in found if each.suffix != ".json" or not each.with_suffix(".csv").exists()]
     elif path.exists() or not glob.has_magic(str(path)):
         return [path]
     else:
         found = list(Path(path.anchor).glob(str(path.relative_to(path.anchor))))
-        found += [file for each in found if each.is_dir() for file in bids.trial_files(each)]
-    files = [each for each in dict.fromkeys(found) if each.is_file() and not _is_litter(each)]
-    return sorted(sorted(files, key=cells.time_key), key=bids.order)
+        found += [file for each in found if each.is_dir() for file in bids.find_trial_files(each)]
+    files = [each for each in dict.fromkeys(found) if each.is_file() and not _is_temporary(each)]
+    return sorted(sorted(files, key=cells.time_key), key=bids.sort_key)
 
 
-def _is_litter(path: Path) -> bool:
+def _is_temporary(path: Path) -> bool:
     """macOS leaves "._name.csv" beside a file, and Excel "~$name.xlsx"."""
     return path.name.startswith((".", "~$"))
 
 
-def _nothing_in(path: Path) -> list[Path]:
+def _refuse_no_files(path: Path) -> list[Path]:
+    """Refuse a folder or pattern that matches no table."""
     message = f"Found no {listing(_TABLE_SUFFIXES, 'or')} files in {path}. Check the path."
     if deeper := next((each for each in path.glob("*/**/*") if each.suffix.lower() in _TABLE_SUFFIXES), None):
         message += f" To read those in its subfolders, give the pattern '{path / '**' / '*'}{deeper.suffix}'."
     raise DataError(message)
 
 
-def _of_one_task(paths: list[Path], request: Request) -> list[Path]:
+def _select_task(paths: list[Path], request: Request) -> list[Path]:
     """Of BIDS files, those of the task that `where` names."""
-    named = [path for path in paths if bids.entities(path).get("task")]
+    named = [path for path in paths if bids.parse_entities(path).get("task")]
     wanted = {name.casefold(): values for name, values in (request.where or {}).items()}.get("task")
     if request.where == {} or (wanted is None and "task" in request.expected.named):
         return paths
-    others = set(named) - set(bids.of_tasks(named, wanted))
+    others = set(named) - set(bids.select_tasks(named, wanted))
     return [path for path in paths if path not in others]
 
 
-def _with_trials(paths: list[Path], request: Request) -> tuple[list[_Part], list[Path]]:
+def _open_trial_files(paths: list[Path], request: Request) -> tuple[list[_Part], list[Path]]:
     """The parts that hold trials, and the files that plainly do not, such as notes and aborted runs."""
     parts, errors = [], []
     for path in paths:
@@ -154,7 +159,7 @@ def _with_trials(paths: list[Path], request: Request) -> tuple[list[_Part], list
                 return True
             if short and part.names <= fullest.names:  # it stopped before the task added its columns
                 return False
-            numbers = np.isfinite(cells.parse(table.iloc[len(table) // 2].tolist())).any()
+            numbers = np.isfinite(cells.parse_numbers(table.iloc[len(table) // 2].tolist())).any()
             renamed = len(part.names) in widths and numbers and not short
             return all(found) or ((any(found) or renamed) and selectors <= part.names)
 
@@ -163,21 +168,22 @@ def _with_trials(paths: list[Path], request: Request) -> tuple[list[_Part], list
     return parts, [path for path in paths if path not in used]
 
 
-def _not_read(passed_over: list[Path], given: list[Path], opened: list[Path]) -> list[str]:
+def _note_unread_files(passed_over: list[Path], given: list[Path], opened: list[Path]) -> list[str]:
     """What the summary says about files and subfolders that were not read."""
     notes = []
     if passed_over:
         names = listing((path.name for path in passed_over), limit=20)
         notes.append(f"Not read, since they are results or have no trials under these column names: {names}.")
     stems = {path.stem for path in opened}  # PsychoPy's .log and .psydat only repeat its .csv
-    folders = [each for each in given if each.is_dir() and not bids.trial_files(each)]
+    folders = [each for each in given if each.is_dir() and not bids.find_trial_files(each)]
     others = [path for each in folders for path in each.iterdir() if path.stem not in stems]
-    if rest := sorted((path.name for path in others if not _is_litter(path)), key=cells.sort_key):
+    if rest := sorted((path.name for path in others if not _is_temporary(path)), key=cells.sort_key):
         notes.append(f"Not read, since they are subfolders or other kinds of file: {listing(rest)}.")
     return notes
 
 
 def _open(path: Path, request: Request) -> list[_Part]:
+    """The tables of one file: one, or one for each sheet that was asked for."""
     suffix, unread = path.suffix.lower(), list[str]()
     try:
         if suffix != ".parquet" and path.stat().st_size > MAX_FILE_BYTES:
@@ -199,14 +205,16 @@ def _open(path: Path, request: Request) -> list[_Part]:
     for table, decimal_comma, name in sheets:
         if table.empty and not any(column.casefold() in request.expected.choice for column in table.columns):
             raise NotATable(f"{path} is empty. It needs a header and one row for each trial.")
-        source = Source(_named(table, str(path)), str(path), suffix != ".parquet", decimal_comma, notes=notes)
+        source = Source(
+            _deduplicate_names(table, str(path)), str(path), suffix != ".parquet", decimal_comma, notes=notes
+        )
         parts.append(_Part(path, name if request.sheets else "", source))
     return parts
 
 
 def _read_parquet(path: Path) -> Sheet:
     try:
-        table = _with_index_as_columns(pd.read_parquet(path))
+        table = _move_index_to_columns(pd.read_parquet(path))
     except ImportError as error:
         raise DataError(f"Reading {path} needs pyarrow. Install it with `pip install pyarrow`.") from error
     except ValueError as error:
@@ -214,7 +222,7 @@ def _read_parquet(path: Path) -> Sheet:
     return Sheet(table.set_axis(pd.RangeIndex(1, len(table) + 1)).rename(columns=str))
 
 
-def _labels(paths: list[Path]) -> list[str]:
+def _label_files(paths: list[Path]) -> list[str]:
     """Each file's stem, with as much of its folder as tells it from the others."""
     labels = [path.stem for path in paths]
     if len(set(labels)) < len(labels):
@@ -227,16 +235,16 @@ def _labels(paths: list[Path]) -> list[str]:
     return labels
 
 
-def _from_names(parts: list[_Part], name_participants: bool) -> pd.DataFrame:
+def _columns_from_names(parts: list[_Part], name_participants: bool) -> pd.DataFrame:
     """For each part, what its file's and its sheet's names say."""
     heads = [part.path for part in parts if part.sheet in ("", parts[0].sheet)]
-    label = dict(zip(heads, _labels(heads), strict=True))
+    label = dict(zip(heads, _label_files(heads), strict=True))
     found = pd.DataFrame({"file": [label.get(part.path, part.path.stem) for part in parts]})
     if parts[0].sheet:
         found["sheet"] = [part.sheet for part in parts]
-    if all(entities := [bids.entities(part.path) for part in parts]):
+    if all(entities := [bids.parse_entities(part.path) for part in parts]):
         named = pd.DataFrame(entities).fillna({"run": "1"})  # BIDS leaves out the number of an only run
-        return pd.concat([named, _covariates(parts[0].path, named["participant"]), found], axis=1)
+        return pd.concat([named, _read_bids_covariates(parts[0].path, named["participant"]), found], axis=1)
     folders = [part.path.parent.name for part in parts]
     stems = [
         part.path.parent.name if _SITTING.fullmatch(part.path.stem) else part.path.stem for part in parts
@@ -249,12 +257,12 @@ def _from_names(parts: list[_Part], name_participants: bool) -> pd.DataFrame:
     return found.assign(participant=found["file"]) if name_participants else found
 
 
-def _covariates(path: Path, participants: pd.Series) -> pd.DataFrame:
+def _read_bids_covariates(path: Path, participants: pd.Series) -> pd.DataFrame:
     """The columns of a BIDS data set's participants.tsv, such as age and group, for these participants."""
-    if (file := bids.participants_file(path)) is None:
+    if (file := bids.find_participants_file(path)) is None:
         return pd.DataFrame()
     try:
-        table = _named(read_text(file, {"participant_id"}, None).table, str(file)).astype(object)
+        table = _deduplicate_names(read_text(file, {"participant_id"}, None).table, str(file)).astype(object)
     except DataError:  # the trials do not depend on it, and a model that reads one of its columns says so
         return pd.DataFrame()
     table = table.set_axis(table.iloc[:, 0].str.strip().str.removeprefix("sub-")).iloc[:, 1:]
@@ -268,13 +276,13 @@ def _join(parts: list[_Part], request: Request) -> Source:
     if len({source.text for source in sources}) > 1:
         raise DataError("Parquet files cannot be read together with other kinds. Give files of one kind.")
     spellings = {name.casefold(): name for source in reversed(sources) for name in source.table.columns}
-    tables = [_respelt(source.table, spellings) for source in sources]
+    tables = [_unify_case(source.table, spellings) for source in sources]
     places = [f"sheet {part.sheet!r} of {part.path}" if part.sheet else str(part.path) for part in parts]
-    named = _from_names(parts, request.name_participants)
+    named = _columns_from_names(parts, request.name_participants)
     if any(name.casefold() in spellings for name in USUAL_NAMES["participant"]):
         named = named.drop(columns="participant", errors="ignore")
     named = named[[name for name in named if name.casefold() not in spellings]]
-    tables = _completed(tables, places, spellings, request.expected)
+    tables = _align_columns(tables, places, spellings, request.expected)
     if len({part.sheet for part in parts}) > 1:
         tables = [
             table.set_axis([f"{row} of sheet {part.sheet!r}" for row in table.index])
@@ -291,12 +299,12 @@ def _join(parts: list[_Part], request: Request) -> Source:
         table=table,
         decimal_comma=any(source.decimal_comma for source in sources),
         from_names=frozenset(named),
-        bids=all(bids.entities(part.path) for part in parts),
+        bids=all(bids.parse_entities(part.path) for part in parts),
         notes=tuple(dict.fromkeys(note for source in sources for note in source.notes)),
     )
 
 
-def _completed(
+def _align_columns(
     tables: list[pd.DataFrame], places: list[str], spellings: dict[str, str], expected: Expected
 ) -> list[pd.DataFrame]:
     """The tables, which must all have the columns that are read. Only a trial number can be made up."""
@@ -308,7 +316,7 @@ def _completed(
         if key not in expected.names or has.all():
             continue
         if key == "trial" and key not in expected.named:
-            tables = [table if name in table else _numbered(table, name, people) for table in tables]
+            tables = [table if name in table else _add_trial_numbers(table, name, people) for table in tables]
         elif has.mean() < 0.5:
             place = places[has.argmax()]
             raise DataError(
@@ -320,18 +328,19 @@ def _completed(
     return tables
 
 
-def _numbered(table: pd.DataFrame, name: str, people: list[str]) -> pd.DataFrame:
+def _add_trial_numbers(table: pd.DataFrame, name: str, people: list[str]) -> pd.DataFrame:
+    """The table with a column `name` that counts each participant's rows."""
     keys = [table[each].astype(str) for each in people if each in table] or np.zeros(len(table))
     return table.assign(**{name: table.groupby(keys).cumcount().add(1).astype(str)})
 
 
-def _respelt(table: pd.DataFrame, spellings: dict[str, str]) -> pd.DataFrame:
+def _unify_case(table: pd.DataFrame, spellings: dict[str, str]) -> pd.DataFrame:
     """The table with its names in the first file's letter case, unless it needs case to tell them apart."""
     names = [spellings[name.casefold()] for name in table.columns]
     return table.set_axis(names, axis=1) if len(set(names)) == len(names) else table
 
 
-def _named(table: pd.DataFrame, origin: str) -> pd.DataFrame:
+def _deduplicate_names(table: pd.DataFrame, origin: str) -> pd.DataFrame:
     """The table, which must have rows, with a different text for each column's name."""
     if table.empty:
         raise DataError(f"{origin} is empty. It needs one row for each trial.")
@@ -339,11 +348,11 @@ def _named(table: pd.DataFrame, origin: str) -> pd.DataFrame:
     for column in table.columns:
         name = str(column).strip()
         while name in names:
-            name = repeat_of(name)
+            name = name_repeated_column(name)
         names.append(name)
     return table.set_axis(names, axis=1)
 
 
-def _with_index_as_columns(frame: pd.DataFrame) -> pd.DataFrame:
+def _move_index_to_columns(frame: pd.DataFrame) -> pd.DataFrame:
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     return frame.reset_index(levels) if levels else frame

@@ -53,16 +53,16 @@ class Places(NamedTuple):
     time: np.ndarray
 
 
-def arrange(source: Source, rows: Rows) -> Order:
+def order_rows(source: Source, rows: Rows) -> Order:
     """Order the rows, refusing trial numbers that give no single order."""
-    sitting = rows.participant * (rows.session.max() + 1) + rows.session
-    order = np.argsort(sitting, kind="stable")
-    if rows.trial is not None and not _increasing(rows.trial[order], starts(sitting[order])):
-        keys = pd.DataFrame({"sitting": sitting, "block": rows.block, "trial": rows.trial})
-        sort = _sort_contexts if rows.context.any() and keys.duplicated().any() else _sort
+    session_id = rows.participant * (rows.session.max() + 1) + rows.session
+    order = np.argsort(session_id, kind="stable")
+    if rows.trial is not None and not _is_increasing(rows.trial[order], run_starts(session_id[order])):
+        keys = pd.DataFrame({"session_id": session_id, "block": rows.block, "trial": rows.trial})
+        sort = _sort_contexts if rows.context.any() and keys.duplicated().any() else _sort_trials
         order = sort(source, rows, keys, order)
     block, beliefs = np.empty((2, len(order)), np.intp)
-    block[order] = np.cumsum(starts(rows.participant[order]) | starts(rows.block[order])) - 1
+    block[order] = np.cumsum(run_starts(rows.participant[order]) | run_starts(rows.block[order])) - 1
     if not rows.context.any():
         return Order(order, order, block, block)
     beliefs[order] = pd.factorize((block * (rows.context.max() + 1) + rows.context)[order])[0]
@@ -75,7 +75,7 @@ def find_gaps(rows: Rows, order: Order, left_out: LeftOut) -> Gaps:
     trial = rows.trial
 
     def steps(sequence: np.ndarray, run: np.ndarray, own_counter: bool) -> np.ndarray:
-        first = starts(run[sequence]) | starts(rows.session[sequence])
+        first = run_starts(run[sequence]) | run_starts(rows.session[sequence])
         step = np.where(first, 0, np.maximum(np.diff(trial[sequence], prepend=0), 0))
         jumps = np.flatnonzero(step > 1)
         if jumps.size:
@@ -90,89 +90,88 @@ def find_gaps(rows: Rows, order: Order, left_out: LeftOut) -> Gaps:
     if pd.MultiIndex.from_arrays([order.block, rows.session, trial]).has_duplicates:
         return Gaps(step, unowned)  # each context counts its own trials
     step = steps(order.in_time, order.block, False)
-    switches = starts(order.beliefs[order.in_time])
+    switches = run_starts(order.beliefs[order.in_time])
     unowned[order.in_time] = switches | (switches.mean() > 0.25)
     return Gaps(step, unowned & (step > 1))
 
 
-def place(source: Source, rows: Rows, order: Order, gaps: Gaps | None) -> Places:
+def number_trials(source: Source, rows: Rows, order: Order, gaps: Gaps | None) -> Places:
     """Number the trials, with a missed one for each of the `gaps`."""
     gathered = order.gathered
-    step = np.ones_like(gathered) if gaps is None else _checked(source, rows, gaps.step)[gathered]
-    new_participant, first = starts(rows.participant[gathered]), starts(order.beliefs[gathered])
+    step = np.ones_like(gathered) if gaps is None else _check_steps(source, rows, gaps.step)[gathered]
+    new_participant, first = run_starts(rows.participant[gathered]), run_starts(order.beliefs[gathered])
     count = np.cumsum(np.where(first, 1, step))
-    places = np.empty((4, len(gathered)), dtype=np.intp)
-    places[:3, gathered] = (
-        count - _at_start(count, new_participant),
-        count - _at_start(count, first),
-        order.block[gathered] - _at_start(order.block[gathered], new_participant),
-    )
-    position = np.arange(len(gathered))
-    places[3, order.in_time] = position - _at_start(position, new_participant)
-    return Places(*places)
+    block, position = order.block[gathered], np.arange(len(gathered))
+    places = Places(*np.empty((len(Places._fields), len(gathered)), dtype=np.intp))
+    places.trial[gathered] = count - _value_at_run_start(count, new_participant)
+    places.trial_in_block[gathered] = count - _value_at_run_start(count, first)
+    places.block[gathered] = block - _value_at_run_start(block, new_participant)
+    places.time[order.in_time] = position - _value_at_run_start(position, new_participant)
+    return places
 
 
-def starts(values: np.ndarray) -> np.ndarray:
+def run_starts(values: np.ndarray) -> np.ndarray:
     """Where each run of equal values starts."""
     return np.append(True, values[1:] != values[:-1])
 
 
-def _at_start(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+def _value_at_run_start(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """For each element, the value at the start of its run."""
     return values[starts][np.cumsum(starts) - 1]
 
 
-def _increasing(values: np.ndarray, starts: np.ndarray) -> bool:
+def _is_increasing(values: np.ndarray, starts: np.ndarray) -> bool:
+    """Whether the values rise strictly within each run."""
     return bool((starts[1:] | (np.diff(values) > 0)).all())
 
 
-def _sort(source: Source, rows: Rows, keys: pd.DataFrame, order: np.ndarray) -> np.ndarray:
+def _sort_trials(source: Source, rows: Rows, keys: pd.DataFrame, order: np.ndarray) -> np.ndarray:
     """The rows' order when trials are shuffled or restart.
 
     A session's trial numbers may run through it, or restart with each block. In the second case blocks keep
     the order of the rows where those are in order, and otherwise go by label.
     """
-    sitting = keys["sitting"].to_numpy()
-    restarts = np.isin(sitting, sitting[keys.duplicated(["sitting", "trial"]).to_numpy()])
-    run, disordered = _runs(keys, order)
+    session_id = keys["session_id"].to_numpy()
+    restarts = np.isin(session_id, session_id[keys.duplicated(["session_id", "trial"]).to_numpy()])
+    run, disordered = _find_block_runs(keys, order)
     repeated = keys.duplicated().to_numpy() & disordered
     if repeated.any():
         raise _repeat_error(source, rows, keys, repeated)
     block = np.where(disordered, rows.block, run)
-    return np.lexsort((keys["trial"].to_numpy(), np.where(restarts, block, 0), sitting))
+    return np.lexsort((keys["trial"].to_numpy(), np.where(restarts, block, 0), session_id))
 
 
-def _runs(keys: pd.DataFrame, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Number the runs of one block label, and mark the sittings whose runs are not whole blocks."""
-    sitting, block, trial = (keys[name].to_numpy()[order] for name in keys)
-    first = starts(sitting) | starts(block)
+def _find_block_runs(keys: pd.DataFrame, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Number the runs of one block label, and mark the sessions whose runs are not whole blocks."""
+    session_id, block, trial = (keys[name].to_numpy()[order] for name in keys)
+    first = run_starts(session_id) | run_starts(block)
     broken = ~first & (np.diff(trial, prepend=0) <= 0)
     heads = keys.iloc[order[first]]
-    earlier = heads.groupby(["sitting", "block"])["trial"].shift().to_numpy()
+    earlier = heads.groupby(["session_id", "block"])["trial"].shift().to_numpy()
     # A label that comes back as a new block counts from the start again, and so repeats a trial number.
-    repeats = np.isin(sitting[first], keys["sitting"][keys.duplicated()])
+    repeats = np.isin(session_id[first], keys["session_id"][keys.duplicated()])
     broken[first] = ~np.isnan(earlier) & ((trial[first] > earlier) | ~repeats)
     run = np.empty_like(order)
     run[order] = np.cumsum(first)
-    return run, np.isin(keys["sitting"].to_numpy(), sitting[broken])
+    return run, np.isin(keys["session_id"].to_numpy(), session_id[broken])
 
 
 def _sort_contexts(source: Source, rows: Rows, keys: pd.DataFrame, order: np.ndarray) -> np.ndarray:
     """The rows' order when trial numbers repeat across contexts, and so order only each context's own."""
-    sitting, block, trial = (keys[name].to_numpy() for name in keys)
-    run = np.cumsum(starts(sitting[order]) | starts(block[order]))
+    session_id, block, trial = (keys[name].to_numpy() for name in keys)
+    run = np.cumsum(run_starts(session_id[order]) | run_starts(block[order]))
     gathered = np.lexsort((rows.context[order], run))
-    first = starts(run[gathered]) | starts(rows.context[order][gathered])
-    in_order = _increasing(trial[order][gathered], first)
+    first = run_starts(run[gathered]) | run_starts(rows.context[order][gathered])
+    in_order = _is_increasing(trial[order][gathered], first)
     own = keys.assign(context=rows.context)
     repeated = own.duplicated().to_numpy()
-    if in_order and (repeated.any() or run[-1] == len(keys.drop_duplicates(["sitting", "block"]))):
+    if in_order and (repeated.any() or run[-1] == len(keys.drop_duplicates(["session_id", "block"]))):
         return order
     if repeated.any():
         raise _repeat_error(source, rows, own, repeated)
     if not in_order and len(order) > 20 and np.mean(np.diff(trial[order]) == 1) > 0.8:
         raise _repeat_error(source, rows, keys, keys.duplicated().to_numpy())  # a restart, and not a shuffle
-    return np.lexsort((trial, block, sitting))
+    return np.lexsort((trial, block, session_id))
 
 
 def _repeat_error(source: Source, rows: Rows, keys: pd.DataFrame, repeated: np.ndarray) -> DataError:
@@ -202,13 +201,13 @@ def _repeat_error(source: Source, rows: Rows, keys: pd.DataFrame, repeated: np.n
     )
 
 
-def _checked(source: Source, rows: Rows, step: np.ndarray) -> np.ndarray:
+def _check_steps(source: Source, rows: Rows, step: np.ndarray) -> np.ndarray:
     """The steps as whole numbers from 1, if they are few and small enough to be missed trials."""
     step = np.where(step > 0, step, 1)
     allowed = np.maximum(_MAX_GAPS, _MAX_GAPS_PER_ROW * np.bincount(rows.participant))
     absurd = (np.bincount(rows.participant, step - 1) > allowed)[rows.participant] | (step % 1 != 0)
     if absurd.any():
-        row = int((step * absurd).argmax())
+        row = int(np.where(absurd, step, 0).argmax())
         raise DataError(
             "The trial column does not seem to count trials: participant "
             f"{rows.labels[rows.participant[row]]!r} jumps by {step[row]:,.15g} on {source.place(row)}. "

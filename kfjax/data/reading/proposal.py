@@ -8,8 +8,8 @@ import pandas as pd
 
 from kfjax.data import cells
 from kfjax.data.reading import doubts
-from kfjax.data.reading.columns import Roles, likeliness, listed
-from kfjax.data.source import Source, literal
+from kfjax.data.reading.columns import Roles, as_list, score_name
+from kfjax.data.source import Source, format_literal
 from kfjax.errors import DataError
 from kfjax.utils.text import listing
 
@@ -42,26 +42,27 @@ def require_columns(
     proposal = _propose(source, roles, find_rows=find_rows)
     if not proposal.keys() >= set(absent):
         raise ColumnsNotFound(problem)
-    first = literal(os.fspath(origin)) if isinstance(origin, str | os.PathLike) else "source"
+    first = format_literal(os.fspath(origin)) if isinstance(origin, str | os.PathLike) else "source"
     both = proposal | stated
     if "where" in proposal and "where" in stated:  # which only chose the files
-        both["where"] = [*_parts(stated["where"]), *_parts(proposal["where"])]
-    arguments = ", ".join([first, *(f"{name}={literal(value)}" for name, value in both.items())])
+        both["where"] = [*_split_where(stated["where"]), *_split_where(proposal["where"])]
+    arguments = ", ".join([first, *(f"{name}={format_literal(value)}" for name, value in both.items())])
     raise ColumnsNotFound(f"{problem} The likeliest reading is:\n  kf.read({arguments})", problem, proposal)
 
 
-def _parts(where: Any) -> list[Any]:
-    return [where] if isinstance(where, dict) else listed(where)
+def _split_where(where: Any) -> list[Any]:
+    return [where] if isinstance(where, dict) else as_list(where)
 
 
 def _propose(source: Source, roles: Roles, *, find_rows: bool) -> dict[str, Any]:
+    """The keywords of `kf.read` that would likely read this table, from its columns' names and cells."""
     proposal: dict[str, Any] = {}
     paid = np.ones(len(source.table), bool)
     for role in "reward", "choice", "participant":
         if not getattr(roles, role) or (role == "participant" and roles.participant[0] in source.from_names):
             taken = {name for names in roles for name in names} | source.from_names
-            free = [name for name in source.table if name not in taken and likeliness(name, role)]
-            scores = {name: score for name in free if (score := _score(source, name, role, paid))}
+            free = [name for name in source.table if name not in taken and score_name(name, role)]
+            scores = {name: score for name in free if (score := _score_column(source, name, role, paid))}
             if scores:
                 proposal[role] = max(scores, key=scores.__getitem__)
                 roles = roles._replace(**{role: [proposal[role]]})
@@ -69,18 +70,18 @@ def _propose(source: Source, roles: Roles, *, find_rows: bool) -> dict[str, Any]
             paid = ~cells.as_numbers(source.table[roles.reward[0]])[1]
     if not roles.participant and source.file:
         proposal["participant"] = "file"
-    if "reward" in proposal and (loss := doubts.rewards.losses_left_out(source, proposal["reward"])):
+    if "reward" in proposal and (loss := doubts.rewards.find_loss_column(source, proposal["reward"])):
         proposal |= {"reward": [proposal["reward"], loss], "reward_as": "sum"}
     trials = source.table
     if find_rows and roles.choice and roles.reward and (found := doubts.rows.find_markers(source, roles)):
         proposal["where"] = doubts.rows.as_where(found)
         trials = trials[np.all([each.kept for each in found], axis=0)]
     if roles.participant and roles.trial and not (roles.block or roles.context):
-        proposal |= _blocks(trials, roles)
+        proposal |= _propose_block(trials, roles)
     return {name: proposal[name] for name in (*_REQUIRED, "reward_as", "block", "where") if name in proposal}
 
 
-def _blocks(table: pd.DataFrame, roles: Roles) -> dict[str, str]:
+def _propose_block(table: pd.DataFrame, roles: Roles) -> dict[str, str]:
     """A column such as `block`, if the trial numbers restart with it."""
     keys = [*roles.participant, *roles.trial]
     if table.duplicated(keys).any():
@@ -90,10 +91,10 @@ def _blocks(table: pd.DataFrame, roles: Roles) -> dict[str, str]:
     return {}
 
 
-def _score(source: Source, name: str, role: str, paid: np.ndarray) -> tuple[float, ...] | None:
+def _score_column(source: Source, name: str, role: str, paid: np.ndarray) -> tuple[float, ...] | None:
     """How well a column's name and cells suit `role`, or None if its cells rule that out."""
     codes, labels = cells.distinct(source.table[name])
-    filled, by_name = float(np.mean(codes[paid] >= 0)) if paid.any() else 0.0, likeliness(name, role)
+    filled, by_name = float(np.mean(codes[paid] >= 0)) if paid.any() else 0.0, score_name(name, role)
     if role == "participant":
         return (len(labels), by_name) if filled > 0.95 and 2 * len(labels) <= len(codes) else None
     if role == "choice":

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from kfjax.data import cells
-from kfjax.data.reading.columns import listed
+from kfjax.data.reading.columns import as_list
 from kfjax.data.source import Source
 from kfjax.errors import DataError
 from kfjax.utils.text import brief, count, listing
@@ -38,12 +38,11 @@ class Selection(NamedTuple):
         others, rows = ~self.kept & np.isfinite(number), np.flatnonzero(self.kept)
 
         def between(group: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-            minimizer, base = (
-                np.unique((group * len(values) + rank)[candidates]),
-                group[rows[before]] * len(values),
-            )
-            low = np.searchsorted(minimizer, base + rank[rows[before]], "right")
-            return np.searchsorted(minimizer, base + rank[rows[after]], "left") - low
+            """Count each pair's `candidates` by binary search on one key for the group and the number."""
+            keys = np.unique((group * len(values) + rank)[candidates])
+            base = group[rows[before]] * len(values)
+            low = np.searchsorted(keys, base + rank[rows[before]], "right")
+            return np.searchsorted(keys, base + rank[rows[after]], "left") - low
 
         group = np.zeros(len(number), np.int64)
         for column in groups:
@@ -54,14 +53,14 @@ class Selection(NamedTuple):
         return np.maximum(between(np.cumsum(self.kept), others), between(group, others & ~recounted))
 
 
-def conditions(where: Any) -> Conditions | None:
+def parse_where(where: Any) -> Conditions | None:
     """`where` in one form. It may be a column, a dictionary of values, or a list of either."""
     if where is None:
         return None
     found: Conditions = {}
     for each in where if isinstance(where, list | tuple) else [where]:
         if isinstance(each, Mapping):
-            found |= {str(name).strip(): listed(value) or [None] for name, value in each.items()}
+            found |= {str(name).strip(): as_list(value) or [None] for name, value in each.items()}
         elif isinstance(each, str):
             found.setdefault(each.strip(), None)
         else:
@@ -72,7 +71,8 @@ def conditions(where: Any) -> Conditions | None:
     return found
 
 
-def select(whole: Source, where: Conditions | None) -> Selection:
+def select_rows(whole: Source, where: Conditions | None) -> Selection:
+    """The rows that meet every condition, of which there must be some."""
     kept, source = np.ones(len(whole.table), bool), whole
     for given, values in (where or {}).items():
         if whole.bids and given.casefold() == "task" and "task" not in whole.from_names and values:
@@ -80,22 +80,26 @@ def select(whole: Source, where: Conditions | None) -> Selection:
             if any(files.str.contains(f"_task-{value}_".casefold(), regex=False).any() for value in values):
                 continue  # it chose the files, whose own column of that name means something else
         name = whole.column(given, "where")
-        kept &= _matching(whole, name, values)
+        kept &= _match_rows(whole, name, values)
     if not kept.any():
         raise DataError(f"No row meets every condition of `where`, on {listing(map(repr, where or ()))}.")
     if not kept.all():
         note = f"Left out {count((~kept).sum(), 'row')} of {len(kept):,} as not trials."
-        source = dataclasses.replace(whole, table=whole.table[kept]).noting(note)
+        source = dataclasses.replace(whole, table=whole.table[kept]).with_notes(note)
     return Selection(source, whole, kept)
 
 
-def _matching(source: Source, name: str, values: list[Any] | None) -> np.ndarray:
+def _match_rows(source: Source, name: str, values: list[Any] | None) -> np.ndarray:
+    """The rows on which the column holds one of the `values`. A value that looks misspelt is refused."""
     codes, labels = cells.distinct(source.table[name])
     if values is None:
         return codes >= 0
-    keys, wanted = _keys(labels, source.decimal_comma), _keys([cells.plain(value) for value in values])
+    keys, wanted = (
+        _match_keys(labels, source.decimal_comma),
+        _match_keys([cells.plain(value) for value in values]),
+    )
     if any(str(value).casefold() in ("true", "false") for value in values):
-        flags = cells.as_flags(pd.Series(cells.objects(labels)))
+        flags = cells.as_flags(pd.Series(cells.as_objects(labels)))
         keys = [key if np.isnan(flag) else int(flag) for key, flag in zip(keys, flags, strict=True)]
     matches = np.array([*(key in wanted for key in keys), None in wanted])[codes]
     unused = [key for key in keys if key not in wanted and isinstance(key, str)]
@@ -111,9 +115,9 @@ def _matching(source: Source, name: str, values: list[Any] | None) -> np.ndarray
     return matches
 
 
-def _keys(labels: list[Any], decimal_comma: bool = False) -> list[Any]:
-    """As `cells.keys`, with true as 1 and a blank as None."""
-    keys = cells.keys(labels, decimal_comma)
+def _match_keys(labels: list[Any], decimal_comma: bool = False) -> list[Any]:
+    """As `cells.match_keys`, with true as 1 and a blank as None."""
+    keys = cells.match_keys(labels, decimal_comma)
     return [
         None if label is None else {"true": 1, "false": 0}.get(key, key)
         for label, key in zip(labels, keys, strict=True)

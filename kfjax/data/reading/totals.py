@@ -5,13 +5,13 @@ import pandas as pd
 
 from kfjax.data import cells
 from kfjax.data.reading.columns import Roles
-from kfjax.data.reading.ordering import Order, Rows, starts
+from kfjax.data.reading.ordering import Order, Rows, run_starts
 from kfjax.data.reading.selection import Selection
 from kfjax.errors import DataError
 from kfjax.utils.text import count
 
 
-def payoffs(
+def difference_totals(
     selection: Selection,
     roles: Roles,
     total: np.ndarray,
@@ -27,8 +27,13 @@ def payoffs(
     """
     source, time = selection.source, order.in_time
     person, total = rows.participant[time], total[time]
-    new_person = starts(person)
-    opening = new_person | starts(order.block[time]) | starts(rows.session[time]) | starts(source.part[time])
+    new_person = run_starts(person)
+    opening = (
+        new_person
+        | run_starts(order.block[time])
+        | run_starts(rows.session[time])
+        | run_starts(source.part[time])
+    )
     # A total that is missing on a missed trial is unchanged. After a choice, it hides two payoffs.
     known = (
         pd.Series(np.where(np.isnan(total) & chosen[time], np.inf, total)).groupby(person).ffill().to_numpy()
@@ -44,7 +49,10 @@ def payoffs(
 
     unknown = after_gap.copy()
     for where in new_person, opening & ~new_person:
-        if _excess(total[where], within).sum() < _excess(change[where], within).sum():
+        if (
+            _distance_from_range(total[where], within).sum()
+            < _distance_from_range(change[where], within).sum()
+        ):
             change[where] = total[where]
         first = np.flatnonzero(where & chosen[time] & ~np.isnan(change))
         if first.size and not total[first].any() and len(within) >= 20 and within.all():
@@ -53,9 +61,9 @@ def payoffs(
                 "pays 0, so it seems to hold the total before each choice. Name a column with the payoff, or "
                 "with the total after it, as `reward`."
             )
-        unknown[first] |= _hold_more(change[first], np.append(change, np.nan)[first + 1], within)
+        unknown[first] |= _detect_starting_sums(change[first], np.append(change, np.nan)[first + 1], within)
     wrong = np.zeros(len(time), bool)
-    wrong[time] = ~opening & restarts(total, change)
+    wrong[time] = ~opening & find_restarts(total, change)
     source.refuse(
         roles.reward[0],
         wrong,
@@ -63,7 +71,7 @@ def payoffs(
         '`block`, or, if beliefs carry on, list it in `trial`, as in `trial=["block", "trial"]`.',
     )
     reward = np.empty(len(time))
-    reward[time] = np.where(unknown, np.nan, _tidy(change, total))
+    reward[time] = np.where(unknown, np.nan, _round_differences(change, total))
     note = (
         f"No feedback is known for {count(unknown.sum(), 'choice')} whose total may also hold a starting sum "
         "or a skipped trial's payoff."
@@ -71,26 +79,26 @@ def payoffs(
     return reward, [note if unknown.any() else "Each running total is taken to start from 0."]
 
 
-def _excess(values: np.ndarray, payoffs: np.ndarray) -> np.ndarray:
+def _distance_from_range(values: np.ndarray, payoffs: np.ndarray) -> np.ndarray:
     """How far each value lies outside the range of the `payoffs`."""
     return np.fmax(0, np.fmax(payoffs.min() - values, values - payoffs.max()))
 
 
-def _hold_more(first: np.ndarray, second: np.ndarray, payoffs: np.ndarray) -> np.ndarray:
-    """Which opening totals are more than the `first` payoff. A starting sum is everyone's, or one's own.
+def _detect_starting_sums(first: np.ndarray, second: np.ndarray, payoffs: np.ndarray) -> np.ndarray:
+    """Which blocks' first totals include a starting sum, and so are more than the `first` payoff.
 
-    Everyone has one if many lie above all the later `payoffs`, or if on average they are further above the
-    `second` payoffs than chance allows.
+    One does if it lies far outside the later `payoffs`. All do if over a quarter lie above those, or if on
+    average they exceed the `second` payoffs by over six standard errors and one SD.
     """
     size = max(np.ptp(payoffs), np.abs(payoffs).max())
     above = first - payoffs.max() > min(size, 20 * (np.ptp(payoffs) or size) / len(payoffs))
     steps = (first - second)[~np.isnan(second)]
     allowed = payoffs.std() * max(1, 6 / np.sqrt(steps.size or 1)) + 1e-9 * size
     shifted = steps.size > 2 and len(payoffs) >= 30 and steps.mean() > allowed
-    return (_excess(first, payoffs) > size) | shifted | (4 * above.sum() > len(first))
+    return (_distance_from_range(first, payoffs) > size) | shifted | (4 * above.sum() > len(first))
 
 
-def restarts(total: np.ndarray, change: np.ndarray) -> np.ndarray:
+def find_restarts(total: np.ndarray, change: np.ndarray) -> np.ndarray:
     """Where a total that nearly always rises falls back to the size of one payoff."""
     rises, falls = change > 0, change < 0
     if not falls.any() or rises.sum() < 4 * falls.sum():
@@ -100,7 +108,7 @@ def restarts(total: np.ndarray, change: np.ndarray) -> np.ndarray:
     return falls & bool(again.all() and np.median(-change[falls]) > 2 * largest)
 
 
-def _tidy(change: np.ndarray, total: np.ndarray) -> np.ndarray:
+def _round_differences(change: np.ndarray, total: np.ndarray) -> np.ndarray:
     """Differences without the rounding error of the subtraction, so that 0.3 − 0.2 is 0.1."""
     return np.round(change, 13 - int(np.log10(max(np.nanmax(np.abs(total)), 1e-100))))
 

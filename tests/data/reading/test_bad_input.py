@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kfjax.data.reading import read as reader
+from kfjax.data.reading import build
 from kfjax.data.reading.read import read
 from kfjax.errors import DataError
 
@@ -89,7 +89,7 @@ def test_rewards_passed_as_choices(name, values):
 
 
 def test_the_limit_on_padded_trials(monkeypatch):
-    monkeypatch.setattr(reader, "MAX_PADDED_TRIALS", 5)
+    monkeypatch.setattr(build, "MAX_PADDED_TRIALS", 5)
     with pytest.raises(DataError, match="2 participants to the 3 trials of participant 'b'"):
         read(pd.DataFrame(GOOD).assign(participant=list("abbb")))
 

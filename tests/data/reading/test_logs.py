@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 import kfjax as kf
 from kfjax.cli import inputs
 from kfjax.cli.main import main
-from kfjax.cli.parser import parser
+from kfjax.cli.parser import build_parser
 from kfjax.data.reading.files import input_files
 
 MANUAL = (Path(__file__).parents[3] / "docs/data.md").read_text(encoding="utf-8").replace("\\\n", "")
@@ -129,7 +129,7 @@ def inside(tmp_path, monkeypatch):
 
 
 def read_by(command):
-    return inputs.data(parser().parse_args(shlex.split(command)[1:]))
+    return inputs.read_data(build_parser().parse_args(shlex.split(command)[1:]))
 
 
 def assert_as_played(data):
@@ -198,4 +198,4 @@ def test_bids_sessions_whose_names_show_no_order():
 
 def test_every_keyword_has_an_option():
     keywords = kf.read.__kwdefaults__
-    assert keywords.items() <= vars(parser().parse_args(["fit", "a.csv", "--model", "random"])).items()
+    assert keywords.items() <= vars(build_parser().parse_args(["fit", "a.csv", "--model", "random"])).items()

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from kfjax.data import cells
-from kfjax.data.reading.choices import FEW_ARMS, chosen_in
-from kfjax.data.reading.columns import phrase
-from kfjax.data.source import Source, argument
+from kfjax.data.reading.availability import find_chosen_arms
+from kfjax.data.reading.columns import normalize_name
+from kfjax.data.reading.per_arm import FEW_ARMS
+from kfjax.data.source import Source, format_argument
 from kfjax.data.study import BLOCK_NAME
 from kfjax.errors import DataError
 from kfjax.utils.text import brief
@@ -34,14 +35,15 @@ class Choices(NamedTuple):
     @property
     def listing(self) -> str:
         """The argument that says that these are the arms."""
-        return argument("arms", self.arms) if len(self.arms) <= FEW_ARMS else "`arms`"
+        return format_argument("arms", self.arms) if len(self.arms) <= FEW_ARMS else "`arms`"
 
     def refuse(self, arm: Any, problem: str) -> None:
         self.source.refuse(
             self.name,
             self.choice == self.arms.index(arm),
-            f"{problem} If it marks a missed trial, pass {argument('missing', [arm])}. If it is an arm, list "
-            f"all the arms with {self.listing}. If such rows are not trials, choose the trials with `where`.",
+            f"{problem} If it marks a missed trial, pass {format_argument('missing', [arm])}. If it is an "
+            f"arm, list all the arms with {self.listing}. If such rows are not trials, choose the trials "
+            "with `where`.",
         )
 
 
@@ -63,8 +65,8 @@ def check_words(choices: Choices) -> None:
         lone_sign = arm in ("-", "--", ".", "?") and all(each.isalnum() for each in texts if each != arm)
         if (
             lone_sign
-            or NO_RESPONSE.search(phrase(arm))
-            or (arm in rare and _MAYBE_NO_RESPONSE.fullmatch(phrase(arm)))
+            or NO_RESPONSE.search(normalize_name(arm))
+            or (arm in rare and _MAYBE_NO_RESPONSE.fullmatch(normalize_name(arm)))
         ):
             choices.refuse(arm, "That looks like a mark for no response.")
         if len(parts := re.split(r"\s*[,;|]\s*", arm)) > 1 and set(parts) <= set(texts):
@@ -92,8 +94,8 @@ def check_unpaid(choices: Choices, reward: np.ndarray) -> None:
     for index, size, least, most in paid[paid["min"] == paid["max"]].itertuples():
         arm, usual = arms[index], unpaid.drop(index)
         code = type(arm) is int and (arm <= 0 or bool(re.fullmatch("99+", str(arm))))
-        last_or_odd = index == len(arms) - 1 or (isinstance(arm, str) and not _in_line(arms))
-        outermost = len(arms) <= FEW_ARMS and (last_or_odd or (index == 0 and not _in_line(arms)))
+        last_or_odd = index == len(arms) - 1 or (isinstance(arm, str) and not _are_consecutive(arms))
+        outermost = len(arms) <= FEW_ARMS and (last_or_odd or (index == 0 and not _are_consecutive(arms)))
         unlikely = usual.max() ** size < 0.01 and size >= (5 if usual.max() else 2)
         if most == 0 and (usual < 1).any() and (code or (outermost and unlikely)):
             choices.refuse(arm, "That choice never pays, so it looks like a code for a missed trial.")
@@ -106,39 +108,42 @@ def check_unpaid(choices: Choices, reward: np.ndarray) -> None:
             choices.refuse(arm, "That choice always costs the same, as a missed trial may.")
 
 
-def check_strays(choices: Choices, participant: np.ndarray, reward: np.ndarray) -> None:
+def check_rare_choices(choices: Choices, participant: np.ndarray, reward: np.ndarray) -> None:
     """Refuse a choice so rare beside the others that it looks like a slip of the finger or the program."""
     arms, counts = choices.arms, np.bincount(choices.choice[choices.choice >= 0], minlength=len(choices.arms))
     rare = [low for low, high in itertools.pairwise(np.sort(counts)[:-1]) if 12 * low <= high + 4]
     if len(arms) > FEW_ARMS or not rare:
         return
-    common, people = np.flatnonzero(counts > rare[-1]), participant.max() + 1
+    common, n_participants = np.flatnonzero(counts > rare[-1]), participant.max() + 1
     for index in np.flatnonzero(counts <= min(rare[-1], max(1, 0.02 * counts.sum()))):
         rows = np.flatnonzero(choices.choice == index)
         # A poor arm is tried by most people, or by a lone participant in their first trials.
-        tried = len(set(participant[rows])) > people / 2 if people > 1 else rows[0] < 2 * len(arms)
+        tried = (
+            len(set(participant[rows])) > n_participants / 2
+            if n_participants > 1
+            else rows[0] < 2 * len(arms)
+        )
         # Or it is the next in line, and it paid less than most choices whenever it was tried.
         low = reward[rows] < np.nanmedian(np.append(reward[choices.choice >= 0], np.inf))
         poor = low.mean() >= 0.75 and len(set(reward[rows][low])) > 1
-        if not (tried or (_in_line(arms) and (poor or common[0] < index < common[-1]))):
+        if not (tried or (_are_consecutive(arms) and (poor or common[0] < index < common[-1]))):
             choices.refuse(arms[index], f"It is only {counts[index]:,} of {counts.sum():,} choices.")
 
 
 def check_far_numbers(choices: Choices) -> None:
     """Refuse a number that stands apart, as 99 does beside 1 and 2, or −1 beside the key codes 37 and 39."""
     arms = choices.arms
-    if len(arms) < 3 or not _uneven_numbers(arms):
+    if len(arms) < 3 or not _are_uneven_numbers(arms):
         return
     if arms[0] <= 0 < arms[1] and not (arms[0] == 0 and arms[1] < 3):
         choices.refuse(arms[0], f"The other choices are {brief(arms[1:])}.")
-    key = (
-        arms[-1] < 10 and (choices.choice == len(arms) - 1).mean() > 0.7 / len(arms) and len(arms) > 3
-    )  # 1, 2, 9, 0
-    if arms[0] <= 1 and _is_range(arms[:-1]) and arms[-1] > 2 * arms[-2] + 1 and not key:
+    often_chosen = (choices.choice == len(arms) - 1).mean() > 0.7 / len(arms)
+    on_keyboard = arms[-1] < 10 and often_chosen and len(arms) > 3  # as with the keys 1, 2, 9 and 0
+    if arms[0] <= 1 and _is_range(arms[:-1]) and arms[-1] > 2 * arms[-2] + 1 and not on_keyboard:
         choices.refuse(arms[-1], f"The other choices are {brief(arms[:-1])}.")
 
 
-def _uneven_numbers(arms: list[Any]) -> bool:
+def _are_uneven_numbers(arms: list[Any]) -> bool:
     """Whether the arms are whole numbers that skip some, but not evenly as a keypad's 2, 4, 6, 8 do."""
     if any(type(arm) is not int for arm in arms) or _is_range(arms) or arms == [-1, 1]:
         return False
@@ -147,7 +152,7 @@ def _uneven_numbers(arms: list[Any]) -> bool:
 
 def check_numbering(choices: Choices) -> None:
     """Refuse whole numbers that count the arms but skip one. Key codes may skip any."""
-    if not _uneven_numbers(arms := choices.arms):
+    if not _are_uneven_numbers(arms := choices.arms):
         return
     every = range(min(arms[0], 1), arms[-1] + 1)
     if len(every) < 2 * len(arms) or arms[0] < FEW_ARMS < len(arms):
@@ -156,8 +161,8 @@ def check_numbering(choices: Choices) -> None:
             choices.name,
             choices.choice == after,
             f"The choices are {brief(arms)}, which skip {arms[after - 1] + 1}. If nobody chose that arm, "
-            f"pass {argument('arms', list(every) if len(every) <= FEW_ARMS else every)}. If there is no such "
-            "arm, list the real ones in `arms`, and any code for a missed trial in `missing`.",
+            f"pass {format_argument('arms', list(every) if len(every) <= FEW_ARMS else every)}. If there is "
+            "no such arm, list the real ones in `arms`, and any code for a missed trial in `missing`.",
         )
 
 
@@ -170,11 +175,11 @@ def check_lettering(choices: Choices) -> None:
             choices.name,
             choices.choice == len(letters) - 1,
             f"The choices are {brief(choices.arms)}, which skip a letter. If nobody chose that arm, pass "
-            f"{argument('arms', every)}. If there is no such arm, pass {choices.listing}.",
+            f"{format_argument('arms', every)}. If there is no such arm, pass {choices.listing}.",
         )
 
 
-def _in_line(arms: list[Any]) -> bool:
+def _are_consecutive(arms: list[Any]) -> bool:
     """Whether the arms are consecutive numbers, or the first letters of the alphabet."""
     return _is_range(arms) or [str(arm).lower() for arm in arms] == list(string.ascii_lowercase[: len(arms)])
 
@@ -189,7 +194,11 @@ def check_levels(choices: Choices, names: list[str]) -> None:
     for name in names or filter(BLOCK_NAME.fullmatch, table) if len(choices.arms) > 3 else ():
         codes = cells.distinct(table[name])[0]
         if (codes >= 0).all():
-            naming = "" if names else f"{argument('block', name)} or {argument('context', name)}, and "
+            naming = (
+                ""
+                if names
+                else f"{format_argument('block', name)} or {format_argument('context', name)}, and "
+            )
             check_shared(choices, codes, len(codes), naming)
 
 
@@ -198,16 +207,20 @@ def check_shared(choices: Choices, block: np.ndarray, n_participants: int, namin
     arms = choices.arms
     if len(arms) < 3:
         return
-    chosen = chosen_in(block, choices.choice, len(arms))
+    chosen = find_chosen_arms(block, choices.choice, len(arms))
     size, length = chosen.sum(axis=1), np.bincount(block, choices.choice >= 0)
-    telling = np.flatnonzero((size > 1) & (length >= 2 * size))  # long enough to show which arms there were
-    if size.max() == len(arms) or size.max() > FEW_ARMS or len(np.unique(chosen[telling], axis=0)) < 2:
+    informative = np.flatnonzero(
+        (size > 1) & (length >= 2 * size)
+    )  # long enough to show which arms there were
+    if size.max() == len(arms) or size.max() > FEW_ARMS or len(np.unique(chosen[informative], axis=0)) < 2:
         return
-    always_as_few = len(telling) > max(2, n_participants) and np.mean(size[telling] == size.max()) > 0.8
-    always_as_few &= size.max() <= max(2, len(arms) / 2) and np.median(length[telling]) >= 3 * size.max()
-    if always_as_few or not _connected(chosen, telling):
-        one = telling[size[telling].argmax()]
-        other = telling[(chosen[telling] & ~chosen[one]).sum(axis=1).argmax()]
+    always_as_few = (
+        len(informative) > max(2, n_participants) and np.mean(size[informative] == size.max()) > 0.8
+    )
+    always_as_few &= size.max() <= max(2, len(arms) / 2) and np.median(length[informative]) >= 3 * size.max()
+    if always_as_few or not _are_connected(chosen, informative):
+        one = informative[size[informative].argmax()]
+        other = informative[(chosen[informative] & ~chosen[one]).sum(axis=1).argmax()]
         first, second = (
             f"{brief(list(itertools.compress(arms, chosen[each])))} from "
             + choices.source.place(int((block == each).argmax()))
@@ -221,9 +234,9 @@ def check_shared(choices: Choices, block: np.ndarray, n_participants: int, namin
         )
 
 
-def _connected(chosen: np.ndarray, telling: np.ndarray) -> bool:
-    """Whether a chain of blocks that share an arm links all the `telling` blocks."""
-    reached = chosen[telling[0]]
+def _are_connected(chosen: np.ndarray, informative: np.ndarray) -> bool:
+    """Whether a chain of blocks that share an arm links all the `informative` blocks."""
+    reached = chosen[informative[0]]
     while ((wider := chosen[(chosen & reached).any(axis=1)].any(axis=0)) != reached).any():
         reached = wider
-    return bool((chosen[telling] & reached).any(axis=1).all())
+    return bool((chosen[informative] & reached).any(axis=1).all())

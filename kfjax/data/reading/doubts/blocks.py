@@ -5,33 +5,34 @@ import re
 import numpy as np
 import pandas as pd
 
-from kfjax.data.reading.columns import Roles, phrase
+from kfjax.data.reading.columns import Roles, normalize_name
 from kfjax.data.reading.doubts.participants import in_other_sessions
-from kfjax.data.reading.ordering import Gaps, Order, Places, Rows, starts
-from kfjax.data.source import Source, argument
+from kfjax.data.reading.ordering import Gaps, Order, Places, Rows, run_starts
+from kfjax.data.source import Source, format_argument
 from kfjax.errors import DataError
 
 _COUNTER = re.compile(r"\b(blocks?|game|round|run|session)\b")
 
 
-def _openings(rows: Rows, order: Order) -> tuple[np.ndarray, np.ndarray]:
+def _find_block_starts(rows: Rows, order: Order) -> tuple[np.ndarray, np.ndarray]:
     """The first row of every block, and of those whose label the participant has met before."""
-    first = order.in_time[starts(order.block[order.in_time])]
+    first = order.in_time[run_starts(order.block[order.in_time])]
     labels = pd.DataFrame({"participant": rows.participant[first], "label": rows.block[first]})
     return first, first[labels.duplicated()]
 
 
 def check_interleaved(source: Source, roles: Roles, rows: Rows, order: Order) -> None:
     """Refuse blocks whose labels alternate every few trials, as contexts do."""
-    first, returns = _openings(rows, order)
+    first, returns = _find_block_starts(rows, order)
     length = len(rows.block) / len(first)
     each_counts_anew = rows.trial is not None and np.ptp(rows.trial[first]) == 0
     if len(returns) > max(2, len(first) / 3) and length < 3.5 and not each_counts_anew:
         block = roles.block[0] if len(roles.block) == 1 else roles.block
         raise DataError(
             f"The average length of a block is only {length:.2g}, and an earlier one comes back on "
-            f"{source.place(returns[0])}. If each keeps its own beliefs, pass {argument('context', block)} "
-            "in place of `block`. If beliefs really reset at every change, add `context=[]`."
+            f"{source.place(returns[0])}. If each keeps its own beliefs, pass "
+            f"{format_argument('context', block)} in place of `block`. If beliefs really reset at every "
+            "change, add `context=[]`."
         )
 
 
@@ -39,7 +40,7 @@ def check_repeats(
     source: Source, roles: Roles, rows: Rows, order: Order, places: Places, played: dict[str, np.ndarray]
 ) -> None:
     """Refuse blocks that come back as a copy, or as a second person's. `played` has the choice and reward."""
-    if not len(_openings(rows, order)[1]):
+    if not len(_find_block_starts(rows, order)[1]):
         return
     trial = places.trial_in_block if rows.trial is None else rows.trial
     keys = {"person": rows.participant, "session": rows.session, "label": rows.block}
@@ -102,15 +103,18 @@ def _is_pasted(own: pd.DataFrame, *, numbered: bool) -> bool:
 def _starts_over(own: pd.DataFrame, roles: Roles) -> bool:
     """Whether a participant's rows read as a whole session that begins a second time, unlike A, B, A."""
     first, second = own.iloc[: own["again"].argmax()], own.iloc[own["again"].argmax() :]
-    labels = first["label"][starts(first["run"].to_numpy())]
+    labels = first["label"][run_starts(first["run"].to_numpy())]
     if len(labels) < 2 or second["label"].iloc[0] != labels.iloc[0]:
         return False
     trials_ran_through = (np.diff(first["trial"]) > 0).all()
     blocks_counted_up = len(labels) > 2 and labels.is_monotonic_increasing and second["run"].nunique() > 2
-    after_other_people = starts(own.index - np.arange(len(own))).nonzero()[0][:2].tolist() == [0, len(first)]
+    after_other_people = run_starts(own.index - np.arange(len(own))).nonzero()[0][:2].tolist() == [
+        0,
+        len(first),
+    ]
     return bool(
         trials_ran_through
-        or (blocks_counted_up and any(_COUNTER.search(phrase(name)) for name in roles.block))
+        or (blocks_counted_up and any(_COUNTER.search(normalize_name(name)) for name in roles.block))
         or (after_other_people and second["run"].nunique() > 1)
     )
 

@@ -6,8 +6,8 @@ import warnings
 import numpy as np
 
 from kfjax.data import cells
-from kfjax.data.reading.columns import Roles, names_unchosen_reward, phrase
-from kfjax.data.source import Source, argument
+from kfjax.data.reading.columns import Roles, names_unchosen_reward, normalize_name
+from kfjax.data.source import Source, format_argument
 from kfjax.errors import DataError
 
 _FEEDBACK_CONDITION = re.compile(
@@ -37,9 +37,9 @@ def warn_of_unused(source: Source, roles: Roles, choice: np.ndarray, *, per_arm:
         if name not in taken and names_unchosen_reward(name) and filled(name).any():
             note = (
                 f"Column {name!r} looks like the unchosen arm's reward, but only the chosen arm learns. If "
-                f'people saw it, pass {argument("unchosen", name)}. If not, pass `feedback="partial"`.'
+                f'people saw it, pass {format_argument("unchosen", name)}. If not, pass `feedback="partial"`.'
             )
-            warnings.warn(note, stacklevel=5)  # the caller of `kf.read`
+            warnings.warn(note, stacklevel=6)  # the caller of `kf.read`
             return [note]
     return []
 
@@ -56,7 +56,7 @@ def check_placeholder(
             raise DataError(
                 f"An unchosen arm pays {code} on {source.place(int(found.any(axis=1).argmax()))} and often "
                 "elsewhere, but a chosen arm never does, so it looks like a code. If no reward was shown, "
-                f"pass {argument('missing_reward', [code])}. If it is a real payoff, pass "
+                f"pass {format_argument('missing_reward', [code])}. If it is a real payoff, pass "
                 "`missing_reward=[]`."
             )
 
@@ -65,11 +65,12 @@ def check_condition(source: Source, name: str, unchosen: np.ndarray) -> None:
     """Refuse an `unchosen` column that is filled in at both levels of one like `complete_feedback`."""
     shown = ~np.isnan(unchosen).all(axis=1)
     for condition in source.table:
-        if condition != name and _FEEDBACK_CONDITION.fullmatch(phrase(condition)):
+        if condition != name and _FEEDBACK_CONDITION.fullmatch(normalize_name(condition)):
             codes, labels = cells.distinct(source.table[condition])
             if len(labels) == 2 and {0, 1} <= set(np.unique(codes[shown])):
                 raise DataError(
                     f"Column {name!r} is filled in whether {condition!r} is {labels[0]!r} or {labels[1]!r}. "
                     "If people saw it on only some trials, name a column that is true on those, as in "
-                    f'{argument("feedback", condition)}. If they always saw it, pass `feedback="full"`.'
+                    f"{format_argument('feedback', condition)}. If they always saw it, pass "
+                    '`feedback="full"`.'
                 )

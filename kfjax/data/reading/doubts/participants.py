@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from kfjax.data import cells
-from kfjax.data.reading.columns import Roles, likeliness, phrase
+from kfjax.data.reading.columns import Roles, normalize_name, score_name
 from kfjax.data.reading.doubts.rows import PRACTICE
-from kfjax.data.reading.ordering import Rows, starts
-from kfjax.data.source import Source, argument
+from kfjax.data.reading.ordering import Rows, run_starts
+from kfjax.data.source import Source, format_argument
 from kfjax.errors import DataError
 from kfjax.utils.text import brief
 
@@ -22,7 +22,7 @@ _EACH_FILE = 'If each file is one person, pass `participant="file"`.'
 
 def check_files_are_people(source: Source) -> None:
     """Where the files' names label the participants, refuse any sign that a file is not one person."""
-    names = [name for name in source.table if likeliness(name, "participant")]
+    names = [name for name in source.table if score_name(name, "participant")]
     ids = {name: cells.distinct(source.table[name])[0] for name in names if name not in source.from_names}
     pairs = {
         name: pd.DataFrame({"file": source.part, "id": codes})[codes >= 0].value_counts().reset_index()
@@ -35,14 +35,14 @@ def check_files_are_people(source: Source) -> None:
     if n_files > 1 and any(agree):  # in one file, so would Gorilla's BLINDED
         return
     for name, each in pairs.items():
-        certain = likeliness(name, "participant") > 1  # a bare `id` may number rows, or people within a group
-        in_runs = each["count"].median() > 1 and starts(ids[name]).sum() <= len(each)
+        certain = score_name(name, "participant") > 1  # a bare `id` may number rows, or people within a group
+        in_runs = each["count"].median() > 1 and run_starts(ids[name]).sum() <= len(each)
         several = each["file"].duplicated().any() and (certain or in_runs)
         if several or (certain and each["id"].duplicated().any()):
             raise DataError(
                 f"Column {name!r} "
                 f"{'holds several people in one file' if several else 'repeats across files'}. If it tells "
-                f"people apart, pass {argument('participant', name)}. {_EACH_FILE}"
+                f"people apart, pass {format_argument('participant', name)}. {_EACH_FILE}"
             )
     _check_practice(source)
     _check_runs(source)
@@ -52,7 +52,7 @@ def check_files_are_people(source: Source) -> None:
 def _check_practice(source: Source) -> None:
     """A name such as s01_practice, beside others that are not."""
     files = source.table["participant"].unique().tolist()
-    if 0 < len(practice := [name for name in files if PRACTICE.search(phrase(name))]) < len(files):
+    if 0 < len(practice := [name for name in files if PRACTICE.search(normalize_name(name))]) < len(files):
         raise DataError(
             f"The file {practice[0]!r} looks like practice, and not like a person. Leave it out with a list "
             f"of paths or a pattern. {_EACH_FILE}"
@@ -101,14 +101,14 @@ def check_merged_files(source: Source, roles: Roles, rows: Rows) -> None:
     raise DataError(
         f"Participant {rows.labels[rows.participant[row]]!r} is on {source.place(twin)} and starts again on "
         f"{source.place(row)}. If these are two people, pass "
-        f"{argument('participant', [*roles.participant, part])}. If one person met new arms, pass "
-        f"{argument('block', [*roles.block, part])}. If their beliefs carry on, pass "
-        f"{argument('trial', [part, *roles.trial] if roles.trial else [])}. If one file is a copy or a false "
-        "start, leave it out with a list of paths or a pattern."
+        f"{format_argument('participant', [*roles.participant, part])}. If one person met new arms, pass "
+        f"{format_argument('block', [*roles.block, part])}. If their beliefs carry on, pass "
+        f"{format_argument('trial', [part, *roles.trial] if roles.trial else [])}. If one file is a copy or "
+        "a false start, leave it out with a list of paths or a pattern."
     )
 
 
 def in_other_sessions(source: Source, row: int, other: int) -> bool:
     """Whether a column such as `session` tells the two rows apart."""
-    columns = (source.table[name] for name in source.table if _SESSION.fullmatch(phrase(name)))
+    columns = (source.table[name] for name in source.table if _SESSION.fullmatch(normalize_name(name)))
     return any(str(column.iloc[row]) != str(column.iloc[other]) for column in columns)

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kfjax.data import cells
-from kfjax.data.reading.columns import phrase
-from kfjax.data.reading.ordering import Order, starts
+from kfjax.data.reading.columns import normalize_name
+from kfjax.data.reading.ordering import Order, run_starts
 from kfjax.data.reading.rewards import LOSS
-from kfjax.data.reading.totals import restarts
-from kfjax.data.source import Source, argument
+from kfjax.data.reading.totals import find_restarts
+from kfjax.data.source import Source, format_argument
 from kfjax.errors import DataError
 from kfjax.utils.text import brief
 
@@ -19,14 +19,14 @@ _TOTAL = re.compile(r"\b(total|cum\w*|balance|bank|running|sum|tally)\b")
 _CODE = re.compile(r"-?(99+(\.9+)?|888+|777+|3276[78]|65535)|-(9|88|77|99+[78])")
 
 
-def _amounts(source: Source, name: str) -> np.ndarray:
+def _read_amounts(source: Source, name: str) -> np.ndarray:
     return np.nan_to_num(cells.as_numbers(source.table[name], decimal_comma=source.decimal_comma)[0])
 
 
 def check_parts(source: Source, names: list[str]) -> None:
     """Refuse a gain and a loss where one column for each arm is expected."""
-    signs = {frozenset(np.unique(np.sign(_amounts(source, name)))) - {0} for name in names}
-    named = any(LOSS.search(phrase(name)) or _GAIN.fullmatch(phrase(name)) for name in names)
+    signs = {frozenset(np.unique(np.sign(_read_amounts(source, name)))) - {0} for name in names}
+    named = any(LOSS.search(normalize_name(name)) or _GAIN.fullmatch(normalize_name(name)) for name in names)
     if named or signs == {frozenset([1]), frozenset([-1])}:
         raise DataError(
             f"The reward columns {brief(names)} look like parts of one payoff. To add them up, "
@@ -34,26 +34,29 @@ def check_parts(source: Source, names: list[str]) -> None:
         )
 
 
-def losses_left_out(source: Source, name: str) -> str | None:
+def find_loss_column(source: Source, name: str) -> str | None:
     """The column of losses beside the gains in `name`, as `loss_amount` is beside `win_amount`."""
-    if not _GAIN.search(phrase(name)) or (gain := _amounts(source, name)).min() < 0:
+    if not _GAIN.search(normalize_name(name)) or (gain := _read_amounts(source, name)).min() < 0:
         return None
     for each in source.table:
-        if LOSS.search(text := phrase(each)) and LOSS.sub("", text) == _GAIN.sub("", phrase(name)):
-            loss = _amounts(source, each)
-            says_who_lost = np.isin(loss, (0, 1)).all() and not (loss * gain).any()
+        if LOSS.search(text := normalize_name(each)) and LOSS.sub("", text) == _GAIN.sub(
+            "", normalize_name(name)
+        ):
+            loss = _read_amounts(source, each)
+            says_who_lost = np.isin(loss, (0, 1)).all() and not ((loss != 0) & (gain != 0)).any()
             if not (says_who_lost or "cost" in text):  # which may be effort, or the price of a switch
                 return each
     return None
 
 
-def check_losses_left_out(source: Source, name: str) -> None:
+def check_unused_losses(source: Source, name: str) -> None:
     """Refuse a column of gains beside a column of losses."""
-    if loss := losses_left_out(source, name):
+    if loss := find_loss_column(source, name):
         source.refuse(
             loss,
-            _amounts(source, loss) != 0,
-            f"Column {name!r} leaves such losses out. To count them, pass {argument('reward', [name, loss])} "
+            _read_amounts(source, loss) != 0,
+            f"Column {name!r} leaves such losses out. To count them, pass "
+            f"{format_argument('reward', [name, loss])} "
             f'and `reward_as="sum"`. If {name!r} is the whole payoff, pass `reward_as="payoff"`.',
         )
 
@@ -71,16 +74,16 @@ def check_codes(source: Source, name: str, reward: np.ndarray, peers: ArrayLike 
     others = values[~np.isin(values, codes)]
     if len(others) < (1 if -999 in codes else 2):
         return
-    reach = np.abs(others).max()
-    far = [code for code in codes if abs(code) > 3 * reach or (others[0] >= 0 and code < -reach / 2)]
-    alone_below = len(values) > 5 and values[1] > max(10, reach / 4) and (reward == values[0]).sum() > 1
+    extent = np.abs(others).max()
+    far = [code for code in codes if abs(code) > 3 * extent or (others[0] >= 0 and code < -extent / 2)]
+    alone_below = len(values) > 5 and values[1] > max(10, extent / 4) and (reward == values[0]).sum() > 1
     if alone_below and values[0] in (-1, -9) and values[0] not in far:
         far.append(int(values[0]))
     source.refuse(
         name,
         np.isin(reward, far),
         "That lies far from the other rewards, so it looks like a code. If no reward was shown, pass "
-        f"{argument('missing_reward', far)}. If it is a real payoff, pass `missing_reward=[]`.",
+        f"{format_argument('missing_reward', far)}. If it is a real payoff, pass `missing_reward=[]`.",
     )
 
 
@@ -89,22 +92,22 @@ def check_total(source: Source, name: str, order: Order, choice: np.ndarray, rew
     rows = order.in_time[((choice >= 0) & ~np.isnan(reward))[order.in_time]]
     if len(rows) < 6:
         return
-    total, first = reward[rows], starts(order.block[rows])
+    total, first = reward[rows], run_starts(order.block[rows])
     block, change = np.cumsum(first) - 1, np.where(first, 0, np.diff(total, prepend=0))
-    steps = change[~first & ~restarts(total, change)]
+    steps = change[~first & ~find_restarts(total, change)]
     if not steps.size or np.ptp(steps) < 1e-9:
         return  # a count of the rows is no total of payoffs
     longest = np.bincount(block, change != 0).max()
     enough = longest >= 5 or (longest >= 3 and np.count_nonzero(steps) >= 30)
     # A total moves by one payoff when the arm changes, which is little beside its range.
-    jumps = change[~first & starts(choice[rows])]
+    jumps = change[~first & run_starts(choice[rows])]
     # A stray 999999 must not pass for the range of a total.
     centered = total - np.median(total)
-    reach = 2 * np.sort(np.abs(centered))[-2 - len(total) // 100]
-    usual = np.clip(centered, -reach, reach)
+    extent = 2 * np.sort(np.abs(centered))[-2 - len(total) // 100]
+    usual = np.clip(centered, -extent, extent)
     variance = np.mean((usual - (np.bincount(block, usual) / np.bincount(block))[block]) ** 2)
-    fewest, fraction = (8, 0.6) if _TOTAL.search(phrase(name)) else (20, 0.15)
-    if 4 * len(np.unique(jumps.round(9))) <= len(np.unique(total[~first & starts(choice[rows])])):
+    fewest, fraction = (8, 0.6) if _TOTAL.search(normalize_name(name)) else (20, 0.15)
+    if 4 * len(np.unique(jumps.round(9))) <= len(np.unique(total[~first & run_starts(choice[rows])])):
         fraction = 1  # payoffs differ in more ways than they occur, and the totals of a few payoffs in fewer
     if enough and (steps.min() >= 0 or steps.max() <= 0):
         problem = "only rises" if steps.min() >= 0 else "only falls"

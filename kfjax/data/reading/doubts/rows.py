@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from kfjax.data import cells
-from kfjax.data.reading.columns import Roles, phrase, words
+from kfjax.data.reading.columns import Roles, normalize_name, split_words
 from kfjax.data.reading.doubts.arms import NO_RESPONSE
-from kfjax.data.reading.ordering import starts
-from kfjax.data.source import Source, argument
+from kfjax.data.reading.ordering import run_starts
+from kfjax.data.source import Source, format_argument
 
 _KIND = re.compile(r"\b(type|event|phase|screen|display|procedure|sender|routine|task|part|stage|tag)\b")
 _NOT_A_TRIAL = re.compile(
@@ -36,7 +36,7 @@ class Marker(NamedTuple):
 def check_summaries(source: Source) -> None:
     """Refuse a file's last row if it is a total or a mean."""
     first, part = source.table.iloc[:, 0], source.part
-    for row in np.flatnonzero(np.append(starts(part)[1:], True)) if source.file else ():
+    for row in np.flatnonzero(np.append(run_starts(part)[1:], True)) if source.file else ():
         if _SUMMARY.fullmatch(str(first.iloc[row]).strip()):
             alike = (first == first.iloc[row]).to_numpy(bool, na_value=False) & (part == part[row])
             remedy = "That row looks like a summary, not a trial. Delete it, or leave it out with `where`."
@@ -53,7 +53,7 @@ def check_other_rows(source: Source, roles: Roles, *, add: bool) -> None:
             markers[0].name,
             markers[0].others,
             f"Such rows do not look like trials of the task. To keep only the trials, {verb} "
-            f"{argument('where', as_where(markers))}. If every row is a trial, {every}.",
+            f"{format_argument('where', as_where(markers))}. If every row is a trial, {every}.",
         )
 
 
@@ -70,17 +70,25 @@ def find_markers(source: Source, roles: Roles) -> list[Marker]:
         played = (paid if paid.any() else chosen)[rows]
         for name in free:
             column = source.table[name][rows]
-            yield from (_by_label(column, chosen[rows], paid[rows]), _by_flag(column, played))
-            yield _by_echo(column, choice[rows]) if _is_kind(name) else None
+            yield from (
+                _mark_by_label(column, chosen[rows], paid[rows]),
+                _mark_by_practice_flag(column, played),
+            )
+            yield _mark_repeated_choices(column, choice[rows]) if _names_row_type(name) else None
         for name in counters:
-            yield _by_counter(source.table[name][rows], played, loop=name not in roles.trial)
+            yield _mark_by_counter(source.table[name][rows], played, loop=name not in roles.trial)
 
     # Each column is judged on the rows that are left: on the choice's own screen, a time limit is a trial.
     markers: list[Marker] = []
     kept = np.ones(len(chosen), bool)
     while found := [each for each in candidates(kept) if each and each.name not in (m.name for m in markers)]:
         best = max(
-            found, key=lambda each: ("screen" in words(each.name), _is_kind(each.name), each.others.sum())
+            found,
+            key=lambda each: (
+                "screen" in split_words(each.name),
+                _names_row_type(each.name),
+                each.others.sum(),
+            ),
         )
         others, kept = kept.copy(), kept.copy()
         rows = np.flatnonzero(kept)
@@ -100,51 +108,51 @@ def as_where(markers: list[Marker]) -> Any:
     return parts[0] if len(parts) == 1 else parts
 
 
-def _is_kind(name: str) -> bool:
-    return bool(_KIND.search(phrase(name)))
+def _names_row_type(name: str) -> bool:
+    return bool(_KIND.search(normalize_name(name)))
 
 
-def _by_label(column: pd.Series, chosen: np.ndarray, paid: np.ndarray) -> Marker | None:
+def _mark_by_label(column: pd.Series, chosen: np.ndarray, paid: np.ndarray) -> Marker | None:
     """A column such as `trial_type`, with labels for practice or for rows on which nobody ever chooses."""
     if column.dtype.kind in "biufmM" or column.iloc[:1000].astype(str).nunique() > _MOST_KINDS:
         return None
     codes, labels = cells.distinct(column)
-    if len(labels) > _MOST_KINDS or np.isfinite(cells.parse(labels)).sum() > len(labels) / 2:
+    if len(labels) > _MOST_KINDS or np.isfinite(cells.parse_numbers(labels)).sum() > len(labels) / 2:
         return None
     played = paid if paid.any() else chosen
     others, missed = np.zeros(len(codes), bool), []
-    for code, text in enumerate(map(phrase, labels)):
+    for code, text in enumerate(map(normalize_name, labels)):
         own = codes == code
         practice = PRACTICE.search(text) and 2 * (own & played).sum() <= played.sum()
-        no_choices = _is_kind(column.name) and own.sum() > 1 and not chosen[own].any()
+        no_choices = _names_row_type(column.name) and own.sum() > 1 and not chosen[own].any()
         if NO_RESPONSE.search(text) and own.sum() < played.sum():
             missed.append(code)
         elif practice or no_choices or (_NOT_A_TRIAL.search(text) and not paid[own].any()):
             others |= own
     if not (others.any() and (played & ~others).any()):
         return None
-    return _keeping(
+    return _build_marker(
         column.name, codes, labels, others, np.union1d(codes[played & ~others], missed).astype(int)
     )
 
 
-def _by_echo(column: pd.Series, choice: np.ndarray) -> Marker | None:
+def _mark_repeated_choices(column: pd.Series, choice: np.ndarray) -> Marker | None:
     """A column such as `trial_type` with a label, such as feedback, whose rows repeat the choice above."""
     codes, labels = cells.distinct(column)
-    if len(labels) > _MOST_KINDS or np.isfinite(cells.parse(labels)).any():
+    if len(labels) > _MOST_KINDS or np.isfinite(cells.parse_numbers(labels)).any():
         return None
-    echo = ~starts(choice) & starts(codes)
+    echo = ~run_starts(choice) & run_starts(codes)
     others = np.zeros(len(codes), bool)
     for code in range(len(labels)):
         own = (codes == code) & (choice >= 0)
-        switches = starts(choice[own]).sum() - 1
+        switches = run_starts(choice[own]).sum() - 1
         if switches >= max(4, own.sum() / 10) and own.sum() >= 12 and echo[own].all():
             others |= codes == code
     trials = np.unique(codes[(choice >= 0) & ~others])
-    return _keeping(column.name, codes, labels, others, trials) if others.any() else None
+    return _build_marker(column.name, codes, labels, others, trials) if others.any() else None
 
 
-def _keeping(
+def _build_marker(
     name: Any, codes: np.ndarray, labels: list[Any], others: np.ndarray, trials: np.ndarray
 ) -> Marker:
     """The marker that keeps the rows whose codes are among `trials`."""
@@ -153,9 +161,9 @@ def _keeping(
     return Marker(name, others, np.isin(codes, trials), values[0] if single else values)
 
 
-def _by_flag(column: pd.Series, played: np.ndarray) -> Marker | None:
+def _mark_by_practice_flag(column: pd.Series, played: np.ndarray) -> Marker | None:
     """A true/false column called practice."""
-    if not _PRACTICE_FLAG.fullmatch(phrase(column.name)):
+    if not _PRACTICE_FLAG.fullmatch(normalize_name(column.name)):
         return None
     flags = cells.as_flags(column)
     if not 0 < (played & (flags == 1)).sum() <= played.sum() / 2:
@@ -164,7 +172,7 @@ def _by_flag(column: pd.Series, played: np.ndarray) -> Marker | None:
     return Marker(column.name, flags == 1, flags != 1, values)
 
 
-def _by_counter(column: pd.Series, played: np.ndarray, *, loop: bool) -> Marker | None:
+def _mark_by_counter(column: pd.Series, played: np.ndarray, *, loop: bool) -> Marker | None:
     """The trial number, or the counter of PsychoPy's main loop, which even a missed trial has."""
     blank = cells.distinct(column)[0] < 0
     outside = (played & blank).sum()

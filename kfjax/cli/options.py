@@ -1,0 +1,117 @@
+"""The options that stand for keywords of `kf.read` and `kf.preset`, and how a keyword is spelled as one.
+
+These tables repeat what the library knows, so that `--help` need not import JAX. Tests keep them in step.
+"""
+
+import shlex
+from typing import Any, Literal, NamedTuple
+
+
+class Option(NamedTuple):
+    """One keyword as an option.
+
+    Attributes:
+        kind: `"word"` takes one value. `"list"` takes several, and so does `"labels"`, which reads whole
+            numbers as such. `"flag"` is true if it is given, and `"switch"` also has a `--no-` form.
+    """
+
+    kind: Literal["word", "list", "labels", "flag", "switch"]
+    help: str
+    metavar: str | None = None
+    choices: tuple[str, ...] | None = None
+
+
+READ_OPTIONS = {
+    "participant": Option(
+        "list", "default: participant or subjID; file if each file is one person", "COLUMNS"
+    ),
+    "choice": Option("word", "default: choice", "COLUMN"),
+    "reward": Option("list", "one column, or one for each arm (default: reward or outcome)", "COLUMNS"),
+    "trial": Option(
+        "list", "such as session,trial (default: trial, or else the order of the rows)", "COLUMNS"
+    ),
+    "block": Option("list", "beliefs reset whenever these change; never guessed", "COLUMNS"),
+    "context": Option("list", "interleaved pairs or cues, each with its own beliefs", "COLUMNS"),
+    "where": Option(
+        "list", "the rows that are trials: those with these values, or with any", "COLUMN[=VALUES]"
+    ),
+    "forced": Option("word", "a true/false column, or the first N trials of each block", "COLUMN|N"),
+    "scored": Option("word", "a true/false column, or a test such as trial=5", "COLUMN[=VALUES]"),
+    "offered": Option(
+        "list", "columns that name the arms on offer; or chosen, for those chosen in each block", "COLUMNS"
+    ),
+    "available": Option("list", "a true/false column for each arm", "COLUMNS"),
+    "schedule": Option("list", "every arm's payoff, for simulation", "COLUMNS"),
+    "arms": Option("labels", "the arms in order (default: those chosen, sorted)", "LABELS"),
+    "missing": Option("labels", "further codes for a missed trial, such as 0", "CODES"),
+    "reward_as": Option(
+        "word", "what the reward columns hold", choices=("payoff", "per_arm", "sum", "running_total", "loss")
+    ),
+    "missing_reward": Option("labels", "codes for a reward that was not shown, such as -999", "CODES"),
+    "feedback": Option(
+        "word",
+        "whether unchosen arms' rewards were shown; or a true/false column that says when",
+        "full|partial|COLUMN",
+    ),
+    "unchosen": Option("list", "what the other of two arms paid, blank where it was not shown", "COLUMN"),
+    "gaps": Option("word", "what skipped trial numbers are", choices=("missed", "ignore")),
+    "sheet": Option("list", "the workbook's sheets to read", "NAMES"),
+    "encoding": Option("word", "of text files, unless UTF-8, UTF-16 or Windows-1252", "NAME"),
+}
+PRESET_OPTIONS = {
+    "belief": Option("word", "what the rule sees", choices=("predictive", "posterior", "outcome")),
+    "drift_first": Option("switch", "drift before a block's first trial"),
+    "decay": Option("flag", "add a free decay"),
+    "lapse": Option("flag", "add a free lapse"),
+    "perseveration": Option("flag", "add a free perseveration"),
+    "bias": Option("flag", "add a free bias"),
+    "positions": Option("list", "for a Gaussian process: the chosen arm's coordinates", "COLUMNS"),
+    "kernel": Option("word", "for a Gaussian process: rbf, matern12, matern32 or matern52"),
+}
+PRESET_NAMES = (
+    "kf-softmax",
+    "kf-ucb",
+    "kf-thompson",
+    "kf-ucb-greedy",
+    "kf-hybrid",
+    "daw2006",
+    "chakroun2020",
+    "gp-softmax",
+    "gp-ucb",
+    "delta-softmax",
+    "random",
+)
+TASK_NAMES = ("restless", "daw2006", "stationary", "safe_risky", "horizon", "grid")
+
+
+def option_name(keyword: str) -> str:
+    return f"--{keyword.replace('_', '-')}"
+
+
+def as_option(name: str, value: Any) -> str:
+    """A keyword argument as it is typed here: `missing=[0, 9]` is `--missing 0,9`."""
+    option = option_name(name)
+    if value is True:
+        return option
+    if isinstance(value, dict) and value:
+        return " ".join(as_option(name, f"{key}={_join(each)}") for key, each in value.items())
+    if name == "where" and isinstance(value, list):
+        return " ".join(as_option(name, each) for each in value)
+    text = _join(value)
+    return (
+        f"{option}={quote(text)}"
+        if text.startswith("-") and not text[1:].isdecimal()
+        else f"{option} {quote(text)}"
+    )
+
+
+def _join(value: Any) -> str:
+    values = value if isinstance(value, list | dict) else [value]
+    return ",".join("" if each is None else str(each) for each in values)
+
+
+def quote(word: str) -> str:
+    """A word as a shell needs it, if possible in double quotes, which Windows knows too."""
+    if shlex.quote(word) == word or any(sign in word for sign in '"$`!') or word.endswith("\\"):
+        return shlex.quote(word)
+    return f'"{word}"'
