@@ -1,1 +1,1 @@
-"""Judge fitted models: compare them, recover them from simulations, and try to falsify them."""
+"""Evaluation of fitted models: comparison, cross-validation, recovery from simulations, predictive checks."""

@@ -1,4 +1,16 @@
-"""The criteria that models are compared by, for each participant."""
+"""The criteria that models are compared by, for each participant.
+
+With a maximised log-likelihood ℓ, k parameters and n scored trials:
+
+    AIC = 2k − 2ℓ                                   Akaike (1974)
+    BIC = k·log n − 2ℓ                              Schwarz (1978)
+    log evidence = log ∫ p(responses | θ) p(θ) dθ   Kass and Raftery (1995)
+    iBIC = h·log N − 2·∑ log evidence               Huys et al. (2011)
+
+The integrated BIC is of the whole study: N counts everybody's scored trials, and h the means and SDs of the
+population that EM estimated. `kf.fit` computes the first three. `cross_validate.py` and `loo.py` give the two
+criteria that are out-of-sample log-likelihoods.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -14,8 +26,15 @@ from kfjax.utils.text import listing
 
 
 class Criterion(NamedTuple):
+    """One criterion.
+
+    Attributes:
+        to_log_score: The factor that puts it on the scale of a log-probability, where higher is better.
+        source: The call that gives it, for messages.
+    """
+
     label: str
-    to_log: float  # the factor that makes it a log score, of which more is better
+    to_log_score: float
     source: str
 
 
@@ -27,17 +46,18 @@ CRITERIA = {
     "held_out": Criterion("held-out log-likelihood", 1, "kf.cross_validate"),
     "loo": Criterion("PSIS-LOO", 1, "kf.sample"),
 }
-BY_METHOD = {"ml": "bic", "map": "log_evidence", "em": "ibic"}
-AT_MAXIMUM = ("aic", "bic")  # which are defined at the maximum of the likelihood
+AT_MAXIMUM_LIKELIHOOD = ("aic", "bic")
+_OUT_OF_SAMPLE = ("held_out", "loo")
+_DEFAULT_FOR_METHOD = {"ml": "bic", "map": "log_evidence", "em": "ibic"}
 
 
-def criterion_named(name: str) -> Criterion:
+def get_criterion(name: str) -> Criterion:
     if name not in CRITERIA:
         raise ValueError(unknown("criterion", name, CRITERIA).replace("criterions", "criteria"))
     return CRITERIA[name]
 
 
-def suiting(methods: Mapping[str, str], remedy: str) -> str:
+def default_criterion(methods: Mapping[str, str], remedy: str) -> str:
     """The criterion for fits by these methods. Leave out a model without parameters, which suits any."""
     if len(used := set(methods.values())) > 1:
         each = listing(f"{name!r} by {METHOD_NAMES[method]}" for name, method in methods.items())
@@ -45,40 +65,41 @@ def suiting(methods: Mapping[str, str], remedy: str) -> str:
             f"The models were fitted by different methods ({each}), so one could win by its method alone. "
             f"{remedy}"
         )
-    return BY_METHOD[used.pop() if used else "ml"]
+    return _DEFAULT_FOR_METHOD[used.pop() if used else "ml"]
 
 
-def scores_each_person(fits: Iterable[tuple[Model, str]], criterion: str) -> bool:
-    """Whether the criterion compares these models, fitted by these methods, person by person.
+def is_per_participant(fits: Iterable[tuple[Model, str]], criterion: str) -> bool:
+    """Whether the criterion can rank these models, fitted by these methods, for each participant alone.
 
-    What a model pays for its shared parameters or its group belongs to the whole study. Unless all the models
-    pay the same, any way of dividing it among people moves them all toward one model.
+    The penalty for shared parameters, or for EM's population, belongs to the whole study. Unless it is the
+    same for all the models, any way of dividing it among participants moves them all toward one model.
     """
-    if criterion in ("held_out", "loo"):
+    if criterion in _OUT_OF_SAMPLE:
         return True
-    sizes = set()
+    penalties = set()
     for model, method in fits:
-        shared = int(model.table.is_shared.sum())
-        if shared and criterion not in AT_MAXIMUM:  # its cost is inside the evidence, and differs by model
+        n_shared = int(model.table.is_shared.sum())
+        if n_shared and criterion not in AT_MAXIMUM_LIKELIHOOD:  # the penalty is inside the evidence
             return False
-        sizes.add((shared, len(model.parameters) - shared if method == "em" else 0))
-    return len(sizes) == 1
+        n_in_population = len(model.parameters) - n_shared if method == "em" else 0
+        penalties.add((n_shared, n_in_population))
+    return len(penalties) == 1
 
 
-def scores(result: Any) -> pd.DataFrame:
+def participant_scores(result: Any) -> pd.DataFrame:
     """Every criterion that a fit or a cross-validation has, with a row for each participant."""
     if kind(result) == "cross_validation":
         return result.table[["held_out"]]
-    return result.table[["n_parameters", "log_likelihood", "aic", "bic"]].assign(**_integrated(result))
+    return result.table[["n_parameters", "log_likelihood", "aic", "bic"]].assign(**_evidence_criteria(result))
 
 
-def _integrated(fit: Fit) -> dict[str, Any]:
-    """The log evidence, and its BIC for the group's means and SDs (Huys et al. 2011). MAP estimates none."""
+def _evidence_criteria(fit: Fit) -> dict[str, pd.Series]:
+    """The log evidence and the iBIC, whose penalty is split equally. For MAP, h = 0."""
     table = fit.table
     if not fit.model.parameters:  # there is nothing to integrate over
         return {"log_evidence": table["log_likelihood"], "ibic": table["bic"]}
     if fit.method == "ml":
         return {}
-    estimated = 2 * np.sum(~fit.model.table.is_shared) if fit.method == "em" else 0
-    penalty = estimated * np.log(table["n_trials"].sum()) / len(table)
+    n_hyperparameters = 2 * np.sum(~fit.model.table.is_shared) if fit.method == "em" else 0
+    penalty = n_hyperparameters * np.log(table["n_trials"].sum()) / len(table)
     return {"log_evidence": table["log_evidence"], "ibic": penalty - 2 * table["log_evidence"]}

@@ -1,15 +1,24 @@
-"""`kf.cross_validate`: how well a model predicts choices that it was not fitted to."""
+"""`kf.cross_validate` and its result: how well a model predicts trials that it was not fitted to.
+
+    held-out log-likelihood = ∑_f ∑_{t in fold f} log p(responseₜ | all the trials before t, θ̂_f)
+
+θ̂_f is estimated with only fold f's training trials in the likelihood. A held-out trial is left out of the
+likelihood but not out of the learner's history, so later beliefs are still those that the participant had.
+`folds.py` has the two schemes and their sources.
+"""
 
 import dataclasses
 import math
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool, Float
 
 from kfjax.data.data import Data
 from kfjax.errors import DataError
-from kfjax.evaluation.folds import NEVER, Folds, Mask, plan
+from kfjax.evaluation.folds import NO_FOLD, Folds, Mask, plan
 from kfjax.identifiability.bandits import check_model
 from kfjax.identifiability.structure import Identifiability
 from kfjax.inference.fit import Options, prepare_model, run, warn_of_symmetry
@@ -18,11 +27,13 @@ from kfjax.inference.objective import build_minimizer, default_prior, prior_box
 from kfjax.inference.stored_likelihood import ModelResult
 from kfjax.inference.tables import chance_log_likelihood
 from kfjax.models.influence import level_observed
-from kfjax.models.likelihood import trial_log_probabilities
+from kfjax.models.likelihood import Params, trial_log_probabilities
 from kfjax.models.model import Model
+from kfjax.models.ranges import reward_scale
 from kfjax.optimize.multistart import Multistart
 from kfjax.optimize.nested import NestedMinimizer
-from kfjax.optimize.solver import CONVERGED
+from kfjax.optimize.solver import Status
+from kfjax.plotting.evaluation import plot_cross_validation
 from kfjax.utils.modules import replace
 from kfjax.utils.progress import bar
 from kfjax.utils.text import count, listing, summary
@@ -32,12 +43,14 @@ if TYPE_CHECKING:
 
     from kfjax.optimize.batched import Progress
 
-_EQUAL_FIT = 1e-3  # in log-likelihood, on the fitted choices
-_SAME_SCORE = 0.1  # in log-likelihood, on the held-out choices
+_TRAINING_TOLERANCE = 1e-3  # log-likelihoods of the training trials that are this close count as equal
+_HELD_OUT_TOLERANCE = 0.1  # the same for the held-out trials
 _OVERFITTED = (
     "Some people are predicted far worse than by guessing, because maximum likelihood on few choices is "
     'overconfident. They weigh heavily in the total. method="map" or a lapse is less confident.'
 )
+
+PerTrial = Float[np.ndarray, "participants trials"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -45,11 +58,12 @@ class CrossValidation(ModelResult):
     """What `kf.cross_validate` found. `kf.compare` takes several.
 
     Attributes:
-        table: For each participant: the `held_out` log-likelihood of `n_trials` choices, that of guessing
-            (`chance`), the held-out and the fitted choices' geometric mean probabilities, whether every
-            fold `converged`, and whether some fold's likelihood was `flat`, which leaves `held_out` blank.
+        table: For each participant: the `held_out` log-likelihood of `n_trials` trials, that of guessing the
+            choices (`chance`), the held-out and the fitted choices' geometric mean probabilities, whether
+            every fold `converged`, and whether some fold's likelihood was `flat`, which leaves `held_out`
+            blank. If the model has a further response, `held_out` includes it and `choice_held_out` does not.
         fold: The fold that held out each trial, or -1, as participants × trials.
-        log_probability: Of each held-out choice, with NaN in a flat fold, and 0 elsewhere.
+        log_probability: The terms of `held_out`, with NaN in a flat fold, and 0 on the other trials.
     """
 
     saved_as: ClassVar[str] = "cross_validation"
@@ -63,46 +77,69 @@ class CrossValidation(ModelResult):
     log_probability: np.ndarray
 
     def conclusion(self) -> str:
-        """The result in two or three sentences."""
+        """Say how the predictions of held-out choices compare with guessing.
+
+        Returns:
+            Two or three sentences.
+
+        Example:
+            >>> kf.cross_validate(fit, folds=2).conclusion()
+            'The model gives a held-out choice a probability of ...'
+        """
         table = self.table[self.table["n_trials"] > 0]
         if (blank := table["held_out"].isna()).any():
-            return flat_folds(table.index[blank])
-        held_out, chance = np.exp(table[["held_out", "chance"]].sum() / table["n_trials"].sum())
-        better, failed = (table["held_out"] > table["chance"] + 1e-6).sum(), (~table["converged"]).sum()
-        caution = f" Some fold did not converge for {count(failed, 'participant')}." if failed else ""
+            return explain_flat_folds(table.index[blank])
+        held_out, chance = _held_out_choices(table), table["chance"]
+        per_choice, guessing = np.exp(np.array([held_out.sum(), chance.sum()]) / table["n_trials"].sum())
+        n_better, n_failed = (held_out > chance + 1e-6).sum(), (~table["converged"]).sum()
+        caution = f" Some fold did not converge for {count(n_failed, 'participant')}." if n_failed else ""
         return (
-            f"The model gives a held-out choice a probability of {held_out:.3f} (geometric mean), against "
-            f"{chance:.3f} for guessing. It beats guessing for {better:,} of "
+            f"The model gives a held-out choice a probability of {per_choice:.3f} (geometric mean), against "
+            f"{guessing:.3f} for guessing. It beats guessing for {n_better:,} of "
             f"{count(len(table), 'participant')}.{caution}"
         )
 
+    def plot(self) -> "Figure":
+        """Plot each participant's probability for a held-out choice against that for a fitted one.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            >>> figure = kf.cross_validate(fit, folds=2).plot()
+        """
+        table = self.table
+        guessing = np.exp(table["chance"].sum() / table["n_trials"].sum())
+        return plot_cross_validation(table["fitted_per_choice"], table["held_out_per_choice"], guessing)
+
     def __str__(self) -> str:
-        table, folds = self.table, count(len(np.unique(self.fold[self.fold != NEVER])), "fold")
-        scheme = {
+        table, folds = self.table, count(len(np.unique(self.fold[self.fold != NO_FOLD])), "fold")
+        setting = {
             "blocks": f"Whole blocks were left out, in {folds}.",
             "forward": f"The second half of each person's choices was predicted in {folds}, each from all "
             "the choices before it.",
-        }
-        overfitted = self.method == "ml" and (table["held_out"] < 2 * table["chance"]).any()
-        total = table["held_out"].sum(skipna=False)
-        score = f" Held-out log-likelihood {total:,.2f} on {count(table['n_trials'].sum(), 'choice')}."
+        }[self.scheme]
+        if not np.isnan(total := table["held_out"].sum(skipna=False)):
+            responses = [f"their {column}" for column in self.model.response_columns]
+            observations = listing([count(table["n_trials"].sum(), "choice"), *responses])
+            setting += f" Held-out log-likelihood {total:,.2f} on {observations}."
+        overfitted = self.method == "ml" and (_held_out_choices(table) < 2 * table["chance"]).any()
         return summary(
             f"Cross-validation of {self.model.name} on {count(len(table), 'participant')}, by "
             + METHOD_NAMES[self.method],
-            scheme[self.scheme] + ("" if np.isnan(total) else score),
+            setting,
             self.conclusion(),
             _OVERFITTED if overfitted else "",
         )
 
-    def plot(self) -> "Figure":
-        """Each participant's probability for a held-out choice, against that for a fitted one."""
-        from kfjax.evaluation.plots.comparisons import cross_validation
 
-        return cross_validation(self)
+def _held_out_choices(table: pd.DataFrame) -> pd.Series:
+    """The held-out log-likelihood of the choices alone, which is all that `chance` can be compared with."""
+    return table.get("choice_held_out", table["held_out"])
 
 
-def flat_folds(participants: pd.Index) -> str:
-    """Why these participants have no held-out score."""
+def explain_flat_folds(participants: pd.Index) -> str:
+    """Say why these participants have no held-out score."""
     return (
         f"There is no held-out score for participant {listing(participants)}, and so no total. The "
         "likelihood of some fold was flat: different parameters fit its choices equally well, and predict "
@@ -121,15 +158,25 @@ def cross_validate(
     seed: int = 0,
     progress: bool | None = None,
 ) -> CrossValidation:
-    """Refit without some choices, and score those. A held-out trial still teaches the learner.
+    """Refit without some trials, and score those. A held-out trial still teaches the learner.
 
     Args:
-        model: A model, or a fit whose model and data are then the defaults.
+        model: A model, or a fit whose model is used.
+        data: From `kf.read` or `kf.simulate`. By default the fit's.
         scheme: `"blocks"` leaves out whole blocks, and is the default if everyone has several. `"forward"`
             predicts the second half of each person's choices, a stretch at a time, from all before it.
         folds: By default one for each block, or five stretches. With fewer, blocks are dealt out in turn.
-        method: By default `"map"`, or `"em"` for an EM fit.
+        method: As for `kf.fit`. By default `"map"`, or `"em"` for an EM fit.
         starts: For each participant and fold. By default twice as many as `kf.fit` takes.
+        seed: Of the starts.
+        progress: Show a bar. By default it shows in a terminal or a notebook.
+
+    Returns:
+        A `CrossValidation`, whose `table` has each participant's `held_out` log-likelihood.
+
+    Example:
+        >>> kf.cross_validate(fit, folds=2).table["n_trials"].tolist()
+        [30, 30, 30, 30, 30, 30, 30, 30]
     """
     fit = model if isinstance(model, Fit) else None
     data = fit.data if data is None and fit is not None else data
@@ -138,16 +185,15 @@ def cross_validate(
     model = prepare_model(model.model if isinstance(model, Fit) else model, data)
     options = Options(method or ("em" if fit and fit.method == "em" else "map"), starts, seed)
     if starts is None and model.rule.smooth:  # a short fold has more local optima than the whole study
-        options = dataclasses.replace(
-            options, starts=max(2 * options.starts_for(model), fit.starts if fit else 0)
-        )
-    planned, structure = plan(data, scheme, folds), check_model(model, data)
+        starts = max(2 * options.starts_for(model), fit.starts if fit else 0)
+        options = dataclasses.replace(options, starts=starts)
+    assignment, structure = plan(data, scheme, folds), check_model(model, data)
     warn_of_symmetry(structure)
-    with bar("Cross-validating", len(planned.numbers), progress, "fold") as shown:
-        return validated(model, data, structure, options, planned, shown.update)
+    with bar("Cross-validating", len(assignment.numbers), progress, "fold") as progress_bar:
+        return run_folds(model, data, structure, options, assignment, progress_bar.update)
 
 
-def validated(
+def run_folds(
     model: Model,
     data: Data,
     structure: Identifiability,
@@ -157,115 +203,158 @@ def validated(
 ) -> CrossValidation:
     """Cross-validate a resolved model whose structure is known. No fold starts from another's estimates."""
     if options.method == "ml":
-        _require_levels(model, data, folds)
-    stated = _stated_scales(model, data)
-    log_probability, scores = np.zeros(folds.fold.shape), []
+        _check_levels_are_trained(model, data, folds)
+    stated_scales = _stated_scales(model, data)
+    log_p, choice_log_p = np.zeros((2, *folds.fold.shape))
+    fitted_choices, n_fitted, converged = 0.0, 0, []
     for number in folds.numbers:
-        held, training = folds.fold == number, data.scoring(folds.fitted(number)[data.positions()])
-        scaled = _unresolved(model).resolve(_rewarded(data, folds.seen(number)), **stated)
-        scores.append(score := _score(scaled, training, data, held, structure, options))
-        log_probability[held] = score.log_probability[held]
+        training, held_out = folds.training(number), folds.held_out(number)
+        scales = _reward_scales(data, folds.visible(number)) | stated_scales
+        fold = _fit_fold(_resolve_afresh(model, data, **scales), data, training, held_out, structure, options)
+        log_p[held_out], choice_log_p[held_out] = fold.log_p[held_out], fold.choice_log_p[held_out]
+        fitted_choices += fold.fitted_choices
+        n_fitted += training.sum(axis=1)
+        converged.append(fold.converged)
         if progress:
             progress(1)
-    tested = folds.fold != NEVER
-    fitted = sum(each.log_likelihood for each in scores)
-    table = pd.DataFrame(
-        {"held_out": log_probability.sum(axis=1), "n_trials": tested.sum(axis=1)}, data.study.index
-    )
-    table["chance"] = chance_log_likelihood(data.scoring(tested[data.positions()]))
-    table["held_out_per_choice"] = np.exp(table["held_out"] / table["n_trials"])
-    n_fitted = pd.Series(sum(folds.fitted(number).sum(axis=1) for number in folds.numbers), table.index)
-    table["fitted_per_choice"] = np.exp(fitted / n_fitted)
-    table["converged"] = np.all([each.converged for each in scores], axis=0)
+    tested = folds.fold != NO_FOLD
+    table = pd.DataFrame({"held_out": log_p.sum(axis=1), "n_trials": tested.sum(axis=1)}, data.study.index)
+    if model.response_columns:
+        table["choice_held_out"] = choice_log_p.sum(axis=1)
+    table["chance"] = chance_log_likelihood(_score_only(data, tested))
+    table["held_out_per_choice"] = np.exp(_held_out_choices(table) / table["n_trials"])
+    table["fitted_per_choice"] = np.exp(fitted_choices / pd.Series(n_fitted, table.index))
+    table["converged"] = np.all(converged, axis=0)
     table["flat"] = table["held_out"].isna()
-    return CrossValidation(model, data, table, folds.scheme, options.method, folds.fold, log_probability)
+    return CrossValidation(model, data, table, folds.scheme, options.method, folds.fold, log_p)
 
 
-class _Score(NamedTuple):
-    """One fold: the log probability of every choice, and each participant's fit to the training choices."""
+class _FoldFit(NamedTuple):
+    """What one fold's estimates give.
 
-    log_probability: np.ndarray
-    log_likelihood: np.ndarray
-    converged: np.ndarray
+    Attributes:
+        log_p, choice_log_p: Of every scored trial's whole response, and of its choice alone.
+        fitted, fitted_choices: The same, summed over the training trials.
+    """
+
+    log_p: PerTrial
+    choice_log_p: PerTrial
+    fitted: Float[np.ndarray, " participants"]
+    fitted_choices: Float[np.ndarray, " participants"]
+    converged: Bool[np.ndarray, " participants"]
 
 
-def _score(
-    model: Model, training: Data, data: Data, held: Mask, structure: Identifiability, options: Options
-) -> _Score:
-    """Fit one fold. Maximum likelihood is searched twice, to learn whether its prediction is unique."""
+def _fit_fold(
+    model: Model, data: Data, training: Mask, held_out: Mask, structure: Identifiability, options: Options
+) -> _FoldFit:
+    """Fit one fold. Maximum likelihood is searched twice, to learn whether its predictions are unique."""
     if options.method == "map" and model.parameters and not model.rule.smooth:
-        return _score_without_gradients(model, training, data, options)
-    seeds = range(options.seed, options.seed + (2 if options.method == "ml" and model.parameters else 1))
-    fits = [run(model, training, structure, dataclasses.replace(options, seed=seed)) for seed in seeds]
-    fitted, converged = (np.stack([fit.table[n] for fit in fits]) for n in ("log_likelihood", "converged"))
-    log_p = np.stack([trial_log_probabilities(model, fit.params, data) for fit in fits])
-    log_p[np.isneginf(fitted)] = -np.inf
-    merit = fitted
-    if model.shared:  # one search is then best for everyone
-        merit = np.broadcast_to(np.nansum(fitted, axis=1, keepdims=True), fitted.shape)
-    best, tied = (merit.argmax(axis=0), np.arange(fitted.shape[1])), merit >= merit.max(axis=0) - _EQUAL_FIT
-    predicted = log_p[best]
-    if len(fits) > 1:
-        totals = np.sum(log_p, axis=2, where=held)
-        flat = np.any(tied & ~np.isclose(totals, totals[best], rtol=0, atol=_SAME_SCORE), axis=0)
-        if not model.table.is_shared.all():
-            flat |= _predicted_perfectly(predicted, training.trials().scored)
-        predicted[flat] = np.nan
-    return _Score(predicted, fitted[best], converged[best])
+        return _fit_map_without_gradients(model, data, training, options)
+
+    def search(seed: int) -> _FoldFit:
+        fit = run(model, _score_only(data, training), structure, dataclasses.replace(options, seed=seed))
+        fitted, converged = (fit.table[column].to_numpy() for column in ("log_likelihood", "converged"))
+        return _evaluate(model, fit.params, data, training, converged, fitted)
+
+    if options.method != "ml" or not model.parameters:
+        return search(options.seed)
+    return _best_of_two(model, search(options.seed), search(options.seed + 1), training, held_out)
 
 
-def _score_without_gradients(model: Model, training: Data, data: Data, options: Options) -> _Score:
-    """At the posterior mode, which `kf.fit` does not offer here because it would have no evidence."""
+def _fit_map_without_gradients(model: Model, data: Data, training: Mask, options: Options) -> _FoldFit:
+    """Find the posterior mode, which `kf.fit` does not offer here, since it would have no evidence."""
     transform, priors, shared = model.transform, model.table.stated_priors, model.table.is_shared
+    minimizer = build_minimizer(model, _score_only(data, training), priors=priors)
     starts = transform.starts(options.starts_for(model), options.seed)
-    search = Multistart(build_minimizer(model, training, priors=priors), prior_box(transform, priors), starts)
+    search = Multistart(minimizer, prior_box(transform, priors), starts)
     modes = NestedMinimizer(search, np.flatnonzero(shared), default_prior(shared, search.count)).solve()
-    log_p = trial_log_probabilities(model, transform.named(transform.values(modes.x)), data)
-    fitted = np.sum(log_p, axis=1, where=training.trials().scored)
-    log_p[np.isneginf(fitted)] = -np.inf
-    return _Score(log_p, fitted, (modes.status == CONVERGED) & np.isfinite(fitted))
+    params = transform.named(transform.values(modes.x))
+    return _evaluate(model, params, data, training, modes.status == Status.CONVERGED)
 
 
-def _predicted_perfectly(log_probability: np.ndarray, scored: Mask) -> np.ndarray:
-    """Whose choices are all certain, but for ties among arms. Their likelihood has no maximum."""
-    arms = np.exp(-np.maximum(log_probability, -20))  # that tie, if it is a whole number
-    certain, tie = arms < 1 + _EQUAL_FIT, np.abs(arms - arms.round()) < _EQUAL_FIT
-    return np.all(tie, axis=1, where=scored) & np.any(certain, axis=1, where=scored)
+def _evaluate(
+    model: Model,
+    params: Params,
+    data: Data,
+    training: Mask,
+    converged: np.ndarray,
+    fitted: np.ndarray | None = None,
+) -> _FoldFit:
+    """Score every trial. A participant whose training trials are impossible has no estimates, and gets −∞."""
+    log_p = choice_log_p = trial_log_probabilities(model, params, data)
+    fitted = fitted_choices = np.sum(log_p, axis=1, where=training) if fitted is None else fitted
+    impossible = np.isneginf(fitted)
+    if model.response_columns:
+        choice_log_p = trial_log_probabilities(model, params, data, choices_only=True)
+        fitted_choices = np.where(impossible, -np.inf, np.sum(choice_log_p, axis=1, where=training))
+    log_p[impossible] = choice_log_p[impossible] = -np.inf
+    return _FoldFit(log_p, choice_log_p, fitted, fitted_choices, converged & np.isfinite(fitted))
 
 
-def _unresolved(model: Model) -> Model:
-    return replace(model, scales=None, ranges={})
+def _best_of_two(model: Model, one: _FoldFit, two: _FoldFit, training: Mask, held_out: Mask) -> _FoldFit:
+    """Each participant's better maximum-likelihood search, with NaN predictions if they are not unique.
+
+    They are not if both searches fit equally well and predict differently, or if there is no maximum.
+    """
+    merit = np.stack([one.fitted, two.fitted])
+    if model.shared:  # one search is then best for everyone
+        merit = np.broadcast_to(np.nansum(merit, axis=1, keepdims=True), merit.shape)
+    winner = merit.argmax(axis=0), np.arange(merit.shape[1])
+    best = _FoldFit(*(np.stack(pair)[winner] for pair in zip(one, two, strict=True)))
+    tied = merit >= merit.max(axis=0) - _TRAINING_TOLERANCE
+    scores = np.sum([one.log_p, two.log_p], axis=2, where=held_out)
+    flat = np.any(tied & ~np.isclose(scores, scores[winner], rtol=0, atol=_HELD_OUT_TOLERANCE), axis=0)
+    if not model.table.is_shared.all():
+        flat |= _is_completely_separated(best.choice_log_p, training)
+    best.log_p[flat] = best.choice_log_p[flat] = np.nan
+    return best
+
+
+def _is_completely_separated(choice_log_p: PerTrial, training: Mask) -> Bool[np.ndarray, " participants"]:
+    """Whether every training choice has the probability 1, or 1/n for a tie among n arms.
+
+    As in logistic regression, the likelihood then has no maximum (Albert and Anderson 1984).
+    """
+    n_tied = np.exp(-np.maximum(choice_log_p, -20))
+    certain, whole = n_tied < 1 + _TRAINING_TOLERANCE, np.abs(n_tied - n_tied.round()) < _TRAINING_TOLERANCE
+    return np.all(whole, axis=1, where=training) & np.any(certain, axis=1, where=training)
+
+
+def _score_only(data: Data, trials: Mask) -> Data:
+    return data.scoring(trials[data.positions()])
+
+
+def _resolve_afresh(model: Model, data: Data, **scales: float) -> Model:
+    """`model.resolve`, without the default bounds and priors that the model has already."""
+    return replace(model, scales=None, ranges={}).resolve(data, **scales)
+
+
+def _reward_scales(data: Data, visible: Mask) -> dict[str, float]:
+    """The `center` and `scale` of all the rewards that were shown on the `visible` trials."""
+    _, rewards = jax.tree.map(lambda array: array[None, visible], data.trials()).shown_rewards()
+    center, scale = reward_scale(rewards)
+    return {"center": center, "scale": scale}
 
 
 def _stated_scales(model: Model, data: Data) -> dict[str, float]:
     """The `center` and `scale` that the user gave. If they gave only one, the other came from the rewards."""
-    own, taken = model.scales, _unresolved(model).resolve(data).scales
-    if own is None or taken is None or not own.stated:
+    own, default = model.scales, _resolve_afresh(model, data).scales
+    if own is None or default is None or not own.stated:
         return {}
-    pairs = {"center": (own.center, taken.center), "scale": (own.reward, taken.reward)}
+    pairs = {"center": (own.center, default.center), "scale": (own.reward, default.reward)}
     return {name: float(value) for name, (value, other) in pairs.items() if not math.isclose(value, other)}
 
 
-def _rewarded(data: Data, shown: Mask) -> Data:
-    """The data with rewards only on these trials."""
-    table = data.study.table
-    hidden = table.assign(reward=table["reward"].where(shown[data.positions()]))
-    return Data(dataclasses.replace(data.study, table=hidden))
-
-
-def _require_levels(model: Model, data: Data, folds: Folds) -> None:
-    """Without a prior, a condition's parameter has no estimate unless some fitted choice is made under it."""
-    for name, shared in zip(model.parameters, model.table.is_shared, strict=True):
-        if shared or model.table[name].column is None:
+def _check_levels_are_trained(model: Model, data: Data, folds: Folds) -> None:
+    """Without a prior, a condition's parameter has no estimate unless some training trial is at its level."""
+    for row in model.table.free:
+        if row.scope == "shared" or row.column is None:
             continue
         for number in folds.numbers:
-            tested, fitted = (
-                level_observed(model, data.scoring(each[data.positions()]), name)
-                for each in (folds.fold == number, folds.fitted(number))
-            )
-            unseen = tested & ~fitted
-            if unseen.any():
+            tested = level_observed(model, _score_only(data, folds.held_out(number)), row.name)
+            trained = level_observed(model, _score_only(data, folds.training(number)), row.name)
+            if (untrained := tested & ~trained).any():
                 raise DataError(
-                    f"One fold leaves no choice to estimate {name} from, for participant "
-                    f'{listing(data.study.index[unseen])}. Use other folds, or method="map" or "em".'
+                    f"One fold leaves no choice to estimate {row.name} from, for participant "
+                    f'{listing(data.study.index[untrained])}. Use other folds, or method="map" or "em".'
                 )

@@ -1,20 +1,18 @@
-"""The task that simulated people play: the one given, or the design of some data."""
+"""The task that simulated people play in a recovery: which it is, how long, and how to describe it."""
 
 import contextlib
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from kfjax.data.data import Data
-from kfjax.evaluation.noise import NoiseByBlock, TwoOutcomes, own_design
+from kfjax.evaluation.noise import BernoulliReplay, BlockNoiseReplay, own_design
 from kfjax.models import checks
 from kfjax.simulation.base import AbstractTask
 from kfjax.simulation.replay import Matched, Replay
-from kfjax.utils.validation import check_int
 
 
-def recovery_task(task: Any, source: Any) -> AbstractTask:
+def choose_task(task: Any, source: Any) -> AbstractTask:
     """`task`, or else the design of the source's data, with stand-in payoffs if it has no schedule."""
     task = getattr(source, "data", None) if task is None else task
     if task is None:
@@ -26,57 +24,55 @@ def recovery_task(task: Any, source: Any) -> AbstractTask:
     return checks.as_task(task)
 
 
-def described(task: AbstractTask) -> str:
-    """A task in words that follow "played"."""
+def describe_task(task: AbstractTask) -> str:
+    """A task in words that follow "played", with its feedback where the task sets that."""
+    feedback = getattr(task, "feedback", None)
+    is_default = feedback is None or (feedback == "partial" and not task.participants)
+    return _describe_payoffs(task) if is_default else f"{_describe_payoffs(task)}, under {feedback} feedback"
+
+
+def _describe_payoffs(task: AbstractTask) -> str:
     if isinstance(task, Matched):
         return "the data's own design, with stand-in payoffs from random walks that match its rewards"
     if not isinstance(task, Replay):
         return f"a {type(task).__name__} task"
     if task.payoffs is not None and not isinstance(task.payoffs, Replay):
-        return f"the data's own design, with new payoffs from {described(task.payoffs)}"
-    own = "the data's own design and schedule"
-    paying = task.payoffs or task
-    if isinstance(paying, TwoOutcomes):
-        return f"{own}, read as the chances of its two rewards"
-    if isinstance(paying, NoiseByBlock):
-        return f"{own}, with the noise that each arm showed in each block"
-    noise = np.max(task.noise_variance or paying.noise_variance)
-    most = "up to " if np.ndim(paying.noise_variance) else ""
-    return f"{own}, with noise of variance {most}{noise:.3g} added" if noise else own
+        return f"the data's own design, with new payoffs from {_describe_payoffs(task.payoffs)}"
+    replayed, payoffs = "the data's own design and schedule", task.payoffs or task
+    if isinstance(payoffs, BernoulliReplay):
+        return f"{replayed}, read as the chances of its two rewards"
+    if isinstance(payoffs, BlockNoiseReplay):
+        return f"{replayed}, with the noise that each arm showed in each block"
+    variance = np.max(task.noise_variance or payoffs.noise_variance)
+    up_to = "up to " if np.ndim(payoffs.noise_variance) else ""
+    return f"{replayed}, with noise of variance {up_to}{variance:.3g} added" if variance else replayed
 
 
-def sizes(name: str, values: int | Sequence[int], least: int = 1) -> list[int]:
-    """One whole number or several, in rising order."""
-    found = sorted({check_int(name, each, least) for each in (values if np.iterable(values) else [values])})
-    if not found:
-        raise ValueError(f"`{name}` is empty.")
-    return found
-
-
-def lasting(task: AbstractTask, trials: int) -> AbstractTask:
-    """The task with at least so many trials, and not many more if its length can be changed."""
-    if (length := _length(task)) >= trials:
+def resize_task(task: AbstractTask, n_trials: int) -> AbstractTask:
+    """The task with at least `n_trials`, and not many more if its length can be changed."""
+    if (length := _count_trials(task)) >= n_trials:
         with contextlib.suppress(ValueError):
-            return shorter if _length(shorter := task.with_trials(trials)) >= trials else task
+            if _count_trials(shorter := task.with_trials(n_trials)) >= n_trials:
+                return shorter
         return task
     if task.participants:
         raise ValueError(
-            f"The data's own design has only {length} trials, not {trials}. Give a task instead."
+            f"The data's own design has only {length} trials, not {n_trials}. Give a task instead."
         )
-    asked = trials
-    while _length(longer := task.with_trials(asked)) < trials:  # it rounds to whole blocks
-        asked += 1
+    requested = n_trials
+    while _count_trials(longer := task.with_trials(requested)) < n_trials:  # it rounds to whole blocks
+        requested += 1
     return longer
 
 
-def first_trials(data: Data, trials: int) -> Data:
-    """The data with only each person's first trials scored. Its shape stays, so nothing compiles again."""
+def first_trials(data: Data, n_trials: int) -> Data:
+    """The data with only each participant's first trials scored. Its shape stays, so nothing recompiles."""
     study = data.study
-    shortened = data.scoring((study.trial if study.time is None else study.time) < trials)
+    shortened = data.scoring((study.trial if study.time is None else study.time) < n_trials)
     if not shortened.study.scored.any():
-        raise ValueError(f"None of the first {trials} trials is scored. Ask for more `trials`.")
+        raise ValueError(f"None of the first {n_trials} trials is scored. Ask for more `trials`.")
     return shortened
 
 
-def _length(task: AbstractTask) -> int:
+def _count_trials(task: AbstractTask) -> int:
     return int(task.draw(task.participants or 1, 0).study.lengths.max())

@@ -1,4 +1,8 @@
-"""Which choices each fold of a cross-validation holds out, and which it fits."""
+"""The folds of a cross-validation: which trials each one holds out, and which it is fitted to.
+
+Trials are not exchangeable, since each teaches the learner. So a fold holds out either whole blocks, between
+which beliefs reset (Stone 1974), or a stretch of time that follows all its training trials (Dawid 1984).
+"""
 
 from typing import NamedTuple
 
@@ -11,75 +15,88 @@ from kfjax.utils.text import listing
 from kfjax.utils.validation import check_int
 
 SCHEMES = ("blocks", "forward")
-NEVER = -1
-_FORWARD_FOLDS = 5
+NO_FOLD = -1
+_DEFAULT_FORWARD_FOLDS = 5
 
 Mask = Bool[np.ndarray, "participants trials"]
+Numbers = Int[np.ndarray, "participants trials"]
 
 
 class Folds(NamedTuple):
-    """A plan of folds.
+    """An assignment of trials to folds.
 
     Attributes:
-        part: The fold that each trial lies in, whether or not it is scored, or `NEVER`.
+        part: The fold that each trial lies in, whether or not it is scored, or `NO_FOLD`.
     """
 
     scheme: str
-    part: Int[np.ndarray, "participants trials"]
+    part: Numbers
     scored: Mask
 
     @property
-    def fold(self) -> Int[np.ndarray, "participants trials"]:
-        """The fold that holds out each trial, or `NEVER`."""
-        return np.where(self.scored, self.part, NEVER)
+    def fold(self) -> Numbers:
+        """The fold that holds out each scored trial, and `NO_FOLD` elsewhere."""
+        return np.where(self.scored, self.part, NO_FOLD)
 
     @property
     def numbers(self) -> list[int]:
-        return np.unique(self.fold[self.fold != NEVER]).tolist()
+        return np.unique(self.fold[self.fold != NO_FOLD]).tolist()
 
-    def seen(self, number: int) -> Mask:
-        """The trials that a fold's fit may know of."""
+    def visible(self, number: int) -> Mask:
+        """The trials, scored or not, whose rewards may set a fold's default bounds and priors."""
         return self.part != number if self.scheme == "blocks" else self.part < number
 
-    def fitted(self, number: int) -> Mask:
-        return self.scored & self.seen(number)
+    def training(self, number: int) -> Mask:
+        return self.scored & self.visible(number)
+
+    def held_out(self, number: int) -> Mask:
+        return self.fold == number
 
 
-def plan(data: Data, scheme: str | None, folds: int | None) -> Folds:
-    """By blocks if everyone has several and no scheme is named, and otherwise forward in time."""
-    scored, block = data.trials().scored, _scored_blocks(data)
-    single = data.study.index[block.max(axis=1) == 0]
-    scheme = scheme or ("forward" if len(single) else "blocks")
+def plan(data: Data, scheme: str | None, n_folds: int | None) -> Folds:
+    """Assign trials to folds: by default by blocks if everyone has several, and otherwise forward in time."""
+    block = _number_scored_blocks(data)
+    with_one_block = data.study.index[block.max(axis=1) == 0]
+    scheme = scheme or ("forward" if len(with_one_block) else "blocks")
     if scheme not in SCHEMES:
         raise ValueError(unknown("scheme", scheme, SCHEMES))
-    if scheme == "blocks":
-        if len(single):
-            raise DataError(
-                f"Participant {listing(single)} has only one block, so none can be left out. Read the "
-                'data with `block=`, or use scheme="forward".'
-            )
-        dealt = block if folds is None else block % check_int("folds", folds, 2)
-        part = np.where(block == NEVER, NEVER, dealt)
-    else:
-        order = data.study.time_order  # which differs from the arrays' order where contexts interleave
-        rank = np.cumsum(np.take_along_axis(scored, order, axis=1), axis=1) - 1
-        rank, total = (
-            np.take_along_axis(rank, order.argsort(axis=1), axis=1),
-            scored.sum(axis=1, keepdims=True),
+    if scheme == "forward":
+        part = _split_second_half(
+            data, _DEFAULT_FORWARD_FOLDS if n_folds is None else check_int("folds", n_folds)
         )
-        early = -(-total // 2)
-        stretches = _FORWARD_FOLDS if folds is None else check_int("folds", folds)
-        part = np.where(rank < early, NEVER, (rank - early) * stretches // np.maximum(total - early, 1))
-    found = Folds(scheme, part, scored)
-    if not found.numbers:
+    elif len(with_one_block):
+        raise DataError(
+            f"Participant {listing(with_one_block)} has only one block, so none can be left out. Read the "
+            'data with `block=`, or use scheme="forward".'
+        )
+    else:
+        part = (
+            block
+            if n_folds is None
+            else np.where(block == NO_FOLD, NO_FOLD, block % check_int("folds", n_folds, 2))
+        )
+    folds = Folds(scheme, part, data.trials().scored)
+    if not folds.numbers:
         raise DataError("Nobody has two scored choices, so none can be held out.")
-    return found
+    return folds
 
 
-def _scored_blocks(data: Data) -> Int[np.ndarray, "participants trials"]:
-    """Each trial's block, counting from 0 only those that have a scored choice. The others are `NEVER`."""
+def _split_second_half(data: Data, n_folds: int) -> Numbers:
+    """Divide the second half of each participant's scored trials into equal stretches of time."""
+    scored = data.trials().scored
+    order = data.study.time_order  # which differs from the arrays' order where contexts interleave
+    rank_in_time = np.cumsum(np.take_along_axis(scored, order, axis=1), axis=1) - 1
+    rank = np.take_along_axis(rank_in_time, order.argsort(axis=1), axis=1)
+    n_scored = scored.sum(axis=1, keepdims=True)
+    n_first_half = (n_scored + 1) // 2
+    stretch = (rank - n_first_half) * n_folds // np.maximum(n_scored - n_first_half, 1)
+    return np.where(rank < n_first_half, NO_FOLD, stretch)
+
+
+def _number_scored_blocks(data: Data) -> Numbers:
+    """Each trial's block, counting from 0 only those that have a scored trial. The others are `NO_FOLD`."""
     trials = data.trials()
-    block, people = np.cumsum(trials.first, axis=1), np.arange(len(trials.first))[:, None]
-    counted = np.zeros((len(block), block.max() + 1), bool)
-    counted[np.nonzero(trials.scored)[0], block[trials.scored]] = True
-    return np.where(counted, np.cumsum(counted, axis=1) - 1, NEVER)[people, block]
+    block, participant = np.cumsum(trials.first, axis=1), np.indices(trials.first.shape)[0]
+    has_scored = np.zeros((len(block), block.max() + 1), bool)
+    has_scored[participant[trials.scored], block[trials.scored]] = True
+    return np.where(has_scored, np.cumsum(has_scored, axis=1) - 1, NO_FOLD)[participant, block]

@@ -1,6 +1,14 @@
-"""Payoffs for a schedule of true means, with noise like that of the real rewards."""
+"""Replay a study whose schedule may hold true means, with noise like that of the rewards that were shown.
+
+The residuals, reward − schedule, choose the simplest model of the payoffs that they allow:
+
+1. None, if they are all 0. The schedule then holds the payoffs themselves.
+2. Bernoulli, if there are only two rewards and the schedule lies between them.
+3. Gaussian, with a variance for each arm in each block, for each arm, or for all, by Levene's (1960) test.
+"""
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -12,88 +20,98 @@ from kfjax.models.ranges import inliers
 from kfjax.simulation.replay import Replay
 from kfjax.simulation.tasks import add_noise
 
-_OFTEN = 30  # choices, from which an arm's own noise can be measured
+_MIN_REWARDS_PER_ARM = 30  # from which an arm's own variance can be estimated
 _ROUNDING = 1e-6  # of the rewards' SD
 _SIGNIFICANCE = 1e-4
 
 
+class _Residuals(NamedTuple):
+    """Rewards that were shown, chosen or not, each with its squared distance from the schedule."""
+
+    block: np.ndarray
+    arm: np.ndarray
+    reward: np.ndarray
+    square: np.ndarray
+
+
 def own_design(data: Data) -> Replay:
-    """The data's design and schedule. A schedule of true means gets the noise that the rewards show."""
+    """The data's design and schedule as a task, with the noise that the rewards show."""
     replay = Replay(data)
-    rows, errors = _squared_errors(data.study)
-    reward, arm = data.study.table["reward"].to_numpy()[rows], data.study.choice[rows]
-    if not len(rows) or np.sqrt(errors.max()) <= _ROUNDING * reward.std() + 1e-12 * np.abs(reward).max():
+    block, arm, reward, squares = _find_residuals(data.study)
+    if not len(reward) or np.sqrt(squares.max()) <= _ROUNDING * reward.std() + 1e-12 * np.abs(reward).max():
         return replay
-    if errors.mean() > 2 * reward.var():
+    if squares.mean() > 2 * reward.var():
         raise DataError(
             "The data's `schedule` is far from the rewards that the chosen arms paid. Check that its columns "
             "follow the order of the arms, and are in the rewards' units."
         )
     outcomes, means = np.unique(reward), np.asarray(data.study.payoffs)
-    if len(outcomes) == 2 and outcomes[0] <= np.nanmin(means) and np.nanmax(means) <= outcomes[1]:
-        return TwoOutcomes(data, outcomes=tuple(outcomes.tolist()))
-    if _differ(errors, _blocks(data.study)[rows] * data.n_arms + arm, within=arm):
-        return NoiseByBlock(data)
-    if not _differ(errors, arm, within=0 * arm):
-        return dataclasses.replace(replay, noise_variance=float(errors.mean()))
-    by_arm = [errors[arm == each] if np.sum(arm == each) >= _OFTEN else errors for each in range(data.n_arms)]
-    return dataclasses.replace(replay, noise_variance=[float(each.mean()) for each in by_arm])
+    if len(outcomes) == 2 and outcomes.min() <= np.nanmin(means) and np.nanmax(means) <= outcomes.max():
+        return BernoulliReplay(data, outcomes=tuple(outcomes.tolist()))
+    if _variances_differ(squares, block * data.n_arms + arm, within=arm):
+        return BlockNoiseReplay(data)
+    if not _variances_differ(squares, arm, within=np.zeros_like(arm)):
+        return dataclasses.replace(replay, noise_variance=float(squares.mean()))
+    by_arm = (squares[arm == each] for each in range(data.n_arms))
+    variances = [float((own if len(own) >= _MIN_REWARDS_PER_ARM else squares).mean()) for own in by_arm]
+    return dataclasses.replace(replay, noise_variance=variances)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class TwoOutcomes(Replay):
-    """Each payoff is one of two `outcomes`, with the probability that gives the schedule's mean."""
+class BernoulliReplay(Replay):
+    """Each payoff is one of two `outcomes`: the higher with the probability (mean − low)/(high − low)."""
 
     outcomes: tuple[float, ...] = dataclasses.field(default=(0, 1), kw_only=True)
 
     def draw(self, participants: int, seed: int) -> Data:
         study, (low, high) = super().draw(participants, seed).study, self.outcomes
         means = np.asarray(study.payoffs)
-        won = np.random.default_rng([seed, 1]).uniform(low, high, means.shape) < means
-        return Data(dataclasses.replace(study, payoffs=np.where(won, high, low)))
+        is_high = np.random.default_rng([seed, 1]).uniform(low, high, means.shape) < means
+        return Data(dataclasses.replace(study, payoffs=np.where(is_high, high, low)))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class NoiseByBlock(Replay):
-    """An arm has the noise that it showed in each block, or its average where it was not chosen."""
+class BlockNoiseReplay(Replay):
+    """An arm has the variance that it showed in each block, or its average where it showed no reward."""
 
     def draw(self, participants: int, seed: int) -> Data:
         study = super().draw(participants, seed).study
-        (rows, errors), block = _squared_errors(study), _blocks(study)
+        residuals, block = _find_residuals(study), study.block
         total, count = np.zeros((2, block.max() + 1, len(study.arms)))
-        np.add.at(total, (block[rows], study.choice[rows]), errors)
-        np.add.at(count, (block[rows], study.choice[rows]), 1)
-        average = (total.sum(axis=0) + errors.mean() * ~count.any(axis=0)) / np.maximum(count.sum(axis=0), 1)
-        variance = np.where(count > 0, total / np.maximum(count, 1), average)[block]
+        np.add.at(total, (residuals.block, residuals.arm), residuals.square)
+        np.add.at(count, (residuals.block, residuals.arm), 1)
+        arm_total, arm_count = total.sum(axis=0), count.sum(axis=0)
+        arm_variance = np.where(arm_count > 0, arm_total / np.maximum(arm_count, 1), residuals.square.mean())
+        variance = np.where(count > 0, total / np.maximum(count, 1), arm_variance)[block]
         payoffs = add_noise(np.array(study.payoffs), variance, np.random.default_rng([seed, 1]))
         return Data(dataclasses.replace(study, payoffs=payoffs))
 
 
-def _squared_errors(study: Study) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that have a reward that is no stray, and its squared distance from the schedule."""
+def _find_residuals(study: Study) -> _Residuals:
+    """Outliers are left out, and so are missed trials, on which the schedule need not be known."""
     assert study.payoffs is not None
-    reward = study.table["reward"].to_numpy()
-    rows = np.flatnonzero((study.choice >= 0) & ~np.isnan(reward))
-    rows = rows[inliers(reward[rows])] if len(rows) else rows
-    return rows, (reward[rows] - study.payoffs[rows, study.choice[rows]]) ** 2
+    shown = study.shown
+    row, arm = np.nonzero(~np.isnan(shown) & (study.choice >= 0)[:, None])
+    if len(row):
+        kept = inliers(shown[row, arm])
+        row, arm = row[kept], arm[kept]
+    reward = shown[row, arm]
+    return _Residuals(study.block[row], arm, reward, (reward - study.payoffs[row, arm]) ** 2)
 
 
-def _blocks(study: Study) -> np.ndarray:
-    """Each row's block, numbered through the whole study."""
-    first = study.trials.first
-    return np.cumsum(first).reshape(first.shape)[study.participant, study.trial]
+def _variances_differ(squares: np.ndarray, group: np.ndarray, within: np.ndarray) -> bool:
+    """Levene's test for groups that are nested `within` larger ones: an F test on the absolute residuals."""
+    absolute = np.sqrt(squares)
 
+    def fit_group_means(labels: np.ndarray) -> tuple[float, int]:
+        """The residual sum of squares, and the number of means."""
+        _, codes = np.unique(labels, return_inverse=True)
+        means = np.bincount(codes, absolute) / np.bincount(codes)
+        return np.sum((absolute - means[codes]) ** 2), len(means)
 
-def _differ(errors: np.ndarray, group: np.ndarray, within: np.ndarray) -> bool:
-    """Whether the noise differs between groups that lie `within` one larger group, by Levene's test."""
-    size = np.sqrt(errors)
-
-    def residual(labels: np.ndarray) -> tuple[float, int]:
-        codes = np.unique(labels, return_inverse=True)[1]
-        return np.sum((size - (np.bincount(codes, size) / np.bincount(codes))[codes]) ** 2), codes.max() + 1
-
-    (fine, groups), (coarse, larger) = residual(group), residual(within)
-    if groups in (larger, len(size)):
+    (rss, n_means), (null_rss, null_n_means) = fit_group_means(group), fit_group_means(within)
+    df_between, df_within = n_means - null_n_means, len(absolute) - n_means
+    if not df_between or not df_within:
         return False
-    between, left = groups - larger, len(size) - groups
-    return bool((coarse - fine) / between > stats.f.isf(_SIGNIFICANCE, between, left) * fine / left)
+    critical = stats.f.isf(_SIGNIFICANCE, df_between, df_within)
+    return bool((null_rss - rss) / df_between > critical * rss / df_within)

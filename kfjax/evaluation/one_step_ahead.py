@@ -1,16 +1,26 @@
-"""`kf.one_step_ahead`: predict each choice from the person's real history before it."""
+"""`kf.one_step_ahead` and its result: each choice predicted from the participant's real history before it.
+
+    P(choiceₜ = i) = mean over θ of p(i | the real choices and rewards before t, θ)
+
+θ is a fit's estimates or a posterior's draws. This is the choice's marginal, so a further response plays no
+part. A model can predict well in this way and still behave unlike people when it makes its own history
+(Palminteri, Wyart and Koechlin 2017), which `predictive_check.py` tests.
+"""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
+from kfjax.data.data import Data
 from kfjax.data.trials import Trials
-from kfjax.evaluation.sources import kind, parameter_sets, require_fitted
-from kfjax.evaluation.statistics import mean_where, over_block, previous
+from kfjax.evaluation.sources import Fitted, check_fitted, is_posterior, parameter_sets
+from kfjax.evaluation.statistics import masked_mean, mean_by_trial, previous_choice
 from kfjax.inference.latents import trial_arrays
 from kfjax.inference.tables import chance_log_likelihood
+from kfjax.plotting.evaluation import plot_one_step_ahead
 from kfjax.storage.result import Result
 from kfjax.utils.progress import bar
 from kfjax.utils.text import count, summary
@@ -19,7 +29,9 @@ from kfjax.utils.validation import check_int
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_BINS = 10
+_CALIBRATION_BINS = 10
+
+Probabilities = Float[np.ndarray, "participants trials arms"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -44,13 +56,32 @@ class OneStepAhead(Result):
     probability: np.ndarray
 
     def conclusion(self) -> str:
-        """The result in two sentences."""
+        """Say how often the likeliest arm was chosen.
+
+        Returns:
+            Two sentences.
+
+        Example:
+            >>> "against 25% for guessing" in kf.one_step_ahead(fit).conclusion()
+            True
+        """
         mean = self.table.mean()
         return (
             "Given each person's real history, the model's likeliest arm is the one chosen on "
             f"{mean['accuracy']:.0%} of trials, against {mean['chance']:.0%} for guessing. These choices "
             "were also fitted, and a model can follow them step by step yet behave unlike people on its own."
         )
+
+    def plot(self) -> "Figure":
+        """Plot the calibration of the probabilities, and the switch rates over a block and by participant.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            >>> figure = kf.one_step_ahead(fit).plot()
+        """
+        return plot_one_step_ahead(self.calibration, self.switching, self.table)
 
     def __str__(self) -> str:
         quartiles = self.table.drop(columns="n_trials").quantile([0.5, 0.25, 0.75]).T
@@ -61,57 +92,75 @@ class OneStepAhead(Result):
             "kf.cross_validate predicts new choices, and kf.predictive_check lets the model play on its own.",
         )
 
-    def plot(self) -> "Figure":
-        """The calibration of the probabilities, and the switch rate over a block."""
-        from kfjax.evaluation.plots.predictions import one_step_ahead
-
-        return one_step_ahead(self)
-
 
 def one_step_ahead(
-    result: Any, *, draws: int = 100, seed: int = 0, progress: bool | None = None
+    result: Fitted, *, draws: int = 100, seed: int = 0, progress: bool | None = None
 ) -> OneStepAhead:
     """Predict every scored choice from the real choices and rewards before it.
 
     Args:
-        result: A fit, or a posterior, whose probabilities are averaged over so many `draws`.
+        result: A fit or a posterior.
+        draws: How many of a posterior's draws to average the probabilities over.
+        seed: Picks those draws.
+        progress: Show a bar. By default it shows in a terminal or a notebook.
+
+    Returns:
+        A `OneStepAhead`, with each participant's accuracy in `table`, and every arm's `probability`.
+
+    Example:
+        >>> kf.one_step_ahead(fit).probability.shape
+        (8, 60, 4)
     """
-    require_fitted(result, "one_step_ahead")
-    draws, data = check_int("draws", draws) if kind(result) == "posterior" else 1, result.data
-    trials = data.trials()
+    check_fitted(result, "one_step_ahead")
+    n_draws = check_int("draws", draws) if is_posterior(result) else 1
+    data, trials = result.data, result.data.trials()
     probability = np.zeros((*trials.choice.shape, data.n_arms))
-    with bar("Predicting", draws, progress, "draw") as shown:
-        for params in parameter_sets(result, draws, check_int("seed", seed, 0)):
-            probability += np.exp(trial_arrays(result.model, params, data)["log_probability"]) / draws
-            shown.update()
+    with bar("Predicting", n_draws, progress, "draw") as progress_bar:
+        for params in parameter_sets(result, n_draws, check_int("seed", seed, 0)):
+            probability += np.exp(trial_arrays(result.model, params, data)["log_probability"]) / n_draws
+            progress_bar.update()
     probability[~trials.scored] = np.nan
 
-    before, likeliest = previous(trials), probability >= probability.max(axis=2, keepdims=True) - 1e-12
-    could_switch, scored = trials.scored & (before >= 0), trials.scored.sum(axis=1)
-    switches = {"observed": trials.choice != before, "predicted": 1 - _at(probability, before)}
-    with np.errstate(divide="ignore", invalid="ignore"):
-        columns = {
-            "n_trials": scored,
-            "accuracy": mean_where(_at(likeliest, trials.choice) / likeliest.sum(axis=2), trials.scored),
-            "per_choice": np.exp(mean_where(np.log(_at(probability, trials.choice)), trials.scored)),
-            "chance": np.exp(chance_log_likelihood(data) / scored),
-            "switch_rate": mean_where(switches["observed"], could_switch),
-            "predicted_switch_rate": mean_where(switches["predicted"], could_switch),
-        }
-    switching = pd.DataFrame(
-        {name: over_block(trials, values, could_switch) for name, values in switches.items()}
+    previous = previous_choice(trials)
+    could_switch = trials.scored & (previous >= 0)
+    switches = {"observed": trials.choice != previous, "predicted": 1 - _at_arm(probability, previous)}
+    table = _score_predictions(data, probability).assign(
+        switch_rate=masked_mean(switches["observed"], could_switch),
+        predicted_switch_rate=masked_mean(switches["predicted"], could_switch),
     )
-    table, calibration = pd.DataFrame(columns, data.study.index), _calibration(trials, probability)
+    switching = pd.DataFrame(
+        {name: mean_by_trial(trials, each, could_switch) for name, each in switches.items()}
+    )
+    calibration = _calibration_table(trials, probability)
     return OneStepAhead(result.model.name, table, calibration, switching.rename_axis("trial"), probability)
 
 
-def _at(per_arm: np.ndarray, arm: np.ndarray) -> np.ndarray:
+def _at_arm(per_arm: np.ndarray, arm: np.ndarray) -> np.ndarray:
     return np.take_along_axis(per_arm, arm[..., None], axis=2)[..., 0]
 
 
-def _calibration(trials: Trials, probability: np.ndarray) -> pd.DataFrame:
-    counted = np.isfinite(probability) & (True if trials.available is None else trials.available)
+def _score_predictions(data: Data, probability: Probabilities) -> pd.DataFrame:
+    """Each participant's accuracy, in which a tie among n likeliest arms counts 1/n, and mean probability."""
+    trials = data.trials()
+    likeliest, n_trials = (
+        probability >= probability.max(axis=2, keepdims=True) - 1e-12,
+        trials.scored.sum(axis=1),
+    )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        columns = {
+            "n_trials": n_trials,
+            "accuracy": masked_mean(_at_arm(likeliest, trials.choice) / likeliest.sum(axis=2), trials.scored),
+            "per_choice": np.exp(masked_mean(np.log(_at_arm(probability, trials.choice)), trials.scored)),
+            "chance": np.exp(chance_log_likelihood(data) / n_trials),
+        }
+    return pd.DataFrame(columns, data.study.index)
+
+
+def _calibration_table(trials: Trials, probability: Probabilities) -> pd.DataFrame:
+    """A reliability diagram: every offered arm on every trial, binned by its predicted probability."""
+    offered = np.isfinite(probability) & (True if trials.available is None else trials.available)
     chosen = trials.choice[..., None] == np.arange(probability.shape[2])
-    arms = pd.DataFrame({"predicted": probability[counted], "observed": chosen[counted]})
-    groups = arms.groupby(np.minimum(arms["predicted"].to_numpy() * _BINS, _BINS - 1).astype(int))
+    arms = pd.DataFrame({"predicted": probability[offered], "observed": chosen[offered]})
+    bins = np.minimum(probability[offered] * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
+    groups = arms.groupby(bins)
     return groups.mean().assign(n=groups.size()).reset_index(drop=True)

@@ -1,40 +1,125 @@
-"""`kf.predictive_check`: let a fitted model play on its own, and see if it behaves as the people did."""
+"""`kf.predictive_check` and its result: a fitted model plays on its own, and its behaviour meets the data's.
+
+This is a posterior predictive check (Gelman, Meng and Stern 1996), or for a fit its plug-in version. Each of
+S simulations takes one set of parameters θₛ, and replicates the whole study as yₛ. For a discrepancy D,
+
+    p = (1 + #{s: D(yₛ, θₛ) ≥ D(y, θₛ)}) / (1 + S)
+
+which is never 0 (Phipson and Smyth 2010). D measures how far one statistic lies from the centre of its
+simulations. The adjusted p puts each simulation's largest D over all the statistics on the left, which
+controls the family-wise error rate (the single-step max-T method of Westfall and Young 1993).
+"""
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
+from scipy import special
 
 from kfjax.data.data import Data
 from kfjax.errors import DataError
-from kfjax.evaluation import designs
-from kfjax.evaluation import statistics as behaviour
-from kfjax.evaluation.falsification import PredictiveCheck
+from kfjax.evaluation.designs import describe_task
 from kfjax.evaluation.noise import own_design
-from kfjax.evaluation.sources import Values, parameter_sets, require_fitted
+from kfjax.evaluation.sources import Fitted, Values, check_fitted, parameter_sets
+from kfjax.evaluation.statistics import Mask, learning_curve, participant_means, run_lengths
 from kfjax.models import checks
 from kfjax.models.model import Model
+from kfjax.plotting.evaluation import plot_predictive_check
 from kfjax.simulation.replay import Matched, Replay
 from kfjax.simulation.simulate import play
+from kfjax.storage.result import Result
 from kfjax.utils.progress import bar
+from kfjax.utils.text import count, listing, number, summary
 from kfjax.utils.validation import check_int
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SIGNIFICANCE = 0.05
+_MIN_SIMULATIONS = 40  # that can give a p-value clearly below 0.05
+_INTERVAL_COLUMNS = ["observed", "simulated", "lower", "upper"]
+
 Statistic = Callable[[pd.DataFrame], Any]
+StudyStatistics = dict[str, Any]  # by name: a number, or a Series for a curve
+Replicates = Float[np.ndarray, "simulations points"]  # of one statistic. A number has one point.
 
-_FEWEST = 40  # simulations that can give a p-value clearly below 0.05
 
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class PredictiveCheck(Result):
+    """What `kf.predictive_check` found.
 
-class Measured(NamedTuple):
-    """One study's statistics for the whole group, and each person's rates."""
+    Attributes:
+        table: For each statistic: the observed value, the simulations' mean and central 95%, and the share of
+            them that stray as far (`p_value`). `adjusted_p_value` allows for looking at all the statistics,
+            and decides `rejected`. A curve is judged by its worst point, and has its values in `curves`.
+        curves: The same four values for each point of each curve.
+        simulations: Each simulation's value of each single-number statistic.
+        by_participant: Each participant's observed and mean simulated rates.
+    """
 
-    group: dict[str, Any]
-    rates: dict[str, np.ndarray]
+    saved_as: ClassVar[str] = "predictive_check"
+
+    name: str
+    setting: str
+    table: pd.DataFrame
+    curves: dict[str, pd.DataFrame]
+    simulations: pd.DataFrame
+    by_participant: pd.DataFrame
+
+    @property
+    def passed(self) -> bool:
+        """Whether no statistic rejects the model."""
+        return not self.table["rejected"].any()
+
+    def conclusion(self) -> str:
+        """Say which statistics the model reproduces.
+
+        Returns:
+            One or two sentences.
+
+        Example:
+            >>> kf.predictive_check(kf.fit(kf.preset("random"), data), simulations=40).conclusion()
+            'Playing on its own, the model fails to reproduce the switch rate ...'
+        """
+        rejected: list[str] = []
+        consistent: list[str] = []
+        for name, row in self.table.iterrows():
+            words = str(name).replace("_", " ")
+            if row["rejected"] and name not in self.curves:
+                words += f" ({number(row['observed'])} observed, {number(row['simulated'])} simulated)"
+            (rejected if row["rejected"] else consistent).append(words)
+        if not rejected:
+            return f"Playing on its own, the model is consistent with the observed {listing(consistent)}."
+        rest = f" It is consistent with the {listing(consistent)}." if consistent else ""
+        return f"Playing on its own, the model fails to reproduce the {listing(rejected)}.{rest}"
+
+    def plot(self) -> "Figure":
+        """Plot each observed statistic against its simulations, and each participant's switch rate.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            >>> figure = kf.predictive_check(fit, simulations=40).plot()
+        """
+        switch_rates = self.by_participant["switch_rate"]
+        return plot_predictive_check(self.table, self.curves, self.simulations, switch_rates)
+
+    def __str__(self) -> str:
+        return summary(
+            f"Predictive check of {self.name}: {count(len(self.simulations), 'simulation')} of "
+            + count(len(self.by_participant), "participant"),
+            self.setting,
+            self.table.rename_axis(None),
+            self.conclusion(),
+        )
 
 
 def predictive_check(
-    result: Any,
+    result: Fitted,
     task: Any = None,
     *,
     statistics: Mapping[str, Statistic] | None = None,
@@ -44,8 +129,8 @@ def predictive_check(
 ) -> PredictiveCheck:
     """Repeat the study with simulated people, who learn from their own choices, and compare their behaviour.
 
-    It measures the switch rate, the share of exploratory choices, the mean reward, the learning curve and the
-    lengths of runs.
+    It measures the switch rate, the share of exploratory choices, the mean reward, the learning curve, the
+    lengths of runs, and the mean of any further response that the model describes.
 
     Args:
         result: A fit, whose estimates play, or a posterior, of which each simulation takes one draw.
@@ -53,40 +138,62 @@ def predictive_check(
         statistics: More of your own, by name. Each takes a study's table, with an `exploited` column added,
             and gives a number or a pandas Series.
         simulations: How many times to repeat the whole study.
+        seed: Of the simulations.
+        progress: Show a bar. By default it shows in a terminal or a notebook.
+
+    Returns:
+        A `PredictiveCheck`, whose `table` has the p-values, and which `passed` if no statistic is rejected.
+
+    Example:
+        >>> spread = {"spread": lambda table: table["reward"].std()}
+        >>> kf.predictive_check(fit, statistics=spread, simulations=40).table.index.tolist()
+        ['switch_rate', 'exploration_rate', 'mean_reward', 'learning_curve', 'run_lengths', 'spread']
     """
-    require_fitted(result, "predictive_check")
-    check_int("simulations", simulations, _FEWEST)
-    own, model = _as_statistics(statistics), result.model
-    design = _design(result.data if own else _bare(model, result.data), task)
-    keys = np.random.default_rng(check_int("seed", seed, 0)).integers(2**31, size=simulations).tolist()
-    sets, people = parameter_sets(result, simulations, seed), result.data.study.index
-    observed: list[Measured] = []
-    simulated: list[Measured] = []
-    with bar("Simulating", simulations, progress, "simulation") as shown:
-        for params, key in zip(sets, keys, strict=True):
-            # Which real choices explored depends on the parameters, so each draw judges them anew.
-            if not observed or params is not sets[0]:
-                real = _measured(design.data, _exploited(model, params, design.data), own)
+    check_fitted(result, "predictive_check")
+    check_int("simulations", simulations, _MIN_SIMULATIONS)
+    custom, model, index = _check_statistics(statistics), result.model, result.data.study.index
+    design = _replay_design(result.data if custom else _drop_unused_columns(model, result.data), task)
+    seeds = np.random.default_rng(check_int("seed", seed, 0)).integers(2**31, size=simulations).tolist()
+    observed: list[_Behaviour] = []
+    simulated: list[_Behaviour] = []
+    previous_params = None
+    with bar("Simulating", simulations, progress, "simulation") as progress_bar:
+        for params, own_seed in zip(parameter_sets(result, simulations, seed), seeds, strict=True):
+            if params is not previous_params:  # which real choices explored depends on the parameters
+                real = _measure(model, design.data, _find_exploited(model, params, design.data), custom)
+            replicate, exploited = play(model, params, design.draw(len(index), own_seed), own_seed)
             observed.append(real)
-            simulated.append(_measured(*play(model, params, design.draw(len(people), key), key), own))
-            shown.update()
-    seen, made = ([each.group for each in runs] for runs in (observed, simulated))
-    by_person = _by_person({"observed": observed, "simulated": simulated}).set_axis(people)
-    return PredictiveCheck.of(model.name, _setting(design, task), seen, made, by_person)
+            simulated.append(_measure(model, replicate, exploited, custom))
+            previous_params = params
+            progress_bar.update()
+    tests = compare_statistics([each.study for each in observed], [each.study for each in simulated])
+    by_participant = _average_by_participant(observed, simulated).set_axis(index)
+    setting = _describe_setting(design, task)
+    return PredictiveCheck(model.name, setting, tests.table, tests.curves, tests.simulations, by_participant)
 
 
-def _by_person(sides: dict[str, list[Measured]]) -> pd.DataFrame:
-    """Each person's rates, averaged over the runs."""
-    return pd.DataFrame(
-        {
-            (name, side): pd.DataFrame([each.rates[name] for each in runs]).mean()
-            for name in sides["observed"][0].rates
-            for side, runs in sides.items()
-        }
-    )
+# Simulating and measuring
 
 
-def _design(data: Data, task: Any) -> Replay:
+class _Behaviour(NamedTuple):
+    """The statistics of one real or simulated study: for the whole of it, and for each participant."""
+
+    study: StudyStatistics
+    participants: dict[str, np.ndarray]
+
+
+def _check_statistics(statistics: Any) -> dict[str, Statistic]:
+    if statistics is None:
+        return {}
+    if not isinstance(statistics, Mapping) or not all(map(callable, statistics.values())):
+        raise TypeError(
+            '`statistics` is a dict of functions, as {"spread": lambda table: table["reward"].std()}.'
+        )
+    return dict(statistics)
+
+
+def _replay_design(data: Data, task: Any) -> Replay:
+    """The data's design, with its own payoffs or those of `task`."""
     if task is None:
         return own_design(data)
     if isinstance(task, Matched):
@@ -97,67 +204,60 @@ def _design(data: Data, task: Any) -> Replay:
     return Replay(data, payoffs=own_design(task) if isinstance(task, Data) else checks.as_task(task))
 
 
-def _setting(design: Replay, task: Any) -> str:
-    caution = (
-        " Each got new payoffs. If the real people shared a few sequences of payoffs, read those with "
-        "`schedule`: an unusual sequence could fail the checks of reward through no fault of the model."
+def _describe_setting(design: Replay, task: Any) -> str:
+    setting = f"Simulated people played {describe_task(design)}."
+    if task is None or isinstance(design.payoffs, Replay):
+        return setting
+    return (
+        f"{setting} Each got new payoffs. If the real people shared a few sequences of payoffs, read those "
+        "with `schedule`: an unusual sequence could fail the checks of reward through no fault of the model."
     )
-    fresh = task is not None and not isinstance(design.payoffs, Replay)
-    return f"Simulated people played {designs.described(design)}.{caution if fresh else ''}"
 
 
-def _bare(model: Model, data: Data) -> Data:
+def _drop_unused_columns(model: Model, data: Data) -> Data:
     """The data without the columns that only a user's statistic could read, which slow each simulation."""
+    study, of_model = data.study, [*model.table.columns, *model.response_columns]
+    used = {"participant", "block", "trial", "choice", "reward", *map(data.find, of_model)}
+    return Data(study.drop_columns(name for name in study.table if name not in used))
+
+
+def _find_exploited(model: Model, params: Values, data: Data) -> Mask:
+    """Whether each real choice was of the arm with the highest mean, by the model's beliefs.
+
+    The simulator is compiled already, so it is forced through the real choices and paid the real rewards.
+    """
     study = data.study
-    needed = {"participant", "block", "trial", "choice", "reward", *map(data.find, model.table.columns)}
-    table = study.table[[name for name in study.table if name in needed]]
-    aliases = {old: new for old, new in study.aliases.items() if new in needed}
-    return Data(dataclasses.replace(study, table=table, aliases=aliases))
+    payoffs = np.nan_to_num(study.shown)
+    history = Data(dataclasses.replace(study, forced=study.choice >= 0, payoffs=payoffs))
+    _, exploited = play(model, params, history, 0)
+    return exploited
 
 
-def _exploited(model: Model, params: Values, data: Data) -> np.ndarray:
-    """Whether each real choice exploited, by forcing the already compiled simulator through them."""
-    study = data.study
-    paid = np.repeat(np.nan_to_num(study.table["reward"].to_numpy())[:, None], data.n_arms, axis=1)
-    return play(model, params, Data(dataclasses.replace(study, forced=study.choice >= 0, payoffs=paid)), 0)[1]
-
-
-def _as_statistics(statistics: Any) -> dict[str, Statistic]:
-    if statistics is None:
-        return {}
-    if not isinstance(statistics, Mapping) or not all(map(callable, statistics.values())):
-        raise TypeError(
-            '`statistics` is a dict of functions, as {"spread": lambda table: table["reward"].std()}.'
-        )
-    return dict(statistics)
-
-
-def _measured(data: Data, exploited: np.ndarray, own: dict[str, Statistic]) -> Measured:
-    trials = data.trials()
-    rates = behaviour.rates(trials, exploited)
-    group: dict[str, Any] = {
-        name: np.nanmean(each) for name, each in rates.items() if np.isfinite(each).any()
+def _measure(model: Model, data: Data, exploited: Mask, custom: dict[str, Statistic]) -> _Behaviour:
+    """The standard statistics that the design allows, and the `custom` ones."""
+    trials = data.trials(responses=model.response_columns)
+    means = participant_means(trials, exploited)
+    curves = {"learning_curve": learning_curve(trials), "run_lengths": run_lengths(trials)}
+    study: StudyStatistics = {
+        name: np.nanmean(each) for name, each in means.items() if np.isfinite(each).any()
     }
-    curves = {
-        "learning_curve": behaviour.learning_curve(trials),
-        "run_lengths": behaviour.run_lengths(trials),
-    }
-    group |= {name: curve for name, curve in curves.items() if len(curve) > 1}
-    for name, statistic in own.items():
-        if name in rates or name in curves:
+    study |= {name: curve for name, curve in curves.items() if len(curve) > 1}
+    for name, statistic in custom.items():
+        if name in means or name in curves:
             raise ValueError(f"{name!r} is one of the standard statistics. Give yours another name.")
-        flags = pd.arrays.BooleanArray(exploited[data.positions()], data.study.choice < 0)
-        group[name] = _applied(name, statistic, data.to_frame().assign(exploited=flags))
-    return Measured(group, rates)
+        column = pd.arrays.BooleanArray(exploited[data.positions()], data.study.choice < 0)
+        study[name] = _apply_statistic(name, statistic, data.to_frame().assign(exploited=column))
+    return _Behaviour(study, means)
 
 
-def _applied(name: str, statistic: Statistic, table: pd.DataFrame) -> float | pd.Series:
+def _apply_statistic(name: str, statistic: Statistic, table: pd.DataFrame) -> float | pd.Series:
     try:
         value = statistic(table)
     except (KeyError, AttributeError) as error:
         error.add_note(
             f"The statistic {name!r} was given the columns {', '.join(table)}. Simulations have no "
-            "column that may depend on the real choices, such as a reaction time."
+            "column that may depend on the real choices, such as a reaction time, unless the model's "
+            "`response` describes it."
         )
         raise
     try:
@@ -166,3 +266,97 @@ def _applied(name: str, statistic: Statistic, table: pd.DataFrame) -> float | pd
         raise TypeError(
             f"The statistic {name!r} must give a number or a Series of numbers, not {value!r}."
         ) from None
+
+
+def _average_by_participant(observed: list[_Behaviour], simulated: list[_Behaviour]) -> pd.DataFrame:
+    """Each participant's statistics, averaged over the simulations."""
+    columns = {
+        (name, side): pd.DataFrame([each.participants[name] for each in studies]).mean()
+        for name in observed[0].participants
+        for side, studies in {"observed": observed, "simulated": simulated}.items()
+    }
+    return pd.DataFrame(columns)
+
+
+# Testing
+
+
+class Tests(NamedTuple):
+    """The fields of a `PredictiveCheck` that have these names."""
+
+    table: pd.DataFrame
+    curves: dict[str, pd.DataFrame]
+    simulations: pd.DataFrame
+
+
+class _Discrepancies(NamedTuple):
+    """D(y, θₛ) and D(yₛ, θₛ) for one statistic, with NaN for a simulation in which it is undefined."""
+
+    observed: Float[np.ndarray, " simulations"]
+    simulated: Float[np.ndarray, " simulations"]
+
+
+def compare_statistics(observed: list[StudyStatistics], simulated: list[StudyStatistics]) -> Tests:
+    """Test each simulation's statistics against those of the data under the same parameters."""
+    curves, scalars, intervals, discrepancies = {}, {}, {}, {}
+    for name, example in observed[0].items():
+        real = _stack([study[name] for study in observed], example)
+        replicated = _stack([study[name] for study in simulated], example)
+        if not (np.isfinite(real) & np.isfinite(replicated)).any():
+            raise ValueError(f"The statistic {name!r} is never finite in the data and a simulation.")
+        discrepancies[name], interval = (
+            _discrepancies(real, replicated),
+            _predictive_interval(real, replicated),
+        )
+        if isinstance(example, pd.Series):
+            curves[name] = interval.set_axis(example.index)
+        else:
+            scalars[name], intervals[name] = replicated[:, 0], interval.iloc[0]
+    p_values = _p_values(discrepancies)
+    table = pd.DataFrame(intervals, _INTERVAL_COLUMNS, dtype=float).T.reindex(p_values.index).join(p_values)
+    return Tests(table, curves, pd.DataFrame(scalars))
+
+
+def _stack(values: list[Any], example: Any) -> Replicates:
+    """Each study's values at the points that the `example` has, with NaN for any that it lacks."""
+    if isinstance(example, pd.Series):
+        values = [
+            each if each.index.equals(example.index) else each.reindex(example.index) for each in values
+        ]
+    array = np.array(values, float).reshape(len(values), -1)
+    return np.where(np.isfinite(array), array, np.nan)
+
+
+def _predictive_interval(observed: Replicates, simulated: Replicates) -> pd.DataFrame:
+    frame = pd.DataFrame(simulated)
+    columns = [pd.DataFrame(observed).mean(), frame.mean(), frame.quantile(0.025), frame.quantile(0.975)]
+    return pd.concat(columns, axis=1, keys=_INTERVAL_COLUMNS)
+
+
+def _discrepancies(observed: Replicates, simulated: Replicates) -> _Discrepancies:
+    """D = −log(m·Φ(−z)), where z is the largest absolute z-score among a statistic's m points.
+
+    The Bonferroni factor m puts curves and single numbers on one scale. The data count as one more study in
+    the z-scores' mean and SD, so that under a true model all the studies are exchangeable.
+    """
+    pooled = pd.DataFrame(np.vstack([simulated, pd.DataFrame(observed).mean()]))
+    mean, sd = pooled.mean().to_numpy(), pooled.std().to_numpy()
+    varies, defined = sd > 1e-12 * np.abs(mean), np.isfinite(observed + simulated)
+
+    def discrepancy(values: Replicates) -> np.ndarray:
+        z = np.where(defined, np.abs(values - mean) / np.where(varies, sd, np.inf), np.nan)
+        return -special.log_ndtr(-np.fmax.reduce(z, axis=1)) - np.log(max(varies.sum(), 1))
+
+    return _Discrepancies(discrepancy(observed), discrepancy(simulated))
+
+
+def _p_values(discrepancies: dict[str, _Discrepancies]) -> pd.DataFrame:
+    largest = np.fmax.reduce([each.simulated for each in discrepancies.values()])
+    raw = [_p_value(each.observed, each.simulated) for each in discrepancies.values()]
+    adjusted = np.fmax([_p_value(each.observed, largest) for each in discrepancies.values()], raw)
+    columns = {"p_value": raw, "adjusted_p_value": adjusted, "rejected": adjusted <= _SIGNIFICANCE}
+    return pd.DataFrame(columns, pd.Index(list(discrepancies), name="statistic"))
+
+
+def _p_value(observed: np.ndarray, simulated: np.ndarray) -> float:
+    return float((1 + np.sum(simulated >= observed - 1e-9)) / (1 + np.isfinite(observed).sum()))

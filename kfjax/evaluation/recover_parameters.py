@@ -1,37 +1,254 @@
-"""`kf.recover_parameters`: simulate people whose parameters are known, and fit them."""
+"""`kf.recover_parameters` and its result: simulate participants whose parameters are known, and fit them.
 
+    θₙ ~ population        yₙ ~ model(θₙ) on the task        θ̂ₙ = fit(yₙ)
+
+as in Wilson and Collins (2019). `populations.py` draws θ, `designs.py` gives the task, `recovery_measures.py`
+compares θ̂ with θ, and `power.py` tests for a difference that was planted between two groups.
+"""
+
+import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
 
 from kfjax.data.data import Data
-from kfjax.evaluation import designs, populations
+from kfjax.evaluation import designs, populations, recovery_defaults
 from kfjax.evaluation.estimation import Spread
-from kfjax.evaluation.parameter_recovery import ParameterRecovery
-from kfjax.evaluation.power import power_table
-from kfjax.evaluation.sources import Values
+from kfjax.evaluation.power import estimate_power
+from kfjax.evaluation.recovery_measures import correlate_errors, measure_recovery
+from kfjax.evaluation.sources import Fitted, Values
 from kfjax.identifiability.bandits import check_model
 from kfjax.identifiability.structure import Identifiability
 from kfjax.identifiability.symmetries import combinations, combined
 from kfjax.inference.fit import Options, prepare_model, run, warn_of_symmetry
-from kfjax.inference.fit_result import Fit
+from kfjax.inference.fit_result import METHOD_NAMES, Fit
+from kfjax.inference.stored_likelihood import ModelResult
 from kfjax.models.influence import level_observed
 from kfjax.models.model import Model
-from kfjax.models.scan import Scan
+from kfjax.plotting.evaluation import plot_parameter_recovery, plot_trade_offs
+from kfjax.simulation.base import AbstractTask
 from kfjax.simulation.simulate import play
 from kfjax.utils.progress import bar
+from kfjax.utils.text import count, listing, number, summary
 from kfjax.utils.validation import check_int
 
-_PEOPLE = 1_000  # from whom a rank correlation has a standard error of 0.03 at most
-_PEOPLE_IF_COSTLY, _PEOPLE_FOR_POWER, _STUDY_SIZE = 200, 500, 100
-_MOST_STUDIES = 20
-_MOST_CLIPPED = 0.05  # the share of people whom an effect may push onto a bound
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_DEFAULT_N = 1_000  # participants, from whom a rank correlation has a standard error of 0.03 at most
+_DEFAULT_N_IF_COSTLY, _DEFAULT_N_FOR_POWER = 200, 500
+_MAX_STUDIES = 20
+_MAX_CLIPPED_FRACTION = 0.05  # of the participants, whom an effect may push onto a bound
+
+# What the summary remarks on.
+_TARGET_POWER = 0.8
+_STRONG_TRADE_OFF = 0.5
+_FEW_WITH_INTERVAL = 0.9
+_FEW_SIMULATED = 200
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class ParameterRecovery(ModelResult):
+    """What `kf.recover_parameters` found.
+
+    Attributes:
+        setting: The task and the source of the true values, in words.
+        sweep: The measures of recovery, by number of trials and parameter.
+        estimates: Every simulated participant's true values and estimates.
+        trade_offs: Rank correlations between the parameters' errors, in the longest study.
+        power: By parameter, trials and group size, if an effect was planted.
+    """
+
+    saved_as: ClassVar[str] = "parameter_recovery"
+
+    model: Model
+    identifiability: Identifiability
+    method: str
+    setting: str
+    sweep: pd.DataFrame
+    estimates: pd.DataFrame
+    trade_offs: pd.DataFrame
+    power: pd.DataFrame | None
+
+    @property
+    def trials(self) -> list[int]:
+        """The lengths of the studies, in rising order."""
+        return self.sweep.index.unique("trials").tolist()
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The measures of recovery in the longest study, with a row for each parameter."""
+        return self.sweep.xs(self.trials[-1])
+
+    def planted(self) -> pd.DataFrame:
+        """Select the power for parameters that truly differ between the groups, and can be recovered.
+
+        Returns:
+            Those rows of `power`.
+
+        Example:
+            >>> plan = kf.recover_parameters(fit, participants=8, effect={"exploration_bonus": 0.5})
+            >>> plan.planted().index.unique("parameter").tolist()
+            ['exploration_bonus']
+        """
+        if self.power is None:
+            raise ValueError("No effect was planted. Give kf.recover_parameters an `effect`.")
+        differing = self.power[self.power["effect"] != 0]
+        recoverable = differing.drop(self.identifiability.entangled, level="parameter", errors="ignore")
+        return recoverable if len(recoverable) else differing
+
+    def conclusion(self) -> str:
+        """Say how well each parameter is recovered, and what trades off or what the power is.
+
+        Returns:
+            A few sentences.
+
+        Example:
+            >>> "exploration_bonus" in kf.recover_parameters(fit, participants=8).conclusion()
+            True
+        """
+        sentences = [self._describe_verdicts(), *self._explain_missing_verdicts()]
+        if not any(sentences):
+            sentences = ["No parameter's recovery can be judged by a correlation."]
+        if entangled := self.identifiability.entangled:
+            sentences.append(f"Because of a symmetry, no number of trials can recover {listing(entangled)}.")
+        sentences.append(self._describe_trade_offs() if self.power is None else self._describe_power())
+        return " ".join(filter(None, sentences))
+
+    def plot(self) -> "Figure":
+        """Plot estimates against true values, then recovery by the number of trials and power, if studied.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            >>> figure = kf.recover_parameters(fit, participants=8, trials=[30, 60]).plot()
+        """
+        power = None if self.power is None else self.planted()
+        return plot_parameter_recovery(self.estimates, self.sweep, power, _TARGET_POWER)
+
+    def plot_trade_offs(self) -> "Figure":
+        """Plot the rank correlations between the parameters' errors.
+
+        Returns:
+            A Matplotlib figure.
+
+        Example:
+            >>> figure = kf.recover_parameters(fit, participants=8).plot_trade_offs()
+        """
+        return plot_trade_offs(self.trade_offs)
+
+    def __str__(self) -> str:
+        structure, estimates = self.identifiability, self.estimates
+        n_failed = len(estimates[~estimates["converged"]].drop_duplicates(["trials", "participant"]))
+        simulated = count(estimates["participant"].max(), "simulated participant")
+        return summary(
+            f"Recovery of {self.model.name} from {simulated}, by {METHOD_NAMES[self.method]}",
+            self.setting,
+            *self._summary_tables(),
+            self.conclusion(),
+            "" if self.power is None else self._describe_trade_offs(),
+            self._describe_missing_intervals(),
+            "" if structure.identifiable else structure.explanation(),
+            structure.scale_note(),
+            f"{count(n_failed, 'fit')} did not converge; their best values are included." if n_failed else "",
+        )
+
+    def _summary_tables(self) -> list[pd.DataFrame | str]:
+        table = self.table
+        correlations = ["rank_correlation", "rank_lower", "rank_upper", "coverage", "verdict"]
+        errors = ["bias", "rmse", "median_error", "true_sd", "needed_sd", "scale"]
+        parts = [table.filter(columns).rename_axis(None) for columns in (correlations, errors)]
+        if "needed_sd" in table:  # a file of format 1 may lack it
+            parts.append(
+                "true_sd is the SD between the simulated people, and needed_sd the SD at which recovery "
+                "would be good. Both are on the scale shown."
+            )
+        if len(self.trials) > 1:
+            measure = "rank_correlation" if table["rank_correlation"].notna().any() else "median_error"
+            by_length = self.sweep[measure].unstack("trials").loc[table.index].rename_axis(index=None)
+            parts += [f"The {measure.replace('_', ' ')} by the number of trials:", by_length]
+        if self.power is not None and self.planted()["power"].notna().any():
+            parts += ["Power of a t test:", self.planted()["power"].unstack("group_size")]
+        return parts
+
+    def _describe_verdicts(self) -> str:
+        table, words = self.table, {"good": "good", "fair": "only fair", "poor": "poor"}
+        parts = [
+            f"{word} for {listing(f'{name} ({value:.2f})' for name, value in correlations.items())}"
+            for verdict, word in words.items()
+            if len(correlations := table.loc[table["verdict"] == verdict, "rank_correlation"])
+        ]
+        lead = f"With {count(self.trials[-1], 'trial')}, the rank correlation of true and recovered values is"
+        return f"{lead} {'; '.join(parts)}." if parts else ""
+
+    def _explain_missing_verdicts(self) -> list[str]:
+        """Why some parameters have no verdict, and what can be said of them."""
+        table, sentences = self.table, []
+        uncertain, unknown = (table[table["verdict"] == each] for each in ("uncertain", "spread unknown"))
+        if len(uncertain):
+            intervals = (
+                f"{name} ({row['rank_correlation']:.2f}; 95% interval {row['rank_lower']:.2f} to "
+                f"{row['rank_upper']:.2f})"
+                for name, row in uncertain.iterrows()
+            )
+            sentences.append(
+                f"The rank correlation is too uncertain for a verdict on {listing(intervals)}. It depends on "
+                "how much people differ, which takes more participants to measure."
+            )
+            if (n_simulated := self.estimates["participant"].max()) < _FEW_SIMULATED:
+                sentences.append(f"Simulating more than {n_simulated} people would narrow the interval too.")
+        if len(unknown):
+            sentences.append(
+                f"There is no verdict on {listing(unknown.index)}, because recovery depends on how much "
+                "people differ, and that is unknown. State it with `params`."
+            )
+        for name, row in table.loc[[*uncertain.index, *unknown.index]].iterrows():
+            error = f"Half of the estimates of {name} are within {number(row['median_error'])} of the truth"
+            scale = "" if row["scale"] == "natural" else f" on the {row['scale']} scale"
+            needed = f"good recovery needs an SD between people of about {row['needed_sd']:.2g}{scale}"
+            sentences.append(f"{error}." if np.isnan(row["needed_sd"]) else f"{error}, and {needed}.")
+        return sentences
+
+    def _describe_trade_offs(self) -> str:
+        names = [name for name in self.trade_offs if name not in self.identifiability.entangled]
+        correlations = {pair: self.trade_offs.loc[pair] for pair in itertools.combinations(names, 2)}
+        strong = [pair for pair, value in correlations.items() if abs(value) >= _STRONG_TRADE_OFF]
+        strong.sort(key=lambda pair: -abs(correlations[pair]))
+        words = [f"{one} with {other} ({correlations[one, other]:.2f})" for one, other in strong]
+        lead = "Some parameters trade off, so that their errors are correlated"
+        return f"{lead}: {listing(words, limit=3)}." if words else ""
+
+    def _describe_missing_intervals(self) -> str:
+        fractions = self.table["with_interval"].drop(self.identifiability.entangled)
+        few = listing(
+            f"{each:.0%} for {name}" for name, each in fractions.items() if each < _FEW_WITH_INTERVAL
+        )
+        return f"Coverage counts only the estimates that have a standard error: {few}." if few else ""
+
+    def _describe_power(self) -> str:
+        """For each effect, the smallest group that reaches the target power, or else the largest."""
+        parts = []
+        for name, rows in self.planted().xs(self.trials[-1], level="trials").groupby("parameter"):
+            power = rows["power"].droplevel("parameter")
+            if power.isna().all():
+                continue
+            enough = power >= _TARGET_POWER
+            size, only = (enough.idxmax(), "") if enough.any() else (power.index[-1], "only ")
+            parts.append(
+                f"a difference of {rows['effect'].iloc[0]:.3g} in {name} with a power of "
+                f"{only}{power[size]:.2f} from {size:,} people a group"
+            )
+        if not parts:
+            return "The power depends on how much people differ too, and is left blank."
+        return f"A t test finds {listing(parts)}."
 
 
 def recover_parameters(
-    source: Any,
+    source: Model | Fitted,
     task: Any = None,
     *,
     params: Mapping[str, Any] | None = None,
@@ -57,142 +274,163 @@ def recover_parameters(
             parameters they are by default divided into studies of the data's size.
         trials: One length or several. A shorter study is the first trials of the longest.
         effect: A difference to plant between two groups, as `{"exploration_bonus": 0.5}`. The result's
-            `power` is then the chance of finding it, with each of `group_sizes` people in each group.
+            `power` is then the chance of finding it.
+        group_sizes: The numbers of people in each group to find the power for.
         method, starts: As for `kf.fit`. By default they are the source's.
+        seed: Of the true values, the simulations and the starts.
+        progress: Show a bar. By default it shows in a terminal or a notebook.
+
+    Returns:
+        A `ParameterRecovery`, whose `table` has each parameter's correlation, errors and verdict.
+
+    Example:
+        >>> ranges = {"inverse_temperature": (0.05, 0.3), "exploration_bonus": (0, 2)}
+        >>> kf.recover_parameters(model, task, params=ranges, participants=8).table.index.tolist()
+        ['inverse_temperature', 'exploration_bonus']
     """
-    options = refitting(source, method, starts, seed, separately=effect is not None)
-    lengths = [] if trials is None else designs.sizes("trials", trials)
-    group_sizes, task = designs.sizes("group_sizes", group_sizes, 2), designs.recovery_task(task, source)
-    task = designs.lasting(task, lengths[-1]) if lengths else task
+    options = recovery_defaults.refit_options(source, method, starts, seed, independent=effect is not None)
+    lengths = [] if trials is None else _check_sizes("trials", trials)
+    group_sizes, task = _check_sizes("group_sizes", group_sizes, least=2), designs.choose_task(task, source)
+    task = designs.resize_task(task, max(lengths)) if lengths else task
     model = prepare_model(populations.model_of(source), task.example())
     if not model.parameters:
         raise ValueError(f"{model.name} has no free parameter to recover.")
     params = populations.for_design(params, task)
-    participants, studies = listed_people(params) if participants is None else participants, 1
     if participants is None:
-        participants = _PEOPLE_IF_COSTLY if costly(model, task) else _PEOPLE
-        participants = max(participants, _PEOPLE_FOR_POWER) if effect else participants
-        if model.shared:  # whose error depends on the size of the study
-            size = study_size(source, task)
-            participants, studies = size, min(-(-participants // size), _MOST_STUDIES)
-    size = check_int("participants", participants, 3)
-    templates = [task.draw(size, seed + study) for study in range(studies)]
+        participants = recovery_defaults.count_listed_participants(params)
+    study_size, n_studies = _plan_studies(model, source, task, participants, for_power=bool(effect))
+    templates = [task.draw(study_size, seed + study) for study in range(n_studies)]
+
     rng = np.random.default_rng([seed, 2])
-    people = populations.population(model, source, params, size * studies, rng)
-    truths = [people.values] + ([] if effect is None else [_planted(model, people.values, effect, options)])
+    population = populations.population(model, source, params, study_size * n_studies, rng)
+    groups = {"control": population.values}
+    if effect is not None:
+        groups["treated"] = _add_effect(model, population.values, effect, options)
     structure = check_model(model, templates[0])
     if isinstance(source, Model):
         warn_of_symmetry(structure)
-    groups = _recovered(model, structure, options, templates, truths, lengths, progress)
-    divided = f", in {studies} studies of {size:,}" if studies > 1 else ""
-    setting = f"They played {designs.described(task)}{divided}. True values came from {people.origin}."
-    power = None if effect is None else power_table(groups[0], groups[1], group_sizes, rng)
-    spreads = people.spreads | _of_combinations(structure, people.spreads)
-    return ParameterRecovery.of(model, structure, options.method, setting, groups[0], power, spreads)
+    estimates = _simulate_and_fit(model, structure, options, templates, groups, lengths, progress)
+
+    spreads, power = population.spreads | _spreads_of_combinations(structure, population.spreads), None
+    if effect is not None:
+        power = estimate_power(estimates["control"], estimates["treated"], group_sizes, rng)
+        unknown = [np.isnan(spreads[name].lower) for name in power.index.get_level_values("parameter")]
+        power.loc[unknown, power.columns != "effect"] = np.nan
+    divided = f", in {n_studies} studies of {study_size:,}" if n_studies > 1 else ""
+    setting = (
+        f"They played {designs.describe_task(task)}{divided}. True values came from {population.origin}."
+    )
+    return ParameterRecovery(
+        model=model,
+        identifiability=structure,
+        method=options.method,
+        setting=setting,
+        sweep=measure_recovery(model, estimates["control"], spreads, structure.entangled),
+        estimates=estimates["control"],
+        trade_offs=correlate_errors(model, estimates["control"]),
+        power=power,
+    )
 
 
-def _recovered(
-    model: Model,
-    structure: Identifiability,
-    options: Options,
-    templates: list[Data],
-    truths: list[Values],
-    lengths: list[int],
-    progress: bool | None,
-) -> list[pd.DataFrame]:
-    """Each population's true values and estimates. They all meet the same payoffs and random numbers."""
-    lengths, size = lengths or [int(templates[0].study.lengths.max())], len(templates[0].participants)
-    searches, groups = options.total(model, templates[0]), []
-    total = searches and searches * len(lengths) * len(truths) * len(templates)
-    with bar("Recovering", total, progress) as shown:
-        for truth in truths:
-            rows = []
-            for study, template in enumerate(templates):
-                true = {name: each[study * size : (study + 1) * size] for name, each in truth.items()}
-                data = play(model, true, template, options.seed + study)[0]
-                for trials in lengths:
-                    fit = run(model, designs.first_trials(data, trials), structure, options, shown.update)
-                    rows.append(_beside(true, fit, trials, first=1 + study * size))
-            groups.append(pd.concat(rows, ignore_index=True))
-    return groups
+def _check_sizes(name: str, values: int | Sequence[int], least: int = 1) -> list[int]:
+    """One whole number or several, in rising order."""
+    sizes = sorted({check_int(name, each, least) for each in (values if np.iterable(values) else [values])})
+    if not sizes:
+        raise ValueError(f"`{name}` is empty.")
+    return sizes
 
 
-def _of_combinations(structure: Identifiability, spreads: dict[str, Spread]) -> dict[str, Spread]:
-    """The spread of what a symmetry leaves is known as well as that of the least known parameter in it."""
-    found = {}
-    for name, formula in combinations(structure.symmetries).items():
-        lower, upper = np.transpose([spreads[each] for each in (name, *structure.remedy)])
-        found[formula] = Spread(lower.min(), upper.max())
-    return found
+def _plan_studies(
+    model: Model, source: Model | Fitted, task: AbstractTask, participants: int | None, *, for_power: bool
+) -> tuple[int, int]:
+    """The number of participants in each simulated study, and the number of studies."""
+    if participants is not None:
+        return check_int("participants", participants, 3), 1
+    total = _DEFAULT_N_IF_COSTLY if recovery_defaults.is_costly(model, task) else _DEFAULT_N
+    total = max(total, _DEFAULT_N_FOR_POWER) if for_power else total
+    if not model.shared:
+        return total, 1
+    size = recovery_defaults.default_study_size(source, task)  # on which a shared parameter's error depends
+    return size, min(-(-total // size), _MAX_STUDIES)
 
 
-def refitting(
-    source: Any, method: str | None, starts: int | None, seed: int, *, separately: bool = False
-) -> Options:
-    """How to fit simulated people: as asked, or as the source was, with EM or MAP in place of sampling."""
-    populations.model_of(source)
-    if isinstance(source, Model):
-        return Options(method or "ml", starts, seed)
-    if isinstance(source, Fit):
-        own, starts = source.method, (source.starts or None) if starts is None else starts
-    else:
-        own = "em" if source.pooling == "partial" and not source.model.priors else "map"
-    return Options(method or ("map" if separately and own == "em" else own), starts, seed)
-
-
-def study_size(source: Any, task: Any) -> int:
-    """As many people as the source or the design has."""
-    own = task.participants if isinstance(source, Model) else len(source.data.participants)
-    return max(own or _STUDY_SIZE, 3)
-
-
-def costly(model: Model, task: Any) -> bool:
-    """Whether fitting one person is much work."""
-    return Scan.of(model, task.example()).workload.heavy or not model.rule.smooth
-
-
-def listed_people(params: Any) -> int | None:
-    """The number of people that `params` lists values for, if it does."""
-    settings = dict(params).values() if hasattr(params, "keys") else ()
-    lengths = [np.size(each) for each in settings if isinstance(each, list) or hasattr(each, "__array__")]
-    return max(lengths) if max(lengths, default=1) > 2 else None
-
-
-def _planted(model: Model, truth: Values, effect: Mapping[str, float], options: Options) -> Values:
-    """The same people with the effect added."""
+def _add_effect(model: Model, true: Values, effect: Mapping[str, float], options: Options) -> Values:
+    """The same participants' values with the effect added, within the bounds."""
     if options.method == "em" or model.shared:
         raise ValueError(
             'Power is found by reusing separate fits in many studies, so it needs method="ml" or "map", '
             "and no shared parameter."
         )
-    shifts = populations.by_parameter(model, effect, "effect")
+    shifts, table = populations.by_parameter(model, effect, "effect"), model.table
     if not shifts or not all(isinstance(size, int | float | np.number) and size for size in shifts.values()):
         raise ValueError(
             f'`effect` needs a number other than 0, as in {{"exploration_bonus": 0.5}}, not {effect!r}.'
         )
-    shifted = {}
+    treated = dict(true)
     for name, size in shifts.items():
-        shifted[name] = np.clip(moved := truth[name] + size, *model.ranges[name][2:4])
-        if np.mean(shifted[name] != moved) > _MOST_CLIPPED:
-            populations.require_within_bounds(model, name, moved, "`effect`")
-    return truth | shifted
+        shifted, limits = true[name] + size, table.ranges[name]
+        treated[name] = np.clip(shifted, limits.lower, limits.upper)
+        if np.mean(treated[name] != shifted) > _MAX_CLIPPED_FRACTION:
+            populations.require_within_bounds(model, name, shifted, "`effect`")
+    return treated
 
 
-def _beside(truth: Values, fit: Fit, trials: int, first: int) -> pd.DataFrame:
-    """A row for each person's true value and estimate of each parameter, and of what a symmetry leaves."""
+def _simulate_and_fit(
+    model: Model,
+    structure: Identifiability,
+    options: Options,
+    templates: list[Data],
+    groups: dict[str, Values],
+    lengths: list[int],
+    progress: bool | None,
+) -> dict[str, pd.DataFrame]:
+    """Each group's true values beside its estimates. `templates` has the design and payoffs of each study.
+
+    The groups meet the same payoffs and random numbers, so they differ by the effect alone.
+    """
+    lengths, size = lengths or [int(templates[0].study.lengths.max())], len(templates[0].participants)
+    n_searches, tables = options.total(model, templates[0]), {}
+    total = n_searches and n_searches * len(lengths) * len(groups) * len(templates)
+    with bar("Recovering", total, progress) as progress_bar:
+        for group, values in groups.items():
+            rows = []
+            for study, template in enumerate(templates):
+                true = {name: each[study * size : (study + 1) * size] for name, each in values.items()}
+                data, _ = play(model, true, template, options.seed + study)
+                for n_trials in lengths:
+                    shortened = designs.first_trials(data, n_trials)
+                    fit = run(model, shortened, structure, options, progress_bar.update)
+                    rows.append(_tabulate_estimates(true, fit, n_trials, first_participant=1 + study * size))
+            tables[group] = pd.concat(rows, ignore_index=True)
+    return tables
+
+
+def _tabulate_estimates(true: Values, fit: Fit, n_trials: int, first_participant: int) -> pd.DataFrame:
+    """A row for each participant and parameter, and for each combination that a symmetry leaves."""
     table, params, rows = fit.table, dict(fit.params), []
-    for name, true in (truth | combined(fit.identifiability.symmetries, truth)).items():
-        free = name in params
-        met = level_observed(fit.model, fit.data, name) if free else True
+    for name, values in (true | combined(fit.identifiability.symmetries, true)).items():
+        if name in params:
+            estimate = np.where(level_observed(fit.model, fit.data, name), params[name], np.nan)
+        else:
+            estimate = table[name].to_numpy()
         columns = {
-            "trials": trials,
-            "participant": first + np.arange(len(table)),
+            "trials": n_trials,
+            "participant": first_participant + np.arange(len(table)),
             "parameter": name,
-            "true": true,
-            "estimate": np.where(met, params[name] if free else table[name], np.nan),
+            "true": values,
+            "estimate": estimate,
             "se": table[f"{name}_se"],
-            "at_bound": fit.on_bound[name] if free else False,
+            "at_bound": fit.on_bound.get(name, False),
             "converged": table["converged"],
         }
         rows.append(pd.DataFrame(columns))
     return pd.concat(rows)
+
+
+def _spreads_of_combinations(structure: Identifiability, spreads: dict[str, Spread]) -> dict[str, Spread]:
+    """A combination's spread is known as well as that of the least known parameter in it."""
+    found = {}
+    for name, formula in combinations(structure.symmetries).items():
+        lower, upper = np.transpose([spreads[each] for each in (name, *structure.remedy)])
+        found[formula] = Spread(lower.min(), upper.max())
+    return found

@@ -1,43 +1,75 @@
 """What the verbs of this package take from a fit or a posterior."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, TypeGuard
 
 import numpy as np
 import pandas as pd
 
+from kfjax.data.data import Data
+from kfjax.identifiability.structure import Identifiability
 from kfjax.inference.fit_result import Fit
+from kfjax.models.model import Model
 from kfjax.utils.text import listing
 
-Values = dict[str, np.ndarray]
+if TYPE_CHECKING:
+    from kfjax.bayes.posterior import Posterior
+
+Values = dict[str, np.ndarray]  # each free parameter's value for each participant
+
+
+class Fitted(Protocol):
+    """A model with its parameters estimated from data: a `Fit` or a `Posterior`."""
+
+    @property
+    def model(self) -> Model: ...
+
+    @property
+    def data(self) -> Data: ...
+
+    @property
+    def method(self) -> str: ...
+
+    @property
+    def identifiability(self) -> Identifiability: ...
+
+    @property
+    def params(self) -> Values:
+        """A fit's estimates, or a posterior's medians."""
 
 
 def kind(result: Any) -> str:
-    """`"fit"`, `"posterior"` and so on, without importing the sampler."""
+    """`"fit"`, `"posterior"` and so on. Unlike `isinstance`, it does not need NumPyro to be imported."""
     return getattr(type(result), "saved_as", type(result).__name__)
 
 
-def require_fitted(result: Any, verb: str) -> None:
-    if kind(result) not in ("fit", "posterior"):
+def is_posterior(result: Any) -> "TypeGuard[Posterior]":
+    return kind(result) == "posterior"
+
+
+def check_fitted(result: Any, verb: str) -> None:
+    if not (isinstance(result, Fit) or is_posterior(result)):
         raise TypeError(f"kf.{verb} takes what kf.fit or kf.sample returns, not a {type(result).__name__}.")
 
 
-def require_named(things: Any, what: str) -> None:
-    if not isinstance(things, Mapping):
-        raise TypeError(f'Give the {what} in a dict, as {{"softmax": ..., "UCB": ...}}.')
-    if len(things) < 2:
-        raise ValueError(f"Give two or more {what}, not {len(things)}.")
+def check_named(items: Any, noun: str) -> None:
+    """Refuse all but a mapping of two or more `items`."""
+    if not isinstance(items, Mapping):
+        raise TypeError(f'Give the {noun} in a dict, as {{"softmax": ..., "UCB": ...}}.')
+    if len(items) < 2:
+        raise ValueError(f"Give two or more {noun}, not {len(items)}.")
 
 
-def parameter_sets(result: Any, count: int, seed: int) -> list[Values]:
-    """So many sets of everyone's parameters: a posterior's joint draws, or a fit's estimates each time."""
-    if isinstance(result, Fit):
-        return [_estimates(result)] * count
-    draws = result.draws(count, seed=seed)
-    return [{name: np.asarray(values[index]) for name, values in draws.items()} for index in range(count)]
+def parameter_sets(result: Fitted, count: int, seed: int) -> list[Values]:
+    """`count` sets of everyone's parameters: a posterior's joint draws, or a fit's estimates repeated."""
+    if is_posterior(result):
+        draws = result.draws(count, seed=seed)
+        return [{name: np.asarray(each[index]) for name, each in draws.items()} for index in range(count)]
+    assert isinstance(result, Fit)
+    return [_impute_estimates(result)] * count
 
 
-def _estimates(fit: Fit) -> Values:
+def _impute_estimates(fit: Fit) -> Values:
     """The estimates, with the group's median for any that none of a participant's choices bear on."""
     if len(failed := fit.table.index[~np.isfinite(fit.table["log_likelihood"])]):
         raise ValueError(

@@ -1,56 +1,67 @@
-"""Summaries of behaviour that a model can get wrong. Each counts only the scored choices."""
+"""Summary statistics of behaviour, for predictive checks. Each counts only the scored trials."""
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from kfjax.data.trials import Trials
 
-_STRETCHES = 10
-_RUNS = {"1": 1, "2": 2, "3–4": 3, "5–8": 5, "9–16": 9, "17+": 17}  # each bin's shortest run
+_MAX_BINS = 10  # of the trials within a block
+_RUN_LENGTH_BINS = {"1": 1, "2": 2, "3–4": 3, "5–8": 5, "9–16": 9, "17+": 17}  # each bin's shortest run
 
 Mask = Bool[np.ndarray, "participants trials"]
+PerParticipant = Float[np.ndarray, " participants"]
 
 
-def rates(trials: Trials, exploited: Mask) -> dict[str, Float[np.ndarray, " participants"]]:
-    """Each participant's share of switches and of exploratory choices, and their mean reward."""
-    before = previous(trials)
-    return {
-        "switch_rate": mean_where(trials.choice != before, trials.scored & (before >= 0)),
-        "exploration_rate": mean_where(~exploited, trials.scored),
-        "mean_reward": mean_where(trials.reward, trials.scored & trials.feedback),
+def participant_means(trials: Trials, exploited: Mask) -> dict[str, PerParticipant]:
+    """Each participant's rates of switching and exploring, mean reward, and mean of each further response."""
+    previous = previous_choice(trials)
+    means = {
+        "switch_rate": masked_mean(trials.choice != previous, trials.scored & (previous >= 0)),
+        "exploration_rate": masked_mean(~exploited, trials.scored),
+        "mean_reward": masked_mean(trials.reward, trials.scored & trials.feedback),
     }
+    for column, values in trials.responses.items():
+        means[f"mean_{column}"] = masked_mean(values, trials.scored & trials.recorded[column])
+    return means
 
 
 def learning_curve(trials: Trials) -> pd.Series:
-    """The mean reward by trial within a block."""
-    return over_block(trials, trials.reward, trials.scored & trials.feedback)
+    """The chosen arm's mean reward by trial within a block."""
+    return mean_by_trial(trials, trials.reward, trials.scored & trials.feedback)
 
 
 def run_lengths(trials: Trials) -> pd.Series:
-    """The share of choices that are part of a run on one arm of each length."""
-    continues = trials.scored & np.roll(trials.scored, 1, axis=1) & (trials.choice == previous(trials))
-    lengths = np.bincount(np.cumsum(~continues[trials.scored]))[1:]
-    bins = np.digitize(lengths, list(_RUNS.values())) - 1
-    return pd.Series(np.bincount(bins, lengths, len(_RUNS)) / lengths.sum(), list(_RUNS))
+    """The fraction of choices that are part of a run on one arm, by the length of the run."""
+    repeats = trials.scored & np.roll(trials.scored, 1, axis=1) & (trials.choice == previous_choice(trials))
+    run = np.cumsum(~repeats[trials.scored]) - 1
+    lengths = np.bincount(run)
+    bins = np.digitize(lengths, list(_RUN_LENGTH_BINS.values())) - 1
+    return pd.Series(
+        np.bincount(bins, lengths, len(_RUN_LENGTH_BINS)) / lengths.sum(), list(_RUN_LENGTH_BINS)
+    )
 
 
-def previous(trials: Trials) -> np.ndarray:
+def previous_choice(trials: Trials) -> Int[np.ndarray, "participants trials"]:
     """The arm chosen on the trial before, or -1 at the start of a block and after a missed trial."""
-    before = np.where(trials.first, -1, np.roll(trials.choice, 1, axis=1))
-    before[:, 0] = -1
-    return before
+    previous = np.where(trials.first, -1, np.roll(trials.choice, 1, axis=1))
+    previous[:, 0] = -1
+    return previous
 
 
-def mean_where(values: np.ndarray, counted: Mask) -> Float[np.ndarray, " participants"]:
-    """Each participant's mean, or NaN if nothing is counted."""
-    return np.sum(values, axis=1, where=counted) / np.where(counted.any(axis=1), counted.sum(axis=1), np.nan)
+def masked_mean(values: np.ndarray, mask: Mask) -> PerParticipant:
+    """Each participant's mean over the trials in `mask`, or NaN if there are none."""
+    return np.sum(values, axis=1, where=mask) / np.where(mask.any(axis=1), mask.sum(axis=1), np.nan)
 
 
-def over_block(trials: Trials, values: np.ndarray, counted: Mask) -> pd.Series:
-    """Means over up to ten stretches of a block, indexed by each stretch's mean trial, counting from 1."""
+def mean_by_trial(trials: Trials, values: np.ndarray, mask: Mask) -> pd.Series:
+    """Means in up to ten bins of the trial within a block. The index is each bin's mean trial, from 1."""
     index = np.arange(trials.first.shape[1])[None]
-    place = (index - np.maximum.accumulate(np.where(trials.first, index, 0), axis=1))[counted]
-    stretch = place // -(-(place.max(initial=0) + 1) // _STRETCHES)
-    size, trial, total = (np.bincount(stretch, weights) for weights in (None, place + 1, values[counted]))
-    return pd.Series(total[size > 0] / size[size > 0], (trial[size > 0] / size[size > 0]).round(1))
+    block_start = np.maximum.accumulate(np.where(trials.first, index, 0), axis=1)
+    position = (index - block_start)[mask]
+    bins = position // (position.max(initial=0) // _MAX_BINS + 1)
+    size = np.bincount(bins)
+    trial, mean = (
+        np.bincount(bins, each)[size > 0] / size[size > 0] for each in (position + 1, values[mask])
+    )
+    return pd.Series(mean, trial.round(1))

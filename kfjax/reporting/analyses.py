@@ -1,4 +1,7 @@
-"""Every analysis of a report. One that failed, or does not apply, is None."""
+"""The analyses of a report, in the order in which they run. One that failed, or does not apply, is None.
+
+Each model is fitted, profiled, recovered and checked. Then the models are compared, and recovered together.
+"""
 
 import dataclasses
 import warnings
@@ -8,14 +11,11 @@ import numpy as np
 import pandas as pd
 
 from kfjax.data.data import Data
-from kfjax.evaluation.compare import compare
-from kfjax.evaluation.comparison import Comparison
-from kfjax.evaluation.falsification import PredictiveCheck
+from kfjax.evaluation.compare import Comparison, compare
 from kfjax.evaluation.one_step_ahead import OneStepAhead, one_step_ahead
-from kfjax.evaluation.parameter_recovery import ParameterRecovery
-from kfjax.evaluation.predictive_check import predictive_check
+from kfjax.evaluation.predictive_check import PredictiveCheck, predictive_check
 from kfjax.evaluation.recover_models import ModelRecovery, recover_models
-from kfjax.evaluation.recover_parameters import recover_parameters
+from kfjax.evaluation.recover_parameters import ParameterRecovery, recover_parameters
 from kfjax.identifiability.profile_result import Profile
 from kfjax.identifiability.structural import check_identifiability
 from kfjax.identifiability.structure import Identifiability
@@ -27,27 +27,29 @@ from kfjax.models.model import Model
 from kfjax.models.scan import Scan
 from kfjax.reporting.step_log import StepLog
 
-_PROFILED, _PROFILED_IF_COSTLY = 100, 20
+_N_PROFILED, _N_PROFILED_IF_COSTLY = 100, 20
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
+    """The options of `kf.report`."""
+
     starts: int | None
     subset: int | None
     seed: int
     progress: bool | None
 
-    def profiled(self, whole: Fit) -> int:
+    def n_profiled(self, fitted: Fit) -> int:
         """How many people to profile: fewer where a trial is much work, and all if they share a value."""
-        if whole.model.shared:
-            return len(whole.table)
+        if fitted.model.shared:
+            return len(fitted.table)
         return self.subset or (
-            _PROFILED_IF_COSTLY if Scan.of(whole.model, whole.data).workload.heavy else _PROFILED
+            _N_PROFILED_IF_COSTLY if Scan.of(fitted.model, fitted.data).workload.heavy else _N_PROFILED
         )
 
 
 @dataclasses.dataclass(frozen=True)
-class Examined:
+class ModelAnalysis:
     """One model's results. `structure` is of the model as it was given, and `fit` of it with the remedy."""
 
     name: str
@@ -58,7 +60,7 @@ class Examined:
     recovery: ParameterRecovery | None
     one_step: OneStepAhead | None
     predictive: PredictiveCheck | None
-    refitted: int = 0  # participants for whom a profile found a better optimum, which `fit` has
+    n_improved: int = 0  # participants for whom a profile found a better optimum, which `fit` has
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,76 +69,82 @@ class Analysis:
 
     data: Data
     settings: Settings
-    models: list[Examined]
+    models: list[ModelAnalysis]
     comparison: Comparison | None
     confusion: ModelRecovery | None
 
 
-def analyse(models: Mapping[str, Model], data: Data, settings: Settings, journal: StepLog) -> Analysis:
+def analyse(models: Mapping[str, Model], data: Data, settings: Settings, log: StepLog) -> Analysis:
     """Run everything. It raises only if no model can be fitted."""
-    tried = {
-        name: journal.attempt(f"Fit of {name}", _fit, each, data, settings) for name, each in models.items()
+    attempts = {
+        name: log.attempt(f"Fit of {name}", _fit_identified, each, data, settings)
+        for name, each in models.items()
     }
-    examined = {name: _examine(name, *found, settings, journal) for name, found in tried.items() if found}
-    if not examined:
-        raise next(iter(journal.failures.values()))
-    fits, comparison, confusion = {name: each.fit for name, each in examined.items()}, None, None
+    analysed = {
+        name: _analyse_model(name, *found, settings, log) for name, found in attempts.items() if found
+    }
+    if not analysed:
+        raise next(iter(log.failures.values()))
+    fits, comparison, confusion = {name: each.fit for name, each in analysed.items()}, None, None
     if len(fits) > 1:
-        comparison = journal.attempt("Comparison", compare, fits)
-        confusion = journal.attempt("Model recovery", _recover_models, fits, settings)
-    order = comparison.ranked.index if comparison else examined
-    return Analysis(data, settings, [examined[name] for name in order], comparison, confusion)
+        comparison = log.attempt("Comparison", compare, fits)
+        confusion = log.attempt("Model recovery", _recover_models, fits, settings)
+    order = comparison.ranked.index if comparison else analysed
+    return Analysis(data, settings, [analysed[name] for name in order], comparison, confusion)
 
 
-def _fit(model: Model, data: Data, settings: Settings) -> tuple[Identifiability, Fit]:
+def _fit_identified(model: Model, data: Data, settings: Settings) -> tuple[Identifiability, Fit]:
+    """The structure of the model as it was given, and its fit with any symmetry removed."""
     structure = check_identifiability(model, data)
     model = model.fix(**structure.remedy)
     return structure, fit(model, data, starts=settings.starts, seed=settings.seed, progress=settings.progress)
 
 
-def _examine(
-    name: str, structure: Identifiability, whole: Fit, settings: Settings, journal: StepLog
-) -> Examined:
-    model, seed, progress = whole.model, settings.seed, settings.progress
+def _analyse_model(
+    name: str, structure: Identifiability, fitted: Fit, settings: Settings, log: StepLog
+) -> ModelAnalysis:
+    model, seed, progress = fitted.model, settings.seed, settings.progress
     intervals = recovery = predictive = None
-    refitted = 0
+    n_improved = 0
     if model.parameters and model.rule.smooth:
-        found = journal.attempt(f"Profiles of {name}", _profile, whole, settings)
-        whole, intervals, refitted = found or (whole, None, 0)
+        found = log.attempt(f"Profiles of {name}", _profile, fitted, settings)
+        fitted, intervals, n_improved = found or (fitted, None, 0)
     if model.parameters:
-        recovery = journal.attempt(f"Parameter recovery of {name}", _recover_parameters, whole, settings)
-    if whole.data.schedule is not None:
+        recovery = log.attempt(f"Parameter recovery of {name}", _recover_parameters, fitted, settings)
+    if fitted.data.schedule is not None:
         step = f"Predictive check of {name}"
-        predictive = journal.attempt(step, predictive_check, whole, seed=seed, progress=progress)
-    one_step = journal.attempt(f"One-step prediction of {name}", one_step_ahead, whole, progress=False)
-    regressors = journal.attempt(f"Regressors of {name}", latents, whole)
-    return Examined(name, structure, whole, regressors, intervals, recovery, one_step, predictive, refitted)
+        predictive = log.attempt(step, predictive_check, fitted, seed=seed, progress=progress)
+    one_step = log.attempt(f"One-step prediction of {name}", one_step_ahead, fitted, progress=False)
+    regressors = log.attempt(f"Regressors of {name}", latents, fitted)
+    return ModelAnalysis(
+        name, structure, fitted, regressors, intervals, recovery, one_step, predictive, n_improved
+    )
 
 
-def _profile(whole: Fit, settings: Settings) -> tuple[Fit, Profile, int]:
+def _profile(fitted: Fit, settings: Settings) -> tuple[Fit, Profile, int]:
     """The fit with any better optima that its profiles find, those profiles, and how many they found."""
-    rows = _drawn(whole.data, settings.profiled(whole), settings.seed)
+    rows = _sample_participants(fitted.data, settings.n_profiled(fitted), settings.seed)
 
-    def profiled(fitted: Fit) -> Profile:
+    def profile_subset(fitted: Fit) -> Profile:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The profiles found a better")
-            return profile(_part(fitted, rows), progress=settings.progress)
+            return profile(_select_participants(fitted, rows), progress=settings.progress)
 
-    result = profiled(whole)
+    result = profile_subset(fitted)
     if not len(better := result.improved):
-        return whole, result, 0
-    model, options = whole.model, Options(starts=settings.starts, seed=settings.seed)
-    warm = np.full((len(whole.table), 1, len(model.parameters)), np.nan)  # a start of NaN finds nothing
-    warm[[whole.data.participants.index(label) for label in better.index], 0] = better[model.parameters]
-    whole = run(model, whole.data, whole.identifiability, options, warm=warm)
+        return fitted, result, 0
+    model, options = fitted.model, Options(starts=settings.starts, seed=settings.seed)
+    warm = np.full((len(fitted.table), 1, len(model.parameters)), np.nan)  # a start of NaN finds nothing
+    warm[[fitted.data.participants.index(label) for label in better.index], 0] = better[model.parameters]
+    fitted = run(model, fitted.data, fitted.identifiability, options, warm=warm)
     # The profiles are already around the better optima, unless these have moved a shared parameter.
-    return whole, profiled(whole) if model.shared else result, len(better)
+    return fitted, profile_subset(fitted) if model.shared else result, len(better)
 
 
-def _recover_parameters(whole: Fit, settings: Settings) -> ParameterRecovery:
+def _recover_parameters(fitted: Fit, settings: Settings) -> ParameterRecovery:
     # A shared parameter's precision depends on the number of people, so that must be the study's.
-    people = None if whole.model.shared else settings.subset
-    return recover_parameters(whole, participants=people, seed=settings.seed, progress=settings.progress)
+    people = None if fitted.model.shared else settings.subset
+    return recover_parameters(fitted, participants=people, seed=settings.seed, progress=settings.progress)
 
 
 def _recover_models(fits: dict[str, Fit], settings: Settings) -> ModelRecovery:
@@ -146,15 +154,15 @@ def _recover_models(fits: dict[str, Fit], settings: Settings) -> ModelRecovery:
     )
 
 
-def _drawn(data: Data, most: int, seed: int) -> np.ndarray:
+def _sample_participants(data: Data, most: int, seed: int) -> np.ndarray:
     """The places of at most so many participants, drawn at random and kept in order."""
     return np.sort(np.random.default_rng(seed).permutation(len(data.participants))[:most])
 
 
-def _part(whole: Fit, rows: np.ndarray) -> Fit:
+def _select_participants(fitted: Fit, rows: np.ndarray) -> Fit:
     """The fit of only some participants."""
-    arrays = {name: value[rows] for name, value in vars(whole).items() if isinstance(value, np.ndarray)}
-    data = whole.data.select(list(whole.table.index[rows]))
+    arrays = {name: value[rows] for name, value in vars(fitted).items() if isinstance(value, np.ndarray)}
+    data = fitted.data.select(list(fitted.table.index[rows]))
     return dataclasses.replace(
-        whole, data=data, table=whole.table.iloc[rows], on_bound=whole.on_bound.iloc[rows], **arrays
+        fitted, data=data, table=fitted.table.iloc[rows], on_bound=fitted.on_bound.iloc[rows], **arrays
     )

@@ -1,4 +1,4 @@
-"""The CSV tables that go beside the page."""
+"""The report's CSV tables, which go beside the page as `<page>-<kind>.csv` or `<page>-<model>-<kind>.csv`."""
 
 import re
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from kfjax.reporting import overview
-from kfjax.reporting.analyses import Analysis, Examined
+from kfjax.reporting.analyses import Analysis, ModelAnalysis
 from kfjax.reporting.step_log import StepLog
 from kfjax.storage.csv import write_csv
 
@@ -27,6 +27,8 @@ _CONTENTS = {
 
 
 class Table(NamedTuple):
+    """A file that was written, and what it holds, in words."""
+
     path: Path
     contents: str
 
@@ -36,7 +38,7 @@ def could_write(page: Path, file: Path) -> bool:
     return file.resolve().parent == page.resolve().parent and _is_table(page, file.name)
 
 
-def existing(page: Path) -> list[Path]:
+def find_existing(page: Path) -> list[Path]:
     """The files, and links, that the tables of the report at `page` might replace."""
     return [each for each in page.parent.glob("*") if _is_table(page, each.name)]
 
@@ -46,19 +48,23 @@ def _is_table(page: Path, name: str) -> bool:
     return bool(re.fullmatch(pattern, name, re.IGNORECASE))
 
 
-def write(analysis: Analysis, page: Path, journal: StepLog) -> list[Table]:
+def write(analysis: Analysis, page: Path, log: StepLog) -> list[Table]:
     """Write every table that there is, and list those that were written."""
-    tables = [("", "", kind, frame) for kind, frame in _of_study(analysis).items()]
-    for slug, model in zip(slugs(each.name for each in analysis.models), analysis.models, strict=True):
-        tables += [(f"{slug}-", f" ({model.name})", kind, frame) for kind, frame in _of_model(model).items()]
     written = []
-    for prefix, owner, kind, frame in tables:
-        if frame is not None:
+
+    def write_each(frames: dict[str, pd.DataFrame | None], prefix: str, suffix: str) -> None:
+        for kind, frame in frames.items():
             path = page.with_name(f"{page.stem}-{prefix}{kind}.csv")
-            if journal.attempt(f"Writing {path.name}", _write, frame, path):
+            if frame is None:
+                continue
+            if log.attempt(f"Writing {path.name}", _write, frame, path) is not None:
                 written.append(
-                    Table(path, f"{_CONTENTS[kind]}{owner}. {frame.attrs.get('note', '')}".strip())
+                    Table(path, f"{_CONTENTS[kind]}{suffix}. {frame.attrs.get('note', '')}".strip())
                 )
+
+    write_each(_study_tables(analysis), prefix="", suffix="")
+    for slug, model in zip(slugs(each.name for each in analysis.models), analysis.models, strict=True):
+        write_each(_model_tables(model), prefix=f"{slug}-", suffix=f" ({model.name})")
     return written
 
 
@@ -78,7 +84,7 @@ def _write(frame: pd.DataFrame, path: Path) -> Path:
     return path
 
 
-def _of_study(analysis: Analysis) -> dict[str, pd.DataFrame | None]:
+def _study_tables(analysis: Analysis) -> dict[str, pd.DataFrame | None]:
     return {
         "participants": overview.participants(analysis.data),
         "comparison": analysis.comparison and analysis.comparison.table,
@@ -87,7 +93,7 @@ def _of_study(analysis: Analysis) -> dict[str, pd.DataFrame | None]:
     }
 
 
-def _of_model(model: Examined) -> dict[str, pd.DataFrame | None]:
+def _model_tables(model: ModelAnalysis) -> dict[str, pd.DataFrame | None]:
     return {
         "estimates": model.fit.table,
         "regressors": model.regressors,

@@ -1,102 +1,65 @@
-"""The methods section: equations, bounds, seeds and versions."""
+"""The report's methods section: a paragraph for a paper, and each model's equations and bounds."""
 
 import importlib.metadata
-import inspect
 import platform
 from collections.abc import Collection, Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from kfjax.data.data import Data
 from kfjax.inference.empirical_bayes import has_population
-from kfjax.models import fixed_values, names, rules
-from kfjax.models.gaussian_process import GaussianProcess
-from kfjax.models.learners import DeltaRule, KalmanFilter, NoLearning
+from kfjax.models import fixed_values
 from kfjax.models.model import Model
-from kfjax.reporting import overview, prose
-from kfjax.reporting.analyses import Analysis, Examined
+from kfjax.models.table import Row
+from kfjax.reporting import descriptions, overview, prose
+from kfjax.reporting.analyses import Analysis, ModelAnalysis
+from kfjax.reporting.descriptions import Description
 from kfjax.utils.text import count, listing
 
-_SYMBOLS = {
-    "prior_mean": "m₀",
-    "prior_variance": "v₀",
-    "innovation_variance": "q",
-    "noise_variance": "r",
-    "decay": "λ",
-    "decay_center": "θ",
-    "length_scale": "ℓ",
-    "learning_rate": "η",
-    "inverse_temperature": "γ",
-    "exploration_bonus": "β",
-    "value_weight": "w₁",
-    "directed_weight": "w₂",
-    "random_weight": "w₃",
-    "lapse": "ε",
-    "perseveration": "ρ",
-    "bias": "b",
-}
-_UPDATE = "k = v/(v + r), m ← m + k(reward − m), v ← (1 − k)v"
-_RULES: dict[Any, str] = {
-    rules.softmax: "Softmax: P(i) ∝ exp(γmᵢ).",
-    rules.ucb: "Upper confidence bound: P(i) ∝ exp(γ(mᵢ + β√vᵢ)).",
-    rules.greedy_ucb: "The arm with the largest mᵢ + β√vᵢ is chosen, and ties are shared equally.",
-    rules.thompson: "Thompson sampling: P(i) is the probability that arm i has the largest of "
-    "independent draws "
-    "from N(mⱼ, vⱼ), ∫ φ(z) ∏ Φ((mᵢ − mⱼ + z√vᵢ)/√vⱼ) dz with the product over j ≠ i, computed "
-    "by quadrature.",
-    rules.hybrid: "P(first arm) = Φ(w₁V + w₂RU + w₃V/TU), with V = m₁ − m₂, RU = √v₁ − √v₂ and "
-    "TU = √(v₁ + v₂). Where both arms are certain, TU is 10⁻⁴ of its value on the block's first trial.",
-    rules.random: "Every arm on offer is equally likely.",
-}
-_ADDITIONS = {
-    "posterior": "The rule sees the belief before each trial's drift.",
-    "outcome": "The rule sees v + r in place of v.",
-    "perseveration": "The rule sees ρ added to the mean of the arm chosen on the trial before.",
-    "bias": "The rule sees a constant b added to each arm's mean.",
-    "lapse": "With a lapse, P ← (1 − ε)P + ε/(arms on offer).",
-}
+
+def equations(model: Model, data: Data) -> dict[str, str]:
+    """How the model learns from these data's feedback, chooses, and gives any further response."""
+    shows_unchosen = overview.count_unchosen_shown(data).any()
+    parts = _describe_parts(model, "each arm whose reward was shown" if shows_unchosen else "the chosen arm")
+    return {title: " ".join(part.text for part in each) for title, each in parts.items() if each}
 
 
-def equations(model: Model) -> dict[str, str]:
-    """How the model learns and chooses. A user's own part is described by its docstring."""
-    rule = _RULES.get(model.rule.function) or _own(model.rule.name, model.rule.function)
-    additions = [_ADDITIONS[name] for name in (model.belief, *model.modifiers) if name in _ADDITIONS]
-    return {"Learning": _learning(model), "Choice": " ".join([rule, *additions])}
-
-
-def bounds(model: Model) -> pd.DataFrame:
-    """Each parameter's symbol, and its fixed value or its limits."""
-    rows = {row.name: (_SYMBOLS.get(row.base, ""), _setting(model, row.name)) for row in model.table}
+def parameter_table(model: Model) -> pd.DataFrame:
+    """Each parameter's symbol in the equations, and its fixed value or its bounds."""
+    parts = [part for each in _describe_parts(model).values() for part in each]
+    symbols = {base: symbol for part in parts for base, symbol in part.symbols.items()}
+    rows = {row.name: (symbols.get(row.base, ""), _describe_value(row)) for row in model.table}
     return pd.DataFrame.from_dict(rows, orient="index", columns=["symbol", "value"]).rename_axis("parameter")
 
 
 def paragraph(analysis: Analysis) -> str:
     """What was done, in words that can go into a paper. It names only the analyses that gave a result."""
     sentences = [
-        *_fitting(analysis.models),
-        *_trials(analysis),
-        *_structure(analysis.models),
-        *_profiles(analysis),
-        *_comparison(analysis),
-        *_simulations(analysis),
-        f"The seed was {analysis.settings.seed}. The software was {_versions()}.",
+        *_describe_fitting(analysis.models),
+        *_describe_responses(analysis.models),
+        *_describe_trials(analysis.data),
+        *_describe_structure(analysis.models),
+        *_describe_profiles(analysis),
+        *_describe_comparison(analysis),
+        *_describe_simulations(analysis),
+        f"The seed was {analysis.settings.seed}. The software was {_describe_versions()}.",
     ]
     return " ".join(sentences)
 
 
-def _fitting(models: list[Examined]) -> Iterator[str]:
+def _describe_fitting(models: list[ModelAnalysis]) -> Iterator[str]:
     free = [each for each in models if each.fit.model.parameters]
     if smooth := {each.name: each.fit.starts for each in free if each.fit.model.rule.smooth}:
         yield (
             f"{_subject(smooth, models)} fitted to each participant's scored choices by maximum likelihood "
-            f"within the bounds below, by BFGS from {_by_model(smooth, 'starting point')} and basin hopping "
-            "from the best."
+            f"within the bounds below, by BFGS from {_count_by_model(smooth, 'starting point')} and basin "
+            "hopping from the best."
         )
-    if stepped := {each.name: each.fit.starts for each in free if not each.fit.model.rule.smooth}:
+    if gradient_free := {each.name: each.fit.starts for each in free if not each.fit.model.rule.smooth}:
         yield (
-            f"{_subject(stepped, models)} fitted by maximum likelihood within the bounds below, by "
-            f"differential evolution from {_by_model(stepped, 'population')}."
+            f"{_subject(gradient_free, models)} fitted by maximum likelihood within the bounds below, by "
+            f"differential evolution from {_count_by_model(gradient_free, 'population')}."
         )
     sharing = [each for each in free if each.fit.model.shared]
     if integrated := [each.name for each in sharing if has_population(each.fit.model, len(each.fit.table))]:
@@ -108,52 +71,75 @@ def _fitting(models: list[Examined]) -> Iterator[str]:
         yield f"{_subject(fixed, models)} scored without fitting, having no free parameter."
 
 
-def _subject(named: Collection[str], models: list[Examined]) -> str:
+def _subject(named: Collection[str], models: list[ModelAnalysis]) -> str:
+    """The start of a sentence about the `named` ones among the `models`."""
     if len(named) == len(models) > 1:
         return "Each model was"
     return f"The model {listing(named)} was" if len(named) == 1 else f"The models {listing(named)} were"
 
 
-def _trials(analysis: Analysis) -> Iterator[str]:
-    counts = overview.participants(analysis.data).sum()
+def _describe_responses(models: list[ModelAnalysis]) -> Iterator[str]:
+    by_columns: dict[tuple[str, ...], list[str]] = {}
+    for each in models:
+        if columns := each.fit.model.response_columns:
+            by_columns.setdefault(columns, []).append(each.name)
+    for columns, names in by_columns.items():
+        yield (
+            f"The likelihood of {listing(names)} also included {listing(columns)} given the choice, wherever "
+            "recorded on a scored trial, and so did the simulations. One-step-ahead predictions were of the "
+            "choices alone."
+        )
+
+
+def _describe_trials(data: Data) -> Iterator[str]:
+    counts, unchosen_shown = overview.participants(data).sum(), overview.count_unchosen_shown(data)
+    if feedback := overview.describe_feedback(data):
+        yield f"{feedback} Every arm that was shown was learned from in the same way, the chosen one first."
     if kinds := [kind for kind in ("forced", "unscored") if counts[kind]]:
         yield f"{listing(kinds).capitalize()} choices updated beliefs but did not enter the likelihood."
-    if counts["missed"]:
+    if unchosen_shown[data.trials().choice < 0].any():
+        yield "Missed trials did not enter the likelihood, but any rewards that they showed updated beliefs."
+    elif counts["missed"]:
         yield "Missed trials gave no reward to learn from, and did not enter the likelihood."
 
 
-def _structure(models: list[Examined]) -> Iterator[str]:
+def _describe_structure(models: list[ModelAnalysis]) -> Iterator[str]:
     if any(each.structure.parameters for each in models):
+        responses = any(each.fit.model.response_columns for each in models)
+        unchanged = "probability of a choice or of a further response" if responses else "choice probability"
         yield (
             "Structural identifiability was checked numerically on the study's design, by searching for "
-            "changes of the parameters that change no choice probability."
+            f"changes of the parameters that change no {unchanged}."
         )
     for each in models:
-        if remedy := prose.remedy(each):
+        if remedy := prose.describe_remedy(each):
             yield f"To identify {each.name}, the analysis fixed {remedy}."
 
 
-def _profiles(analysis: Analysis) -> Iterator[str]:
+def _describe_profiles(analysis: Analysis) -> Iterator[str]:
     models = analysis.models
     if sizes := {each.name: each.profile.table["participant"].nunique() for each in models if each.profile}:
         drawn = min(sizes.values()) < len(analysis.data.participants)
         which = ", drawn at random where that is not everyone" if drawn else ""
-        yield f"95% profile-likelihood intervals were computed for {_by_model(sizes, 'participant')}{which}."
-    if better := [f"{count(each.refitted, 'participant')} ({each.name})" for each in models if each.refitted]:
+        profiled = _count_by_model(sizes, "participant")
+        yield f"95% profile-likelihood intervals were computed for {profiled}{which}."
+    if better := [
+        f"{count(each.n_improved, 'participant')} ({each.name})" for each in models if each.n_improved
+    ]:
         yield f"The profiles found a better optimum for {listing(better)}, which all the results use."
 
 
-def _comparison(analysis: Analysis) -> Iterator[str]:
+def _describe_comparison(analysis: Analysis) -> Iterator[str]:
     if comparison := analysis.comparison:
         selection = "" if np.isnan(comparison.omnibus_risk) else ", and by random-effects selection on −BIC/2"
         yield f"Models were compared by summed BIC{selection}."
 
 
-def _simulations(analysis: Analysis) -> Iterator[str]:
+def _describe_simulations(analysis: Analysis) -> Iterator[str]:
     models, confusion = analysis.models, analysis.confusion
     sizes = {each.name: each.recovery.estimates["participant"].nunique() for each in models if each.recovery}
     if sizes:
-        yield f"For parameter recovery, {_by_model(sizes, 'participant')} were simulated and fitted."
+        yield f"For parameter recovery, {_count_by_model(sizes, 'participant')} were simulated and fitted."
     if confusion:
         yield (
             f"For model recovery, each model simulated {len(confusion.scores) // len(confusion.table)} "
@@ -168,50 +154,34 @@ def _simulations(analysis: Analysis) -> Iterator[str]:
     if copied := [each.name for each in sources if each.name not in drawn]:
         yield f"The true values under {listing(copied)} were the participants' estimates."
     if repeats := {each.name: len(each.predictive.simulations) for each in models if each.predictive}:
-        yield f"Predictive checks simulated the study {_by_model(repeats, 'time')} from the estimates."
+        yield f"Predictive checks simulated the study {_count_by_model(repeats, 'time')} from the estimates."
 
 
-def _by_model(numbers: dict[str, int], noun: str) -> str:
+def _count_by_model(numbers: dict[str, int], noun: str) -> str:
     """`20 starts`, or `20 starts (a and b) and 24 starts (c)` where the models differ."""
     groups = {size: [name for name in numbers if numbers[name] == size] for size in numbers.values()}
-    return listing(
-        count(size, noun) + f" ({listing(own)})" * (len(groups) > 1) for size, own in groups.items()
-    )
+    if len(groups) == 1:
+        return count(next(iter(groups)), noun)
+    return listing(f"{count(size, noun)} ({listing(names)})" for size, names in groups.items())
 
 
-def _learning(model: Model) -> str:
-    learner: Any = model.learner
-    drift = "m ← λm + (1 − λ)θ and v ← λ²v + q" if "decay" in model.declared else "v ← v + q"
-    descriptions: dict[type, str] = {
-        KalmanFilter: "Kalman filter. Each block starts every arm at the mean m = m₀ and the "
-        "variance v = v₀. "
-        f"Before each choice{'' if model.drift_first else ' but the first of a block'}, all "
-        f"arms drift: {drift}. "
-        f"After a reward, the chosen arm learns: {_UPDATE}.",
-        GaussianProcess: "Gaussian process. In each block the arms' means have the prior mean m₀ and the "
-        f"covariance v₀·K(‖x − x′‖/ℓ), where K is the {getattr(learner, 'kernel', '')} kernel, "
-        "and are conditioned on "
-        "each reward with the noise variance r. The rule sees each arm's marginal mean m and variance v.",
-        DeltaRule: "Delta rule. Each block starts every arm at m = m₀, and the chosen arm "
-        "learns: m ← m + η(reward − m).",
-        NoLearning: "None.",
+def _describe_parts(model: Model, learning_arm: str = "") -> dict[str, list[Description]]:
+    return {
+        "Learning": [descriptions.describe_learner(model, learning_arm)],
+        "Choice": descriptions.describe_choice(model),
+        "Response": descriptions.describe_response(model),
     }
-    return descriptions.get(type(learner)) or _own(learner.name, type(learner))
 
 
-def _own(name: str, part: Any) -> str:
-    return f"The user's own {name}. {inspect.cleandoc(part.__doc__ or '')}".strip()
+def _describe_value(row: Row) -> str:
+    if row.value is not None:
+        return f"fixed at {fixed_values.describe(row.value)}"
+    assert row.range is not None
+    scope = "shared by all" if row.scope == "shared" else "free"
+    return f"{scope}, from {row.range.lower:.4g} to {row.range.upper:.4g}"
 
 
-def _setting(model: Model, name: str) -> str:
-    if (value := model.table[name].value) is not None:
-        return f"fixed at {fixed_values.describe(value)}"
-    lower, upper = model.ranges[name][2:4]
-    shared = {name, names.base(name)} & set(model.shared)
-    return f"{'shared by all' if shared else 'free'}, from {lower:.4g} to {upper:.4g}"
-
-
-def _versions() -> str:
+def _describe_versions() -> str:
     packages = [
         f"{name} {importlib.metadata.version(name)}" for name in ("kfjax", "JAX", "NumPy", "SciPy", "pandas")
     ]

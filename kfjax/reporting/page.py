@@ -1,4 +1,4 @@
-"""Fill in the page. The template escapes every value, and figures are images inside it."""
+"""The report's HTML page, from `templates/`. Jinja escapes every value, and figures are embedded as PNG."""
 
 import base64
 import functools
@@ -21,7 +21,8 @@ from kfjax.utils.text import count, listing, number
 _DPI, _SCREEN_DPI = 150, 96
 
 
-def render(analysis: Analysis, tables: list[exports.Table], journal: StepLog) -> str:
+def render(analysis: Analysis, tables: list[exports.Table], log: StepLog) -> str:
+    """The page's text. A figure that fails is left out, and becomes one of the log's cautions."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("kfjax.reporting"),
         autoescape=True,
@@ -29,7 +30,7 @@ def render(analysis: Analysis, tables: list[exports.Table], journal: StepLog) ->
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"cell": _cell, "counted": count, "listing": listing}
+    environment.filters |= {"cell": _format_cell, "counted": count, "listing": listing}
     environment.globals |= {"prose": prose, "methods": methods, "overview": overview}
     environment.globals["spaced"] = lambda name: name.replace("_", " ")
     files = analysis.data.study.table.index
@@ -38,16 +39,17 @@ def render(analysis: Analysis, tables: list[exports.Table], journal: StepLog) ->
         source=Path(analysis.data.study.file or "").name if files.nlevels == 1 else "",
         anchors=exports.slugs(each.name for each in analysis.models),
         tables=tables,
-        journal=journal,
-        draw=functools.partial(_draw, journal),
+        log=log,
+        draw=functools.partial(_draw, log),
     )
 
 
-def _draw(journal: StepLog, what: str, plot: Callable[[], Figure]) -> dict[str, Any] | None:
-    return journal.attempt(f"Figure of {what}", _image, plot)
+def _draw(log: StepLog, what: str, plot: Callable[[], Figure]) -> dict[str, Any] | None:
+    return log.attempt(f"Figure of {what}", _render_figure, plot)
 
 
-def _image(plot: Callable[[], Figure]) -> dict[str, Any]:
+def _render_figure(plot: Callable[[], Figure]) -> dict[str, Any]:
+    """A figure as base64 with its width on screen. Every figure that `plot` opens is closed again."""
     before, png = set(plt.get_fignums()), io.BytesIO()
     try:
         figure = plot()
@@ -61,7 +63,7 @@ def _image(plot: Callable[[], Figure]) -> dict[str, Any]:
     }
 
 
-def _cell(value: Any) -> str:
+def _format_cell(value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if isinstance(value, int | np.integer):

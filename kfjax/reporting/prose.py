@@ -1,38 +1,43 @@
-"""The results in plain words."""
+"""The report's conclusions in plain words, and the small tables that support them.
+
+The advice on a parameter combines its profile intervals with its recovery. docs/report.md tabulates it.
+"""
 
 import numpy as np
 import pandas as pd
 
 from kfjax.inference.fit_summary import flag_counts, sign_hint
 from kfjax.reporting import overview
-from kfjax.reporting.analyses import Analysis, Examined
+from kfjax.reporting.analyses import Analysis, ModelAnalysis
 from kfjax.utils.text import count, listing, number
 
-_MOSTLY_BOUNDED = 0.75
+_MIN_CLOSED_FRACTION = 0.75  # of the participants' profile intervals
 _NO_VERDICT = ["uncertain", "spread unknown"]
 
 
-def headlines(analysis: Analysis) -> dict[str, str]:
+def conclusions(analysis: Analysis) -> dict[str, str]:
     """Each question that the report can answer, with its answer."""
     best, comparison, confusion = analysis.models[0], analysis.comparison, analysis.confusion
     answers = {
-        "What was read?": " ".join([overview.sentence(analysis.data), *overview.oddities(analysis.data)]),
+        "What was read?": " ".join(
+            [overview.describe(analysis.data), *overview.find_anomalies(analysis.data)]
+        ),
         "Could the rewards have the wrong sign?": sign_hint([each.fit for each in analysis.models]),
         "Which model is best?": comparison and comparison.conclusion(),
         "Can this study tell the models apart?": confusion and confusion.conclusion(),
-        f"Which estimates of {best.name} can be trusted?": trust(best),
-        f"Does {best.name} behave as the people did?": behaviour(best),
-        "Did anything have to be fixed?": _fixed(analysis.models),
+        f"Which estimates of {best.name} can be trusted?": advise_on_estimates(best),
+        f"Does {best.name} behave as the people did?": describe_behaviour(best),
+        "Did anything have to be fixed?": _describe_fixed(analysis.models),
     }
     return {question: answer for question, answer in answers.items() if answer}
 
 
-def remedy(model: Examined) -> str:
+def describe_remedy(model: ModelAnalysis) -> str:
     """What was fixed to remove a symmetry. Empty if nothing was."""
     return listing(f"{name} at {value:g}" for name, value in model.structure.remedy.items())
 
 
-def parameters(model: Examined) -> pd.DataFrame:
+def parameter_summary(model: ModelAnalysis) -> pd.DataFrame:
     """A row for each free parameter: its estimates, and the evidence for trusting them."""
     estimates = model.fit.table[model.fit.model.parameters]
     table = pd.DataFrame(
@@ -41,14 +46,14 @@ def parameters(model: Examined) -> pd.DataFrame:
     table["on a bound"] = model.fit.on_bound.mean()
     if model.profile:
         table["interval closed"] = (
-            _closed(model.profile.table).groupby(model.profile.table["parameter"]).mean()
+            _is_closed(model.profile.table).groupby(model.profile.table["parameter"]).mean()
         )
     if model.recovery:
         table["recovery"] = model.recovery.table["rank_correlation"]
     return table.rename_axis("parameter")
 
 
-def shared(model: Examined) -> pd.DataFrame:
+def shared_intervals(model: ModelAnalysis) -> pd.DataFrame:
     """A row for each shared parameter that was profiled: its estimate and its 95% interval."""
     if not (model.profile and model.profile.shared):
         return pd.DataFrame()
@@ -56,39 +61,39 @@ def shared(model: Examined) -> pd.DataFrame:
     return rows.loc[list(model.profile.shared), ["estimate", "lower", "upper"]]
 
 
-def trust(model: Examined) -> str:
+def advise_on_estimates(model: ModelAnalysis) -> str:
     """Which parameters are determined well enough, person by person, to compare people."""
     if not model.fit.model.parameters:
         return "It has no free parameter."
     if not (model.profile and model.recovery):
         recovery = model.recovery.conclusion() if model.recovery else ""
         caveat = "Not every check could be made, so treat the estimates with care."
-        return " ".join(filter(None, [caveat, recovery, _unfinished(model)]))
-    table, verdicts = parameters(model), model.recovery.table["verdict"]
-    bounded = table["interval closed"] >= _MOSTLY_BOUNDED
-    verdicts = verdicts.reindex(table.index)
-    sound, weak, open_ = (
-        verdicts.isin(["good", "one true value"]),
-        verdicts == "poor",
-        verdicts.isin(_NO_VERDICT),
-    )
+        return " ".join(filter(None, [caveat, recovery, _describe_convergence(model)]))
+    table = parameter_summary(model)
+    verdicts = model.recovery.table["verdict"].reindex(table.index)
+    closed = table["interval closed"] >= _MIN_CLOSED_FRACTION
+    good, fair_or_good = verdicts.isin(["good", "one true value"]), ~verdicts.isin(["poor", *_NO_VERDICT])
+    undecided, enough = verdicts.isin(_NO_VERDICT), closed & good
+    usable = fair_or_good & (closed | good)
     groups = {
-        "The data are enough for {}.": bounded & sound,
-        "Use {} with care.": ~(bounded & sound) & ~weak & ~open_ & (bounded | sound),
-        "Do not interpret one person's {}.": weak | ~(bounded | sound | open_),
-        "There is no verdict on {}, because the data do not settle how much people differ.": open_,
+        "The data are enough for {}.": enough,
+        "Use {} with care.": usable & ~enough,
+        "Do not interpret one person's {}.": ~usable & ~undecided,
+        "There is no verdict on {}, because the data do not settle how much people differ.": undecided,
     }
     sentences = [
         sentence.format(
-            listing(f"{name} ({_evidence(model, name, row)})" for name, row in table[rows].iterrows())
+            listing(
+                f"{name} ({_describe_evidence(model, name, row)})" for name, row in table[rows].iterrows()
+            )
         )
         for sentence, rows in groups.items()
         if rows.any()
     ]
-    return " ".join([*sentences, _unfinished(model)]).strip()
+    return " ".join([*sentences, _describe_convergence(model)]).strip()
 
 
-def flags(model: Examined) -> str:
+def describe_flags(model: ModelAnalysis) -> str:
     """How many participants have each of the fit's flags."""
     counts = flag_counts(model.fit)
     return (
@@ -96,24 +101,29 @@ def flags(model: Examined) -> str:
     )
 
 
-def behaviour(model: Examined) -> str:
+def describe_behaviour(model: ModelAnalysis) -> str:
+    """The predictive check's conclusion, or failing that the one-step-ahead prediction's."""
     if model.predictive:
         return model.predictive.conclusion()
-    untested = " That is untested, as the data do not say what the unchosen arms would have paid."
+    if not model.one_step:
+        return ""
+    if model.fit.data.schedule is not None:
+        return model.one_step.conclusion()
     return (
-        model.one_step.conclusion() + untested * (model.fit.data.schedule is None) if model.one_step else ""
+        f"{model.one_step.conclusion()} That is untested, as the data do not say what every arm would have "
+        "paid on every trial."
     )
 
 
-def _closed(profiles: pd.DataFrame) -> pd.Series:
+def _is_closed(profiles: pd.DataFrame) -> pd.Series:
     """Which intervals the data close on both sides, without the help of another parameter's bound."""
-    unheld = (profiles["lower_held_by"] == "") & (profiles["upper_held_by"] == "")
-    return (profiles["verdict"] == "identifiable") & unheld
+    unconstrained = (profiles["lower_held_by"] == "") & (profiles["upper_held_by"] == "")
+    return (profiles["verdict"] == "identifiable") & unconstrained
 
 
-def _evidence(model: Examined, name: str, row: pd.Series) -> str:
+def _describe_evidence(model: ModelAnalysis, name: str, row: pd.Series) -> str:
     assert model.profile and model.recovery
-    if name in (common := shared(model)).index:
+    if name in (common := shared_intervals(model)).index:
         estimate, *ends = ("no limit" if np.isnan(each) else number(each) for each in common.loc[name])
         return f"shared: {estimate}, with a 95% interval from {' to '.join(ends)}"
     people, recovery = model.profile.table["participant"].nunique(), model.recovery.table.loc[name]
@@ -125,18 +135,18 @@ def _evidence(model: Examined, name: str, row: pd.Series) -> str:
     return f"{text}, recovery {row['recovery']:.2f}"
 
 
-def _unfinished(model: Examined) -> str:
+def _describe_convergence(model: ModelAnalysis) -> str:
     table = model.fit.table
     failed = table.index[~table["converged"] & (table["n_trials"] > 0)]
-    return f"The fit did not converge for {count(len(failed), 'participant')}: {listing(failed)}." * bool(
-        len(failed)
-    )
+    if failed.empty:
+        return ""
+    return f"The fit did not converge for {count(len(failed), 'participant')}: {listing(failed)}."
 
 
-def _fixed(models: list[Examined]) -> str:
+def _describe_fixed(models: list[ModelAnalysis]) -> str:
     by_remedy: dict[str, list[str]] = {}
     for model in models:
-        by_remedy.setdefault(remedy(model), []).append(model.name)
+        by_remedy.setdefault(describe_remedy(model), []).append(model.name)
     sentences = [
         f"No data can determine all the parameters of {listing(names, 'or')}, so the report fixes {fixed}."
         for fixed, names in by_remedy.items()
@@ -147,5 +157,8 @@ def _fixed(models: list[Examined]) -> str:
     entangled = dict.fromkeys(
         name for each in models for name in each.structure.entangled if name not in each.structure.remedy
     )
-    caveat = f"Any other value would fit as well, and would rescale the estimates of {listing(entangled)}."
-    return " ".join(["Yes.", *sentences, *[caveat] * bool(entangled)])
+    if entangled:
+        sentences.append(
+            f"Any other value would fit as well, and would rescale the estimates of {listing(entangled)}."
+        )
+    return " ".join(["Yes.", *sentences])

@@ -1,4 +1,4 @@
-"""`kf.report`: check the request, analyse, and write the page and its tables."""
+"""`kf.report` and its result: check the request, run the analyses, and write the page and its tables."""
 
 import dataclasses
 import os
@@ -21,7 +21,7 @@ from kfjax.utils.progress import bar
 from kfjax.utils.text import count, summary
 from kfjax.utils.validation import check_int
 
-_SMALLEST_SUBSET = 6
+_MIN_SUBSET = 6
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -44,7 +44,7 @@ class Report:
 
     def __repr__(self) -> str:
         parts = [summary(question, answer) for question, answer in self.conclusions.items()]
-        cautions = f" It lists {count(len(self.cautions), 'caution')}." * bool(self.cautions)
+        cautions = f" It lists {count(len(self.cautions), 'caution')}." if self.cautions else ""
         wrote = f"Wrote {self.path}, with {count(len(self.tables), 'table')} beside it.{cautions}"
         return "\n".join([*parts, printable(wrote)])
 
@@ -65,33 +65,45 @@ def report(
 
     Args:
         models: Models by name, presets' names, or one of either.
+        data: From `kf.read` or `kf.simulate`.
         out: The page. Its folder is made if need be, and its tables' names start with its own.
         starts: As for `kf.fit`.
         subset: How many participants to profile, drawn at random, and to simulate for recovery. All else
             uses everyone. By default 100 are profiled and 1,000 simulated, or 20 and 200 for costly models.
+        seed: The same seed gives the same report.
+        progress: Show bars. By default they show in a terminal or a notebook.
+
+    Returns:
+        A `Report`, with the page's `path`, its `conclusions` and `cautions`, and each model's fit.
 
     Warns:
         UserWarning: Of each caution on the page. A failed analysis is one; the rest is still written.
+
+    Example:
+        >>> kf.report("random", data, "guessing.html").conclusions["What was read?"]
+        '8 participants chose among 4 arms. Of 480 trials, all are scored.'
     """
-    Options(starts=starts, seed=seed)
-    subset = None if subset is None else check_int("subset", subset, _SMALLEST_SUBSET)
+    Options(starts=starts, seed=seed)  # which checks them before anything runs
+    subset = None if subset is None else check_int("subset", subset, _MIN_SUBSET)
     settings = Settings(starts, subset, seed, progress)
-    named = _named(models, as_data(data))
-    path = _destination(out, data)
-    with bar("Report", None, progress, "step") as shown:
-        journal = StepLog(shown)
-        analysis = analyse(named, data, settings, journal)
-        tables = exports.write(analysis, path, journal)
-        html = page.render(analysis, tables, journal)
+    named = _resolve_models(models, as_data(data))
+    path = _check_destination(out, data)
+    with bar("Report", None, progress, "step") as progress_bar:
+        log = StepLog(progress_bar)
+        analysis = analyse(named, data, settings, log)
+        tables = exports.write(analysis, path, log)
+        html = page.render(analysis, tables, log)
     with replacing(path) as file:
         file.write(html.encode())
-    for caution in journal.cautions:
+    for caution in log.cautions:
         warnings.warn(caution, stacklevel=2)
     fits = {each.name: each.fit for each in analysis.models}
-    return Report(path, [each.path for each in tables], prose.headlines(analysis), journal.cautions, fits)
+    return Report(path, [each.path for each in tables], prose.conclusions(analysis), log.cautions, fits)
 
 
-def _named(models: Mapping[str, Model] | Sequence[str] | Model | str, data: Data) -> dict[str, Model]:
+def _resolve_models(
+    models: Mapping[str, Model] | Sequence[str] | Model | str, data: Data
+) -> dict[str, Model]:
     """The models by name. One that does not suit the data is refused now, and not after the others' fits."""
     if isinstance(models, Model):
         models = {models.name: models}
@@ -107,14 +119,15 @@ def _named(models: Mapping[str, Model] | Sequence[str] | Model | str, data: Data
     return {str(name): model.resolve(data) for name, model in models.items()}
 
 
-def _destination(out: str | os.PathLike[str], data: Data) -> Path:
+def _check_destination(out: str | os.PathLike[str], data: Data) -> Path:
+    """The page's path, if no output can replace the data and all can be written."""
     path = Path(out).expanduser()
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise ValueError(f"`out` must name an HTML file, such as results/report.html, not {path}.")
     inputs = destinations.files_of(data)
     if taken := [file for file in inputs if exports.could_write(path, Path(file))]:
         raise ValueError(f"A table of {path} could replace the data in {taken[0]}. Choose another `out`.")
-    for output in [path, *exports.existing(path)]:
+    for output in [path, *exports.find_existing(path)]:
         destinations.refuse_inputs(output, inputs)
         destinations.require_writable(output)
     return path

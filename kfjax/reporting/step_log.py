@@ -34,11 +34,11 @@ class StepLog:
                 self.failures[step] = error
         texts = [f"{step}: {each.message}" for each in caught if issubclass(each.category, UserWarning)]
         if step in self.failures:
-            texts.append(f"{step} failed: {_cause(self.failures[step])}")
+            texts.append(f"{step} failed: {_describe_error(self.failures[step])}")
         self.cautions += dict.fromkeys(texts)
         self.bar.update()
         return result
 
 
-def _cause(error: Exception) -> str:
+def _describe_error(error: Exception) -> str:
     return str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 import kfjax as kf
-from kfjax.evaluation.group_selection import exceedance, random_effects, wins
+from kfjax.evaluation.group_selection import exceedance_probability, mark_best, select_models
 from tests.evaluation.sticky import GUESS, PEOPLE, STICKY, TASK, TRIALS, log_probabilities, simulated, stays
 
 
@@ -29,7 +29,7 @@ def test_totals_differences_and_counts_match_the_binomial(data, fits, criterion,
     assert_allclose(table["difference"], [0, gap.sum()])
     assert_allclose(table["difference_se"], [0, PEOPLE * stats.sem(gap)], rtol=1e-6)
     assert list(table["n_best"]) == [np.sum(gap > 0), np.sum(gap < 0)]
-    assert_allclose(table["alpha"], random_effects(np.column_stack([gap / 2, 0 * gap])).alpha, rtol=1e-6)
+    assert_allclose(table["alpha"], select_models(np.column_stack([gap / 2, 0 * gap])).alpha, rtol=1e-6)
     assert comparison.conclusion().startswith(
         f"sticky has the best total {criterion.upper()}, ahead of guess by"
     )
@@ -88,15 +88,17 @@ def test_a_shared_penalty_does_not_vote_for_everyone():
 
 
 def test_exceedance_matches_a_beta_and_dirichlet_draws():
-    assert exceedance(np.array([7.5, 3.0]))[0] == pytest.approx(stats.beta(7.5, 3).sf(0.5), abs=1e-7)
+    assert exceedance_probability(np.array([7.5, 3.0]))[0] == pytest.approx(
+        stats.beta(7.5, 3).sf(0.5), abs=1e-7
+    )
     alpha = np.array([300.0, 1.0, 310.5, 280.0])
     draws = np.random.default_rng(0).dirichlet(alpha, 400_000)
-    assert_allclose(exceedance(alpha), np.bincount(draws.argmax(axis=1)) / len(draws), atol=3e-3)
+    assert_allclose(exceedance_probability(alpha), np.bincount(draws.argmax(axis=1)) / len(draws), atol=3e-3)
 
 
 def test_selection_is_exact_when_everyones_model_is_certain():
     counts = np.array([9, 4, 0])
-    selection = random_effects(np.where(np.repeat(np.eye(3), counts, axis=0), -500.0, -np.inf))
+    selection = select_models(np.where(np.repeat(np.eye(3), counts, axis=0), -500.0, -np.inf))
     unequal = special.gammaln(3) + special.gammaln(counts + 1).sum() - special.gammaln(16)
     assert_allclose(selection.alpha, counts + 1)
     assert selection.omnibus_risk == pytest.approx(special.expit(13 * np.log(1 / 3) - unequal))
@@ -107,11 +109,11 @@ def test_the_omnibus_risk_bounds_the_exact_one_from_above():
     evidence = np.random.default_rng(0).normal([3, 0], 5, (25, 2))
     ratio = special.softmax(evidence, axis=1)
     unequal = integrate.quad(lambda r: np.prod(2 * ratio @ [r, 1 - r]), 0, 1)[0]
-    assert 1 <= random_effects(evidence).omnibus_risk * (1 + unequal) < 1.25
+    assert 1 <= select_models(evidence).omnibus_risk * (1 + unequal) < 1.25
 
 
 def test_a_tie_is_shared():
-    assert_allclose(wins(np.array([[1, 1, 0], [-np.inf, 2, 3]])), [[0.5, 0.5, 0], [0, 0, 1]])
+    assert_allclose(mark_best(np.array([[1, 1, 0], [-np.inf, 2, 3]])), [[0.5, 0.5, 0], [0, 0, 1]])
 
 
 def test_a_fit_that_did_not_converge_is_kept_and_named(fits):

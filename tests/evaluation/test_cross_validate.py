@@ -6,7 +6,7 @@ from scipy import optimize, special
 
 import kfjax as kf
 from kfjax.evaluation.designs import first_trials
-from kfjax.evaluation.folds import NEVER, plan
+from kfjax.evaluation.folds import NO_FOLD, plan
 from tests import fitted, plain, studies
 from tests.evaluation.sticky import GUESS, STICKY, log_probabilities, stays
 
@@ -121,11 +121,11 @@ def test_a_rule_without_gradients_is_scored_at_its_posterior_mode_whatever_the_s
 def test_folds_hold_out_only_scored_choices_and_never_fit_the_future():
     data = studies.read(studies.table())
     folds, scored = plan(data, None, 2), data.trials().scored
-    assert_array_equal(np.sum(folds.fold != NEVER, axis=1), scored.sum(axis=1) // 2)
-    assert not np.any(~scored & (folds.fold != NEVER))
+    assert_array_equal(np.sum(folds.fold != NO_FOLD, axis=1), scored.sum(axis=1) // 2)
+    assert not np.any(~scored & (folds.fold != NO_FOLD))
     for number in folds.numbers:
         begun = np.cumsum(folds.fold == number, axis=1) > 0
-        assert not np.any(begun & folds.fitted(number))
+        assert not np.any(begun & folds.training(number))
 
 
 def test_folds_and_shorter_studies_follow_time_where_contexts_interleave(data):

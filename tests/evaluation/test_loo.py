@@ -8,7 +8,7 @@ from scipy import special, stats
 
 from kfjax.bayes import pointwise
 from kfjax.evaluation import loo
-from kfjax.evaluation.loo import leave_one_out
+from kfjax.evaluation.loo import psis_loo
 from tests import fitted
 
 
@@ -19,33 +19,33 @@ def normal_mean(y, draws):
 
 def test_it_matches_exact_leave_one_out():
     y = np.random.default_rng(1).normal(size=300)
-    found, others = leave_one_out(normal_mean(y, 4000)), (y.sum() - y) / 299
-    assert_allclose(found.left_out, stats.norm.logpdf(y, others, np.sqrt(1 + 1 / 299)), atol=0.01)
-    assert np.sum(found.kept_in - found.left_out) == pytest.approx(y.var(), abs=0.05)
+    found, others = psis_loo(normal_mean(y, 4000)), (y.sum() - y) / 299
+    assert_allclose(found.elpd, stats.norm.logpdf(y, others, np.sqrt(1 + 1 / 299)), atol=0.01)
+    assert np.sum(found.lpd - found.elpd) == pytest.approx(y.var(), abs=0.05)
     assert found.pareto_k.max() < 0.5
 
 
 def test_it_matches_arviz_and_flags_an_outlier():
     values = normal_mean(np.array([-1, 0, 0.5, 1, 2, 9]), 900)
-    found = leave_one_out(values)
+    found = psis_loo(values)
     for unit, each in enumerate(values.T):
         weights, pareto_k = array_stats.psislw(each, r_eff=1)
         assert found.pareto_k[unit] == pytest.approx(pareto_k, abs=1e-6)
-        assert found.left_out[unit] == pytest.approx(special.logsumexp(weights + each), abs=1e-6)
+        assert found.elpd[unit] == pytest.approx(special.logsumexp(weights + each), abs=1e-6)
     assert found.pareto_k[-1] > 0.7
 
 
 def test_a_constant_unit_is_reliable_and_a_lone_huge_weight_is_not():
     values = np.full((200, 2), -1.5)
     values[0, 1] = -2000
-    found = leave_one_out(values)
-    assert_allclose([found.left_out[0], found.kept_in[0]], -1.5)
+    found = psis_loo(values)
+    assert_allclose([found.elpd[0], found.lpd[0]], -1.5)
     assert list(found.pareto_k) == [0, np.inf]
 
 
 def test_too_few_draws_are_refused():
     with pytest.raises(ValueError, match="at least 100 draws"):
-        leave_one_out(np.zeros((99, 3)))
+        psis_loo(np.zeros((99, 3)))
 
 
 def made_up_posterior(draws):
@@ -60,7 +60,7 @@ def made_up_posterior(draws):
 def test_a_few_participants_at_a_time_give_the_scores_of_a_plain_loop(monkeypatch):
     posterior, sizes = made_up_posterior(100), []
     monkeypatch.setattr(pointwise, "_CHUNK", 25_000)
-    monkeypatch.setattr(loo, "leave_one_out", lambda each: sizes.append(each.size) or leave_one_out(each))
+    monkeypatch.setattr(loo, "psis_loo", lambda each: sizes.append(each.size) or psis_loo(each))
     scores, units = loo.loo_scores(posterior, "trial")
     assert len(sizes) == 3
     assert max(sizes) <= 25_000
@@ -70,7 +70,7 @@ def test_a_few_participants_at_a_time_give_the_scores_of_a_plain_loop(monkeypatc
     whole = pointwise.log_likelihood(posterior.model, posterior.data, posterior.values, "trial", False)[0]
     for label in 1, 2, 4, 5:
         own = whole.to_numpy()[:, whole["participant"] == label]
-        assert scores.loc[label, "loo"] == pytest.approx(leave_one_out(own).left_out.sum())
+        assert scores.loc[label, "loo"] == pytest.approx(psis_loo(own).elpd.sum())
         person = fitted.Person(posterior.model, posterior.data, label)
         last = {name: each[0, -1, label - 1] for name, each in posterior.values.items()}
         total, person.trials = person.log_likelihood(**last), person.trials[:label]

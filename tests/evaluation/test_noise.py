@@ -12,13 +12,19 @@ ROWS = np.arange(4000)
 BLOCK = ROWS // 20
 
 
-def replayed(means, paid):
+def replayed(means, paid, **options):
     """New payoffs for people who chose at random between two arms."""
     choice = np.random.default_rng(0).integers(2, size=len(ROWS))
     columns = {"participant": ROWS // 200, "block": BLOCK, "choice": choice, "reward": paid[ROWS, choice]}
-    frame = pd.DataFrame(columns | {"a": means[:, 0], "b": means[:, 1]})
+    frame = pd.DataFrame(columns | {"a": means[:, 0], "b": means[:, 1], "other": paid[ROWS, 1 - choice]})
     data = kf.read(
-        frame, block="block", schedule=["a", "b"], arms=[0, 1], missing_reward=[], reward_as="payoff"
+        frame,
+        block="block",
+        schedule=["a", "b"],
+        arms=[0, 1],
+        missing_reward=[],
+        reward_as="payoff",
+        **options,
     )
     return own_design(data).draw(20, 1).schedule.reshape(-1, 2)
 
@@ -34,6 +40,13 @@ def test_each_arm_keeps_its_own_noise(shift, sd):
     noise = replayed(means, rng.normal(means, sd)) - means
     for level in np.unique(sd):
         assert noise[sd == level].std() == pytest.approx(level, rel=0.07)
+
+
+def test_the_unchosen_arms_rewards_count_toward_the_noise():
+    means = np.random.default_rng(1).normal(50, 10, (len(ROWS), 2))
+    choice = np.random.default_rng(0).integers(2, size=len(ROWS))
+    paid = means + np.where(choice[:, None] == np.arange(2), 0, (-1.0) ** ROWS[:, None] * 4)
+    assert (replayed(means, paid, unchosen="other") - means).var() == pytest.approx(16 / 2, rel=0.07)
 
 
 def test_one_stray_reward_is_not_noise():

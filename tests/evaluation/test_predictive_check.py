@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import kfjax as kf
 from kfjax.evaluation import statistics as behaviour
-from kfjax.evaluation.falsification import PredictiveCheck
+from kfjax.evaluation.predictive_check import compare_statistics
 from tests import plain, studies
 from tests.evaluation.sticky import GUESS, PEOPLE, TASK, log_probabilities, stays
 
@@ -23,7 +23,9 @@ def test_statistics_skip_block_starts_missed_and_forced_trials():
         }
     )
     trials = kf.read(frame, block="block", forced="forced").trials()
-    rates = {name: each.item() for name, each in behaviour.rates(trials, trials.choice == 0).items()}
+    rates = {
+        name: each.item() for name, each in behaviour.participant_means(trials, trials.choice == 0).items()
+    }
     assert rates == pytest.approx({"switch_rate": 2 / 6, "exploration_rate": 2 / 8, "mean_reward": 41 / 7})
     assert behaviour.learning_curve(trials).to_dict() == {1: 1, 2: 5, 3: 9, 4: 10, 5: 5, 6: 6}
     assert_allclose(behaviour.run_lengths(trials), np.array([3, 2, 3, 0, 0, 0]) / 8)
@@ -59,7 +61,7 @@ def test_a_true_model_is_rejected_one_time_in_twenty():
     rng, checks = np.random.default_rng(0), []
     for _ in range(200):
         runs = [{"one": rng.exponential(), "curve": pd.Series(rng.normal(size=8))} for _ in range(40)]
-        checks.append(PredictiveCheck.of("", "", runs[:1] * 39, runs[1:], pd.DataFrame()).table["rejected"])
+        checks.append(compare_statistics(runs[:1] * 39, runs[1:]).table["rejected"])
     rejected = pd.DataFrame(checks)
     assert rejected.any(axis=1).mean() == pytest.approx(0.05, abs=0.035)
     assert rejected.any().all()

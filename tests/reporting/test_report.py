@@ -10,6 +10,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from numpyro.distributions import Normal
 
 import kfjax as kf
 from kfjax.evaluation.one_step_ahead import OneStepAhead
@@ -144,7 +145,7 @@ def test_failures_lose_nothing_else(data, tmp_path, monkeypatch):
 
 def test_a_subset_keeps_each_person_with_their_own_results(written):
     whole = written.fits[BEST]
-    part = analyses._part(whole, np.array([1, 4]))
+    part = analyses._select_participants(whole, np.array([1, 4]))
     assert part.data.participants == list(part.table.index) == [PEOPLE[1], PEOPLE[4]]
     expected = kf.profile(whole).table.iloc[[1, 4]].reset_index(drop=True)
     pd.testing.assert_frame_equal(kf.profile(part).table, expected)
@@ -156,7 +157,7 @@ def test_an_optimum_that_the_fit_missed_is_used_throughout(written, data, tmp_pa
     poorer.peaks[1] *= 3
     poorer.table.loc[PEOPLE[1], ["inverse_temperature", "log_likelihood", "bic"]] *= 3
     monkeypatch.setattr(analyses, "fit", lambda *_, **__: poorer)
-    monkeypatch.setattr("kfjax.reporting.page._image", lambda plot: None)
+    monkeypatch.setattr("kfjax.reporting.page._render_figure", lambda plot: None)
     result = kf.report({"softmax": MODEL}, data, tmp_path / "report.html", subset=10)
     pd.testing.assert_frame_equal(result.fits["softmax"].table, best.table, rtol=1e-4)
     estimates = pd.read_csv(tmp_path / "report-softmax-estimates.csv")
@@ -213,3 +214,29 @@ def test_models_get_different_file_names():
         "model",
         "model-5",
     ]
+
+
+@pytest.mark.slow
+def test_full_feedback_and_a_further_response_go_through_every_section(tmp_path):
+    def timed(belief, chosen, *, time=kf.parameter(typical=(0, 2))):
+        """The time is normal."""
+        return {"rt": Normal(time, 0.1)}
+
+    model = kf.Model(kf.learners.DeltaRule(), kf.rules.softmax, response=timed)
+    model = model.fix(prior_mean=50, learning_rate=0.4, inverse_temperature=0.15)
+    task = kf.tasks.restless(trials=40, feedback="full")
+    data = kf.simulate(model, {"time": np.linspace(0.5, 1.5, 6)}, task)
+    result = kf.report({"free": model, "fixed": model.fix(time=1)}, data, tmp_path / "report.html", subset=6)
+    assert result.cautions == []
+    text = " ".join(Page(result.path).text.split())
+    assert "mean rt" in text
+    for part in (
+        "The likelihood of free and fixed also included rt given the choice",
+        "Response. The user's own timed. The time is normal.",
+        "Every arm's reward was shown (full feedback) on every trial.",
+        "each arm whose reward was shown learns",
+    ):
+        assert part in text.rpartition("Methods")[2]
+    with pytest.warns(UserWarning, match="their likelihoods are of different data"):
+        mixed = kf.report({"timed": model.fix(time=1), "random": kf.preset("random")}, data, result.path)
+    assert "Which model is best?" not in mixed.conclusions

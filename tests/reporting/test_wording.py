@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import jax
 import pandas as pd
 import pytest
 
@@ -38,7 +39,7 @@ def test_each_kind_of_trial_is_counted(odd):
 
 
 def test_anything_odd_is_pointed_out(odd):
-    *found, blocks = overview.oddities(odd)
+    *found, blocks = overview.find_anomalies(odd)
     assert found == [
         "1 participant had no scored choice: c.",
         "2 participants chose one arm throughout: b and c.",
@@ -85,7 +86,7 @@ def test_trust_needs_both_closed_intervals_and_recovery(odd, verdict, held_by, r
             )
         ),
     )
-    assert prose.trust(examined).startswith(f"{advice} {name} (")
+    assert prose.advise_on_estimates(examined).startswith(f"{advice} {name} (")
 
 
 @pytest.mark.parametrize(
@@ -93,15 +94,48 @@ def test_trust_needs_both_closed_intervals_and_recovery(odd, verdict, held_by, r
     [(["", ""], ""), (["on a bound: a, b; flat: c", "", "flat: a"], "Flagged: flat (2) and on a bound (1).")],
 )
 def test_flags_are_counted_by_kind(flags, text):
-    assert prose.flags(SimpleNamespace(fit=SimpleNamespace(table=pd.DataFrame({"flags": flags})))) == text
+    assert (
+        prose.describe_flags(SimpleNamespace(fit=SimpleNamespace(table=pd.DataFrame({"flags": flags}))))
+        == text
+    )
 
 
 @pytest.mark.parametrize("name", PRESETS)
-def test_every_parameter_of_a_preset_is_in_its_equations(name):
+def test_every_parameter_of_a_preset_is_in_its_equations(name, odd):
     options = {"positions": [[0.0], [1.0]]} if name.startswith("gp") else {}
     model = kf.preset(name, lapse=name != "random", perseveration=name != "random", **options).resolve(
         center=0, scale=1
     )
-    text = " ".join(methods.equations(model).values())
+    text = " ".join(methods.equations(model, odd).values())
     assert "user's own" not in text
-    assert all(symbol and symbol in text for symbol in methods.bounds(model)["symbol"])
+    assert all(symbol and symbol in text for symbol in methods.parameter_table(model)["symbol"])
+
+
+def test_a_users_parameter_takes_no_built_in_parts_symbol_or_equation(odd):
+    def fading(belief, *, decay):
+        """P(i) ∝ exp(decay · mᵢ)."""
+        return jax.nn.log_softmax(decay * belief.mean)
+
+    model = kf.Model(kf.learners.KalmanFilter(), fading).resolve(odd)
+    equations = methods.equations(model, odd)
+    assert "λ" not in equations["Learning"] and "the chosen arm learns" in equations["Learning"]
+    assert equations["Choice"] == "The user's own fading. P(i) ∝ exp(decay · mᵢ)."
+    assert methods.parameter_table(model).loc["decay", "symbol"] == ""
+
+
+@pytest.mark.parametrize(
+    ("second", "third", "text"),
+    [
+        ([4, 5, 6], [7, 8, 9], "Every arm's reward was shown (full feedback) on every trial."),
+        ([4, None, 6], [7, None, 9], "Every arm's reward was shown (full feedback) on 2 of the 3 trials."),
+        ([4, 5, 6], [7, None, 9], "Some unchosen arms' rewards were shown on every trial."),
+    ],
+)
+def test_the_feedback_is_described(second, third, text):
+    frame = pd.DataFrame({"participant": 1, "choice": 1, "a": [1, 2, 3], "b": second, "c": third})
+    data = kf.read(frame, reward=["a", "b", "c"], arms=[1, 2, 3], feedback="full")
+    assert overview.describe(data).endswith(f"all are scored. {text}")
+    assert overview.participants(data)["with_unchosen_feedback"].item() == frame["b"].count()
+    assert (
+        "each arm whose reward was shown learns" in methods.equations(kf.preset("kf-ucb"), data)["Learning"]
+    )

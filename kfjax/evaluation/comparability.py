@@ -1,0 +1,89 @@
+"""Checks that several likelihoods are of the same observations, without which no criterion compares them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from kfjax.data.data import Data
+from kfjax.errors import DataError
+from kfjax.models.model import Model
+from kfjax.utils.text import listing
+
+
+def check_same_data(studies: Mapping[str, Data]) -> None:
+    """Refuse data that differ in what people chose or saw. Blocks may differ: a reset is part of a model."""
+    (first_name, first), *others = studies.items()
+    for name, other in others:
+        if part := _first_difference(first, other):
+            raise DataError(
+                f"{first_name!r} and {name!r} are of different data: their {part} differ. Fit every "
+                "model to the same data."
+            )
+
+
+def check_same_response_columns(models: Mapping[str, Model]) -> None:
+    """Refuse models that do not all describe the same columns beside the choice."""
+    (first_name, first), *others = models.items()
+    for name, other in others:
+        if _response_columns(first).keys() != _response_columns(other).keys():
+            raise ValueError(
+                f"{first_name!r} describes {describe_observations(first)}, but {name!r} describes "
+                f"{describe_observations(other)}, so their likelihoods are of different data. Give every "
+                "model a `response` for the same columns, or none."
+            )
+
+
+def check_same_response_values(results: Mapping[str, Any]) -> None:
+    """Refuse results whose `model`s describe the same columns, if their `data` hold other values there."""
+    observed = {name: _scored_responses(result.model, result.data) for name, result in results.items()}
+    first_name = next(iter(observed), "")
+    for name, columns in observed.items():
+        for column, values in columns.items():
+            if not np.array_equal(values, observed[first_name][column], equal_nan=True):
+                raise DataError(
+                    f"{first_name!r} and {name!r} are of different data: their values of {column!r} differ. "
+                    "Fit every model to the same values, in the same units."
+                )
+
+
+def describe_observations(model: Model) -> str:
+    """What a model's likelihood is of, such as `the choices and 'rt'`."""
+    if not model.response_columns:
+        return "only the choices"
+    return listing(["the choices", *map(repr, model.response_columns)])
+
+
+def _first_difference(one: Data, other: Data) -> str:
+    """The first part in which two data sets differ, or "" if there is none."""
+    if one.participants != other.participants:
+        return "participants, or their order,"
+    if one.arms != other.arms:
+        return "arms"
+    ours, theirs = _observations(one), _observations(other)
+    return next((part for part in ours if not all(map(np.array_equal, ours[part], theirs[part]))), "")
+
+
+def _observations(data: Data) -> dict[str, list[Any]]:
+    trials = data.trials()
+    return {
+        "choices": [trials.choice],
+        "rewards": [trials.reward, trials.feedback],
+        "unchosen arms' rewards": [trials.n_shown, *trials.shown_rewards()],  # the chosen arms' agree by now
+        "scored trials": [trials.scored],
+        "arms on offer": [trials.available],
+    }
+
+
+def _response_columns(model: Model) -> dict[str, str]:
+    """The model's response columns, by their names in lower case, since data are searched in any case."""
+    return {column.strip().casefold(): column for column in model.response_columns}
+
+
+def _scored_responses(model: Model, data: Data) -> dict[str, np.ndarray]:
+    """Each response column on the scored trials, with NaN where it was not recorded."""
+    trials = data.trials(responses=model.response_columns)
+    return {
+        key: np.where(trials.recorded[column], trials.responses[column], np.nan)[trials.scored]
+        for key, column in _response_columns(model).items()
+    }

@@ -1,0 +1,121 @@
+"""How the report's methods describe each built-in part of a model. Nothing else in the report knows a part.
+
+To describe a new learner, rule or option, add it to `_BUILT_IN`.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from kfjax.models import rules
+from kfjax.models.gaussian_process import GaussianProcess
+from kfjax.models.learners import DeltaRule, KalmanFilter, NoLearning
+from kfjax.models.model import Model
+from kfjax.models.parameters import declared_in
+
+
+class Description(NamedTuple):
+    """A part's equations, and the symbol that they use for each parameter.
+
+    A learner's text may hold `{learning_arm}`, which stands for the arms that learn on a trial.
+    """
+
+    text: str
+    symbols: Mapping[str, str] = {}
+
+
+def describe_learner(model: Model, learning_arm: str) -> Description:
+    """A subclass may learn otherwise, so only the exact type counts as built in."""
+    learner = type(model.learner)
+    if learner not in _BUILT_IN:
+        return _describe_own(model.learner.name, learner)
+    text, symbols = _look_up(learner, model)
+    return Description(text.format(learning_arm=learning_arm), symbols)
+
+
+def describe_choice(model: Model) -> list[Description]:
+    """The rule, and then each option that changes what it sees or does."""
+    rule, function = model.rule, model.rule.function
+    options = [_look_up(name, model) for name in (model.belief, *model.modifiers) if name in _BUILT_IN]
+    return [
+        _look_up(function, model) if function in _BUILT_IN else _describe_own(rule.name, function),
+        *options,
+    ]
+
+
+def describe_response(model: Model) -> list[Description]:
+    """The response function, if there is one. None is built in."""
+    return [] if model.response is None else [_describe_own(model.response.name, model.response.function)]
+
+
+def _look_up(part: Any, model: Model) -> Description:
+    entry = _BUILT_IN[part]
+    return entry if isinstance(entry, Description) else entry(model)
+
+
+def _describe_own(name: str, part: Any) -> Description:
+    """A user's part is described by its docstring, and its parameters have no symbols."""
+    return Description(f"The user's own {name}. {inspect.cleandoc(part.__doc__ or '')}".strip())
+
+
+def _describe_kalman_filter(model: Model) -> Description:
+    symbols = {"prior_mean": "m₀", "prior_variance": "v₀", "innovation_variance": "q", "noise_variance": "r"}
+    drift, when = "v ← v + q", "each choice" if model.drift_first else "each choice but the first of a block"
+    if "decay" in declared_in(model.learner):
+        drift = "m ← λm + (1 − λ)θ and v ← λ²v + q"
+        symbols |= {"decay": "λ", "decay_center": "θ"}
+    return Description(
+        "Kalman filter. Each block starts every arm at the mean m = m₀ and the variance v = v₀. "
+        f"Before {when}, all arms drift: {drift}. "
+        "After a reward, {learning_arm} learns: k = v/(v + r), m ← m + k(reward − m), v ← (1 − k)v.",
+        symbols,
+    )
+
+
+def _describe_gaussian_process(model: Model) -> Description:
+    assert isinstance(model.learner, GaussianProcess)
+    return Description(
+        "Gaussian process. In each block the arms' means have the prior mean m₀ and the covariance "
+        f"v₀·K(‖x − x′‖/ℓ), where K is the {model.learner.kernel} kernel, and are conditioned on each reward "
+        "with the noise variance r. The rule sees each arm's marginal mean m and variance v.",
+        {"prior_mean": "m₀", "prior_variance": "v₀", "length_scale": "ℓ", "noise_variance": "r"},
+    )
+
+
+# By a learner's type, a rule's function, or an option's name. A function describes a part that has settings.
+_BUILT_IN: dict[Any, Description | Callable[[Model], Description]] = {
+    KalmanFilter: _describe_kalman_filter,
+    GaussianProcess: _describe_gaussian_process,
+    DeltaRule: Description(
+        "Delta rule. Each block starts every arm at m = m₀, and {learning_arm} learns: "
+        "m ← m + η(reward − m).",
+        {"prior_mean": "m₀", "learning_rate": "η"},
+    ),
+    NoLearning: Description("None."),
+    rules.softmax: Description("Softmax: P(i) ∝ exp(γmᵢ).", {"inverse_temperature": "γ"}),
+    rules.ucb: Description(
+        "Upper confidence bound: P(i) ∝ exp(γ(mᵢ + β√vᵢ)).",
+        {"inverse_temperature": "γ", "exploration_bonus": "β"},
+    ),
+    rules.greedy_ucb: Description(
+        "The arm with the largest mᵢ + β√vᵢ is chosen, and ties are shared equally.",
+        {"exploration_bonus": "β"},
+    ),
+    rules.thompson: Description(
+        "Thompson sampling: P(i) is the probability that arm i has the largest of independent draws from "
+        "N(mⱼ, vⱼ), ∫ φ(z) ∏ Φ((mᵢ − mⱼ + z√vᵢ)/√vⱼ) dz with the product over j ≠ i, computed by quadrature."
+    ),
+    rules.hybrid: Description(
+        "P(first arm) = Φ(w₁V + w₂RU + w₃V/TU), with V = m₁ − m₂, RU = √v₁ − √v₂ and TU = √(v₁ + v₂). Where "
+        "both arms are certain, TU is 10⁻⁴ of its value on the block's first trial.",
+        {"value_weight": "w₁", "directed_weight": "w₂", "random_weight": "w₃"},
+    ),
+    rules.random: Description("Every arm on offer is equally likely."),
+    "posterior": Description("The rule sees the belief before each trial's drift."),
+    "outcome": Description("The rule sees v + r in place of v.", {"noise_variance": "r"}),
+    "perseveration": Description(
+        "The rule sees ρ added to the mean of the arm chosen on the trial before.", {"perseveration": "ρ"}
+    ),
+    "bias": Description("The rule sees a constant b added to each arm's mean.", {"bias": "b"}),
+    "lapse": Description("With a lapse, P ← (1 − ε)P + ε/(arms on offer).", {"lapse": "ε"}),
+}
