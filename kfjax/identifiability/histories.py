@@ -1,69 +1,85 @@
-"""Random histories of choices and rewards on which to compare a model's probabilities."""
+"""Random histories of choices and rewards, on which a model's probabilities are compared.
 
+Structural identifiability is a property of the model and the design. Someone's real choices may say little,
+but that is a fact about them, so the check keeps a study's design and draws its choices anew.
+"""
+
+import contextlib
+import dataclasses
 from typing import Any
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jaxtyping import Array
 
 from kfjax.data.data import Data
 from kfjax.data.reading.read import read
-from kfjax.data.trials import Trials, unchosen_after_switch
+from kfjax.data.trials import Response, Trial, Trials, unchosen_after_switch
+from kfjax.errors import DataError
 from kfjax.models.fixed_values import Columns
 from kfjax.models.influence import level_observed
+from kfjax.models.likelihood import Params, prepare
 from kfjax.models.model import Model
 from kfjax.models.ranges import inliers
+from kfjax.models.scan import Scan, Step
 from kfjax.utils.modules import replace
 
-HISTORIES = 8
-_BLOCKS = (5, 15, 40)  # short blocks show what the prior does, and a long one what drift does
+_N_HISTORIES = 8
+_BLOCK_LENGTHS = (5, 15, 40)  # short blocks show what the prior does, and a long one what drift does
+_MAX_REWARD_POOL = 100_000
 
 
 def synthetic_design(model: Model, rng: np.random.Generator) -> tuple[Model, Data]:
-    """A design with as many arms as `model` needs, every column that it reads, and rewards on its scale."""
+    """A design with as many arms as `model` needs, every column that it reads, and rewards on its scale.
+
+    The model comes back too, with random positions for its arms if it would read those from data.
+    """
     if isinstance(getattr(model.learner, "positions", None), Columns):
         positions = rng.uniform(0, 3, (model.n_arms, 2))
         model = replace(model, learner=replace(model.learner, positions=positions))
-    rows = HISTORIES * sum(_BLOCKS)
-    table = model.table
+    table, n_trials = model.table, sum(_BLOCK_LENGTHS)
+    n_rows = _N_HISTORIES * n_trials
     labelled = [axes.elements for axes in table.axes.values() if axes.elements]
     arms: list[Any] = [*(labelled[0] if labelled else range(1, 1 + model.n_arms))]
-    center, scale = _reward_scale(model)
+    center, scale = _infer_reward_scale(model)
+    # The underscores keep these names apart from those of the user's columns.
     columns = {
-        "_person": np.repeat(np.arange(HISTORIES), sum(_BLOCKS)),
-        "_block": np.tile(np.repeat(np.arange(len(_BLOCKS)), _BLOCKS), HISTORIES),
-        "_trial": np.tile(np.arange(sum(_BLOCKS)), HISTORIES),
-        "_choice": rng.choice(arms, rows),
-        "_reward": center + scale * rng.standard_normal(rows),
+        "_person": np.repeat(np.arange(_N_HISTORIES), n_trials),
+        "_block": np.tile(np.repeat(np.arange(len(_BLOCK_LENGTHS)), _BLOCK_LENGTHS), _N_HISTORIES),
+        "_trial": np.tile(np.arange(n_trials), _N_HISTORIES),
+        "_choice": rng.choice(arms, n_rows),
+        "_reward": center + scale * rng.standard_normal(n_rows),
     }
+    mentioned = [table[name] for name in (*model.fixed, *model.bounds)]
     for base, axes in sorted(table.axes.items()):
         if axes.column is not None:
-            rows_set = [table[name] for name in (*model.fixed, *model.bounds)]
-            named = [row.level for row in rows_set if row.base == base and row.level is not None]
+            named = [row.level for row in mentioned if row.base == base and row.level is not None]
             levels = axes.levels or list(dict.fromkeys([*named, "A", "B"]))[: max(2, len(named))]
-            columns[axes.column] = rng.choice(levels, rows)
+            columns[axes.column] = rng.choice(levels, n_rows)
     for name, value in model.fixed.items():
-        declared = model.table[name].declaration
+        declared = table[name].declaration
         unit = scale ** (declared.reward + 2 * declared.variance)
         for column in value.names if isinstance(value, Columns) else ():
-            columns.setdefault(
-                column, center * declared.location + unit * rng.uniform(*declared.typical, rows)
-            )
-    roles = {role: f"_{role}" for role in ("block", "trial", "choice", "reward")}
-    plain = {"where": {}, "reward_as": "payoff", "missing_reward": []}  # whatever the conditions are called
-    data = read(pd.DataFrame(columns), participant="_person", arms=arms, **roles, **plain)  # type: ignore[arg-type]
-    return model, data
+            typical = center * declared.location + unit * rng.uniform(*declared.typical, n_rows)
+            columns.setdefault(column, typical)
+    options: dict[str, Any] = {role: f"_{role}" for role in ("block", "trial", "choice", "reward")}
+    options |= {"where": {}, "reward_as": "payoff", "missing_reward": []}  # so that the reader doubts nothing
+    return model, read(pd.DataFrame(columns), participant="_person", arms=arms, **options)
 
 
-def _reward_scale(model: Model) -> tuple[float, float]:
-    """The model's own reward scale, or else the one on which its fixed values are typical."""
+def _infer_reward_scale(model: Model) -> tuple[float, float]:
+    """The rewards' mean and SD: the model's own, or else those at which its fixed values are typical."""
     if model.scales is not None:
         return float(model.scales.center), float(model.scales.reward)
+    table = model.table
     centers: list[float] = []
-    direct: list[float] = []
-    by_variance: list[float] = []
+    from_variances: list[float] = []  # each is the log SD that one fixed value suggests
+    from_others: list[float] = []
     for name, value in model.fixed.items():
-        declared = model.table[name].declaration
+        declared = table[name].declaration
         power = declared.reward + 2 * declared.variance
         if isinstance(value, Columns):
             continue
@@ -71,39 +87,96 @@ def _reward_scale(model: Model) -> tuple[float, float]:
             centers.append(float(np.mean(value)))
         elif power and np.any(value):
             typical = np.sqrt(np.prod(np.abs(declared.typical)))
-            (by_variance if declared.variance else direct).append(
-                np.log(np.max(np.abs(value)) / typical) / power
-            )
-    logs = (direct if model.rule.scale_free else by_variance) or direct or by_variance or [0.0]
-    return float(np.mean(centers or [0.0])), float(np.exp(np.mean(logs)))
+            log_sd = np.log(np.max(np.abs(value)) / typical) / power
+            (from_variances if declared.variance else from_others).append(log_sd)
+    preferred = from_others if model.rule.scale_free else from_variances
+    log_sds = preferred or from_others or from_variances or [0.0]
+    return float(np.mean(centers or [0.0])), float(np.exp(np.mean(log_sds)))
 
 
-def resample_choices(model: Model, data: Data, rng: np.random.Generator) -> tuple[Trials, np.ndarray]:
-    """Some participants' designs with random free choices, and for each trial an arm on offer to ask about.
+def resample_choices(model: Model, data: Data, rng: np.random.Generator) -> tuple[Trials, Response]:
+    """A few participants' trials with random free choices, and for each trial a response to ask about.
 
-    Someone's real choices may say little, but that is a fact about them and not about the design.
+    That query is another random arm on offer. It says which further parts are recorded, but has no values
+    for them yet. Forced choices, missed trials and the number of rewards shown stay as they are.
     """
-    every = data.trials(model.table.columns)
-    scored = every.scored.sum(axis=1)
-    best = np.flatnonzero(scored >= scored.max() / 2)
-    people = list(best[np.linspace(0, len(best) - 1, HISTORIES).astype(int)])
-    for name in model.parameters:
-        if not (met := level_observed(model, data, name))[people].any():
-            people.append(np.argmax(met * (1 + scored)))
-    trials = jax.tree.map(lambda array: array[people], every)
+    everyone, recorded = data.trials(model.table.columns), _find_recorded(model, data)
+    chosen = _select_participants(model, data, recorded)
+    trials, recorded = jax.tree.map(lambda array: array[chosen], (everyone, recorded))
     offered = np.ones((*trials.choice.shape, data.n_arms)) if trials.available is None else trials.available
-    drawn, asked = np.argmax(offered * rng.random((2, *offered.shape)), axis=-1).astype(np.int32)
-    free = (trials.choice >= 0) & ~data.study.grid.pad(data.study.forced, False)[people]
+    drawn, queried = np.argmax(offered * rng.random((2, *offered.shape)), axis=-1).astype(np.int32)
+    free = (trials.choice >= 0) & ~data.study.grid.pad(data.study.forced, False)[chosen]
     choice, reward = np.where(free, drawn, trials.choice), trials.reward.copy()
-    seen_choice, seen_reward = (each[:100_000] for each in every.shown_rewards())
-    usual = inliers(seen_reward)
-    seen_choice, seen_reward = seen_choice[usual], seen_reward[usual]
-    for arm in np.unique(choice[free & trials.feedback]):
-        here, own = free & trials.feedback & (choice == arm), seen_reward[seen_choice == arm]
-        reward[here] = rng.choice(own if own.size else seen_reward, here.sum())
-    if trials.unchosen_feedback is not None:
+    redrawn = free & trials.feedback
+    reward[redrawn] = _resample_rewards(everyone, choice[redrawn], rng)
+    if trials.unchosen_feedback is not None and trials.unchosen_reward is not None:
         before, after = (np.arange(data.n_arms) == each[..., None] for each in (trials.choice, choice))
         shown = unchosen_after_switch(trials.unchosen_feedback, before, after)
-        paid = np.where(before, trials.reward[..., None], trials.unchosen_reward)
-        trials = trials._replace(unchosen_reward=np.where(shown, paid, 0), unchosen_feedback=shown)
-    return trials._replace(choice=choice, reward=reward), asked
+        unchosen, newly_shown = np.where(shown, trials.unchosen_reward, 0), shown & before
+        unchosen[newly_shown] = _resample_rewards(everyone, trials.choice[newly_shown.any(axis=2)], rng)
+        trials = trials._replace(unchosen_reward=unchosen, unchosen_feedback=shown)
+    return trials._replace(choice=choice, reward=reward), Response(queried, {}, recorded)
+
+
+def _find_recorded(model: Model, data: Data) -> dict[str, Any]:
+    """Where each further part of the response is scored. A task has no such column, and records all."""
+    scored, recorded = data.trials().scored, {}
+    for name in model.response_columns:
+        recorded[name] = scored
+        with contextlib.suppress(DataError):
+            recorded[name] = scored & data.trials(responses=[name]).recorded[name]
+    return recorded
+
+
+def _select_participants(model: Model, data: Data, recorded: dict[str, np.ndarray]) -> list[int]:
+    """Some with many scored trials, and more until every level and every recorded part is among them."""
+    n_scored = data.trials().scored.sum(axis=1)
+    candidates = np.flatnonzero(n_scored >= n_scored.max() / 2)
+    chosen = list(candidates[np.linspace(0, len(candidates) - 1, _N_HISTORIES).astype(int)])
+    levels = [level_observed(model, data, name) for name in model.parameters]
+    parts = [np.asarray(each.any(axis=1)) for each in recorded.values()]
+    for has_it in [*levels, *parts]:
+        if not has_it[chosen].any():
+            chosen.append(np.argmax(has_it * (1 + n_scored)))
+    return chosen
+
+
+def _resample_rewards(trials: Trials, arms: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For each of `arms`, one of the rewards that it showed in `trials`, or any arm's if it showed none."""
+    shown_arms, shown = (each[:_MAX_REWARD_POOL] for each in trials.shown_rewards())
+    usual = inliers(shown)
+    shown_arms, shown, rewards = shown_arms[usual], shown[usual], np.zeros(len(arms))
+    for arm in np.unique(arms):
+        pool = shown[shown_arms == arm]
+        rewards[arms == arm] = rng.choice(pool if pool.size else shown, np.sum(arms == arm))
+    return rewards
+
+
+def sample_parts(
+    scan: Scan, params: Params, trials: Trials, choice: Any, rng: np.random.Generator
+) -> dict[str, Any]:
+    """Draw each further part of the response given `choice`, along the histories in `trials`."""
+    with jax.enable_x64(True):
+        keys = jax.random.split(jax.random.key(rng.integers(2**31)), choice.shape)
+        return jax.device_get(_sample_parts(scan, params, trials, (choice, jax.random.key_data(keys))))
+
+
+def add_responses(model: Model, params: Params, data: Data, rng: np.random.Generator) -> Data:
+    """`data` with a column for each further part of the response, drawn from the model given the choices."""
+    if not model.response_columns:
+        return data
+    with jax.enable_x64(True):
+        scan, values, trials = prepare(model, params, data, responses=False)
+    drawn = sample_parts(scan, values, trials, trials.choice, rng)
+    table = data.study.table.assign(**{name: each[data.positions()] for name, each in drawn.items()})
+    return Data(dataclasses.replace(data.study, table=table))
+
+
+@eqx.filter_jit
+def _sample_parts(scan: Scan, params: Any, trials: Trials, choices_and_keys: Any) -> Any:
+    def sample(step: Step, trial: Trial, extra: Any) -> tuple[Trial, Array, Any]:
+        choice, key = extra
+        return trial, jnp.zeros(()), step.distribution.sample_parts(jax.random.wrap_key_data(key), choice)
+
+    _, parts = scan.run(params, trials, sample, choices_and_keys)
+    return parts

@@ -1,4 +1,12 @@
-"""Profile a function of the parameters, such as a ratio of variances."""
+"""Profile a function g(θ) of the parameters, such as a ratio of variances, by a quadratic penalty.
+
+The optimiser takes only bounds, so the constraint g = c becomes a penalty on one more coordinate c:
+
+    F(θ, c) = f(θ) + ½ w (h(θ) − c)²
+
+h is log g if g is positive, and otherwise asinh(g / unit). Fixing c and minimising over θ then approximates
+the profile at h = c, and the ordinary machinery can profile c (Nocedal and Wright 2006, section 17.1).
+"""
 
 import dataclasses
 from collections.abc import Callable
@@ -10,109 +18,103 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from kfjax.identifiability.profile_intervals import Axis, ProfileProblem
-from kfjax.identifiability.structure import Identifiability
+from kfjax.identifiability.profile_intervals import ProfileProblem, Quantity
+from kfjax.identifiability.symmetries import Symmetry
 from kfjax.models.transforms import ParameterTransform
 from kfjax.optimize.batched import BatchedMinimizer, Progress, Solutions
 
-_STIFFNESS = 100  # times the profile's own curvature
+_RELATIVE_WEIGHT = 100  # w, as a multiple of the profile's own curvature
+_N_CORNERS = 1024
 
 
-class Tethered(eqx.Module):
-    """An objective with one more coordinate, to which a stiff spring ties a function of the parameters.
-
-    Holding that coordinate profiles the function. Positive functions are on a log scale, others on asinh.
-    """
+class PenalizedObjective(eqx.Module):
+    """F(θ, c), with c as the last coordinate and w as the problem's extra argument."""
 
     objective: Any
     transform: ParameterTransform
     function: Callable[[dict[str, Any]], Array] = eqx.field(static=True)
     unit: Any  # None for a log scale
 
-    def __call__(self, x: Array, rows: Any, stiffness: Array) -> Array:
-        stretch = self.coordinate(x[:, :-1]) - x[:, -1]
-        return self.objective(x[:, :-1], rows, None) + stiffness[:, 0] * stretch**2 / 2
+    def __call__(self, x: Array, rows: Any, weight: Array) -> Array:
+        theta, c = x[:, :-1], x[:, -1]
+        return self.objective(theta, rows, None) + weight[:, 0] * (self.h(theta) - c) ** 2 / 2
 
-    def values(self, x: Any) -> Array:
+    def g(self, x: Any) -> Array:
+        """The function, at a batch of optimiser coordinates."""
         return jax.vmap(lambda each: jnp.reshape(self.function(self.transform.named(each)), ()))(
             self.transform.from_optimizer(x)
         )
 
-    def coordinate(self, x: Any) -> Array:
-        return jnp.log(self.values(x)) if self.unit is None else jnp.arcsinh(self.values(x) / self.unit)
+    def h(self, x: Any) -> Array:
+        return jnp.log(self.g(x)) if self.unit is None else jnp.arcsinh(self.g(x) / self.unit)
 
 
-def tethered(
+def build_penalty_problem(
     minimizer: BatchedMinimizer,
-    landscape: ProfileProblem,
+    problem: ProfileProblem,
     name: str,
     function: Callable[..., Any],
-    structure: Identifiability,
+    symmetries: list[Symmetry],
     progress: Progress = None,
 ) -> ProfileProblem:
-    """The landscape whose one axis is `function` of the parameters. Call it with float64 on."""
-    transform, box, cold = landscape.transform, landscape.box, landscape.cold
-    corners = np.where(np.random.default_rng(0).random((1024, len(transform))) < 0.5, *box)
-    objective = Tethered(minimizer.objective, transform, function, None)
-    sample = np.vstack([corners, cold, landscape.peaks[:, 0]])
-    if not np.all(np.nan_to_num(values := np.asarray(objective.values(sample)), nan=1) > 0):
-        objective = Tethered(
-            minimizer.objective,
-            transform,
-            function,
-            np.asarray(np.nanmedian(np.abs(values[len(corners) :])) or 1.0),
-        )
-    reach = np.asarray(objective.coordinate(sample))
-    if not np.isfinite(reach[len(corners) :]).any():
+    """`problem` extended by the coordinate c, with `function` as its one quantity. It needs float64 on."""
+    transform, (lower, upper), cold_starts = problem.transform, problem.box, problem.cold_starts
+    # Random corners of the box show the function's sign and range, and the rest its typical values.
+    corners = np.where(np.random.default_rng(0).random((_N_CORNERS, len(transform))) < 0.5, lower, upper)
+    typical = np.vstack([cold_starts, problem.local_optima[:, 0]])
+    sample, is_typical = np.vstack([corners, typical]), slice(_N_CORNERS, None)
+    objective = PenalizedObjective(minimizer.objective, transform, function, None)
+    if not np.all(np.nan_to_num(g := np.asarray(objective.g(sample)), nan=1) > 0):
+        unit = np.asarray(np.nanmedian(np.abs(g[is_typical])) or 1.0)
+        objective = PenalizedObjective(minimizer.objective, transform, function, unit)
+    h = np.asarray(objective.h(sample))
+    if not np.isfinite(h[is_typical]).any():
         raise ValueError(f"{name} is not finite at typical values of the parameters.")
-    slope = np.asarray(jax.grad(lambda x: objective.coordinate(x).sum())(sample[len(corners) :]))
-    made_of, slope = np.nan_to_num(slope).any(axis=0), slope[len(cold) :]
-    if not made_of.any():
+    gradient = np.asarray(jax.grad(lambda x: objective.h(x).sum())(typical))
+    depends_on = tuple(np.flatnonzero(np.nan_to_num(gradient).any(axis=0)).tolist())
+    if not depends_on:
         raise ValueError(f"{name} must change smoothly with a free parameter.")
-    scale = np.clip(np.nan_to_num(np.linalg.norm(slope * landscape.scale, axis=1), nan=1), 1e-4, 1)
-    stiffness, extended = _STIFFNESS / scale**2, dataclasses.replace(minimizer, objective=objective)
+    # A rough standard error of h at each row's optimum, by the delta method without covariances.
+    error = np.linalg.norm(gradient[len(cold_starts) :] * problem.standard_errors, axis=1)
+    error = np.clip(np.nan_to_num(error, nan=1), 1e-4, 1)
+    weight, penalized = _RELATIVE_WEIGHT / error**2, dataclasses.replace(minimizer, objective=objective)
 
-    def solver(row: np.ndarray, start: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> Solutions:
-        return extended.minimize(row, start, lower, upper, stiffness[row][..., None], progress=progress)
+    def minimize(row: np.ndarray, start: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> Solutions:
+        return penalized.minimize(row, start, lower, upper, weight[row][..., None], progress=progress)
 
-    def with_coordinate(x: np.ndarray) -> np.ndarray:
-        coordinate = np.nan_to_num(np.asarray(objective.coordinate(x.reshape(-1, len(transform)))))
-        return np.concatenate([x, coordinate.reshape(*x.shape[:-1], 1)], axis=-1)
+    def finite_h(theta: np.ndarray) -> np.ndarray:
+        values = np.asarray(objective.h(theta.reshape(-1, len(transform))))
+        return np.nan_to_num(values).reshape(theta.shape[:-1])
 
-    def natural(x: np.ndarray) -> np.ndarray:
-        # The profile counts the spring's own energy, which is as if the function were halfway along it.
-        middle = (x[..., -1] + with_coordinate(x[..., :-1])[..., -1]) / 2
-        return np.exp(middle) if objective.unit is None else objective.unit * np.sinh(middle)
+    def extend(theta: np.ndarray) -> np.ndarray:
+        return np.concatenate([theta, finite_h(theta)[..., None]], axis=-1)
 
-    ends = np.sort(reach[np.isfinite(reach)])[[0, -1]]
-    structural = _moved_by_symmetry(objective, cold, structure)
-    axis = Axis(name, len(transform), natural, (np.nan, np.nan), structural, (*np.flatnonzero(made_of),))
-    box = np.append(box[0], ends[0]), np.append(box[1], ends[1])
-    scales = np.column_stack([landscape.scale, scale])
+    def to_natural(x: np.ndarray) -> np.ndarray:
+        # At the solution Δ′(h) = w (c − h), so F = Δ(h) + ½ Δ′(h) (c − h) ≈ Δ at the midpoint of h and c.
+        midpoint = (x[..., -1] + finite_h(x[..., :-1])) / 2
+        return np.exp(midpoint) if objective.unit is None else objective.unit * np.sinh(midpoint)
+
+    structural = not all(_is_invariant(function, transform, cold_starts[:8], each) for each in symmetries)
     return ProfileProblem(
-        solver, transform, box, with_coordinate(cold), with_coordinate(landscape.peaks), scales, [axis]
+        minimize=minimize,
+        transform=transform,
+        box=(np.append(lower, h[np.isfinite(h)].min()), np.append(upper, h[np.isfinite(h)].max())),
+        cold_starts=extend(cold_starts),
+        local_optima=extend(problem.local_optima),
+        standard_errors=np.column_stack([problem.standard_errors, error]),
+        quantities=[Quantity(name, len(transform), to_natural, (np.nan, np.nan), structural, depends_on)],
     )
 
 
-def _moved_by_symmetry(objective: Tethered, x: np.ndarray, structure: Identifiability) -> bool:
-    """Whether the function changes along a symmetry, or uses a parameter of a curved one."""
-    transform, params = (
-        objective.transform,
-        objective.transform.named(objective.transform.from_optimizer(x[:8])),
+def _is_invariant(
+    function: Callable[..., Any], transform: ParameterTransform, x: np.ndarray, symmetry: Symmetry
+) -> bool:
+    """Whether the function is constant along a scaling or shift, or uses no parameter of another symmetry."""
+    params, evaluate = transform.named(transform.from_optimizer(x)), jax.vmap(function)
+    if symmetry.has_formula:
+        changed = [symmetry.apply(params, symmetry.pivot, 1.1 * params[symmetry.pivot])]
+    else:
+        changed = [params | {name: 1.01 * params[name]} for name in symmetry.parameters if name in params]
+    return all(
+        np.allclose(evaluate(each), evaluate(params), rtol=1e-8, atol=0, equal_nan=True) for each in changed
     )
-    evaluate = jax.vmap(objective.function)
-    for symmetry in structure.symmetries:
-        if symmetry.kind in ("scaling", "shift"):
-            changes = [symmetry.moved(params, symmetry.pivot, 1.1 * params[symmetry.pivot])]
-        else:
-            changes = [
-                params | {name: 1.01 * params[name]}
-                for name in symmetry.parameters
-                if name in transform.names
-            ]
-        if not all(
-            np.allclose(evaluate(each), evaluate(params), rtol=1e-8, atol=0, equal_nan=True)
-            for each in changes
-        ):
-            return True
-    return False

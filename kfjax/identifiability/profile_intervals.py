@@ -1,18 +1,22 @@
-"""Likelihood-ratio intervals and their verdicts, from the profiles of any batch of bounded problems."""
+"""Profile-likelihood intervals and their verdicts, for any batch of bounded problems (Raue et al. 2009).
+
+The interval of a quantity is { c : Δ(c) ≤ χ²₁(level)/2 }, where Δ is the profile of `profile_path.py`. The
+quantity is identifiable if that is bounded, practically unidentifiable if it is open on a side, and
+structurally unidentifiable if a symmetry moves it.
+"""
 
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from kfjax.identifiability.binding_bounds import held_by
-from kfjax.identifiability.profile_path import ProfileBranches, Solver
-from kfjax.identifiability.structure import Identifiability
+from kfjax.identifiability.binding_bounds import find_binding_bounds
+from kfjax.identifiability.profile_path import Minimize, ProfileBranches
 from kfjax.models.parameters import LIMITS
 from kfjax.models.transforms import ParameterTransform
 from kfjax.optimize.multistart import AGREEMENT
@@ -23,184 +27,202 @@ VERDICTS = IDENTIFIABLE, PRACTICAL, STRUCTURAL = (
     "practically_unidentifiable",
     "structurally_unidentifiable",
 )
-_ATTEMPTS = 4
-_ROWS_AT_ONCE = 4096
+_MAX_ATTEMPTS = 4
+_MAX_BATCH = 4096
+_N_COLD_STARTS = 64
 
 
-class Axis(NamedTuple):
-    """A quantity to profile: its coordinate, and how that turns into natural units.
+def likelihood_ratio_threshold(level: float) -> float:
+    """χ²₁(level)/2: how far the log-likelihood has fallen at the ends of an interval (Wilks 1938)."""
+    return float(special.chdtri(1, 1 - level) / 2)
+
+
+class Quantity(NamedTuple):
+    """A parameter to profile, or a function of the parameters.
 
     Attributes:
-        made_of: For a function, the coordinates of its parameters. Their bounds count as its own.
+        column: The coordinate that is fixed to profile it.
+        to_natural: Its value in natural units, from whole vectors of coordinates.
+        limits: The ends of its support.
+        structural: Whether a symmetry moves it.
+        depends_on: For a function, the coordinates of its parameters. Their bounds count as its own.
     """
 
     name: str
     column: int
-    natural: Callable[[np.ndarray], np.ndarray]  # from whole solutions
-    limits: tuple[float, float]  # the ends of its support
+    to_natural: Callable[[np.ndarray], np.ndarray]
+    limits: tuple[float, float]
     structural: bool
-    made_of: tuple[int, ...] = ()
+    depends_on: tuple[int, ...] = ()
+
+    @classmethod
+    def of_parameter(cls, transform: ParameterTransform, name: str, entangled: Collection[str]) -> "Quantity":
+        column = transform.names.index(name)
+        limits = LIMITS[transform.supports[column]]
+        return cls(name, column, lambda x: transform.values(x)[..., column], limits, name in entangled)
 
 
 @dataclasses.dataclass(frozen=True)
 class ProfileProblem:
-    """Problems with known optima.
+    """One minimisation problem for each row, with its optima and the quantities to profile.
 
     Attributes:
-        peaks: Each row's optimum and then its other peaks, as rows × peaks × coordinates.
-        scale: A rough standard error of each row's coordinates.
+        local_optima: As rows × optima × coordinates, with the best first.
+        standard_errors: Rough ones, in optimiser coordinates. They set the first step.
     """
 
-    solver: Solver
+    minimize: Minimize
     transform: ParameterTransform
     box: tuple[np.ndarray, np.ndarray]
-    cold: np.ndarray
-    peaks: np.ndarray
-    scale: np.ndarray
-    axes: list[Axis]
+    cold_starts: np.ndarray
+    local_optima: np.ndarray
+    standard_errors: np.ndarray
+    quantities: list[Quantity]
 
     @classmethod
     def of(
         cls,
-        solver: Solver,
+        minimize: Minimize,
         transform: ParameterTransform,
-        peaks: np.ndarray,
-        errors: np.ndarray,
-        axes: list[Axis],
+        local_optima: np.ndarray,
+        natural_errors: np.ndarray,
+        quantities: list[Quantity],
     ) -> "ProfileProblem":
-        scale = np.clip(
-            np.nan_to_num(errors / transform.optimizer_jacobian(transform.values(peaks[:, 0])), nan=0.5),
-            1e-6,
-            1,
-        )
-        return cls(solver, transform, transform.box, transform.starts(64, 1), peaks, scale, axes)
+        jacobian = transform.optimizer_jacobian(transform.values(local_optima[:, 0]))
+        errors = np.clip(np.nan_to_num(natural_errors / jacobian, nan=0.5), 1e-6, 1)
+        cold_starts = transform.starts(_N_COLD_STARTS, 1)
+        return cls(minimize, transform, transform.box, cold_starts, local_optima, errors, quantities)
 
 
 class Intervals(NamedTuple):
-    """Tables whose column `row` numbers the problems, and the peaks, with the optimum first."""
+    """Tables whose column `row` numbers the problems, and the local optima, with any better one first."""
 
     table: pd.DataFrame
     curves: pd.DataFrame
-    peaks: np.ndarray
+    local_optima: np.ndarray
 
 
-def parameter_axes(transform: ParameterTransform, names: list[str], structure: Identifiability) -> list[Axis]:
-    def axis(name: str, index: int) -> Axis:
-        limits = LIMITS[transform.supports[index]]
-        return Axis(
-            name, index, lambda x: transform.values(x)[..., index], limits, name in structure.entangled
-        )
-
-    return [axis(name, transform.names.index(name)) for name in names]
-
-
-def intervals(
-    landscapes: list[Callable[[np.ndarray], ProfileProblem]],
-    peaks: np.ndarray,
+def compute_intervals(
+    builders: list[Callable[[np.ndarray], ProfileProblem]],
+    local_optima: np.ndarray,
     level: float,
     checkpoint: Checkpoint,
 ) -> Intervals:
-    """Profile every axis of every row, in the landscapes that these functions make around the `peaks`.
+    """Profile every quantity for every row, in the problems that `builders` make from the local optima.
 
     A row for which any profile finds a better optimum has all its profiles taken again from there.
     """
-    threshold, peaks = special.chdtri(1, 1 - level) / 2, peaks.copy()
-    stale = np.ones((len(landscapes), len(peaks)), bool)
-    tables: list[list[pd.DataFrame]] = [[] for _ in landscapes]
-    curves: list[list[pd.DataFrame]] = [[] for _ in landscapes]
+    threshold, optima = likelihood_ratio_threshold(level), local_optima.copy()
+    n_rows, _, size = optima.shape
+    stale = np.ones((len(builders), n_rows), bool)
+    tables: list[list[pd.DataFrame]] = [[] for _ in builders]
+    curves: list[list[pd.DataFrame]] = [[] for _ in builders]
     # Lanes idle at the end of each batch, so batches are small only when there is a checkpoint to write.
-    batch = _ROWS_AT_ONCE if checkpoint.path is None else int(np.clip(len(peaks) // 32, 16, _ROWS_AT_ONCE))
-    for attempt, index in np.ndindex(_ATTEMPTS, len(landscapes)):
+    batch = _MAX_BATCH if checkpoint.path is None else int(np.clip(n_rows // 32, 16, _MAX_BATCH))
+    for attempt, index in np.ndindex(_MAX_ATTEMPTS, len(builders)):
         if not len(wanted := np.flatnonzero(stale[index])):
             continue
-        landscape, stale[index] = landscapes[index](peaks), False
+        problem, stale[index] = builders[index](optima), False
         for parts in tables[index], curves[index]:
             parts[:] = [part[~part["row"].isin(wanted)] for part in parts]
         for rows in np.array_split(wanted, -(-len(wanted) // batch)):
-            table, curve, beaten, better = checkpoint.step(
-                functools.partial(_batch, landscape, rows, threshold)
-            )
+            step = functools.partial(_profile_batch, problem, rows, threshold)
+            table, curve, improved, better = checkpoint.step(step)
             tables[index].append(table)
             curves[index].append(curve)
-            if attempt < _ATTEMPTS - 1:
-                peaks[beaten] = np.hstack([better[:, None, : peaks.shape[2]], peaks[beaten, :-1]])
-                stale[:, beaten] = True
-    return Intervals(pd.concat(itertools.chain(*tables)), pd.concat(itertools.chain(*curves)), peaks)
+            if attempt < _MAX_ATTEMPTS - 1:
+                optima[improved] = np.hstack([better[:, None, :size], optima[improved, :-1]])
+                stale[:, improved] = True
+    return Intervals(pd.concat(itertools.chain(*tables)), pd.concat(itertools.chain(*curves)), optima)
 
 
-def _batch(landscape: ProfileProblem, rows: np.ndarray, threshold: float) -> list[Any]:
-    rays, axis = _followed(landscape, rows, threshold)
-    return [
-        _table(landscape, rays, axis),
-        _curves(landscape, rays, axis),
-        *_better_optima(landscape, rays, rows),
-    ]
+def _profile_batch(problem: ProfileProblem, rows: np.ndarray, threshold: float) -> list[Any]:
+    """Trace both branches of each quantity for these rows. Gives plain values, for a checkpoint."""
+    optimum = problem.local_optima[rows, 0]
+    min_nll = problem.minimize(rows, optimum, optimum, optimum).value
+    # For each branch: its place in `rows`, its quantity, and its side.
+    place, quantity, side = np.indices((len(rows), len(problem.quantities), 2)).reshape(3, -1)
+    branches = ProfileBranches(
+        minimize=problem.minimize,
+        box=problem.box,
+        cold_starts=problem.cold_starts,
+        threshold=threshold,
+        row=rows[place],
+        column=np.array([each.column for each in problem.quantities])[quantity],
+        sign=2 * side - 1,
+        optimum=optimum[place],
+        min_nll=np.where(min_nll < np.inf, min_nll, 0)[place],
+    )
+    has_optimum = np.isfinite(min_nll)[place]
+    structural = np.array([each.structural for each in problem.quantities])[quantity]
+    branches.sweep(problem.standard_errors[branches.row, branches.column], problem.local_optima[branches.row])
+    branches.refine(~structural & has_optimum)
+    binding = find_binding_bounds(branches, problem.transform, ~structural)
+    table = _tabulate_intervals(problem, branches, quantity, binding, ~has_optimum | branches.ends_in_nan)
+    improved, better = _find_better_optima(problem, branches, rows)
+    return [table, _tabulate_curves(problem, branches, quantity), improved, better]
 
 
-def _better_optima(
-    landscape: ProfileProblem, rays: ProfileBranches, rows: np.ndarray
+def _find_better_optima(
+    problem: ProfileProblem, branches: ProfileBranches, rows: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The rows whose profiles rose above their optimum, and the optimum that the highest point leads to."""
-    rise = np.nan_to_num(rays.points.rise, nan=np.inf, posinf=np.inf).reshape(len(rows), -1)
-    beaten = rise.min(axis=1) < -AGREEMENT
-    start = rays.points.x.reshape(*rise.shape, -1)[beaten, rise[beaten].argmin(axis=1)]
-    return rows[beaten], landscape.solver(rows[beaten], start, *landscape.box).x
+    """The rows with a point that is better than their optimum, and the optimum that it leads to."""
+    delta_nll = np.nan_to_num(branches.points.delta_nll, nan=np.inf, posinf=np.inf).reshape(len(rows), -1)
+    improved = delta_nll.min(axis=1) < -AGREEMENT
+    start = branches.points.x.reshape(*delta_nll.shape, -1)[improved, delta_nll[improved].argmin(axis=1)]
+    return rows[improved], problem.minimize(rows[improved], start, *problem.box).x
 
 
-def _followed(
-    landscape: ProfileProblem, rows: np.ndarray, threshold: float
-) -> tuple[ProfileBranches, np.ndarray]:
-    """Both rays of each axis for each row, and each ray's axis."""
-    optimum = landscape.peaks[rows, 0]
-    base = landscape.solver(rows, optimum, optimum, optimum).value
-    place, axis, side = np.indices((len(rows), len(landscape.axes), 2)).reshape(3, -1)
-    column = np.array([each.column for each in landscape.axes])[axis]
-    common = landscape.solver, landscape.box, landscape.cold, threshold
-    rays = ProfileBranches(
-        *common, rows[place], column, 2 * side - 1, optimum[place], np.where(base < np.inf, base, 0)[place]
-    )
-    rays.sweep(landscape.scale[rays.row, column], landscape.peaks[rays.row])
-    rays.refine(~np.array([each.structural for each in landscape.axes])[axis] & np.isfinite(base)[place])
-    rays.reach = np.where(np.isfinite(base)[place], rays.reach, np.nan)
-    return rays, axis
-
-
-def _table(landscape: ProfileProblem, rays: ProfileBranches, axis: np.ndarray) -> pd.DataFrame:
-    closed, ends, parts = rays.closed, rays.ends(), []
-    held = held_by(rays, landscape.transform, ~np.array([each.structural for each in landscape.axes])[axis])
-    names = np.array(
-        [", ".join(itertools.compress(landscape.transform.names, each)) for each in held], object
-    )
-    unknown = np.isnan(rays.reach) | rays.cut_short
-    at_wall = np.where(np.arange(ends.shape[1]) == rays.column[:, None], rays.wall[:, None], ends)
-    for index, each in enumerate(landscape.axes):
-        own = np.flatnonzero(axis == index).reshape(-1, 2)
-        wall = each.natural(at_wall[own])
-        sides = np.where(closed[own], each.natural(ends[own]), np.where(wall == each.limits, wall, np.nan))
-        by_own_bound = held[own][..., list(each.made_of)].any(axis=-1)
-        sides = np.where(each.structural | by_own_bound | unknown[own], np.nan, sides)
+def _tabulate_intervals(
+    problem: ProfileProblem,
+    branches: ProfileBranches,
+    quantity: np.ndarray,
+    binding: np.ndarray,
+    undefined: np.ndarray,
+) -> pd.DataFrame:
+    """A side is its crossing, or else a natural limit that it reaches, such as a lapse of 0, or else NaN."""
+    closed, crossings, parts = branches.closed, branches.crossings, []
+    names = problem.transform.names
+    binding_names = np.array([", ".join(itertools.compress(names, each)) for each in binding], object)
+    profiled = np.arange(crossings.shape[1]) == branches.column[:, None]
+    at_bound = np.where(profiled, branches.bound[:, None], crossings)
+    for index, each in enumerate(problem.quantities):
+        pairs = np.flatnonzero(quantity == index).reshape(-1, 2)  # each row's lower and upper branch
+        bound = each.to_natural(at_bound[pairs])
+        limit = np.where(bound == each.limits, bound, np.nan)
+        sides = np.where(closed[pairs], each.to_natural(crossings[pairs]), limit)
+        by_own_bound = binding[pairs][..., list(each.depends_on)].any(axis=-1)
+        sides = np.where(each.structural | by_own_bound | undefined[pairs], np.nan, sides)
         # An interval that only runs from one natural limit to the other says nothing.
-        bounded = ~np.isnan(sides).any(axis=1) & closed[own].any(axis=1)
+        bounded = ~np.isnan(sides).any(axis=1) & closed[pairs].any(axis=1)
+        lower, upper = sides.T
+        lower_held_by, upper_held_by = np.where(np.isnan(sides), "", binding_names[pairs]).T
         columns = {
-            "row": rays.row[own[:, 0]],
+            "row": branches.row[pairs[:, 0]],
             "parameter": each.name,
-            "estimate": np.nan if each.structural else each.natural(rays.origin[own[:, 0]]),
+            "estimate": np.nan if each.structural else each.to_natural(branches.optimum[pairs[:, 0]]),
+            "lower": lower,
+            "upper": upper,
+            "verdict": STRUCTURAL if each.structural else np.where(bounded, IDENTIFIABLE, PRACTICAL),
+            "lower_held_by": lower_held_by,
+            "upper_held_by": upper_held_by,
         }
-        columns |= {"lower": sides[:, 0], "upper": sides[:, 1]}
-        columns["verdict"] = STRUCTURAL if each.structural else np.where(bounded, IDENTIFIABLE, PRACTICAL)
-        holders = np.where(np.isnan(sides), "", names[own])
-        parts.append(pd.DataFrame(columns | {"lower_held_by": holders[:, 0], "upper_held_by": holders[:, 1]}))
+        parts.append(pd.DataFrame(columns))
     return pd.concat(parts)
 
 
-def _curves(landscape: ProfileProblem, rays: ProfileBranches, axis: np.ndarray) -> pd.DataFrame:
+def _tabulate_curves(
+    problem: ProfileProblem, branches: ProfileBranches, quantity: np.ndarray
+) -> pd.DataFrame:
     parts = []
-    for index, each in enumerate(landscape.axes):
-        ray, place = np.nonzero((axis == index)[:, None] & np.isfinite(rays.points.rise))
+    for index, each in enumerate(problem.quantities):
+        branch, place = np.nonzero((quantity == index)[:, None] & np.isfinite(branches.points.delta_nll))
+        points = branches.points.select((branch, place))
         columns = {
-            "row": rays.row[ray],
+            "row": branches.row[branch],
             "parameter": each.name,
-            "value": each.natural(rays.points.x[ray, place]),
+            "value": each.to_natural(points.x),
+            "fall": points.delta_nll,
         }
-        parts.append(pd.DataFrame(columns | {"fall": rays.points.rise[ray, place]}).sort_values("value"))
+        parts.append(pd.DataFrame(columns).sort_values("value"))
     return pd.concat(parts).drop_duplicates()

@@ -1,32 +1,34 @@
-"""Standard errors of functions of the estimates."""
+"""Standard errors of functions of the estimates, by the delta method: var g(θ) ≈ ∇gᵀ Σ ∇g."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+_STEP = 1e-100
 
-def propagate(
+
+def delta_method(
     function: Callable[[dict[str, np.ndarray]], dict[str, Any]],
     params: dict[str, np.ndarray],
     covariance: np.ndarray,
-    lacking: np.ndarray,
-    arbitrary: np.ndarray | bool = False,
+    no_standard_error: np.ndarray,
+    no_value: np.ndarray | bool = False,
 ) -> dict[str, np.ndarray]:
-    """Columns for each output of `function` and its standard error, by the delta method.
+    """The columns `name` and `name_se` for each output of `function`, with a row for each participant.
 
-    An output has none if it depends on a parameter that is `lacking` one, and no value either if on one
-    that is `arbitrary`. Derivatives are by complex steps, which are exact for the powers and sums that
-    symmetries are made of.
+    An output inherits the masks `no_standard_error` and `no_value` from the parameters that it depends on.
+    Derivatives are by the complex step g′(θ) = Im g(θ + ih)/h (Squire and Trapp 1998), which is exact for
+    the powers and sums that symmetries are made of.
     """
-    columns, step = {}, 1e-100
-    nudged = [function(params | {name: value + step * 1j}) for name, value in params.items()]
+    columns = {}
+    stepped = [function(params | {name: value + _STEP * 1j}) for name, value in params.items()]
     for name, value in function(params).items():
-        slope = np.stack(
-            [np.broadcast_to(np.imag(each[name]), len(covariance)) / step for each in nudged], axis=1
-        )
-        variance = np.einsum("pi,pij,pj->p", slope, covariance, slope)
-        exists = (variance > 0) & ~np.any((lacking | arbitrary) & (slope != 0), axis=1)
-        columns[name] = np.where(np.any(arbitrary & (slope != 0), axis=1), np.nan, value)
-        columns[f"{name}_se"] = np.sqrt(np.where(exists, variance, np.nan))
+        derivatives = [np.broadcast_to(np.imag(each[name]), len(covariance)) / _STEP for each in stepped]
+        gradient = np.stack(derivatives, axis=1)
+        depends = gradient != 0
+        variance = np.einsum("pi,pij,pj->p", gradient, covariance, gradient)
+        has_error = (variance > 0) & ~np.any((no_standard_error | no_value) & depends, axis=1)
+        columns[name] = np.where(np.any(no_value & depends, axis=1), np.nan, value)
+        columns[f"{name}_se"] = np.sqrt(np.where(has_error, variance, np.nan))
     return columns

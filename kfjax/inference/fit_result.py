@@ -1,4 +1,4 @@
-"""`Fit`: every participant's estimates."""
+"""`Fit`: the result of `kf.fit`, which holds every participant's estimates."""
 
 import dataclasses
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -8,12 +8,17 @@ import pandas as pd
 
 from kfjax.data.data import Data
 from kfjax.errors import unknown
-from kfjax.identifiability.structure import Identifiability
-from kfjax.inference.delta_method import propagate
+from kfjax.identifiability.structural import Identifiability
+from kfjax.identifiability.symmetries import Symmetry
+from kfjax.inference import fit_summary
+from kfjax.inference.delta_method import delta_method
+from kfjax.inference.likelihood_surface import profile_surface
 from kfjax.models.labels import labelled
 from kfjax.models.model import Model
+from kfjax.plotting.fits import plot_estimates, plot_surface
 from kfjax.storage.result import Result
-from kfjax.utils.text import listing
+from kfjax.utils.text import count, listing, summary
+from kfjax.utils.validation import check_int
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,7 +28,7 @@ METHOD_NAMES = {"ml": "maximum likelihood", "map": "MAP", "em": "empirical Bayes
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Fit(Result):
-    """What `kf.fit` found.
+    """Every participant's estimates, from `kf.fit`.
 
     Attributes:
         model: The model with its defaults settled. Use it to fit another group on the same terms.
@@ -34,8 +39,12 @@ class Fit(Result):
         on_bound: Which estimates are on a bound, or against a region where the likelihood is NaN.
         covariance: Of each participant's estimates.
         without_error: Which estimates have no standard error, for a reason other than a symmetry.
-        peaks: Each participant's best few optima, as participants × optima × parameters.
+        peaks: Each participant's best few local optima, as participants × optima × parameters.
         group: The population that EM estimated.
+
+    Example:
+        >>> len(fit.table), sorted(fit.params)
+        (8, ['exploration_bonus', 'inverse_temperature'])
     """
 
     saved_as: ClassVar[str] = "fit"
@@ -60,74 +69,117 @@ class Fit(Result):
         estimates = dict(zip(self.model.parameters, self.estimates.T.copy(), strict=True))
         return labelled(estimates, self.table.index)
 
+    @property
+    def choice_log_likelihood(self) -> pd.Series:
+        """Each participant's log-likelihood without any further response. It is what compares with chance."""
+        return self.table["choice_log_likelihood" if self.model.response_columns else "log_likelihood"]
+
     def scale_note(self, *, regressors: bool = False) -> str:
+        """Which estimates are only relative to a fixed variance. Empty if none is."""
         return self.identifiability.scale_note(regressors=regressors)
 
     def restate(self, **fixed: float) -> pd.DataFrame:
-        """The equivalent estimates and standard errors under another choice of fixed value.
+        """The equivalent estimates under another choice of fixed value, to compare with another study.
 
-        `fit.restate(noise_variance=16)` and `fit.restate(innovation_variance=1)` give what a study that fixed
-        those would report. No probability changes, so the value must be one that a symmetry moves.
+        Args:
+            **fixed: The value that the other study fixed, such as `noise_variance=1`. No probability may
+                change, so it must be of a parameter that a scaling or a shift moves.
+
+        Returns:
+            Each participant's estimates and standard errors, with the fixed values that move with them.
+
+        Example:
+            >>> float(fit.restate(noise_variance=1)["prior_variance"].iloc[0])
+            6.25
         """
-        structure, moving = self.identifiability, ("scaling", "shift")
-        unused = [each for each in [*structure.symmetries, structure.unit] if each and each.kind in moving]
         if not fixed:
             raise ValueError("Name the value to fix, as in fit.restate(noise_variance=16).")
-        moves = []
+        structure, used = self.identifiability, self._match_symmetries(fixed)
+
+        def constant(value: float) -> np.ndarray:
+            return np.full(len(self.table), float(value))
+
+        def move(params: dict[str, Any]) -> dict[str, Any]:
+            params = params | {name: constant(value) for name, value in structure.anchors.items()}
+            for name, symmetry in used.items():
+                params = symmetry.apply(params, name, float(fixed[name])) | {name: constant(fixed[name])}
+            return {name: params[name] for name in params if not np.isnan(structure.anchors.get(name, 0))}
+
+        columns = delta_method(move, self.params, self.covariance, self.without_error)
+        for symmetry in structure.symmetries:
+            for name in () if symmetry in used.values() else symmetry.parameters:
+                columns[name] = columns[f"{name}_se"] = constant(np.nan)
+        return pd.DataFrame(columns, index=self.table.index)
+
+    def _match_symmetries(self, fixed: dict[str, float]) -> dict[str, Symmetry]:
+        """For each value to restate at, a symmetry of its own that moves it."""
+        structure, names, used = self.identifiability, [*self.model.parameters, *self.model.fixed], {}
+        unused = [each for each in [*structure.symmetries, structure.unit] if each and each.has_formula]
         for name, value in fixed.items():
-            if name not in [*self.model.parameters, *self.model.fixed]:
-                raise ValueError(unknown("parameter", name, [*self.model.parameters, *self.model.fixed]))
+            if name not in names:
+                raise ValueError(unknown("parameter", name, names))
             symmetry = next((each for each in unused if name in each.fixable), None)
             if symmetry is None or np.isnan(structure.anchors.get(name, 0)):
-                options = (
-                    listing((n for each in unused for n in each.fixable), "or") or "nothing in this model"
-                )
+                options = listing((other for each in unused for other in each.fixable), "or")
                 raise ValueError(
                     f"Another value of {name} would be a different model, so fit that model instead. The "
-                    f"estimates can be restated for another value of {options}."
+                    f"estimates can be restated for another value of {options or 'nothing in this model'}."
                 )
             if not np.isfinite(value) or (symmetry.kind == "scaling" and value <= 0):
                 raise ValueError(
                     f"{name} must be restated at a finite number, above 0 for a scale, not {value}."
                 )
             unused.remove(symmetry)
-            moves.append((symmetry, name, float(value)))
-
-        def restated(params: dict[str, Any]) -> dict[str, Any]:
-            params = params | {
-                name: np.full(len(self.table), value) for name, value in structure.anchors.items()
-            }
-            for symmetry, name, value in moves:
-                params = symmetry.moved(params, name, value) | {name: np.full(len(self.table), value)}
-            return {
-                name: value for name, value in params.items() if not np.isnan(structure.anchors.get(name, 0))
-            }
-
-        columns = propagate(restated, self.params, self.covariance, self.without_error)
-        still_entangled = {name for each in unused if each is not structure.unit for name in each.parameters}
-        still_entangled |= {
-            n for each in structure.symmetries if each.kind not in moving for n in each.parameters
-        }
-        blank = np.full(len(self.table), np.nan)
-        columns |= {f"{name}{suffix}": blank for name in still_entangled for suffix in ("", "_se")}
-        return pd.DataFrame(columns, index=self.table.index)
+            used[name] = symmetry
+        return used
 
     def __str__(self) -> str:
-        from kfjax.inference.fit_summary import describe
-
-        return describe(self)
+        participants = count(len(self.table), "participant")
+        title = f"Fit of {self.model.name} to {participants} by {METHOD_NAMES[self.method]}"
+        if self.starts:
+            title += f", from {count(self.starts, 'start')} each"
+        return summary(title, *fit_summary.describe(self))
 
     def plot(self) -> "Figure":
-        """Each parameter's estimates in rank order, with one standard error."""
-        from kfjax.inference.fit_plots import estimates
+        """Draw each parameter's estimates in rank order, with one standard error.
 
-        return estimates(self)
+        Returns:
+            A figure with a panel for each parameter, and one for the geometric mean probability of a choice.
+
+        Example:
+            >>> fit.plot().axes[0].get_ylabel()
+            'inverse_temperature'
+        """
+        names = fit_summary.identifiable_columns(self)
+        errors = self.table[[f"{name}_se" for name in names]].set_axis(names, axis=1)
+        on_bound = self.on_bound.reindex(columns=names, fill_value=False)
+        per_choice = np.exp(self.choice_log_likelihood / self.table["n_trials"].replace(0, np.nan))
+        return plot_estimates(self.table[names], errors, on_bound, per_choice)
 
     def plot_surface(self, x: str, y: str, *, participant: Any = None, points: int = 41) -> "Figure":
-        """One participant's log-likelihood over two parameters, with the others at their best.
+        """Draw one participant's log-likelihood over two parameters, with the others at their best.
 
         Other parameters that are shared stay at their estimates.
-        """
-        from kfjax.inference.fit_plots import surface
 
-        return surface(self, x, y, participant, points)
+        Args:
+            x, y: The two free parameters.
+            participant: Their label. The default is the first.
+            points: Along each side of the grid.
+
+        Returns:
+            A figure with contours of the fall from the maximum.
+
+        Example:
+            >>> fit.plot_surface("inverse_temperature", "exploration_bonus", points=9).axes[0].get_title()
+            'Participant 1'
+        """
+        names, labels = self.model.parameters, self.data.participants
+        for name in x, y:
+            if name not in names:
+                raise ValueError(unknown("free parameter", name, names))
+        if x == y:
+            raise ValueError("A surface needs two different parameters.")
+        row = 0 if participant is None else labels.index(self.data.select(participant).participants[0])
+        maximum, n_points = self.table["log_likelihood"].iloc[row], check_int("points", points, 2)
+        fall = profile_surface(self.model, self.data, row, self.peaks[row], maximum, (x, y), n_points)
+        return plot_surface(fall, self.peaks[row, 0, [names.index(x), names.index(y)]], labels[row])

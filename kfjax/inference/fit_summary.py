@@ -1,18 +1,19 @@
-"""A fit in words, as it prints."""
+"""The paragraphs and tables that a `Fit` prints."""
 
-from itertools import compress
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
 
 from kfjax.data.data import Data
+from kfjax.identifiability.structural import Identifiability
 from kfjax.inference.empirical_bayes import has_population
-from kfjax.inference.fit_result import METHOD_NAMES
-from kfjax.utils.text import count, listing, summary
+from kfjax.inference.information_criteria import chance_log_likelihood
+from kfjax.models.model import Model
+from kfjax.utils.text import count, listing
 
-if TYPE_CHECKING:
-    from kfjax.inference.fit_result import Fit
+Parts = list[str | pd.DataFrame]
 
 _EXPLANATIONS = {
     "twin optimum": "A twin optimum is a second set of values that gives the same probability on every "
@@ -22,111 +23,144 @@ _EXPLANATIONS = {
     "likelihood is NaN beyond": "The model gives NaN just beyond some estimates, which stopped the search as "
     "a bound would. Look for a root or logarithm that fails there, or declare the parameter's support.",
 }
-_SIGN = (
+_SIGN_ADVICE = (
     "If larger numbers in the reward column are worse, as when 1 means punished, read the data with "
     'reward_as="loss" (--reward-as loss).'
 )
-_CLEAR = 4.0  # standard errors
+_CLEAR_Z = 4.0
 
 
-def describe(fit: "Fit") -> str:
-    table, structure, flags = fit.table, fit.identifiability, flag_counts(fit)
-    title = f"Fit of {fit.model.name} to {count(len(table), 'participant')} by {METHOD_NAMES[fit.method]}"
-    status = f"{table['converged'].sum():,} of {len(table):,} converged."
-    if len(flags):
-        status += f" Flagged: {', '.join(f'{flag} ({number:,})' for flag, number in flags.items())}."
-    return summary(
-        f"{title}, from {count(fit.starts, 'start')} each" if fit.starts else title,
-        _quartiles(fit),
-        *_shared(fit),
-        f"Log-likelihood {table['log_likelihood'].sum():,.2f} on {count(table['n_trials'].sum(), 'choice')}; "
-        f"AIC {table['aic'].sum():,.1f}; BIC {table['bic'].sum():,.1f}.",
-        status,
-        *(text for flag, text in _EXPLANATIONS.items() if flag in flags),
-        sign_hint([fit]),
-        *_group(fit),
-        None if structure.identifiable else f"Not identifiable. {structure.explanation()}",
-        None
-        if structure.identifiable
-        else f"The estimates of {listing(structure.entangled)} are left blank.",
-        fit.scale_note(),
-    )
+class FitFields(Protocol):
+    """The fields of a `Fit` that its summary reads."""
+
+    @property
+    def model(self) -> Model: ...
+    @property
+    def data(self) -> Data: ...
+    @property
+    def table(self) -> pd.DataFrame: ...
+    @property
+    def identifiability(self) -> Identifiability: ...
+    @property
+    def on_bound(self) -> pd.DataFrame: ...
+    @property
+    def group(self) -> pd.DataFrame | None: ...
 
 
-def flag_counts(fit: "Fit") -> pd.Series:
+def describe(fit: FitFields) -> Parts:
+    """Everything below the title."""
+    structure = fit.identifiability
+    parts = [_tabulate_quartiles(fit), *_describe_shared(fit), *_describe_likelihood(fit)]
+    parts += [*_describe_status(fit), sign_hint([fit]), *_describe_group(fit)]
+    if not structure.identifiable:
+        parts.append(f"Not identifiable. {structure.explanation()}")
+        parts.append(f"The estimates of {listing(structure.entangled)} are left blank.")
+    return [*parts, structure.scale_note()]
+
+
+def identifiable_columns(fit: FitFields) -> list[str]:
+    """The table's parameters that no symmetry moves, and then the combinations of the others."""
+    structure = fit.identifiability
+    return [name for name in fit.model.parameters if name not in structure.entangled] + structure.combinations
+
+
+def flag_counts(fit: FitFields) -> pd.Series:
     """How many participants have each flag."""
-    flags = fit.table["flags"].str.split("; ").explode().str.partition(":")[0]
+    flags = fit.table["flags"].str.split("; ").explode().str.replace(r":.*", "", regex=True)
     return flags.value_counts().drop("", errors="ignore")
 
 
-def sign_hint(fits: list["Fit"]) -> str:
+def sign_hint(fits: Sequence[FitFields]) -> str:
     """A question about the rewards' sign, if these fits of one study or its choices raise one."""
     if not (fits := [fit for fit in fits if fit.model.parameters]):
         return ""
-    if _shift_after_gains(fits[0].data):
-        return f"People leave an arm more often after its larger rewards than after its smaller ones. {_SIGN}"
-    if all(flag_counts(fit).get("no better than chance", 0) > len(fit.table) / 2 for fit in fits):
-        return f"Most people are fitted no better than by random choice. {_SIGN}"
-    return ""
+    if _switches_after_gains(fits[0].data):
+        sign = "People leave an arm more often after its larger rewards than after its smaller ones."
+    elif all(flag_counts(fit).get("no better than chance", 0) > len(fit.table) / 2 for fit in fits):
+        sign = "Most people are fitted no better than by random choice."
+    else:
+        return ""
+    return f"{sign} {_SIGN_ADVICE}"
 
 
-def _shift_after_gains(data: Data) -> bool:
-    """Whether reward and staying are clearly anticorrelated within people.
+def _switches_after_gains(data: Data) -> bool:
+    """Whether reward and staying are clearly anticorrelated within participants, by a z-test.
 
     A bonus or perseveration can fit such choices better than chance, so the flags may not show it.
     """
     trials = data.trials()
     pairs = trials.feedback[:, :-1] & trials.scored[:, 1:] & ~trials.first[:, 1:]
-    size = np.maximum(pairs.sum(axis=1, keepdims=True), 1)
-    reward, stay = (
-        pairs * (each - np.sum(each, axis=1, where=pairs, keepdims=True) / size)
-        for each in (trials.reward[:, :-1], trials.choice[:, 1:] == trials.choice[:, :-1])
-    )
-    return np.sum(reward * stay) < -_CLEAR * np.linalg.norm(reward * stay)
+    n_pairs = np.maximum(pairs.sum(axis=1, keepdims=True), 1)
+
+    def center(values: np.ndarray) -> np.ndarray:
+        return pairs * (values - np.sum(values, axis=1, where=pairs, keepdims=True) / n_pairs)
+
+    products = center(trials.reward[:, :-1]) * center(trials.choice[:, 1:] == trials.choice[:, :-1])
+    return products.sum() < -_CLEAR_Z * np.linalg.norm(products)
 
 
-def _shared_names(fit: "Fit") -> list[str]:
-    structure, shared = fit.identifiability, [*compress(fit.model.parameters, fit.model.table.is_shared)]
+def _shared_columns(fit: FitFields) -> list[str]:
+    structure, shared = fit.identifiability, [row.name for row in fit.model.table if row.scope == "shared"]
     return [name for name in shared if name not in structure.entangled] + structure.combinations_of(shared)
 
 
-def _quartiles(fit: "Fit") -> pd.DataFrame:
-    structure = fit.identifiability
-    hidden = [*structure.entangled, *_shared_names(fit)]
-    shown = [name for name in [*fit.model.parameters, *structure.combinations] if name not in hidden]
-    table = fit.table[shown].quantile([0.5, 0.25, 0.75]).T.set_axis(["median", "25%", "75%"], axis=1)
-    counts = {
-        "on a bound": fit.on_bound.reindex(columns=shown, fill_value=False),
-        "blank": fit.table[shown].isna(),
+def _tabulate_quartiles(fit: FitFields) -> pd.DataFrame:
+    shared = _shared_columns(fit)
+    names = [name for name in identifiable_columns(fit) if name not in shared]
+    table = fit.table[names].quantile([0.5, 0.25, 0.75]).T.set_axis(["median", "25%", "75%"], axis=1)
+    masks = {
+        "on a bound": fit.on_bound.reindex(columns=names, fill_value=False),
+        "blank": fit.table[names].isna(),
     }
-    return table.assign(**{name: marked.sum() for name, marked in counts.items() if marked.any(axis=None)})
+    return table.assign(**{name: mask.sum() for name, mask in masks.items() if mask.any(axis=None)})
 
 
-def _shared(fit: "Fit") -> list[str | pd.DataFrame]:
-    if not (shared := _shared_names(fit)):
+def _describe_shared(fit: FitFields) -> Parts:
+    if not (names := _shared_columns(fit)):
         return []
-    table = pd.DataFrame(
-        [fit.table[[name, f"{name}_se"]].median().to_numpy() for name in shared], shared, ["estimate", "se"]
-    )
-    if (held := fit.on_bound.reindex(columns=shared, fill_value=False).any()).any():
-        table["on a bound"] = held.map({True: "yes", False: "no"})
-    if fit.model.rule.smooth or table["estimate"].notna().all():
-        pooled = has_population(fit.model, len(fit.table))
+    rows = [fit.table[[name, f"{name}_se"]].median().to_numpy() for name in names]
+    table = pd.DataFrame(rows, index=names, columns=["estimate", "se"])
+    if (on_bound := fit.on_bound.reindex(columns=names, fill_value=False).any()).any():
+        table["on a bound"] = on_bound.map({True: "yes", False: "no"})
+    if not fit.model.rule.smooth and table["estimate"].isna().any():
         return [
-            "Shared by everyone" + (", with each person's own parameters integrated out:" if pooled else ":"),
-            table,
+            f"There is no estimate of the shared {listing(names)}. An unbiased one needs each person's own "
+            f"parameters integrated out, which cannot be done for {fit.model.rule.name}: it has no gradient."
         ]
-    return [
-        f"There is no estimate of the shared {listing(shared)}. An unbiased one needs each person's own "
-        f"parameters integrated out, which cannot be done for {fit.model.rule.name}: it has no gradient."
+    if has_population(fit.model, len(fit.table)):
+        return ["Shared by everyone, with each person's own parameters integrated out:", table]
+    return ["Shared by everyone:", table]
+
+
+def _describe_likelihood(fit: FitFields) -> Parts:
+    table, responses = fit.table, fit.model.response_columns
+    scored = count(table["n_trials"].sum(), "choice")
+    if responses:
+        scored += f" and their {listing(responses)}"
+    parts: Parts = [
+        f"Log-likelihood {table['log_likelihood'].sum():,.2f} on {scored}; "
+        f"AIC {table['aic'].sum():,.1f}; BIC {table['bic'].sum():,.1f}."
     ]
+    if responses:
+        parts.append(
+            f"The choices alone have a log-likelihood of {table['choice_log_likelihood'].sum():,.2f}, "
+            f"against {chance_log_likelihood(fit.data).sum():,.2f} for random choice."
+        )
+    return parts
 
 
-def _group(fit: "Fit") -> list[str | pd.DataFrame]:
+def _describe_status(fit: FitFields) -> Parts:
+    counts, status = flag_counts(fit), f"{fit.table['converged'].sum():,} of {len(fit.table):,} converged."
+    if len(counts):
+        status += f" Flagged: {', '.join(f'{flag} ({number:,})' for flag, number in counts.items())}."
+    return [status, *(text for flag, text in _EXPLANATIONS.items() if flag in counts)]
+
+
+def _describe_group(fit: FitFields) -> Parts:
     if fit.group is None or fit.group.empty:
         return []
     group = fit.group.drop(index=fit.identifiability.entangled, columns="sd_ml", errors="ignore")
-    parts: list[str | pd.DataFrame] = []
+    parts: Parts = []
     if len(group):
         parts += ["The population, in which 95% of people lie between the 2.5% and 97.5% values:", group]
     if entangled := [name for name in fit.group.index if name not in group.index]:

@@ -1,4 +1,11 @@
-"""What a fit minimises: each participant's negative log-likelihood, with a prior if there is one."""
+"""What a fit minimises, within which bounds, and from how many starts.
+
+For one participant, at optimiser coordinates x that stand for the parameters θ (see `models/transforms.py`):
+
+    f(x) = −∑ₜ log p(responseₜ | the trials before, θ) − ∑ᵢ weightᵢ · log prior(θᵢ)
+
+Maximum likelihood has no prior term.
+"""
 
 from typing import Any, NamedTuple
 
@@ -20,15 +27,16 @@ from kfjax.optimize.bfgs import BFGS
 from kfjax.optimize.differential_evolution import DifferentialEvolution
 from kfjax.optimize.solver import AbstractSolver
 
-_GUIDING_LAPSE = 1e-9
-_FARTHEST = 8.0  # prior SDs from a value of 0 or 1, which a normal prior on its logarithm never reaches
+_SEARCH_LAPSE = 1e-9
+_MAX_PRIOR_SDS = 8.0  # from the prior's mean toward 0 or 1, which a normal on a log or logit never reaches
+_HOP = 0.6  # of each parameter's typical range
 
 
 class Prior(NamedTuple):
     """Independent normals on the standard coordinates, except where the objective has a user's own prior.
 
     Attributes:
-        weight: The share of its prior that each participant bears, which is 1/participants if it is shared.
+        weight: The fraction of its prior that each participant bears: 1/participants if it is shared.
         jacobian: 1 to take a user's prior as a density in standard coordinates, or 0 in natural units.
     """
 
@@ -39,22 +47,24 @@ class Prior(NamedTuple):
 
 
 class Objective(eqx.Module):
+    """f for a batch of problems. `priors` holds the user's own, by parameter."""
+
     scan: Scan
     transform: ParameterTransform
     priors: dict[str, Any] = eqx.field(default_factory=dict)
 
     def __call__(self, x: Float[Array, "lanes parameters"], trials: Trials, prior: Prior | None) -> Array:
         values = self.transform.from_optimizer(x)
-        log_density = self.scan.log_likelihood(self.transform.named(values), trials)
-        log_density = jnp.where(log_density < IMPOSSIBLE, -jnp.inf, log_density)
-        return -log_density if prior is None else -log_density - self.log_prior(values, prior)
+        log_likelihood = self.scan.log_likelihood(self.transform.named(values), trials)
+        log_likelihood = jnp.where(log_likelihood < IMPOSSIBLE, -jnp.inf, log_likelihood)
+        return -log_likelihood if prior is None else -log_likelihood - self.log_prior(values, prior)
 
     def log_prior(self, values: Array, prior: Prior) -> Array:
         terms = jax.scipy.stats.norm.logpdf(self.transform.to_standard(values), prior.mean, prior.sd)
-        stretch = prior.jacobian * jnp.log(self.transform.standard_jacobian(values))
+        log_jacobian = prior.jacobian * jnp.log(self.transform.standard_jacobian(values))
         for name, distribution in self.priors.items():
             index = self.transform.names.index(name)
-            terms = terms.at[:, index].set(distribution.log_prob(values[:, index]) + stretch[:, index])
+            terms = terms.at[:, index].set(distribution.log_prob(values[:, index]) + log_jacobian[:, index])
         return jnp.sum(prior.weight * terms, axis=1)
 
 
@@ -66,32 +76,43 @@ def build_minimizer(
     priors: dict[str, Any] | None = None,
     x64: bool = True,
 ) -> BatchedMinimizer:
-    """The pool that fits a resolved `model` to any of the participants in `data`."""
-    # Without a lapse a step rule's likelihood is 0 almost everywhere. A tiny one counts the misses.
-    guided = model if model.rule.smooth else model.with_least_lapse(_GUIDING_LAPSE)
-    scan, trials = Scan.of(guided, data, specialise=True), trials_for(model, data)
-    method = method or (
-        BFGS(tolerance=1e-4 if x64 else 1e-3) if model.rule.smooth else DifferentialEvolution()
-    )
+    """The minimiser of a resolved model's objective, whose rows are the participants in `data`."""
+    # Without a lapse, a greedy rule's likelihood is 0 almost everywhere. With a tiny one, the objective
+    # counts the choices that it misses, which gives the search something to go by.
+    searched = model if model.rule.smooth else model.with_least_lapse(_SEARCH_LAPSE)
+    scan, trials = Scan.of(searched, data, specialise=True), trials_for(model, data)
+    if method is None:
+        method = BFGS(tolerance=1e-4 if x64 else 1e-3) if model.rule.smooth else DifferentialEvolution()
     objective = Objective(scan, model.transform, priors or {})
-    people, length = trials.choice.shape
-    # An idle lane costs as much as a busy one, so a small study does not get all that a GPU could run.
-    lanes = min(scan.batch_size(length), max(256, 32 * 2 ** (people - 1).bit_length()))
+    lanes = scan.batch_size(trials.choice.shape[1])
     return BatchedMinimizer(objective, trials, method, lanes, data.study.lengths, x64)
 
 
+def default_starts(n_parameters: int) -> int:
+    """The number of starts for a gradient search in so many parameters."""
+    return 4 + 4 * n_parameters
+
+
+def hop_lengths(transform: ParameterTransform) -> np.ndarray:
+    """How far basin hopping moves each optimiser coordinate."""
+    lower, upper = transform.ranges.typical_lower, transform.ranges.typical_upper
+    return _HOP * (transform.to_optimizer(upper) - transform.to_optimizer(lower))
+
+
 def default_prior(shared: np.ndarray, participants: int) -> Prior:
-    size = len(shared)
-    return Prior(np.zeros(size), np.ones(size), np.where(shared, 1 / participants, 1), np.zeros(1))
+    """N(0, 1) on each standard coordinate."""
+    size, weight = len(shared), np.where(shared, 1 / participants, 1)
+    return Prior(mean=np.zeros(size), sd=np.ones(size), weight=weight, jacobian=np.zeros(1))
 
 
 def prior_box(transform: ParameterTransform, priors: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-    """The bounds in search coordinates, drawn in from wherever a prior has no density."""
+    """The bounds in optimiser coordinates, narrowed to where the default priors and `priors` have density."""
     lower, upper = transform.ranges.lower.copy(), transform.ranges.upper.copy()
-    far = transform.from_standard(np.outer([-_FARTHEST, _FARTHEST], np.ones(len(transform))))
+    sds = np.outer([-_MAX_PRIOR_SDS, _MAX_PRIOR_SDS], np.ones(len(transform)))
+    lowest, highest = transform.from_standard(sds)
     unit, signed = np.equal(transform.supports, "unit"), np.equal(transform.supports, "real")
-    lower = np.where(~signed & (lower == 0), np.minimum(far[0], upper / 2), lower)
-    upper = np.where(unit & (upper == 1), np.maximum(far[1], (1 + lower) / 2), upper)
+    lower = np.where(~signed & (lower == 0), np.minimum(lowest, upper / 2), lower)
+    upper = np.where(unit & (upper == 1), np.maximum(highest, (1 + lower) / 2), upper)
     for name, prior in priors.items():
         index, (low, high) = transform.names.index(name), checks.prior_limits(prior)
         low, high = max(low, lower[index]), min(high, upper[index])
@@ -99,7 +120,9 @@ def prior_box(transform: ParameterTransform, priors: dict[str, Any]) -> tuple[np
             raise ValueError(
                 f"The prior of {name} lies outside its bounds. Widen them with model.bound(...)."
             )
-        inside = 1e-9 * min(high - low, transform.ranges.unit[index])
-        lower[index] = low + inside * (low > lower[index])
-        upper[index] = high - inside * (high < upper[index])
+        margin = 1e-9 * min(high - low, transform.ranges.unit[index])  # a density may be 0 at its very end
+        if low > lower[index]:
+            lower[index] = low + margin
+        if high < upper[index]:
+            upper[index] = high - margin
     return transform.to_optimizer(lower), transform.to_optimizer(upper)

@@ -1,8 +1,10 @@
 """What a checkpoint keeps, and what it refuses. A real kill is in tests/test_devices.py."""
 
+import dataclasses
 import errno
 import os
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -41,6 +43,18 @@ def test_another_run_is_refused_and_leaves_the_file_alone(path):
     assert path.read_bytes() == before
 
 
+@pytest.mark.slow
+@pytest.mark.ci
+def test_a_run_with_another_unchosen_outcome_is_refused(tmp_path):
+    path, model, partial = tmp_path / "run.kf", fitted.fit().model.fix(exploration_bonus=0), study().study
+    unchosen = np.where(np.arange(4) == partial.choice[:, None], np.nan, partial.payoffs)
+    kf.fit(model, kf.Data(dataclasses.replace(partial, unchosen=unchosen.copy())), checkpoint=path)
+    unchosen[-1] += 1e-6
+    for other in study(), kf.Data(dataclasses.replace(partial, unchosen=unchosen)):
+        with pytest.raises(ValueError, match="differs in its data"):
+            kf.fit(model, other, checkpoint=path)
+
+
 def test_a_checkpoint_of_another_version_is_refused(path, monkeypatch):
     monkeypatch.setattr("kfjax.inference.fit._REVISION", -1)
     with pytest.raises(ValueError, match="another version of kfjax"):
@@ -52,7 +66,7 @@ def test_a_finished_profile_is_not_followed_again(tmp_path, monkeypatch):
     wanted = kf.profile(fitted.fit(), **options)
     kf.profile(fitted.fit(), checkpoint=path, **options)
     monkeypatch.setattr(
-        "kfjax.identifiability.profile_intervals._followed", lambda *_: pytest.fail("followed again")
+        "kfjax.identifiability.profile_intervals._profile_batch", lambda *_: pytest.fail("followed again")
     )
     pd.testing.assert_frame_equal(kf.profile(fitted.fit(), checkpoint=path, **options).table, wanted.table)
     with pytest.raises(ValueError, match="differs in its request"):

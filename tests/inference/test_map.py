@@ -104,7 +104,7 @@ def test_someone_without_a_scored_choice_gets_the_group_and_an_evidence_of_one(d
 
 
 def test_what_has_no_prior_or_no_group_is_refused(data):
-    with pytest.raises(ValueError, match="three or more participants"):
+    with pytest.raises(ValueError, match="3 or more participants"):
         kf.fit(STICKY, data.select([1, 2]), method="em")
     with pytest.raises(ValueError, match="outside its bounds"):
         kf.fit(

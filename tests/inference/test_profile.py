@@ -228,3 +228,13 @@ def test_a_saved_profile_prints_and_plots_as_before(tmp_path):
 def test_bad_requests_are_explained(options, error, message):
     with pytest.raises(error, match=message):
         kf.profile(fitted.fit(), **options)
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+def test_a_shared_lapse_that_could_be_0_is_closed_by_that_limit():
+    model = kf.preset("delta-softmax", lapse=True).fix(prior_mean=50, learning_rate=0.7)
+    data = kf.simulate(model, {"inverse_temperature": 0.2, "lapse": 0}, fitted.TASK, participants=8)
+    row = kf.profile(kf.fit(model.share("lapse"), data), parameters="lapse").table.iloc[0]
+    assert (row["lower"], row["verdict"]) == (0, "identifiable")
+    assert 0 < row["upper"] < 0.1

@@ -119,7 +119,7 @@ def test_a_found_symmetry_also_holds_in_a_plain_loop():
     trials = {"participant": 1, "choice": rng.integers(1, 5, 30), "reward": rng.normal(size=30)}
     frame = pd.DataFrame(trials)
     params = dict(zip(UCB.parameters, rng.uniform(0.5, 2, 6), strict=True))
-    moved = kf.check_identifiability(UCB).symmetries[0].moved(params, "prior_variance", 300)
+    moved = kf.check_identifiability(UCB).symmetries[0].apply(params, "prior_variance", 300)
     before, after = (
         plain.log_likelihood(frame, 4, plain.Kalman, plain.ucb, each) for each in (params, moved)
     )
