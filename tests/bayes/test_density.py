@@ -1,4 +1,4 @@
-"""The sampler's coordinates and the public NumPyro model against a density written out in SciPy."""
+"""The public NumPyro model against a density written out in SciPy."""
 
 import jax
 import numpy as np
@@ -9,9 +9,6 @@ from numpyro.infer.util import log_density
 from scipy import special, stats
 
 import kfjax as kf
-from kfjax.bayes.mcmc import variational
-from kfjax.bayes.mcmc.conditional import Conditional, StandIn
-from kfjax.bayes.mcmc.reparameterization import Whitened
 
 PEOPLE = 6
 GROUP = np.arange(PEOPLE) % 2
@@ -66,39 +63,6 @@ def by_hand(hierarchy, sites):
     return total + float(kf.log_likelihood(hierarchy.model, params, hierarchy.data).sum()), params
 
 
-def whitened(joint, rng):
-    size, guide = len(joint.names), variational.first_guide(joint)
-    root, (information, middle) = (
-        0.3 * rng.normal(size=(PEOPLE, size, size)),
-        rng.normal(size=(2, size, PEOPLE)),
-    )
-    reach = np.outer(~joint.scaling.scaled, np.ones(PEOPLE))
-    stand_in = StandIn(np.moveaxis(root @ root.mT, 0, -1), information / 10, middle, reach)
-    return Whitened(joint, guide._replace(stand_in=stand_in, knees=guide.mean[joint.sigmas]))
-
-
-def test_the_potential_is_the_posterior_with_the_jacobian_of_the_coordinates(hierarchy, x64):
-    rng, joint = np.random.default_rng(0), hierarchy.joint
-    target, latent = whitened(joint, rng), [site.name for site in joint.group_sites + joint.own_sites]
-
-    def flat(position):
-        values = target.values(target.point(position))
-        return jax.numpy.concatenate([values[name].ravel() for name in latent]), values
-
-    jacobian, potential, gaps = (
-        jax.jit(jax.jacfwd(flat, has_aux=True)),
-        jax.jit(lambda at: target.potential(at)),
-        [],
-    )
-    for position in rng.normal(size=(3, target.size)):
-        matrix, values = jax.device_get(jacobian(position))
-        expected, params = by_hand(hierarchy, {name: values[name] for name in latent})
-        gaps.append(expected + np.linalg.slogdet(matrix)[1] + potential(position))
-        for name, value in params.items():
-            np.testing.assert_allclose(values[name], value, rtol=1e-10)
-    assert np.ptp(gaps) < 1e-8
-
-
 def test_the_numpyro_model_has_the_same_density_and_can_be_extended(hierarchy, x64):
     joint, drawn = hierarchy.joint, hierarchy.prior_draws(1, seed=3)
     sites = {site.name: drawn[site.name][0] for site in joint.group_sites + joint.own_sites}
@@ -110,28 +74,6 @@ def test_the_numpyro_model_has_the_same_density_and_can_be_extended(hierarchy, x
 
     expected += stats.norm.logpdf(GROUP, params["exploration_bonus"], 2).sum()
     assert jax.jit(lambda sites: log_density(extended, (), {}, sites)[0])(sites) == pytest.approx(expected)
-
-
-def test_new_coordinates_can_be_found_for_a_draw(hierarchy, x64):
-    rng, joint = np.random.default_rng(1), hierarchy.joint
-    target = whitened(joint, rng)
-    position = rng.normal(size=target.size)
-
-    def forward(position):
-        point = target.point(position)
-        return *joint.affine(point.sites), point.standard
-
-    center, stretch, standard = jax.device_get(jax.jit(forward)(position))
-    found, _ = Conditional(joint, target.guide.stand_in, center, stretch).white(standard)
-    np.testing.assert_allclose(found.ravel(), position[len(target.guide.mean) :], atol=1e-9)
-
-
-def test_the_tangent_of_the_scaled_values_matches_automatic_differentiation(hierarchy, x64):
-    rng, scaling = np.random.default_rng(2), hierarchy.joint.scaling
-    anchor, direction = rng.normal(size=(2, len(hierarchy.joint.names), PEOPLE))
-    expected = jax.jvp(lambda linked: linked * scaling.factors(linked), (anchor,), (direction,))[1]
-    assert scaling.scaled.any()
-    np.testing.assert_allclose(scaling.tangent(anchor, direction[None])[0], expected, rtol=1e-12)
 
 
 def test_priors_print_with_their_links(hierarchy):

@@ -1,1 +1,35 @@
-"""How a posterior is sampled: NUTS in reparameterised coordinates, with jumps between modes."""
+"""The sampler of `kf.sample`: NUTS on a reparameterised posterior, with jumps between its modes.
+
+A hierarchical posterior has funnels, in which NUTS diverges, and often several modes, between which it does
+not cross. So NUTS moves a vector z, and a transport map T, fitted to make the posterior of z nearly N(0, I),
+turns z into the model's sites. The density of z is the exact posterior times the Jacobian of T. A poor map
+therefore costs time, and never changes the target. Start with `reparameterization.py`, which derives T.
+
+T has a Gaussian for the group's sites, and a Gaussian *surrogate* for each participant's likelihood.
+`sampler.py` runs these steps:
+
+Initialisation
+    1. Fit T by natural-gradient variational inference.              variational.py, surrogate.py
+    2. Search for modes of the group's posterior from dispersed      group_modes.py
+       starts. If there are several, fit one T to each.
+       `method="variational"` stops here, and returns T(z) for z ~ N(0, I).
+
+Warm-up, in four windows, for each mode of the group
+    3. Run NUTS, and adapt its step size by dual averaging.          kernels.py, adaptation.py
+    4. After each window but the last, fit T and the mass matrix     adaptation.py, surrogate.py
+       again to all chains' draws and gradients.
+    5. After the first window, search for each participant's         participant_modes.py
+       modes, and fit a surrogate at each. Step 8 starts here.
+    6. At the end, fit the maps between the group's modes.           mode_alignment.py
+
+Sampling, with all of that fixed. Each iteration is:
+    7. One NUTS transition of z.                                     kernels.py
+    8. Metropolis–Hastings jumps of each participant between         mode_jump.py
+       their modes, given the group.
+    9. If the group has several modes, jumps of the group and        mode_jump.py
+       all participants at once.
+
+`coverage.py` reports modes that were left out or seldom reached. The loop runs on the host, in NumPy. It
+calls a few compiled kernels, which `executor.py` runs on cores or devices. T is an argument of the kernels,
+so fitting it again compiles nothing.
+"""

@@ -1,101 +1,163 @@
-"""Tune the sampler to the warm-up draws of all chains together."""
+"""Warm-up adaptation: the step size in every iteration, and the transport map and metric after a window.
+
+The map and the metric are fitted to the pooled draws of all chains. A dense metric for the group is folded
+into the map's `scale_matrix`, so NUTS itself needs only a diagonal one.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from kfjax.bayes.mcmc.conditional import Conditional
-from kfjax.bayes.mcmc.kernels import Probe, Probes
-from kfjax.bayes.mcmc.reparameterization import Guide
-from kfjax.bayes.mcmc.softplus import bent, best_knees, straightened
-from kfjax.bayes.mcmc.surrogate import Averages, refitted
+from kfjax.bayes.mcmc.kernels import Evaluation, Evaluator
+from kfjax.bayes.mcmc.reparameterization import (
+    FAR_KNEE,
+    ConditionalMap,
+    GaussianSurrogate,
+    SoftplusTransform,
+    TransportMap,
+)
+from kfjax.bayes.mcmc.surrogate import SurrogateStats, update_surrogate
 from kfjax.bayes.model.hierarchical_model import HierarchicalModel
 
-_PRIOR_DRAWS = 5  # the weight of the old scales against the new draws
-_LEAN = 0.75  # the weight of the gradients' scales against the draws', in a geometric mean
+_GAMMA, _T0, _KAPPA = 0.15, 10, 0.75  # of dual averaging
+_PRIOR_DRAWS = 5  # a variance is shrunk towards 1, the old map's value, as if by this many draws
+_GRADIENT_WEIGHT = 0.75  # w in `adapt_metric`
+_KNEE_CANDIDATES = np.array([FAR_KNEE, 2, 1, 0.5, 0, -0.5, -1])  # above the median of log σ
 
 
-class StepSize(NamedTuple):
-    """Each chain's log step size, by dual averaging (Hoffman & Gelman 2014, section 3.2)."""
+class DualAveragingState(NamedTuple):
+    """Each chain's step size, by dual averaging (Hoffman & Gelman 2014, section 3.2).
 
-    current: np.ndarray
-    average: np.ndarray
-    anchor: np.ndarray
-    shortfall: np.ndarray  # of the acceptance rate, on average
-    updates: np.ndarray
+        avg_error ← avg_error + (target − acceptance − avg_error) / (t + t₀)
+        log_step ← mu − avg_error √t / γ
+        avg_log_step ← avg_log_step + (log_step − avg_log_step) / t^κ
+
+    It moves more gently than Stan's: γ is 0.15 and not 0.05, and mu is the log of the window's first step
+    size, and not of ten times that.
+    """
+
+    log_step: np.ndarray
+    avg_log_step: np.ndarray
+    mu: np.ndarray
+    avg_error: np.ndarray
+    t: np.ndarray
 
     @classmethod
-    def around(cls, log_step: np.ndarray) -> "StepSize":
+    def init(cls, log_step: np.ndarray) -> "DualAveragingState":
         return cls(log_step, log_step, log_step, np.zeros_like(log_step), np.zeros_like(log_step))
 
-    def updated(self, shortfall: np.ndarray) -> "StepSize":
-        count = self.updates + 1
-        shortfall = self.shortfall + (shortfall - self.shortfall) / (count + 10)
-        current = self.anchor - np.sqrt(count) / 0.15 * shortfall
-        return StepSize(
-            current, self.average + (current - self.average) / count**0.75, self.anchor, shortfall, count
-        )
+    def update(self, error: np.ndarray) -> "DualAveragingState":
+        """`error` is the target acceptance rate less the last transition's."""
+        t = self.t + 1
+        avg_error = self.avg_error + (error - self.avg_error) / (t + _T0)
+        log_step = self.mu - np.sqrt(t) / _GAMMA * avg_error
+        avg_log_step = self.avg_log_step + (log_step - self.avg_log_step) / t**_KAPPA
+        return DualAveragingState(log_step, avg_log_step, self.mu, avg_error, t)
 
 
-def retuned(
-    joint: HierarchicalModel, guide: Guide, draws: np.ndarray, probes: Probes
-) -> tuple[Guide, np.ndarray, np.ndarray]:
-    """A guide and an inverse mass that suit `draws`, and those draws in the new guide's coordinates.
-
-    The scales lean on the gradients more than on the draws, since the steepest direction limits every step.
-    For a normal, both give the SD. The participants' use fourth moments, to heed rare steep places.
-    """
-    split, found = len(guide.mean), probes(guide, draws)
+def adapt_transport(
+    joint: HierarchicalModel, transport: TransportMap, draws: np.ndarray, evaluate: Evaluator
+) -> tuple[TransportMap, np.ndarray, np.ndarray]:
+    """A transport map and a diagonal inverse mass that suit `draws`, and those draws as the new map's z."""
+    evaluations = evaluate(transport, draws)
     if joint.own_sites:
         with np.errstate(all="ignore"):
-            new, moved = _reshaped(joint, guide, draws, found)
-        # A chain that is still far out can lie where the new coordinates have no precision left.
-        if np.isfinite((again := probes(new, moved)).gradient).all():
-            guide, draws, found = new, moved, again
-    middle, root = draws[:, :split].mean(axis=0), np.linalg.cholesky(covariance(draws[:, :split]))
-    curvatures, axes = np.linalg.eigh(covariance(found.gradient[:, :split] @ root))
-    root = root @ axes / curvatures ** (_LEAN / 2)
-    guide = guide._replace(mean=guide.mean + guide.root @ middle, root=guide.root @ root)
-    draws = np.column_stack([(draws[:, :split] - middle) @ np.linalg.inv(root).T, draws[:, split:]])
-    variance = _shrunk(draws[:, split:].var(axis=0), len(draws))
-    steepness = _shrunk(np.sqrt(np.mean(found.gradient[:, split:] ** 4, axis=0) / 3), len(draws))
-    return guide, np.concatenate([np.ones(split), variance ** (1 - _LEAN) / steepness**_LEAN]), draws
+            surrogate, local = _adapt_surrogate(joint, evaluations)
+            new_transport, group = _adapt_softplus(transport, joint.sigmas, draws[:, : transport.n_group])
+        new_transport, new_draws = (
+            new_transport._replace(surrogate=surrogate),
+            np.column_stack([group, local]),
+        )
+        # A chain that is still far out can lie where the new map overflows. The old one is then kept.
+        if np.isfinite((new_evaluations := evaluate(new_transport, new_draws)).gradient).all():
+            transport, draws, evaluations = new_transport, new_draws, new_evaluations
+    return adapt_metric(transport, draws, evaluations.gradient)
 
 
-def _reshaped(
-    joint: HierarchicalModel, guide: Guide, draws: np.ndarray, found: Probe
-) -> tuple[Guide, np.ndarray]:
-    """The guide with new stand-ins and knees, and `draws` in its coordinates."""
-    flat = Averages.flat(joint.likelihood.count, len(joint.names))
-    stand_in = refitted(flat, joint.scaling, found, 1.0, settled=True)[1]
-    own = [
-        Conditional(joint, stand_in, center, stretch).white(standard)[0].ravel()
-        for center, stretch, standard in zip(found.center, found.stretch, found.standard, strict=True)
-    ]
-    guide, group = _with_knees(guide._replace(stand_in=stand_in), joint.sigmas, draws[:, : len(guide.mean)])
-    return guide, np.column_stack([group, np.array(own)])
+def adapt_metric(
+    transport: TransportMap, draws: np.ndarray, gradients: np.ndarray
+) -> tuple[TransportMap, np.ndarray, np.ndarray]:
+    """The map with a new affine step, the inverse mass, and `draws` under the new map.
+
+    For a Gaussian, Var(z) and 1 / Var(∇U) are equal. Otherwise the second reflects the steep regions, which
+    limit the step size. So the variance that is used is the geometric mean Var(z)^(1 − w) / Var(∇U)^w.
+    """
+    n_group, n_draws, w = transport.n_group, len(draws), _GRADIENT_WEIGHT
+    group, local = draws[:, :n_group], draws[:, n_group:]
+
+    # The group: whiten the draws, so that Var(z) = I, and then rescale along the gradients' principal axes.
+    mean, cholesky = group.mean(axis=0), np.linalg.cholesky(shrunk_covariance(group))
+    gradient_variances, axes = np.linalg.eigh(shrunk_covariance(gradients[:, :n_group] @ cholesky))
+    scale = cholesky @ axes / gradient_variances ** (w / 2)
+    transport = transport._replace(
+        loc=transport.loc + transport.scale_matrix @ mean, scale_matrix=transport.scale_matrix @ scale
+    )
+    draws = np.column_stack([(group - mean) @ np.linalg.inv(scale).T, local])
+
+    # The participants: √(E[g⁴] / 3) is Var(g) for a Gaussian, and gives more weight to rare steep places.
+    variance = _shrink(draws[:, n_group:].var(axis=0), n_draws)
+    gradient_variance = _shrink(np.sqrt(np.mean(gradients[:, n_group:] ** 4, axis=0) / 3), n_draws)
+    return transport, np.concatenate([np.ones(n_group), variance ** (1 - w) / gradient_variance**w]), draws
 
 
-def _with_knees(guide: Guide, sigmas: np.ndarray, draws: np.ndarray) -> tuple[Guide, np.ndarray]:
-    """The guide with the knees that suit the group's `draws`, and those draws in its coordinates."""
-    packed = guide.mean + draws @ guide.root.T
-    old, mean, root = packed[:, sigmas], guide.mean.copy(), guide.root.copy()
-    log_sds = bent(old, guide.knees)[0]
-    knees = best_knees(log_sds)
-    packed[:, sigmas] = new = straightened(log_sds, knees)
-    slope = np.exp((bent(old, guide.knees)[1] - bent(new, knees)[1]).mean(axis=0))
-    mean[sigmas] = new.mean(axis=0) + slope * (mean[sigmas] - old.mean(axis=0))
-    root[sigmas] *= slope[:, None]
-    return guide._replace(mean=mean, root=root, knees=knees), np.linalg.solve(root, (packed - mean).T).T
+def fit_softplus(log_sds: np.ndarray) -> SoftplusTransform:
+    """For each column of draws of log σ, the knee under which v is most nearly Gaussian.
+
+    As for a Box–Cox power, it maximises a Gaussian's profile likelihood with the Jacobian, and so minimises
+    log SD(v) + mean log (d log σ / dv).
+    """
+    knees = np.median(log_sds, axis=0) + _KNEE_CANDIDATES[:, None]  # candidates × sigmas
+    candidates = SoftplusTransform(knees[:, None])
+    v = candidates.inverse(log_sds)
+    _, log_derivatives = candidates.forward(v)
+    loss = v.std(axis=1) * np.exp(log_derivatives.mean(axis=1))
+    return SoftplusTransform(knees[loss.argmin(axis=0), np.arange(knees.shape[1])])
 
 
-def _shrunk(variance: np.ndarray, draws: int) -> np.ndarray:
-    return (draws * variance + _PRIOR_DRAWS) / (draws + _PRIOR_DRAWS)
+def shrunk_covariance(rows: np.ndarray) -> np.ndarray:
+    """The covariance, with variances shrunk towards 1 and correlations towards 0, the more for few rows."""
+    n_rows, size = rows.shape
+    centered = rows - rows.mean(axis=0)
+    sample, weight = centered.T @ centered / n_rows, n_rows / (n_rows + 2 * size)
+    variance = np.diag(sample)
+    return weight * sample + np.diag(_shrink(variance, n_rows) - weight * variance)
 
 
-def covariance(rows: np.ndarray) -> np.ndarray:
-    """With the correlations shrunk, the more so the fewer the rows for each column."""
-    centred, size = rows - rows.mean(axis=0), rows.shape[1]
-    measured, weight = centred.T @ centred / len(rows), len(rows) / (len(rows) + 2 * size)
-    variance = np.diag(measured)
-    return weight * measured + np.diag(_shrunk(variance, len(rows)) - weight * variance)
+def _shrink(variance: np.ndarray, n_draws: int) -> np.ndarray:
+    return (n_draws * variance + _PRIOR_DRAWS) / (n_draws + _PRIOR_DRAWS)
+
+
+def _adapt_surrogate(
+    joint: HierarchicalModel, evaluations: Evaluation
+) -> tuple[GaussianSurrogate, np.ndarray]:
+    """Surrogates that are fitted to these draws alone, and the participants' part of z under them."""
+    _, surrogate = update_surrogate(
+        SurrogateStats.zeros(joint), joint.scaling, evaluations, 1.0, from_posterior=True
+    )
+    local = []
+    for loc, scale, noncentered in zip(
+        evaluations.loc, evaluations.scale, evaluations.noncentered, strict=True
+    ):
+        z, _ = ConditionalMap(joint, surrogate, loc, scale).inverse(noncentered)
+        local.append(z.ravel())
+    return surrogate, np.array(local)
+
+
+def _adapt_softplus(
+    transport: TransportMap, sigmas: np.ndarray, draws: np.ndarray
+) -> tuple[TransportMap, np.ndarray]:
+    """The map with the knees that suit `draws` of z₀, and those draws under it."""
+    v = transport.loc + draws @ transport.scale_matrix.T
+    old_v = v[:, sigmas]
+    log_sds, old_log_derivatives = transport.softplus.forward(old_v)
+    softplus = fit_softplus(log_sds)
+    v[:, sigmas] = new_v = softplus.inverse(log_sds)
+    _, new_log_derivatives = softplus.forward(new_v)
+
+    # The affine step follows the typical d new_v / d old_v, so that z keeps about its location and scale.
+    derivative = np.exp((old_log_derivatives - new_log_derivatives).mean(axis=0))
+    loc, scale_matrix = transport.loc.copy(), transport.scale_matrix.copy()
+    loc[sigmas] = new_v.mean(axis=0) + derivative * (loc[sigmas] - old_v.mean(axis=0))
+    scale_matrix[sigmas] *= derivative[:, None]
+    transport = transport._replace(loc=loc, scale_matrix=scale_matrix, softplus=softplus)
+    return transport, np.linalg.solve(scale_matrix, (v - loc).T).T

@@ -1,7 +1,16 @@
-"""Where the chains run: apart, on a core or a device each, or together, over all devices and processes."""
+"""Run the sampler's compiled kernels on cores or devices, in one of two ways, as NumPyro's `chain_method`.
+
+- Parallel: each chain has a thread, and a core or a device to itself. No chain waits for another's tree.
+- Vectorized: all chains advance in step under `vmap`, and the participants are sharded over the devices.
+
+Callers see no difference. They give `map` a *job*, a host function of one batch of *rows*, which may be
+chains, starts of an optimiser or points to evaluate. A batch is one row if parallel, and as many rows as
+there are chains if vectorized. So each kernel is compiled for one shape only.
+"""
 
 import dataclasses
 import functools
+import math
 import operator
 import queue
 from collections.abc import Callable, Sequence
@@ -13,18 +22,18 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from kfjax.bayes.mcmc.kernels import Probe, probe
-from kfjax.bayes.mcmc.reparameterization import Guide, Whitened
+from kfjax.bayes.mcmc.kernels import Evaluation, evaluate
+from kfjax.bayes.mcmc.reparameterization import ReparameterizedPosterior, TransportMap
 from kfjax.bayes.model.hierarchical_model import HierarchicalModel
 from kfjax.utils import devices
 from kfjax.utils.text import count
 
 
-class Call(Protocol):
-    """Gives a kernel's results for some rows of inputs, both with the rows on their first axis."""
+class RunKernel(Protocol):
+    """Runs a kernel on one batch. Its inputs and NumPy results have the rows on their first axis."""
 
     def __call__(self, kernel: Callable[..., Any], rows: Any, mode: Any = 0) -> Any:
-        """`mode` says under which of the guides each row runs."""
+        """`mode` is the index of the transport map for each row, or for all."""
 
 
 def is_vectorized(chains: int) -> bool:
@@ -34,19 +43,19 @@ def is_vectorized(chains: int) -> bool:
 
 def mesh_for(chains: int) -> Mesh | None:
     """The devices that the participants are split among, if there are several."""
-    shared = is_vectorized(chains) and jax.device_count() > 1
-    return Mesh(np.array(jax.devices()), ("batches",)) if shared else None
+    sharded = is_vectorized(chains) and jax.device_count() > 1
+    return Mesh(np.array(jax.devices()), ("batches",)) if sharded else None
 
 
 class ChainExecutor:
     """Runs compiled kernels of one joint density on batches of rows, such as chains. Use it with `with`."""
 
     def __init__(self, joint: HierarchicalModel, chains: int) -> None:
-        self.joint, self.chains, self.together = joint, chains, is_vectorized(chains)
-        self.width = chains if self.together else 1
-        self.workers = [None] if self.together else devices.workers()
+        self.joint, self.chains, self.vectorized = joint, chains, is_vectorized(chains)
+        self.batch_size = chains if self.vectorized else 1
+        self.workers = [None] if self.vectorized else devices.workers()
         self._threads, self._compiler = ThreadPoolExecutor(len(self.workers)), ThreadPoolExecutor(1)
-        self._placed = {device: self._place(device) for device in self.workers}
+        self._replicas = {device: self._replicate(device) for device in self.workers}
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for device in self.workers:
             self._idle.put(device)
@@ -62,7 +71,7 @@ class ChainExecutor:
 
     def __str__(self) -> str:
         chains, hardware = count(self.chains, "chain"), devices.describe()
-        if self.together:
+        if self.vectorized:
             split = f", with the participants split among {jax.device_count()} devices"
             return f"{chains} ran in step on {hardware}{split if jax.device_count() > 1 else ''}."
         if self.chains < len(self.workers):
@@ -70,57 +79,64 @@ class ChainExecutor:
         order = ", one after another" if len(self.workers) == 1 < self.chains else ""
         return f"{chains} ran on {hardware}{order}."
 
-    def map(self, guides: list[Guide], job: Callable[[Call, Any], Any], rows: Any) -> Any:
-        """`job(call, some rows)` for all `rows`, joined. `call` runs a kernel under one of `guides`."""
+    def map(self, transports: list[TransportMap], job: Callable[[RunKernel, Any], Any], rows: Any) -> Any:
+        """`job(run, batch)` for each batch of `rows`, concatenated. `run` uses one of `transports`."""
         total = len(jax.tree.leaves(rows)[0])
-        indices = np.resize(np.arange(total), (-(-total // self.width), self.width))
-        targets = {device: [self._target(guide, device) for guide in guides] for device in self._placed}
+        # The last batch is padded with repeated rows.
+        indices = np.resize(np.arange(total), (math.ceil(total / self.batch_size), self.batch_size))
+        targets = {
+            device: [self._target(transport, device) for transport in transports] for device in self._replicas
+        }
 
         def work(index: np.ndarray) -> Any:
             device = self._idle.get()
             try:
                 with jax.enable_x64(True):
-                    call = functools.partial(self._call, targets[device])
-                    return job(call, jax.tree.map(operator.itemgetter(index), rows))
+                    run = functools.partial(self._run_kernel, targets[device])
+                    return job(run, jax.tree.map(operator.itemgetter(index), rows))
             finally:
                 self._idle.put(device)
 
         parts = list(self._threads.map(work, indices))
         return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:total], *parts)
 
-    def probes(self, guide: Guide, positions: np.ndarray) -> Probe:
-        return self.map([guide], lambda call, rows: call(probe, rows), positions)
+    def evaluate(self, transport: TransportMap, positions: np.ndarray) -> Evaluation:
+        """The posterior at any number of rows of z."""
+        return self.map([transport], lambda run, rows: run(evaluate, rows), positions)
 
-    def compile_ahead(self, kernel: Callable[..., Any], guide: Guide, row: Any) -> "Future[Any]":
+    def compile_ahead(self, kernel: Callable[..., Any], transport: TransportMap, row: Any) -> "Future[Any]":
         """Compile `kernel` for inputs like `row` on another core, while other work goes on."""
 
         def work() -> None:
             with jax.enable_x64(True):
-                rows = jax.tree.map(lambda leaf: np.stack([leaf] * self.width), row)
-                _run.lower(kernel, self.together, *self._target(guide, self.workers[0]), rows).compile()
+                rows = jax.tree.map(lambda leaf: np.stack([leaf] * self.batch_size), row)
+                _run.lower(kernel, self.vectorized, *self._target(transport, self.workers[0]), rows).compile()
 
         return self._compiler.submit(work)
 
-    def _call(self, targets: list[Any], kernel: Callable[..., Any], rows: Any, mode: Any = 0) -> Any:
+    def _run_kernel(self, targets: list[Any], kernel: Callable[..., Any], rows: Any, mode: Any = 0) -> Any:
         present = sorted(set(np.ravel(mode).tolist()))
         if len(present) == 1:
-            return jax.tree.map(np.asarray, _run(kernel, self.together, *targets[present[0]], rows))
-        # Rows in step share a guide, so each mode takes a turn, with its rows copied over the others.
+            return jax.tree.map(np.asarray, _run(kernel, self.vectorized, *targets[present[0]], rows))
+        # A batch has one transport map. So it runs once for each mode, with the other modes' rows replaced
+        # by one of this mode's, and each row then takes the result of its own mode's turn.
         turns = [np.where(mode == each, np.arange(len(mode)), np.argmax(mode == each)) for each in present]
         results = [
-            self._call(targets, kernel, jax.tree.map(operator.itemgetter(turn), rows), each)
+            self._run_kernel(targets, kernel, jax.tree.map(operator.itemgetter(turn), rows), each)
             for each, turn in zip(present, turns, strict=True)
         ]
         picked = np.searchsorted(present, mode), np.arange(len(mode))
         return jax.tree.map(lambda *arrays: np.stack(arrays)[picked], *results)
 
-    def _target(self, guide: Guide, device: Any) -> tuple["_Static", list[Any]]:
-        guide = guide if self.joint.likelihood.mesh else jax.device_put(guide, device)
-        leaves, structure = jax.tree.flatten(Whitened(self._placed[device], guide))
+    def _target(self, transport: TransportMap, device: Any) -> tuple["_Static", list[Any]]:
+        """The posterior on `device`, split into the static and the traced argument of `_run`."""
+        transport = transport if self.joint.likelihood.mesh else jax.device_put(transport, device)
+        leaves, structure = jax.tree.flatten(ReparameterizedPosterior(self._replicas[device], transport))
         arrays, others = eqx.partition(leaves, eqx.is_array)
         return _Static(structure, tuple(others)), arrays
 
-    def _place(self, device: Any) -> HierarchicalModel:
+    def _replicate(self, device: Any) -> HierarchicalModel:
+        """The model with its arrays on `device`, or with its trials sharded over the mesh."""
         arrays, others = eqx.partition(self.joint, eqx.is_array)
         if (mesh := self.joint.likelihood.mesh) is None:
             return eqx.combine(jax.device_put(arrays, device), others)
@@ -130,15 +146,18 @@ class ChainExecutor:
 
 @dataclasses.dataclass(frozen=True)
 class _Static:
+    """A pytree's structure, and its leaves that are not arrays."""
+
     structure: Any
     others: tuple[Any, ...]
 
 
 @devices.tuned(jax.jit, static_argnums=(0, 1, 2))
 def _run(
-    kernel: Callable[..., Any], together: bool, static: _Static, arrays: Sequence[Any], rows: Any
+    kernel: Callable[..., Any], vectorized: bool, static: _Static, arrays: Sequence[Any], rows: Any
 ) -> Any:
+    """`kernel(target, row)` for each row of one batch."""
     target = jax.tree.unflatten(static.structure, eqx.combine(arrays, list(static.others)))
-    if together:
+    if vectorized:
         return jax.vmap(functools.partial(kernel, target))(rows)
     return jax.tree.map(lambda array: array[None], kernel(target, jax.tree.map(operator.itemgetter(0), rows)))

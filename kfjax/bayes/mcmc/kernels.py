@@ -1,4 +1,7 @@
-"""What sampling compiles: a look at one position, and one transition of NUTS."""
+"""Two compiled kernels: an evaluation of the posterior, and one transition of NumPyro's NUTS.
+
+A kernel is a pure function of a `ReparameterizedPosterior` and one chain's inputs. `executor.py` compiles it.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,82 +12,106 @@ import numpy as np
 from numpyro.infer.hmc import hmc
 from numpyro.infer.util import ParamInfo
 
-from kfjax.bayes.mcmc.reparameterization import Guide, Position, Whitened
+from kfjax.bayes.mcmc.reparameterization import Position, ReparameterizedPosterior, TransportMap
 
 MAX_TREE_DEPTH = 10
-# Until the coordinates are tuned, long trajectories cost much and teach little.
+# Until the transport map is tuned, long trajectories cost much and teach little.
 _EARLY_TREE_DEPTH = 6
 
 
-class Probe(NamedTuple):
+class Evaluation(NamedTuple):
+    """The posterior at one position, in the symbols of `reparameterization.py`.
+
+    From the executor, each array has a further first axis, of positions.
+
+    Attributes:
+        potential, gradient: U(z) and ∇U(z).
+        unconstrained: u, parameters × participants.
+        likelihood_gradient: ∇ℓᵢ(uᵢ), in the same shape. It is NaN where ℓᵢ is not finite.
+        noncentered: ε, local × participants.
+        loc, scale: u = loc + scaleᵀ ε.
+        log_jacobian: The part of −U that comes from the transport map.
+        values: Every site and parameter, in natural units.
+    """
+
     potential: Any
     gradient: Any
-    linked: Any
-    slopes: Any  # of each participant's log-likelihood, by their linked values
-    standard: Any
-    center: Any
-    stretch: Any
+    unconstrained: Any
+    likelihood_gradient: Any
+    noncentered: Any
+    loc: Any
+    scale: Any
     log_jacobian: Any
     values: dict[str, Any]
 
 
-Probes = Callable[[Guide, np.ndarray], Probe]  # `probe` at each of many positions
+Evaluator = Callable[[TransportMap, np.ndarray], Evaluation]  # `evaluate` for rows of positions
 
 
-class State(NamedTuple):
+class HMCState(NamedTuple):
+    """z, U(z) and ∇U(z)."""
+
     position: Any
     potential: Any
     gradient: Any
 
 
-class Move(NamedTuple):
-    """What one transition is given."""
+class KernelInputs(NamedTuple):
+    """What one transition of NUTS is given."""
 
-    state: State
+    state: HMCState
     seed: Any
     step_size: Any
-    inverse_mass: Any
-    early: Any
+    inverse_mass: Any  # the diagonal
+    early: Any  # whether to stop at the lower tree depth
 
 
-def probe(target: Whitened, position: Position) -> Probe:
-    def prior(position: Position) -> Any:
-        point = target.point(position)
-        return (target.log_prior(point), point.linked), point
+def evaluate(target: ReparameterizedPosterior, position: Position) -> Evaluation:
+    """U and its gradient. The chain rule is split at u, so that one pass also gives each ∇ℓᵢ(uᵢ)."""
 
-    (log_prior, linked), pull_back, point = jax.vjp(prior, position, has_aux=True)
-    each, by_linked = jax.vjp(target.log_likelihoods, linked)
-    slopes = by_linked(jnp.ones_like(each))[0]
-    gradient = pull_back((jnp.ones(()), slopes))[0]
-    slopes = jnp.where(jnp.isfinite(each)[None], slopes, jnp.nan)
-    center, stretch = target.joint.affine(point.sites)
-    potential = -log_prior - each.sum()
-    values = target.values(point)
-    return Probe(
-        potential, -gradient, linked, slopes, point.standard, center, stretch, point.log_jacobian, values
+    def up_to_likelihood(position: Position) -> Any:
+        point = target.forward(position)
+        return (target.log_prior(point), point.unconstrained), point
+
+    (log_prior, unconstrained), position_vjp, point = jax.vjp(up_to_likelihood, position, has_aux=True)
+    log_likelihoods, likelihood_vjp = jax.vjp(target.log_likelihoods, unconstrained)
+    (likelihood_gradient,) = likelihood_vjp(jnp.ones_like(log_likelihoods))
+    (log_density_gradient,) = position_vjp((jnp.ones(()), likelihood_gradient))
+    loc, scale = target.joint.affine(point.sites)
+    return Evaluation(
+        potential=-log_prior - log_likelihoods.sum(),
+        gradient=-log_density_gradient,
+        unconstrained=unconstrained,
+        likelihood_gradient=jnp.where(jnp.isfinite(log_likelihoods)[None], likelihood_gradient, jnp.nan),
+        noncentered=point.noncentered,
+        loc=loc,
+        scale=scale,
+        log_jacobian=point.log_jacobian,
+        values=target.constrain(point),
     )
 
 
-def transition(target: Whitened, move: Move) -> tuple[Position, dict[str, Any]]:
-    """The next position, and the transition's statistics under ArviZ's names."""
-    begin, advance = hmc(target.potential, algo="NUTS")
-    state = begin(
-        ParamInfo(*move.state),
+def nuts_step(target: ReparameterizedPosterior, inputs: KernelInputs) -> tuple[Position, dict[str, Any]]:
+    """The next position by NUTS (Hoffman & Gelman 2014), and its statistics under ArviZ's names."""
+    init_kernel, sample_kernel = hmc(target.potential, algo="NUTS")
+    state = init_kernel(
+        ParamInfo(*inputs.state),
         num_warmup=1,
-        step_size=move.step_size,
-        inverse_mass_matrix=move.inverse_mass,
+        step_size=inputs.step_size,
+        inverse_mass_matrix=inputs.inverse_mass,
         adapt_step_size=False,
         adapt_mass_matrix=False,
         trajectory_length=None,
         max_tree_depth=(_EARLY_TREE_DEPTH, MAX_TREE_DEPTH),
-        rng_key=jax.random.key(move.seed),
+        rng_key=jax.random.key(inputs.seed),
     )
-    state = advance(state._replace(i=jnp.where(move.early, 0, 1)))
+    # NumPyro uses the first depth while i < num_warmup. So setting i picks a depth without compiling twice.
+    state = sample_kernel(state._replace(i=jnp.where(inputs.early, 0, 1)))
     statistics = {
         "diverging": state.diverging,
         "energy": state.energy,
         "n_steps": state.num_steps,
         "acceptance_rate": state.accept_prob,
-        "step_size": move.step_size,
+        "step_size": inputs.step_size,
     }
     return state.z, statistics

@@ -1,200 +1,300 @@
 """Metropolis–Hastings jumps between modes, which NUTS would seldom or never cross between.
 
-Each mode m has a map T_m from N(0, I) to its normal approximation. A jump from mode a to mode b proposes
-x′ = T_b(T_a⁻¹(x)), and is accepted with probability
+The state x gets a label m, and the target becomes π(x) p(m | x), where the *membership* p(m | x) is in
+proportion to a Student's t density q_m(x) that is fitted to mode m. Summing over m leaves the posterior π,
+however poor those fits are (Pompe, Holmes & Łatuszyński 2020).
 
-    min(1, π(x′) p(b | x′) w_a |det ∇T_b| / (π(x) p(a | x) w_b |det ∇T_a|)),
+Each mode also has a bijection T_m from N(0, I) to its approximation. A jump from mode a draws a mode b with
+probability w_b, and proposes the corresponding point, x′ = T_b(T_a⁻¹(x)). The jump from b to a undoes that,
+so the acceptance probability is that of a deterministic proposal (Tierney 1994; Green 1995):
 
-where p(m | x) is that of `modes.py`, and w_m is how often m is proposed. So the posterior π stays exact.
+    min(1, [π(x′) p(b | x′) w_a |det ∇T_b|] / [π(x) p(a | x) w_b |det ∇T_a|]).
 
-`jump` applies this to each participant's own sites. Real likelihoods often have two peaks: a slow learner
-who expects little explains the same choices as a fast one who expects much. Given the group, participants
-are independent, so one evaluation tries a jump for each. `GroupJumps` moves the group and everyone at once.
+There are two kinds, in the symbols of `reparameterization.py`:
+
+- `jump_participants` has x = εᵢ, given the group. One participant's likelihood often has two modes: a slow
+  learner who expects little can explain the same choices as a fast one who expects much.
+- `GroupJumps` has x = (η, ε), for a posterior in which the group itself has several modes.
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from kfjax.bayes.mcmc import kernels
-from kfjax.bayes.mcmc.conditional import Conditional, Own, white_order
-from kfjax.bayes.mcmc.executor import Call
-from kfjax.bayes.mcmc.kernels import Probe
-from kfjax.bayes.mcmc.modes import Modes, student
-from kfjax.bayes.mcmc.reparameterization import Guide, Position, Whitened
+from kfjax.bayes.mcmc.executor import RunKernel
+from kfjax.bayes.mcmc.kernels import Evaluation
+from kfjax.bayes.mcmc.reparameterization import (
+    Local,
+    PerParticipant,
+    Position,
+    ReparameterizedPosterior,
+    TransportMap,
+    elimination_order,
+)
 from kfjax.bayes.model.hierarchical_model import HierarchicalModel
 
-_TRIES = 4
-UNIFORMS = 6  # that one iteration of `GroupJumps` takes for each chain
+_DEGREES_OF_FREEDOM = 8.0  # of every q_m
+_ATTEMPTS = 4  # jumps of each participant in one iteration
+_JUMP_STREAM = 1 << 20  # separates their random numbers from those of NUTS, which has the same seed
 
 
-class _Place(NamedTuple):
-    """Everyone's own sites, with their coordinates and log densities under each of their peaks' fits."""
-
-    standard: Any
-    white: Any
-    log_fits: Any
-    log_weight: Any  # the log posterior less the log of the fits' sum
+def _log_student_t(squared_distance: Any, dimensions: int) -> Any:
+    """The log density of a standard multivariate t up to a constant, for NumPy or JAX arrays."""
+    xp = squared_distance.__array_namespace__()
+    return -(_DEGREES_OF_FREEDOM + dimensions) / 2 * xp.log1p(squared_distance / _DEGREES_OF_FREEDOM)
 
 
-def jump(target: Whitened, inputs: tuple[Position, Any]) -> Position:
-    """Carry each participant from the peak that they belong to, to the same place under a random one.
+class _ParticipantState(NamedTuple):
+    """Every participant's ε, as each of their modes sees it."""
 
-    With p(m | x) in proportion to the peaks' fits q_m, the ratio is that of π / ∑ q_m.
+    noncentered: Local
+    z: Float[Array, "modes local participants"]  # T_m⁻¹(ε)
+    log_q: Float[Array, "modes participants"]
+    log_weight: PerParticipant  # log π(ε | η) − log ∑ q_m(ε)
+
+
+def jump_participants(target: ReparameterizedPosterior, inputs: tuple[Position, Any]) -> Position:
+    """A compiled kernel: the position after a few jumps of each participant, given the position and a seed.
+
+    Participants are independent given the group, so each accepts or rejects alone, and one evaluation of the
+    likelihood serves all. T_m is the `ConditionalMap` of the surrogate at mode m. Each attempt draws a from
+    p(a | ε) and b uniformly. Since q_m(ε) = t(T_m⁻¹(ε)) / |det ∇T_m|, and the jump keeps T⁻¹(ε), the t
+    densities and the Jacobians cancel. The acceptance ratio is that of the weights π / ∑ q_m.
     """
-    (position, seed), joint, split = inputs, target.joint, len(target.guide.mean)
-    given = Conditional(joint, target.guide.stand_in, *joint.affine(target.group(position)[0]))
-    peaks, people = target.guide.peaks, joint.likelihood.count
+    position, seed = inputs
+    group, _ = target.group_forward(position)
+    conditional, surrogates = target.conditional_map(group), target.transport.mode_surrogates
+    n_modes, n_participants = len(surrogates.precision), target.joint.likelihood.count
 
-    def pick(array: Any, peak: Any) -> Any:
-        return jnp.take_along_axis(array, peak[(None,) * (array.ndim - 1)], axis=0, mode="clip")[0]
-
-    def place(standard: Own) -> _Place:
-        white, log_volume = jax.vmap(lambda peak: given._replace(stand_in=peak).white(standard))(peaks)
-        log_fits = student((white**2).sum(axis=1), len(standard)) - log_volume
-        log_fits, sites = jnp.where(jnp.isfinite(log_fits), log_fits, -jnp.inf), target.own(standard)
-        height = target.log_likelihoods(given.linked(standard))
-        height += sum(
-            site.log_density(sites[site.name]).reshape(people, -1).sum(1) for site in joint.own_sites
+    def state_at(noncentered: Local) -> _ParticipantState:
+        z, log_j = jax.vmap(lambda each: conditional._replace(surrogate=each).inverse(noncentered))(
+            surrogates
         )
-        return _Place(standard, white, log_fits, height - jax.nn.logsumexp(log_fits, axis=0))
+        log_q = _log_student_t((z**2).sum(axis=1), len(noncentered)) - log_j
+        log_q, sites = jnp.where(jnp.isfinite(log_q), log_q, -jnp.inf), target.local_sites(noncentered)
+        log_posterior = target.log_likelihoods(conditional.unconstrained(noncentered)) + sum(
+            site.log_density(sites[site.name]).reshape(n_participants, -1).sum(axis=1)
+            for site in target.joint.own_sites
+        )
+        return _ParticipantState(noncentered, z, log_q, log_posterior - jax.nn.logsumexp(log_q, axis=0))
 
-    def attempt(index: Any, old: _Place) -> _Place:
-        source, destination, threshold = uniform[index]
-        source = (jax.nn.softmax(old.log_fits, axis=0).cumsum(axis=0) < source[None]).sum(axis=0)
-        stand_in = jax.tree.map(lambda array: pick(array, (destination * len(array)).astype(int)), peaks)
-        proposal = given._replace(stand_in=stand_in).standard(pick(old.white, source))[0]
-        # The first pass only measures the start, so that the likelihood is compiled once.
-        new = place(jnp.where(index == 0, old.standard, proposal))
-        ratio = new.log_weight - old.log_weight
-        accepted = (index == 0) | (jnp.isfinite(ratio) & (jnp.log(threshold) < ratio))
+    def attempt(index: Any, old: _ParticipantState) -> _ParticipantState:
+        for_source, for_destination, for_acceptance = uniforms[index]
+        source = (jax.nn.softmax(old.log_q, axis=0).cumsum(axis=0) < for_source[None]).sum(axis=0)
+        destination = (for_destination * n_modes).astype(int)
+        surrogate = jax.tree.map(lambda array: _take_mode(array, destination), surrogates)
+        proposal, _ = conditional._replace(surrogate=surrogate).forward(_take_mode(old.z, source))
+        # Pass 0 only evaluates the starting point. Doing that in the loop compiles the likelihood once.
+        new = state_at(jnp.where(index == 0, old.noncentered, proposal))
+        log_ratio = new.log_weight - old.log_weight
+        accepted = (index == 0) | (jnp.isfinite(log_ratio) & (jnp.log(for_acceptance) < log_ratio))
         return jax.tree.map(lambda a, b: jnp.where(accepted[(None,) * (a.ndim - 1)], a, b), new, old)
 
-    uniform = jax.random.uniform(jax.random.fold_in(jax.random.key(seed), 1 << 20), (_TRIES + 1, 3, people))
-    standard, count = given.standard(position[split:].reshape(-1, people))[0], len(peaks.precision)
-    start = _Place(
-        standard, jnp.zeros((count, *standard.shape)), jnp.zeros((count, people)), jnp.zeros(people)
+    key = jax.random.fold_in(jax.random.key(seed), _JUMP_STREAM)
+    uniforms = jax.random.uniform(key, (_ATTEMPTS + 1, 3, n_participants))
+    noncentered, _ = conditional.forward(target.local_part(position))
+    start = _ParticipantState(
+        noncentered,
+        z=jnp.zeros((n_modes, *noncentered.shape)),
+        log_q=jnp.zeros((n_modes, n_participants)),
+        log_weight=jnp.zeros(n_participants),
     )
-    standard = jax.lax.fori_loop(0, _TRIES + 1, attempt, start).standard
-    return jnp.concatenate([position[:split], given.white(standard)[0].ravel()])
+    z, _ = conditional.inverse(jax.lax.fori_loop(0, _ATTEMPTS + 1, attempt, start).noncentered)
+    return target.with_local_part(position, z)
 
 
-def _whitened(target: Whitened, mixed: Position) -> Position:
-    """The position whose group's coordinates, and participants' own sites, are those in `mixed`."""
-    joint, split = target.joint, len(target.guide.mean)
-    given = Conditional(joint, target.guide.stand_in, *joint.affine(target.group(mixed)[0]))
-    own = given.white(mixed[split:].reshape(-1, joint.likelihood.count))[0]
-    return jnp.concatenate([mixed[:split], own.ravel()])
+def _take_mode(array: Array, mode: Array) -> Array:
+    """From modes × … × participants, each participant's entry for their own `mode`."""
+    return jnp.take_along_axis(array, mode[(None,) * (array.ndim - 1)], axis=0, mode="clip")[0]
 
 
-class Chains(NamedTuple):
-    """Each chain's mode, its position in that mode's coordinates, and the probe there."""
+class GroupModes(NamedTuple):
+    """The fits q_m and the maps T_m of the group's modes. `mode_alignment.py` fits them to the warm-up.
+
+    Attributes:
+        loc, scale_matrix: Of η in each mode. They define q_m, and the group's part of T_m, which is affine.
+        noncentered_mean: The mean of ε over participants and draws.
+        permutation: A signed permutation, whose columns say which elements of ε correspond between modes.
+        weights: w_m.
+    """
+
+    loc: Float[np.ndarray, "modes group"]
+    scale_matrix: Float[np.ndarray, "modes group group"]
+    noncentered_mean: Float[np.ndarray, "modes local"]
+    permutation: Float[np.ndarray, "modes local local"]
+    weights: Float[np.ndarray, " modes"]
+
+    @classmethod
+    def unaligned(cls, locs: list[np.ndarray], scale_matrices: list[np.ndarray]) -> "GroupModes":
+        """Enough for the memberships, though not yet for jumps."""
+        n = len(locs)
+        return cls(
+            np.stack(locs), np.stack(scale_matrices), np.zeros((n, 0)), np.zeros((n, 0, 0)), np.full(n, 1 / n)
+        )
+
+    def log_membership(self, group: Float[np.ndarray, "points group"]) -> Float[np.ndarray, "points modes"]:
+        """log p(m | x), which depends on η alone."""
+        z = np.linalg.solve(self.scale_matrix, (group - self.loc[:, None]).mT)
+        log_q = _log_student_t((z**2).sum(axis=1), group.shape[1]).T - self.log_determinants
+        return log_q - np.logaddexp.reduce(log_q, axis=1, keepdims=True)
+
+    @property
+    def log_determinants(self) -> Float[np.ndarray, " modes"]:
+        return np.linalg.slogdet(self.scale_matrix).logabsdet
+
+
+class LabeledPositions(NamedTuple):
+    """Each chain's mode, its z under that mode's transport map, and the posterior there."""
 
     mode: np.ndarray
     position: np.ndarray
-    found: Probe
+    evaluation: Evaluation
+
+
+class GroupUniforms(NamedTuple):
+    """The uniform random numbers of one iteration of `GroupJumps`, with chains on the last axis."""
+
+    for_confinement: np.ndarray
+    for_label: np.ndarray
+    for_destination: np.ndarray  # one row for each jump
+    for_acceptance: np.ndarray  # likewise
+
+    @classmethod
+    def draw(cls, seeds: np.ndarray) -> "GroupUniforms":
+        confinement, label, *jumps = np.array([np.random.default_rng(seed).random(6) for seed in seeds]).T
+        return cls(confinement, label, np.array(jumps[0::2]), np.array(jumps[1::2]))
+
+
+# What a jump of the group keeps of each participant, up to a signed permutation. Keeping "z" lets each follow
+# their own surrogate, which suits modes of different shapes. Keeping "noncentered", less its mean, maps the
+# modes of a symmetry onto each other exactly, however many participants there are.
+Kept = Literal["z", "noncentered"]
 
 
 @dataclasses.dataclass(frozen=True)
 class GroupJumps:
-    """Moves between the group's modes, for rows of chains."""
+    """The updates of a labelled chain, on the host and for rows of chains. Each leaves π(x) p(m | x) intact.
+
+    A chain with the label m moves in the z of `transports[m]`.
+    """
 
     joint: HierarchicalModel
-    guides: list[Guide]
-    modes: Modes
+    transports: list[TransportMap]
+    modes: GroupModes
 
     @property
-    def maps(self) -> tuple[bool, ...]:
-        """The values of `rigid` that give different proposals."""
-        return (False, True) if self.joint.own_sites else (False,)
+    def proposals(self) -> tuple[Kept, ...]:
+        """The kinds of jump that differ for this model."""
+        return ("z", "noncentered") if self.joint.own_sites else ("z",)
 
-    def confined(
-        self, mode: np.ndarray, old: np.ndarray, new: np.ndarray, uniform: np.ndarray
+    def confine(
+        self, mode: np.ndarray, old: np.ndarray, new: np.ndarray, uniforms: GroupUniforms
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The positions after NUTS's proposals are tested against p(m | x), and p(· | x) at the proposals.
+        """Accept or reject NUTS's moves from `old` to `new`. Gives the positions, and p(· | x) at `new`.
 
-        NUTS is reversible for π, so the ratio of p(m | x) alone makes it so for π(x) p(m | x).
+        NUTS is reversible for π, so accepting by the ratio of p(m | x) makes it so for π(x) p(m | x).
         """
-        before, after = (self.modes.log_membership(self._group(mode, each)[0]) for each in (old, new))
-        accepted = np.log(uniform[:, 0]) < (after - before)[np.arange(len(mode)), mode]
+        (old_group, _), (new_group, _) = self._group_forward(mode, old), self._group_forward(mode, new)
+        before, after = self.modes.log_membership(old_group), self.modes.log_membership(new_group)
+        accepted = np.log(uniforms.for_confinement) < (after - before)[np.arange(len(mode)), mode]
         return np.where(accepted[:, None], new, old), np.exp(after)
 
-    def moved(self, call: Call, chains: Chains, uniform: np.ndarray) -> Chains:
-        """A new label drawn from p(m | x), and then a jump by each of the `maps`."""
-        group = self._group(chains.mode, chains.position)[0]
-        label = _drawn(np.exp(self.modes.log_membership(group)), uniform[:, 1])
+    def step(self, run: RunKernel, chains: LabeledPositions, uniforms: GroupUniforms) -> LabeledPositions:
+        """A Gibbs update of the label at the same x, and then one jump of each kind."""
+        group, _ = self._group_forward(chains.mode, chains.position)
+        label = _categorical(np.exp(self.modes.log_membership(group)), uniforms.for_label)
         if (label != chains.mode).any():
-            relabelled = self._placed(call, label, group, chains.found.standard, whiten=True)
-            chains = _where(label != chains.mode, relabelled, chains)
-        for rigid, (choice, threshold) in zip(self.maps, uniform[:, 2:].T.reshape(2, 2, -1), strict=False):
-            mode = _drawn(self.modes.weights[None], choice)
+            relabeled = self._locate(run, label, group, chains.evaluation.noncentered, "noncentered")
+            chains = _where(label != chains.mode, relabeled, chains)
+        for index, kept in enumerate(self.proposals):
+            mode = _categorical(self.modes.weights[None], uniforms.for_destination[index])
             if (mode != chains.mode).any():
-                new, log_ratio = self.proposed(call, chains, mode, rigid=rigid)
+                proposal, log_ratio = self.propose(run, chains, mode, kept)
                 log_ratio += np.log(self.modes.weights[chains.mode] / self.modes.weights[mode])
-                chains = _where((mode != chains.mode) & (np.log(threshold) < log_ratio), new, chains)
+                accepted = (mode != chains.mode) & (np.log(uniforms.for_acceptance[index]) < log_ratio)
+                chains = _where(accepted, proposal, chains)
         return chains
 
-    def proposed(
-        self, call: Call, old: Chains, mode: np.ndarray, *, rigid: bool
-    ) -> tuple[Chains, np.ndarray]:
-        """The corresponding points in other modes, and the log ratio of the targets with the Jacobian.
-
-        Participants keep their place within the group if `rigid`, which is exact for a symmetry however many
-        they are. Otherwise each keeps their place under their own stand-in, which suits unlike modes.
-        """
-        modes, order, rows = self.modes, white_order(self.joint), np.arange(len(mode))
-        group, log_slope = self._group(old.mode, old.position)
-        white = np.linalg.solve(modes.root[old.mode], (group - modes.mean[old.mode])[..., None])
-        image = modes.mean[mode] + (modes.root[mode] @ white)[..., 0]
-        turn = modes.turn[mode] @ modes.turn[old.mode].mT
-        if rigid:
-            own = modes.offset[mode, :, None] + turn @ (old.found.standard - modes.offset[old.mode, :, None])
-        else:
-            own = turn[:, order][:, :, order] @ old.position[:, group.shape[1] :].reshape(
-                old.found.standard.shape
-            )
-        new = self._placed(call, mode, image, own, whiten=rigid)
+    def propose(
+        self, run: RunKernel, old: LabeledPositions, mode: np.ndarray, kept: Kept
+    ) -> tuple[LabeledPositions, np.ndarray]:
+        """The corresponding points in `mode`, and the log acceptance ratio without the weights w."""
+        modes, chain = self.modes, np.arange(len(mode))
+        old_group, old_log_j2 = self._group_forward(old.mode, old.position)
+        standardized = np.linalg.solve(
+            modes.scale_matrix[old.mode], (old_group - modes.loc[old.mode])[..., None]
+        )
+        new_group = modes.loc[mode] + (modes.scale_matrix[mode] @ standardized)[..., 0]
+        new = self._locate(run, mode, new_group, self._map_participants(old, mode, kept), kept)
         with np.errstate(all="ignore"):
-            log_volume = np.linalg.slogdet(modes.root)[1]
-            log_ratio = old.found.potential - new.found.potential + log_volume[mode] - log_volume[old.mode]
-            log_ratio += modes.log_membership(image)[rows, mode] - modes.log_membership(group)[rows, old.mode]
-            # A potential includes the Jacobians of its own coordinates, which the map does not act in.
-            if rigid:
-                log_ratio += old.found.log_jacobian - new.found.log_jacobian
-            else:
-                log_ratio += log_slope - self._group(mode, new.position)[1]
-            usable = np.isfinite(log_ratio + new.found.gradient.sum(axis=1))
+            # The participants' map preserves volume, so only the group's has a determinant.
+            log_det = modes.log_determinants
+            log_ratio = (
+                old.evaluation.potential - new.evaluation.potential + log_det[mode] - log_det[old.mode]
+            )
+            log_ratio += (
+                modes.log_membership(new_group)[chain, mode]
+                - modes.log_membership(old_group)[chain, old.mode]
+            )
+            # π must be the density of the variables that the jump maps, but −U = log π(η, ε) + log J₂ J₃.
+            if kept == "noncentered":  # that of (η, ε) has neither Jacobian
+                log_ratio += old.evaluation.log_jacobian - new.evaluation.log_jacobian
+            else:  # that of (η, z₁, …, z_N) keeps J₃
+                _, new_log_j2 = self._group_forward(mode, new.position)
+                log_ratio += old_log_j2 - new_log_j2
+            usable = np.isfinite(log_ratio + new.evaluation.gradient.sum(axis=1))
         return new, np.where(usable, log_ratio, -np.inf)
 
-    def _group(self, mode: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _map_participants(self, old: LabeledPositions, mode: np.ndarray, kept: Kept) -> np.ndarray:
+        """The participants' ε or z in `mode`, as chains × local × participants."""
+        permutation = self.modes.permutation[mode] @ self.modes.permutation[old.mode].mT
+        noncentered, mean = old.evaluation.noncentered, self.modes.noncentered_mean[..., None]
+        if kept == "noncentered":
+            return mean[mode] + permutation @ (noncentered - mean[old.mode])
+        order, n_group = elimination_order(self.joint), self.modes.loc.shape[1]
+        return permutation[:, order][:, :, order] @ old.position[:, n_group:].reshape(noncentered.shape)
+
+    def _group_forward(self, mode: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """η and log J₂ of each chain, under its own mode's transport map."""
         with np.errstate(all="ignore"):
             rows = [
-                self.guides[m].group(self.joint.sigmas, x[None]) for m, x in zip(mode, positions, strict=True)
+                self.transports[m].group_forward(self.joint.sigmas, position[None])
+                for m, position in zip(mode, positions, strict=True)
             ]
-        group, log_slope = map(np.concatenate, zip(*rows, strict=True))
-        return group, log_slope
+        group, log_j2 = map(np.concatenate, zip(*rows, strict=True))
+        return group, log_j2
 
-    def _placed(
-        self, call: Call, mode: np.ndarray, group: np.ndarray, own: np.ndarray, *, whiten: bool
-    ) -> Chains:
-        """The chains at these values of the group. `own` is whitened already, unless it is to `whiten`."""
+    def _locate(
+        self, run: RunKernel, mode: np.ndarray, group: np.ndarray, local: np.ndarray, kind: Kept
+    ) -> LabeledPositions:
+        """Chains in `mode` that have η = `group`, and `local` as their participants' z or ε."""
         with np.errstate(all="ignore"):
             rows = [
-                self.guides[m].coordinates(self.joint.sigmas, g[None])
-                for m, g in zip(mode, group, strict=True)
+                self.transports[m].group_inverse(self.joint.sigmas, row[None])
+                for m, row in zip(mode, group, strict=True)
             ]
-        position = np.column_stack([np.concatenate(rows), own.reshape(len(mode), -1)])
-        if whiten and self.joint.own_sites:
-            position = call(_whitened, position, mode)
-        return Chains(mode, position, call(kernels.probe, position, mode))
+        position = np.column_stack([np.concatenate(rows), local.reshape(len(mode), -1)])
+        if kind == "noncentered" and self.joint.own_sites:
+            position = run(_noncentered_to_z, position, mode)
+        return LabeledPositions(mode, position, run(kernels.evaluate, position, mode))
 
 
-def _drawn(probabilities: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-    return (probabilities.cumsum(axis=1)[:, :-1] < uniform[:, None]).sum(axis=1)
+def _noncentered_to_z(target: ReparameterizedPosterior, mixed: Position) -> Position:
+    """A compiled kernel: the position z for a vector that holds z₀ and then ε."""
+    group, _ = target.group_forward(mixed)
+    z, _ = target.conditional_map(group).inverse(target.local_part(mixed))
+    return target.with_local_part(mixed, z)
 
 
-def _where(chosen: np.ndarray, new: Chains, old: Chains) -> Chains:
-    return jax.tree.map(lambda a, b: np.where(chosen.reshape(-1, *[1] * (a.ndim - 1)), a, b), new, old)
+def _categorical(probabilities: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+    """One draw for each row, by inverting its distribution function."""
+    return (probabilities.cumsum(axis=1)[:, :-1] < uniforms[:, None]).sum(axis=1)
+
+
+def _where(condition: np.ndarray, new: LabeledPositions, old: LabeledPositions) -> LabeledPositions:
+    return jax.tree.map(lambda a, b: np.where(condition.reshape(-1, *[1] * (a.ndim - 1)), a, b), new, old)

@@ -1,111 +1,430 @@
-"""Coordinates in which the hierarchical posterior is close to N(0, I).
+"""The change of variables under which NUTS samples the hierarchical posterior, with its derivation.
 
-Given the group's parameters, a normal prior and a quadratic stand-in for a participant's log-likelihood make
-a normal, and the participant's coordinates are measured from its mean in its SDs. That is the centred form
-for what their data pin down, and the non-centred form for what they do not. The stand-in only shapes the
-coordinates: the density in them is the exact posterior's, with the Jacobian.
+The model
+---------
+η holds the group's sites (means, effects, SDs and shared parameters), each on its unconstrained scale.
+Participant i has non-centred effects εᵢ, which give their unconstrained parameters
+
+    uᵢ = locᵢ(η) + scale(η)ᵀ εᵢ,
+
+as in μ + σ εᵢ; see `HierarchicalModel.affine`. Their log-likelihood is ℓᵢ(uᵢ). The posterior is
+
+    log π(η, ε) = log p(η) + ∑ᵢ [log p(εᵢ) + ℓᵢ(uᵢ)] + constant.
+
+As in Stan, the priors include the Jacobians of the constraints (`Site.log_density`). p(εᵢ) is N(0, I), except
+that a parameter without pooling has its own prior, standardised to about that.
+
+Sampling εᵢ leaves a funnel where a participant's data are strong, and sampling uᵢ leaves one where they are
+weak (Papaspiliopoulos, Roberts & Sköld 2007; Betancourt & Girolami 2015). Both can hold in one participant.
+So NUTS moves z = (z₀, z₁, …, z_N), and a transport map (Parno & Marzouk 2018) gives (η, ε) = T(z). Like
+Kleppe's (2019) dynamic rescaling, T standardises each εᵢ by an approximation of its posterior given η.
+
+The map, from z to the sites
+----------------------------
+1. Affine, for the group (`TransportMap`). With a fitted vector m and matrix L,
+
+       v = m + L z₀,                            log J₁ = log |det L|.
+
+2. Softplus, for each random-effect SD σ (`SoftplusTransform`). Other elements have η = v. With a knee k,
+
+       η = log σ = k + log softplus(v − k),     log J₂ = ∑ [log sigmoid(v − k) − log softplus(v − k)].
+
+3. Triangular, for each participant given η (`ConditionalMap`). Replace ℓᵢ by a quadratic in some coordinates
+   ψ (`GaussianSurrogate`), ℓ̃(ψ) = hᵀψ − ½ ψᵀΛψ. If ψ = a + Bᵀε, then N(ε; 0, I) exp ℓ̃(ψ) is a Gaussian with
+
+       precision P = I + B Λ Bᵀ,    information b = B (h − Λ a),    mean P⁻¹ b.
+
+   Gaussian elimination turns [P | b] into an upper-triangular [R | r], whose row j is the conditional
+   distribution of εⱼ given the later elements. So, from the last element to the first,
+
+       εⱼ = (rⱼ − ∑ₖ Rⱼₖ εₖ) / Rⱼⱼ + zⱼ / √Rⱼⱼ  over k > j,     log J₃ = −½ ∑ⱼ log Rⱼⱼ.
+
+   For one parameter with ψ = u = μ + σ ε, this is ε = σ (h − Λμ) / (1 + σ²Λ) + z / √(1 + σ²Λ). Weak data
+   (σ²Λ → 0) give ε = z, the non-centred form. Strong data (σ²Λ → ∞) give u = h/Λ + z/√Λ, the centred form.
+
+   In general ψ is not u, because choices determine products such as bonus × inverse temperature × √variance
+   better than their factors. ψ = u ⊙ c(u), with the multipliers c of `ProductReparam`. A *scaled* parameter
+   is one with c ≠ 1, and c depends only on the *unscaled* ones. ψ is not affine in ε, so the step has two
+   blocks, whose log Jacobians add:
+
+   a. The unscaled elements of ε come from their marginal, with ψ linearised at a point that depends on η.
+   b. Those fix c, so that ψ is exactly affine in the scaled elements, which come from their conditional.
+
+4. The sites follow from (η, ε) by the model's own transforms (`ReparameterizedPosterior.constrain`).
+
+Why the target is exact
+-----------------------
+η depends on z₀ alone, and εᵢ on z₀ and zᵢ alone. Within εᵢ, element j depends on zⱼ and the later elements.
+So ∂(η, ε)/∂z is block triangular, and its determinant is J₁ J₂ ∏ᵢ J₃ᵢ: the way in which P and b vary with η,
+or with the unscaled block, lies off the diagonal. Since Λ is positive semi-definite, Rⱼⱼ ≥ 1, and T is a
+smooth bijection for any m, invertible L, k, h and Λ. NUTS is given the potential
+
+    U(z) = −log π(T(z)) − log J₂ − ∑ᵢ log J₃ᵢ,
+
+with the true ℓᵢ in π, so T(z) has the distribution π. The surrogate, the products and the linearisation only
+choose T, and ψ needs no Jacobian, as no density is written in it. T is fixed once the warm-up ends. U omits
+the constant log J₁, which matters only where two maps are compared.
+
+Conventions
+-----------
+In the code, ε is `noncentered` and u is `unconstrained`. Participants are on the last axis, where they fill a
+CPU's vector registers. A position is z₀, followed by the flattened local × participants array of the zᵢ.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Scalar
 
-from kfjax.bayes.mcmc.conditional import Conditional, Own, StandIn
-from kfjax.bayes.mcmc.softplus import bent, straightened
 from kfjax.bayes.model.hierarchical_model import HierarchicalModel
 from kfjax.population.sites import Site
 
 Position = Float[Array, " coordinates"]
+Local = Float[Array, "local participants"]  # ε or z, of every participant
+PerParticipant = Float[Array, " participants"]
+
+MAX_PARTICIPANT_MODES = 8
+FAR_KNEE = 20.0  # a knee this far above log σ makes the softplus transform the identity
 
 
-class Guide(NamedTuple):
-    """A normal for the group's sites, and the stand-ins for the log-likelihoods.
+class SoftplusTransform(NamedTuple):
+    """Step 2: σ = exp(k) softplus(v − k), which is exp(v) far below the knee k, and linear in v far above it.
 
-    Attributes:
-        root: The normal's covariance is `root @ root.T`.
-        knees: Of each term's sigma, whose coordinate is normal before it is `bent`.
-        peaks: Along a first axis, further stand-ins that each describe one peak of every participant.
+    Where the data allow σ ≈ 0, log σ has a long lower tail and a short, steep upper one, and a step size that
+    suits the first diverges in the second. The transform stretches the upper tail. If a prior bounds σ on
+    both sides, its unconstrained value takes the place of log σ.
     """
 
-    mean: Float[np.ndarray, " group"]
-    root: Float[np.ndarray, "group group"]
-    knees: Float[np.ndarray, " terms"]
-    stand_in: StandIn
-    peaks: StandIn
+    knee: Float[np.ndarray, " sigmas"]
 
-    def group(self, sigmas: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`Whitened.group` for rows of positions, with the sites left in one array."""
-        packed = self.mean + positions[:, : len(self.mean)] @ self.root.T
-        packed[:, sigmas], log_slopes = bent(packed[:, sigmas], self.knees)
-        return packed, log_slopes.sum(axis=1)
+    def forward(self, v: Any) -> tuple[Any, Any]:
+        """log σ and log (d log σ / dv), for NumPy or JAX arrays."""
+        xp = v.__array_namespace__()
+        log_softplus = xp.log(xp.logaddexp(0, v - self.knee))
+        return self.knee + log_softplus, -xp.logaddexp(0, self.knee - v) - log_softplus
 
-    def coordinates(self, sigmas: np.ndarray, group: np.ndarray) -> np.ndarray:
-        """The inverse of `group`."""
-        packed = group.copy()
-        packed[:, sigmas] = straightened(group[:, sigmas], self.knees)
-        return np.linalg.solve(self.root, (packed - self.mean).T).T
+    def inverse(self, log_sd: np.ndarray) -> np.ndarray:
+        softplus = np.exp(log_sd - self.knee)
+        return self.knee + softplus + np.log(-np.expm1(-softplus))
+
+
+class GaussianSurrogate(NamedTuple):
+    """Each participant's approximate log-likelihood, hᵀψ − ½ ψᵀΛψ. `surrogate.py` fits it.
+
+    Attributes:
+        precision: Λ, which is positive semi-definite.
+        information: h.
+        expansion_point: The mean ψ of the points that it was fitted to, near which step 3a linearises.
+        trust_radius: How far from there step 3a may linearise. It is 0 for scaled parameters.
+    """
+
+    precision: Float[np.ndarray, "parameters parameters participants"]
+    information: Float[np.ndarray, "parameters participants"]
+    expansion_point: Float[np.ndarray, "parameters participants"]
+    trust_radius: Float[np.ndarray, "parameters participants"]
+
+    @classmethod
+    def flat(cls, joint: HierarchicalModel) -> "GaussianSurrogate":
+        """A constant, under which step 3 is the non-centred form: ε is z, up to `elimination_order`."""
+        shape = len(joint.names), joint.likelihood.count
+        return cls(np.zeros((len(joint.names), *shape)), np.zeros(shape), np.zeros(shape), np.zeros(shape))
+
+
+class TransportMap(NamedTuple):
+    """The fitted numbers that define T. With z ~ N(0, I), it is also an approximation of the posterior.
+
+    Attributes:
+        loc: m of step 1.
+        scale_matrix: L of step 1, which need not be triangular.
+        softplus: Step 2.
+        surrogate: That of step 3.
+        mode_surrogates: One for each mode of each participant, stacked on a first axis. They are no part of
+            T, and serve the proposals of `mode_jump.jump_participants`.
+    """
+
+    loc: Float[np.ndarray, " group"]
+    scale_matrix: Float[np.ndarray, "group group"]
+    softplus: SoftplusTransform
+    surrogate: GaussianSurrogate
+    mode_surrogates: GaussianSurrogate
+
+    @classmethod
+    def initial(cls, joint: HierarchicalModel) -> "TransportMap":
+        """The non-centred form, with the group at its prior means, and its prior SDs divided by √N."""
+
+        def pack(field: str) -> np.ndarray:
+            arrays = [np.broadcast_to(getattr(site, field), site.shape).ravel() for site in joint.group_sites]
+            return np.concatenate([np.zeros(0), *arrays])
+
+        loc, flat = pack("center"), GaussianSurrogate.flat(joint)
+        return cls(
+            loc=loc,
+            scale_matrix=np.diag(pack("spread")) / np.sqrt(joint.likelihood.count),
+            softplus=SoftplusTransform(loc[joint.sigmas] + FAR_KNEE),
+            surrogate=flat,
+            mode_surrogates=jax.tree.map(lambda array: np.stack([array] * MAX_PARTICIPANT_MODES), flat),
+        )
+
+    @property
+    def n_group(self) -> int:
+        """The length of z₀."""
+        return len(self.loc)
+
+    def group_forward(self, sigmas: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Steps 1 and 2 in NumPy: η and log J₂ for rows of positions. `sigmas` indexes the SDs in η."""
+        group = self.loc + positions[:, : self.n_group] @ self.scale_matrix.T
+        group[:, sigmas], log_derivatives = self.softplus.forward(group[:, sigmas])
+        return group, log_derivatives.sum(axis=1)
+
+    def group_inverse(self, sigmas: np.ndarray, group: np.ndarray) -> np.ndarray:
+        """z₀ for rows of η."""
+        v = group.copy()
+        v[:, sigmas] = self.softplus.inverse(group[:, sigmas])
+        return np.linalg.solve(self.scale_matrix, (v - self.loc).T).T
+
+
+class _Row(NamedTuple):
+    """Row j of [R | r]: the Gaussian of εⱼ given the later elements, in information form."""
+
+    entries: Float[Array, "columns participants"]  # from the diagonal on
+
+    @property
+    def diagonal(self) -> PerParticipant:
+        """Rⱼⱼ, the conditional precision."""
+        return self.entries[0]
+
+    @property
+    def off_diagonal(self) -> Float[Array, "later participants"]:
+        """Rⱼₖ for k > j."""
+        return self.entries[1:-1]
+
+    @property
+    def precision(self) -> Float[Array, "columns-1 participants"]:
+        """Rⱼₖ for k ≥ j."""
+        return self.entries[:-1]
+
+    @property
+    def information(self) -> PerParticipant:
+        """rⱼ."""
+        return self.entries[-1]
+
+
+class ConditionalMap(NamedTuple):
+    """Step 3: the map between zᵢ and εᵢ given η, for all participants at once, in NumPy or JAX.
+
+    Attributes:
+        loc, scale: u = loc + scaleᵀ ε, at this η.
+    """
+
+    joint: HierarchicalModel
+    surrogate: GaussianSurrogate
+    loc: Any  # parameters × participants
+    scale: Any  # local × parameters
+
+    def forward(self, z: Local) -> tuple[Local, PerParticipant]:
+        """ε and log J₃."""
+        n_scaled = self._is_scaled.sum()
+        unscaled, log_j_unscaled = _back_substitute(self._unscaled_marginal(), z[n_scaled:])
+        scaled, log_j_scaled = _back_substitute(self._scaled_conditional(unscaled), z[:n_scaled])
+        noncentered = _concatenate([scaled, unscaled])[np.argsort(elimination_order(self.joint))]
+        return noncentered, log_j_unscaled + log_j_scaled
+
+    def inverse(self, noncentered: Local) -> tuple[Local, PerParticipant]:
+        """z, and the log J₃ of `forward` there."""
+        scaled, unscaled = noncentered[self._is_scaled], noncentered[~self._is_scaled]
+        z_scaled, log_j_scaled = _standardize(self._scaled_conditional(unscaled), scaled)
+        z_unscaled, log_j_unscaled = _standardize(self._unscaled_marginal(), unscaled)
+        return _concatenate([z_scaled, z_unscaled]), log_j_unscaled + log_j_scaled
+
+    def unconstrained(self, noncentered: Local) -> Float[Array, "parameters participants"]:
+        """u = loc + scaleᵀ ε."""
+        return self.loc + _matvec(self.scale.T[..., None], noncentered)
+
+    @property
+    def _is_scaled(self) -> np.ndarray:
+        """Which elements of ε belong to scaled parameters."""
+        return self.joint.late
+
+    def _unscaled_marginal(self) -> list[_Row]:
+        """Step 3a.
+
+        A small σ pulls a participant away from the surrogate's expansion point, where the linearisation is
+        then poor. So ψ is linearised again at the marginal's mean, which is one Gauss–Newton step. That step
+        is clipped smoothly to the trust radius, so that T stays differentiable.
+        """
+        point, radius = self.surrogate.expansion_point, self.surrogate.trust_radius
+        marginal = self._linearized_marginal(point)
+        if not self._is_scaled.any():
+            return marginal
+        zeros = self.loc.__array_namespace__().zeros((len(marginal), self.joint.likelihood.count))
+        mean, _ = _back_substitute(marginal, zeros)
+        step = self._loc_given(mean) - point
+        return self._linearized_marginal(point + step * radius / (radius**2 + step**2 + 1e-12) ** 0.5)
+
+    def _linearized_marginal(self, products: Any) -> list[_Row]:
+        """The unscaled elements' rows, with ψ ≈ ψ₀ + D (u − u₀) around ψ₀ = `products`, where D = ∂ψ/∂u.
+
+        So a = ψ₀ + D (loc − u₀) and Bᵀ = D scaleᵀ. Eliminating the scaled elements integrates them out.
+        """
+        reparam = self.joint.scaling
+        unconstrained = reparam.inverse(products)
+        a = products + reparam.jvp(unconstrained, (self.loc - unconstrained)[None])[0]
+        B = reparam.jvp(unconstrained, self.scale[elimination_order(self.joint)][..., None])
+        return _eliminate(_information_form(self.surrogate, a, B))[self._is_scaled.sum() :]
+
+    def _scaled_conditional(self, unscaled: Local) -> list[_Row]:
+        """Step 3b. Given the `unscaled` elements, ψ = c ⊙ (loc + scaleᵀ ε) with a known c."""
+        if not self._is_scaled.any():
+            return []
+        loc = self._loc_given(unscaled)
+        multipliers = self.joint.scaling.multipliers(loc)
+        B = self.scale[self._is_scaled][..., None] * multipliers[None]
+        return _eliminate(_information_form(self.surrogate, loc * multipliers, B))
+
+    def _loc_given(self, unscaled: Local) -> Any:
+        """u with these unscaled elements of ε, and the scaled ones at 0."""
+        return self.loc + _matvec(self.scale[~self._is_scaled].T[..., None], unscaled)
+
+
+def elimination_order(joint: HierarchicalModel) -> np.ndarray:
+    """The element of εᵢ that each element of zᵢ stands for: the scaled ones, and then the unscaled."""
+    return np.argsort(~joint.late, kind="stable")
+
+
+def _information_form(surrogate: GaussianSurrogate, a: Any, B: Any) -> Any:
+    """The augmented matrix [P | b] = [I + B Λ Bᵀ | B (h − Λ a)]."""
+    information = _matvec(B, surrogate.information - _matvec(surrogate.precision, a))
+    B_precision = (B[:, None] * surrogate.precision[None]).sum(axis=2)
+    precision = np.eye(len(B))[..., None] + (B_precision[:, None] * B[None]).sum(axis=2)
+    return _concatenate([precision, information[:, None]], axis=1)
+
+
+def _eliminate(augmented: Any) -> list[_Row]:
+    """[R | r] from [P | b]. Each pass takes a Schur complement, which integrates out the first element.
+
+    This is a Cholesky factorisation, unrolled so that each operation is elementwise over participants.
+    """
+    rows = []
+    for _ in range(len(augmented)):
+        pivot = augmented[0]
+        rows.append(_Row(pivot))
+        augmented = augmented[1:, 1:] - augmented[1:, :1] * (pivot[1:] / pivot[:1])[None]
+    return rows
+
+
+def _back_substitute(rows: list[_Row], z: Local) -> tuple[Local, PerParticipant]:
+    """εⱼ = (rⱼ − ∑ₖ Rⱼₖ εₖ) / Rⱼⱼ + zⱼ / √Rⱼⱼ from the last j to the first, and the log Jacobian."""
+    later = z[:0]
+    for j, row in reversed(list(enumerate(rows))):
+        mean = (row.information - (row.off_diagonal * later).sum(axis=0)) / row.diagonal
+        later = _concatenate([(mean + z[j] / row.diagonal**0.5)[None], later])
+    return later, _log_jacobian(rows)
+
+
+def _standardize(rows: list[_Row], noncentered: Local) -> tuple[Local, PerParticipant]:
+    """The inverse of `_back_substitute`, zⱼ = (R ε − r)ⱼ / √Rⱼⱼ, with the same log Jacobian."""
+    z = [
+        ((row.precision * noncentered[j:]).sum(axis=0) - row.information)[None] / row.diagonal[None] ** 0.5
+        for j, row in enumerate(rows)
+    ]
+    return _concatenate([noncentered[:0], *z]), _log_jacobian(rows)
+
+
+def _log_jacobian(rows: list[_Row]) -> Any:
+    """−½ ∑ⱼ log Rⱼⱼ."""
+    return -sum(row.entries.__array_namespace__().log(row.diagonal) for row in rows) / 2
+
+
+def _matvec(matrix: Any, vector: Any) -> Any:
+    """A matrix–vector product for each participant."""
+    return (matrix * vector[None]).sum(axis=1)
+
+
+def _concatenate(arrays: list[Any], axis: int = 0) -> Any:
+    return arrays[-1].__array_namespace__().concatenate(arrays, axis=axis)
 
 
 class Point(NamedTuple):
-    sites: dict[str, Array]  # on their links' scales
-    linked: Float[Array, "parameters participants"]
-    standard: Float[Array, "own participants"]
-    log_jacobian: Scalar
+    """T(z), and what follows from it."""
+
+    sites: dict[str, Array]  # every site, on its unconstrained scale
+    unconstrained: Float[Array, "parameters participants"]
+    noncentered: Local
+    log_jacobian: Scalar  # log J₂ + ∑ᵢ log J₃ᵢ
 
 
-class Whitened(eqx.Module):
-    """A position holds the group's coordinates, and then the participants'."""
+class ReparameterizedPosterior(eqx.Module):
+    """The posterior as a density of z, which is the target of NUTS."""
 
     joint: HierarchicalModel
-    guide: Guide
+    transport: TransportMap
 
-    @property
-    def size(self) -> int:
-        return sum(math.prod(site.shape) for site in self.joint.group_sites + self.joint.own_sites)
+    def potential(self, position: Position) -> Scalar:
+        """U(z)."""
+        point = self.forward(position)
+        return -self.log_prior(point) - self.log_likelihoods(point.unconstrained).sum()
 
-    def group(self, position: Position) -> tuple[dict[str, Array], Scalar]:
-        """The group's sites on their links' scales, and the log Jacobian of that map up to a constant."""
-        mean, root, sigmas = self.guide.mean, self.guide.root, self.joint.sigmas
-        packed = jnp.asarray(mean + root @ position[: len(mean)])
-        log_sds, log_slopes = bent(packed[sigmas], self.guide.knees)
-        return _unpack(self.joint.group_sites, packed.at[sigmas].set(log_sds)), log_slopes.sum()
+    def forward(self, position: Position) -> Point:
+        """Steps 1 to 3."""
+        sites, log_j_group = self.group_forward(position)
+        conditional = self.conditional_map(sites)
+        if not self.joint.own_sites:  # complete pooling: ε is empty
+            return Point(sites, conditional.loc, conditional.loc[:0], log_j_group)
+        noncentered, log_j_local = conditional.forward(self.local_part(position))
+        sites |= self.local_sites(noncentered)
+        return Point(
+            sites, conditional.unconstrained(noncentered), noncentered, log_j_group + log_j_local.sum()
+        )
 
-    def point(self, position: Position) -> Point:
-        joint, (sites, log_slope) = self.joint, self.group(position)
-        center, stretch = joint.affine(sites)
-        if not joint.own_sites:
-            return Point(sites, center, center[:0], log_slope)
-        given = Conditional(joint, self.guide.stand_in, center, stretch)
-        standard, log_volume = given.standard(position[len(self.guide.mean) :].reshape(len(stretch), -1))
-        sites |= self.own(standard)
-        return Point(sites, given.linked(standard), standard, log_slope + log_volume.sum())
+    def group_forward(self, position: Position) -> tuple[dict[str, Array], Scalar]:
+        """Steps 1 and 2: η by site, and log J₂."""
+        transport, sigmas = self.transport, self.joint.sigmas
+        v = jnp.asarray(transport.loc + transport.scale_matrix @ position[: transport.n_group])
+        log_sds, log_derivatives = transport.softplus.forward(v[sigmas])
+        return _unpack(self.joint.group_sites, v.at[sigmas].set(log_sds)), log_derivatives.sum()
 
-    def own(self, standard: Own) -> dict[str, Array]:
-        """The participants' sites on their links' scales."""
-        parts = _unpack(self.joint.own_sites, standard.T)
+    def conditional_map(self, group: dict[str, Array]) -> ConditionalMap:
+        """Step 3, given η by site."""
+        return ConditionalMap(self.joint, self.transport.surrogate, *self.joint.affine(group))
+
+    def local_part(self, position: Position) -> Local:
+        return position[self.transport.n_group :].reshape(-1, self.joint.likelihood.count)
+
+    def with_local_part(self, position: Position, z: Local) -> Position:
+        return jnp.concatenate([position[: self.transport.n_group], z.ravel()])
+
+    def local_sites(self, noncentered: Local) -> dict[str, Array]:
+        """The participants' unconstrained sites: ε itself, or a fixed affine map of it without pooling."""
+        parts = _unpack(self.joint.own_sites, noncentered.T)
         return {site.name: site.center + site.spread * parts[site.name] for site in self.joint.own_sites}
 
     def log_prior(self, point: Point) -> Scalar:
+        """The prior's log density of z: log p(η) + ∑ᵢ log p(εᵢ), plus the log Jacobian."""
         sites = self.joint.group_sites + self.joint.own_sites
         return sum((site.log_density(point.sites[site.name]).sum() for site in sites), point.log_jacobian)
 
-    def log_likelihoods(self, linked: Array) -> Array:
-        return self.joint.likelihood(self.joint.unlinked(linked))
+    def log_likelihoods(self, unconstrained: Array) -> PerParticipant:
+        """The true ℓᵢ(uᵢ)."""
+        return self.joint.likelihood(self.joint.unlinked(unconstrained))
 
-    def potential(self, position: Position) -> Scalar:
-        """Minus the log posterior density, up to a constant."""
-        point = self.point(position)
-        return -self.log_prior(point) - self.log_likelihoods(point.linked).sum()
-
-    def values(self, point: Point) -> dict[str, Array]:
-        """Every site and every parameter in natural units."""
+    def constrain(self, point: Point) -> dict[str, Array]:
+        """Step 4: every site and every parameter, in natural units."""
         joint = self.joint
         sites = {site.name: site.link(point.sites[site.name]) for site in joint.group_sites + joint.own_sites}
-        return joint.unlinked(point.linked) | sites
+        return joint.unlinked(point.unconstrained) | sites
+
+
+def position_size(joint: HierarchicalModel) -> int:
+    """The length of z."""
+    return count_elements(joint.group_sites + joint.own_sites)
+
+
+def count_elements(sites: list[Site]) -> int:
+    return sum(math.prod(site.shape) for site in sites)
 
 
 def _unpack(sites: list[Site], packed: Array) -> dict[str, Array]:

@@ -1,267 +1,368 @@
-"""From a joint density to draws: a search for modes, a warm-up of each in windows, and NUTS with jumps."""
+"""The driver: initialisation, the warm-up's windows, and sampling. The package's docstring lists the steps.
+
+Every random number follows from the seed and its purpose, and every costly step goes through the checkpoint.
+So a resumed run replays the saved steps in order, and then gives the same draws as an uninterrupted one.
+"""
 
 import dataclasses
 import functools
+import math
 import operator
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from scipy import special
 
-from kfjax.bayes.mcmc import kernels, matching, variational
-from kfjax.bayes.mcmc.adaptation import StepSize, retuned
-from kfjax.bayes.mcmc.coverage import Coverage
-from kfjax.bayes.mcmc.executor import Call, ChainExecutor
-from kfjax.bayes.mcmc.find_modes import with_peaks
-from kfjax.bayes.mcmc.kernels import Move, State
-from kfjax.bayes.mcmc.mode_jump import UNIFORMS, Chains, GroupJumps, jump
-from kfjax.bayes.mcmc.modes import Modes, separate
-from kfjax.bayes.mcmc.reparameterization import Guide, Whitened
-from kfjax.bayes.mcmc.search import Found, find_modes
+from kfjax.bayes.mcmc import kernels
+from kfjax.bayes.mcmc.adaptation import DualAveragingState, adapt_transport
+from kfjax.bayes.mcmc.coverage import ModeCoverage
+from kfjax.bayes.mcmc.executor import ChainExecutor, RunKernel
+from kfjax.bayes.mcmc.group_modes import ModeSearch, find_group_modes
+from kfjax.bayes.mcmc.kernels import HMCState, KernelInputs
+from kfjax.bayes.mcmc.mode_alignment import Alignment, align_modes, drop_overlapping, fit_moments
+from kfjax.bayes.mcmc.mode_jump import (
+    GroupJumps,
+    GroupModes,
+    GroupUniforms,
+    LabeledPositions,
+    jump_participants,
+)
+from kfjax.bayes.mcmc.participant_modes import find_participant_modes
+from kfjax.bayes.mcmc.reparameterization import TransportMap, position_size
+from kfjax.bayes.mcmc.variational import fit_variational
 from kfjax.storage.checkpoint import Checkpoint
 
-# The share of the warm-up at which each window ends. The last window tunes only the step size.
-_WINDOWS = (0.12, 0.35, 0.8, 1.0)
 REVISION = 2  # raise it when the same seed stops giving the same steps, so that no checkpoint mixes two
+_WINDOW_BOUNDARIES = np.array([0.12, 0.35, 0.8])  # as fractions of the warm-up
+_EARLY_WINDOWS = 2  # these have a lower tree depth
 _SEGMENT = 25  # iterations between two checkpoints
-_FEWEST_TO_TUNE, _MOST_TO_TUNE = 30, 600  # draws of all chains together
+_MIN_DRAWS_TO_ADAPT, _MAX_DRAWS_TO_ADAPT = 30, 600  # of all chains together
 
 
 class Draws(NamedTuple):
-    """Arrays of chain × draw × their own axes."""
+    """Arrays of chains × draws × their own axes."""
 
     values: dict[str, np.ndarray]
     statistics: dict[str, np.ndarray]
-    coverage: Coverage = Coverage()
+    coverage: ModeCoverage = ModeCoverage()
 
 
-class Tuned(NamedTuple):
-    """The sampler of one mode. `draws` are its latest, starting with the place of each of its chains."""
+class ModeTuning(NamedTuple):
+    """What the warm-up has learned about one mode of the group.
 
-    guide: Guide
+    Attributes:
+        draws: Recent draws of z, newest first, so that they start with each chain's current position.
+        overflowing: The indices of the participants who have more modes than the jumps can hold.
+    """
+
+    transport: TransportMap
     inverse_mass: np.ndarray
     log_step: np.ndarray
     draws: np.ndarray
-    crowded: np.ndarray
+    overflowing: np.ndarray
 
 
 class Phase(NamedTuple):
-    tuned: list[Tuned]
-    modes: Modes
-    acceptance: float | None  # the rate that the step size adapts to, or None after the warm-up
+    """What stays fixed during one window of the warm-up, or during sampling.
+
+    Attributes:
+        tunings: One for each mode of the group.
+        target_acceptance: What the step size adapts to, or None while sampling.
+        early: Whether NUTS stops at a lower tree depth.
+        participants_jump: Whether the participants' modes have been found yet.
+    """
+
+    tunings: list[ModeTuning]
+    modes: GroupModes
+    target_acceptance: float | None
     early: bool = False
-    jumps: bool = False
+    participants_jump: bool = False
 
     @property
-    def guides(self) -> list[Guide]:
-        return [each.guide for each in self.tuned]
+    def transports(self) -> list[TransportMap]:
+        return [tuning.transport for tuning in self.tunings]
+
+    @property
+    def draws(self) -> list[np.ndarray]:
+        return [tuning.draws for tuning in self.tunings]
+
+    @property
+    def multimodal(self) -> bool:
+        return len(self.tunings) > 1
+
+    def init_step_size(self, mode: np.ndarray) -> DualAveragingState:
+        """For chains in these modes."""
+        return DualAveragingState.init(np.array([self.tunings[m].log_step for m in mode]))
 
 
-class Rows(NamedTuple):
-    """What each chain carries from one iteration to the next."""
+class ChainState(NamedTuple):
+    """What the chains carry from one iteration to the next, with chains on the first axis."""
 
-    state: State
-    step: StepSize
+    hmc: HMCState
+    step_size: DualAveragingState
     mode: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
 class Sampler:
-    """The same seed gives the same draws, however often the run is interrupted."""
+    """One run on the executor's model. `progress` is called with each number of finished iterations."""
 
     executor: ChainExecutor
     seed: int
     checkpoint: Checkpoint
-    tick: Callable[[int], Any]  # is told of each iteration of each chain
+    progress: Callable[[int], Any]
 
     def approximate(self, draws: int) -> Draws:
-        """Independent draws from the variational fits, each as often as its mode's mass suggests."""
-        found, rng = self._modes(), self._rng("draws")
-        white = rng.standard_normal((draws, Whitened(self.executor.joint, found.guides[0]).size))
-        mode = rng.choice(len(found.guides), draws, p=special.softmax(found.log_masses))
-        values = self.executor.map(found.guides, _probe, (white, mode)).values
-        statistics = {"mode": mode[None]} if len(found.guides) > 1 else {}
+        """Independent draws from the variational fits, mixed in proportion to their estimated masses."""
+        search, rng = self._find_group_modes(), self._rng("draws")
+        z = rng.standard_normal((draws, position_size(self.executor.joint)))
+        mode = rng.choice(len(search.transports), draws, p=special.softmax(search.log_masses))
+        values = self.executor.map(search.transports, _evaluate_in_mode, (z, mode)).values
+        statistics = {"mode": mode[None]} if len(search.transports) > 1 else {}
         return Draws({name: value[None] for name, value in values.items()}, statistics)
 
-    def nuts(self, warmup: int, draws: int, acceptance: float) -> Draws:
-        first, chains = variational.first_guide(self.executor.joint), self.executor.chains
-        ones = np.ones(Whitened(self.executor.joint, first).size)
-        like = Move(State(ones, ones[0], ones), np.int64(0), ones[0], ones, np.False_)
-        compiling = [self.executor.compile_ahead(kernels.transition, first, like)]
-        if self.executor.joint.own_sites:
-            compiling.append(self.executor.compile_ahead(jump, first, (ones, like.seed)))
-        found = self._modes()
-        phase = Phase(
-            [self._start(guide) for guide in found.guides], Modes.of_guides(found.guides), acceptance
+    def nuts(self, warmup: int, draws: int, target_acceptance: float) -> Draws:
+        """The whole algorithm, with so many iterations of each chain."""
+        nuts_compiled, jump_compiled = self._compile_ahead()
+        search = self._find_group_modes()
+        # A variational fit has no knee within reach, so its affine step describes η itself.
+        modes = GroupModes.unaligned(
+            [each.loc for each in search.transports], [each.scale_matrix for each in search.transports]
         )
-        compiling[0].result()
-        seeds = self._rng("transitions").integers(2**62, size=(warmup + draws, chains)).T
-        windows = np.split(seeds[:, :warmup], (warmup * np.array(_WINDOWS[:-1])).astype(int), axis=1)
+        phase = Phase([self._initialize(each) for each in search.transports], modes, target_acceptance)
+        nuts_compiled.result()
+
+        seeds = self._rng("transitions").integers(2**62, size=(warmup + draws, self.executor.chains)).T
+        windows = np.split(seeds[:, :warmup], (warmup * _WINDOW_BOUNDARIES).astype(int), axis=1)
         for index, window in enumerate(windows):
-            phase = phase._replace(early=index < len(windows) - 2)
-            phase = self._warmed(phase, window, last=index == len(windows) - 1)
-            if index == 0 and self.executor.joint.own_sites:  # by now the group is near its place
-                phase = phase._replace(tuned=[self._with_peaks(each) for each in phase.tuned], jumps=True)
-                compiling[1].result()
-        run = self._drawn(phase._replace(acceptance=None), seeds[:, warmup:])
+            phase = phase._replace(early=index < _EARLY_WINDOWS)
+            phase = self._warm_up(phase, window, last=index == len(windows) - 1)
+            if index == 0 and jump_compiled is not None:  # by now the group is near its posterior
+                tunings = [self._find_participant_modes(tuning) for tuning in phase.tunings]
+                phase = phase._replace(tunings=tunings, participants_jump=True)
+                jump_compiled.result()
+
+        result = self._sample(phase._replace(target_acceptance=None), seeds[:, warmup:])
         self.checkpoint.write()
-        return run._replace(coverage=run.coverage._replace(complete=found.complete))
+        return result._replace(coverage=result.coverage._replace(complete=search.complete))
 
-    def _rng(self, purpose: str) -> np.random.Generator:
-        return np.random.default_rng([self.seed, *purpose.encode()])
+    # Initialisation
 
-    def _saved(self, compute: Callable[[], Any], like: Any) -> Any:
-        """A step of the checkpoint, whose result has the structure of `like`."""
-        leaves = self.checkpoint.step(lambda: jax.tree.leaves(compute()))
-        return jax.tree.unflatten(jax.tree.structure(like), leaves)
+    def _compile_ahead(self) -> tuple[Future[Any], Future[Any] | None]:
+        """Start to compile NUTS, and the participants' jumps if they have parameters of their own."""
+        joint = self.executor.joint
+        transport, vector = TransportMap.initial(joint), np.ones(position_size(joint))
+        scalar, seed = np.float64(1), np.int64(0)
+        inputs = KernelInputs(HMCState(vector, scalar, vector), seed, scalar, vector, early=np.False_)
+        nuts = self.executor.compile_ahead(kernels.nuts_step, transport, inputs)
+        if not joint.own_sites:
+            return nuts, None
+        return nuts, self.executor.compile_ahead(jump_participants, transport, (vector, seed))
 
-    def _modes(self) -> Found:
-        joint, first = self.executor.joint, variational.first_guide(self.executor.joint)
+    def _find_group_modes(self) -> ModeSearch:
+        joint = self.executor.joint
 
-        def compute() -> tuple[Guide, np.ndarray, np.ndarray]:
-            usual = variational.approximate(joint, self.executor.probes, self._rng("guide"))
-            guides, log_masses, complete = find_modes(self.executor, usual, self._rng("modes"))
-            return jax.tree.map(lambda *each: np.stack(each), *guides), log_masses, np.asarray(complete)
+        def compute() -> tuple[TransportMap, np.ndarray, np.ndarray]:
+            default = fit_variational(joint, self.executor.evaluate, self._rng("guide"))
+            search = find_group_modes(self.executor, default, self._rng("modes"))
+            # Stacked, so that the saved structure does not depend on the number of modes.
+            stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *search.transports)
+            return stacked, search.log_masses, np.asarray(search.complete)
 
-        stacked, log_masses, complete = self._saved(compute, (first, 0, 0))
-        guides = [jax.tree.map(operator.itemgetter(mode), stacked) for mode in range(len(log_masses))]
-        return Found(guides, log_masses, bool(complete))
+        stacked, log_masses, complete = self._checkpointed(compute, like=(TransportMap.initial(joint), 0, 0))
+        transports = [jax.tree.map(operator.itemgetter(mode), stacked) for mode in range(len(log_masses))]
+        return ModeSearch(transports, log_masses, bool(complete))
 
-    def _with_peaks(self, tuned: Tuned) -> Tuned:
-        fit = functools.partial(
-            with_peaks, self.executor.joint, tuned.guide, self.executor.probes, self._rng("peaks")
-        )
-        guide, crowded = self._saved(fit, (tuned.guide, 0))
-        return tuned._replace(guide=guide, crowded=np.flatnonzero(crowded))
-
-    def _start(self, guide: Guide) -> Tuned:
-        """Draws from the guide, with the group's spread doubled so that R-hat can see a failure to mix."""
-        size = Whitened(self.executor.joint, guide).size
-        white = self._rng("starts").standard_normal((8 * self.executor.chains, size))
-        white[:, : len(guide.mean)] *= 2
-        found = self.executor.probes(guide, white)
-        usable = np.flatnonzero(np.isfinite(found.potential + found.gradient.sum(axis=1)))
+    def _initialize(self, transport: TransportMap) -> ModeTuning:
+        """Start from variational draws, with the group's SDs doubled so that R-hat can see poor mixing."""
+        size, chains = position_size(self.executor.joint), self.executor.chains
+        z = self._rng("starts").standard_normal((8 * chains, size))
+        z[:, : transport.n_group] *= 2
+        evaluations = self.executor.evaluate(transport, z)
+        usable = np.flatnonzero(np.isfinite(evaluations.potential + evaluations.gradient.sum(axis=1)))
         if not len(usable):
             raise ValueError(
                 "The likelihood is zero or not finite wherever the sampler tried to start. Check the bounds "
                 "and priors, or allow for choices that the rule never makes with `lapse=True`."
             )
-        # The worst can be so far up a wall that no step is accepted.
-        usable = usable[found.potential[usable] <= np.median(found.potential[usable])]
-        chosen = white[np.resize(usable, self.executor.chains)]
-        return Tuned(guide, np.ones(size), np.log(0.5 / size**0.25), chosen, np.zeros(0, int))
-
-    def _warmed(self, phase: Phase, seeds: np.ndarray, *, last: bool) -> Phase:
-        """After one window, in which each mode has all the chains to itself."""
-        if not seeds.size:
-            return phase
-        count, chains = len(phase.tuned), self.executor.chains
-        mode = np.repeat(np.arange(count), chains)
-        rows, visited = self._advance(phase, mode, np.tile(seeds, (count, 1)) + mode[:, None])
-        kept, tuned, enough = list(range(count)), [], seeds.size >= _FEWEST_TO_TUNE
-        if count > 1 and enough and not last:
-            overlap = visited["membership"].reshape(count, -1, count).mean(axis=1)
-            kept = separate(overlap, np.argsort(np.diag(overlap), kind="stable"))
-        for index in kept:
-            log_step = np.mean(rows.step.average[mode == index])
-            new = phase.tuned[index]._replace(
-                log_step=log_step, draws=_latest(visited["positions"][mode == index])
-            )
-            if last:  # the coordinates are those of the window before, whose draws therefore still count
-                new = new._replace(draws=np.concatenate([new.draws, phase.tuned[index].draws]))
-            tuned.append(self._retuned(new) if enough and not last else new)
-        phase = phase._replace(tuned=tuned)
-        if count == 1:
-            return phase
-        return phase._replace(
-            modes=matching.normals(self.executor.joint, phase.guides, [t.draws for t in tuned])
+        # The less probable half can lie where the density is so steep that no step is accepted.
+        usable = usable[evaluations.potential[usable] <= np.median(evaluations.potential[usable])]
+        return ModeTuning(
+            transport,
+            inverse_mass=np.ones(size),
+            log_step=np.log(0.5 / size**0.25),  # for N(0, I), the best step size falls as size^(−1/4)
+            draws=z[np.resize(usable, chains)],
+            overflowing=np.zeros(0, int),
         )
 
-    def _retuned(self, tuned: Tuned) -> Tuned:
-        fit = functools.partial(retuned, self.executor.joint, tuned.guide, tuned.draws, self.executor.probes)
-        guide, inverse_mass, draws = self._saved(fit, (tuned.guide, 0, 0))
-        return tuned._replace(guide=guide, inverse_mass=inverse_mass, draws=draws)
+    # Warm-up and sampling
 
-    def _drawn(self, phase: Phase, seeds: np.ndarray) -> Draws:
-        """The kept iterations, with the chains spread over the modes so that R-hat can see failed jumps."""
-        crowded = tuple(np.unique(np.concatenate([each.crowded for each in phase.tuned])).tolist())
-        coverage, mode = Coverage(len(phase.tuned), crowded=crowded), np.zeros(len(seeds), int)
-        if coverage.modes > 1:
-            fit = functools.partial(
-                matching.matched, self.executor, phase.guides, [t.draws for t in phase.tuned]
+    def _warm_up(self, phase: Phase, seeds: np.ndarray, *, last: bool) -> Phase:
+        """One window, in which each mode has a full set of chains. The `last` adapts only the step size."""
+        if not seeds.size:
+            return phase
+        n_modes, adapt = len(phase.tunings), seeds.size >= _MIN_DRAWS_TO_ADAPT and not last
+        mode = np.repeat(np.arange(n_modes), self.executor.chains)
+        state, trace = self._run_chains(phase, mode, np.tile(seeds, (n_modes, 1)) + mode[:, None])
+        kept = list(range(n_modes))
+        if phase.multimodal and adapt:
+            kept = drop_overlapping(trace["membership"].reshape(n_modes, -1, n_modes).mean(axis=1))
+        tunings = []
+        for index in kept:
+            draws = _recent_draws(trace["positions"][mode == index])
+            if last:  # the transport map has not changed since the window before, whose draws still count
+                draws = np.concatenate([draws, phase.tunings[index].draws])
+            log_step = np.mean(state.step_size.avg_log_step[mode == index])
+            tuning = phase.tunings[index]._replace(log_step=log_step, draws=draws)
+            tunings.append(self._adapt(tuning) if adapt else tuning)
+        phase = phase._replace(tunings=tunings)
+        if n_modes == 1:
+            return phase
+        return phase._replace(modes=fit_moments(self.executor.joint, phase.transports, phase.draws))
+
+    def _adapt(self, tuning: ModeTuning) -> ModeTuning:
+        transport, inverse_mass, draws = self._checkpointed(
+            lambda: adapt_transport(
+                self.executor.joint, tuning.transport, tuning.draws, self.executor.evaluate
+            ),
+            like=(tuning.transport, 0, 0),
+        )
+        return tuning._replace(transport=transport, inverse_mass=inverse_mass, draws=draws)
+
+    def _find_participant_modes(self, tuning: ModeTuning) -> ModeTuning:
+        transport, overflows = self._checkpointed(
+            lambda: find_participant_modes(
+                self.executor.joint, tuning.transport, self.executor.evaluate, self._rng("peaks")
+            ),
+            like=(tuning.transport, 0),
+        )
+        return tuning._replace(transport=transport, overflowing=np.flatnonzero(overflows))
+
+    def _sample(self, phase: Phase, seeds: np.ndarray) -> Draws:
+        """The kept iterations. The chains start spread over the modes, so that R-hat can see failed jumps."""
+        overflowing = np.unique(np.concatenate([tuning.overflowing for tuning in phase.tunings]))
+        coverage = ModeCoverage(len(phase.tunings), overflowing=tuple(overflowing.tolist()))
+        chains = self.executor.chains
+        mode = np.zeros(chains, int)
+        if phase.multimodal:
+            alignment = self._checkpointed(
+                functools.partial(align_modes, self.executor, phase.transports, phase.draws),
+                like=Alignment(phase.modes, np.zeros(0), np.zeros(0)),
             )
-            modes, shares, gap = self._saved(fit, matching.Matched(phase.modes, np.zeros(0), np.zeros(0)))
-            phase, coverage = (
-                phase._replace(modes=modes),
-                coverage._replace(crossings=float(gap) * seeds.size),
-            )
-            mode = np.searchsorted(shares.cumsum(), (np.arange(len(seeds)) + 0.5) / len(seeds))
-        kept = self._advance(phase, mode, seeds)[1]
-        return Draws(kept["values"], kept["statistics"], coverage)
+            phase = phase._replace(modes=alignment.modes)
+            coverage = coverage._replace(crossings=float(alignment.spectral_gap) * seeds.size)
+            mode = np.searchsorted(alignment.masses.cumsum(), (np.arange(chains) + 0.5) / chains)
+        _, trace = self._run_chains(phase, mode, seeds)
+        return Draws(trace["values"], trace["statistics"], coverage)
 
-    def _advance(self, phase: Phase, mode: np.ndarray, seeds: np.ndarray) -> tuple[Rows, Any]:
-        """One iteration for each column of `seeds` by chains that start in `mode`, and what they visited."""
-        position = np.array([phase.tuned[m].draws[row % self.executor.chains] for row, m in enumerate(mode)])
-        found = self.executor.map(phase.guides, _probe, (position, mode))
-        step = StepSize.around(np.array([phase.tuned[m].log_step for m in mode]))
-        rows = Rows(State(position, found.potential, found.gradient), step, mode)
-        job, pieces = functools.partial(self._iterate, phase), []
-        stride = _SEGMENT if self.checkpoint.path else seeds.shape[1]
-        for begin in range(0, seeds.shape[1], stride):
-            segment = seeds[:, begin : begin + stride]
-            self.tick(self.executor.chains * segment.shape[1] * self.checkpoint.replaying)
-            run = functools.partial(self.executor.map, phase.guides, job, (rows, segment))
-            (state, step, mode), piece = self.checkpoint.step(run)
-            rows = Rows(State(*state), StepSize(*step), mode)
-            pieces.append(piece)
-        return rows, jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *pieces)
+    # The loop over iterations
 
-    def _iterate(self, phase: Phase, call: Call, inputs: tuple[Rows, np.ndarray]) -> tuple[Rows, Any]:
-        (rows, seeds), visited = inputs, []
+    def _run_chains(self, phase: Phase, mode: np.ndarray, seeds: np.ndarray) -> tuple[ChainState, Any]:
+        """Run chains that start in `mode`, for chains × iterations of `seeds`. Gives their end and trace."""
+        chains = self.executor.chains
+        position = np.array([phase.tunings[m].draws[row % chains] for row, m in enumerate(mode)])
+        start = self.executor.map(phase.transports, _evaluate_in_mode, (position, mode))
+        state = ChainState(
+            HMCState(position, start.potential, start.gradient), phase.init_step_size(mode), mode
+        )
+        job, traces = functools.partial(self._run_segment, phase), []
+        length = _SEGMENT if self.checkpoint.path else seeds.shape[1]
+        for begin in range(0, seeds.shape[1], length):
+            segment = seeds[:, begin : begin + length]
+            if self.checkpoint.replaying:
+                self.progress(chains * segment.shape[1])
+            compute = functools.partial(self.executor.map, phase.transports, job, (state, segment))
+            (hmc, step_size, mode), trace = self.checkpoint.step(compute)  # a file gives plain tuples
+            state = ChainState(HMCState(*hmc), DualAveragingState(*step_size), mode)
+            traces.append(trace)
+        return state, jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *traces)
+
+    def _run_segment(
+        self, phase: Phase, run: RunKernel, inputs: tuple[ChainState, np.ndarray]
+    ) -> tuple[ChainState, Any]:
+        """The executor's job: the iterations between two checkpoints, for one batch of chains."""
+        (state, seeds), records = inputs, []
         for seed in seeds.T:
             if self.executor.stopped:
                 raise KeyboardInterrupt
-            rows, record = self._iteration(phase, call, rows, seed)
-            visited.append(record)
-            self.tick(len(seed) if phase.acceptance is None else int(np.sum(rows.mode == 0)))
-        return rows, jax.tree.map(lambda *parts: np.stack(parts, axis=1), *visited)
+            if phase.target_acceptance is None:
+                state, record = self._sampling_step(phase, run, state, seed)
+                self.progress(len(seed))
+            else:
+                state, record = self._warmup_step(phase, run, state, seed)
+                self.progress(int(np.sum(state.mode == 0)))  # the bar counts one mode's chains
+            records.append(record)
+        return state, jax.tree.map(lambda *parts: np.stack(parts, axis=1), *records)
 
-    def _iteration(self, phase: Phase, call: Call, rows: Rows, seed: np.ndarray) -> tuple[Rows, Any]:
-        (state, step, mode), several, record = rows, len(phase.tuned) > 1, {}
-        mass, early = np.array([phase.tuned[m].inverse_mass for m in mode]), np.full(len(seed), phase.early)
-        position, statistics = call(
-            kernels.transition, Move(state, seed, np.exp(step.current), mass, early), mode
+    def _warmup_step(
+        self, phase: Phase, run: RunKernel, state: ChainState, seed: np.ndarray
+    ) -> tuple[ChainState, dict[str, Any]]:
+        chains, statistics, membership = self._move_within_mode(phase, run, state, seed)
+        step_size = state.step_size.update(phase.target_acceptance - statistics["acceptance_rate"])
+        record = {"positions": chains.position, "membership": membership}
+        return _chain_state(chains, step_size), {name: x for name, x in record.items() if x is not None}
+
+    def _sampling_step(
+        self, phase: Phase, run: RunKernel, state: ChainState, seed: np.ndarray
+    ) -> tuple[ChainState, dict[str, Any]]:
+        chains, statistics, _ = self._move_within_mode(phase, run, state, seed)
+        if phase.multimodal:
+            # U omits log J₁, which differs between modes. E-BFMI would take that for slow mixing.
+            log_j1 = np.linalg.slogdet([phase.transports[m].scale_matrix for m in state.mode]).logabsdet
+            chains = self._group_jumps(phase).step(run, chains, GroupUniforms.draw(seed))
+            statistics |= {"energy": statistics["energy"] - log_j1, "mode": chains.mode}
+        record = {"values": chains.evaluation.values, "statistics": statistics}
+        return _chain_state(chains, phase.init_step_size(chains.mode)), record
+
+    def _move_within_mode(
+        self, phase: Phase, run: RunKernel, state: ChainState, seed: np.ndarray
+    ) -> tuple[LabeledPositions, dict[str, Any], np.ndarray | None]:
+        """NUTS and the participants' jumps. Also gives NUTS's statistics and its proposal's memberships."""
+        mode, membership = state.mode, None
+        inputs = KernelInputs(
+            state.hmc,
+            seed,
+            step_size=np.exp(state.step_size.log_step),
+            inverse_mass=np.array([phase.tunings[m].inverse_mass for m in mode]),
+            early=np.full(len(seed), phase.early),
         )
-        if several:
-            jumps = GroupJumps(self.executor.joint, phase.guides, phase.modes)
-            uniform = np.array([np.random.default_rng(each).random(UNIFORMS) for each in seed])
-            position, record["membership"] = jumps.confined(mode, state.position, position, uniform)
-        if phase.jumps:
-            position = call(jump, (position, seed), mode)
-        found = call(kernels.probe, position, mode)
-        if phase.acceptance is not None:
-            step = step.updated(phase.acceptance - statistics["acceptance_rate"])
-            return Rows(State(position, found.potential, found.gradient), step, mode), record | {
-                "positions": position
-            }
-        if several:
-            # Each mode's potential lacks a constant of its own, which E-BFMI would take for slow mixing.
-            constant = np.linalg.slogdet(np.array([phase.guides[m].root for m in mode]))[1]
-            mode, position, found = jumps.moved(call, Chains(mode, position, found), uniform)
-            step = StepSize.around(np.array([phase.tuned[m].log_step for m in mode]))
-            statistics |= {"energy": statistics["energy"] - constant, "mode": mode}
-        record = {"values": found.values, "statistics": statistics}
-        return Rows(State(position, found.potential, found.gradient), step, mode), record
+        position, statistics = run(kernels.nuts_step, inputs, mode)
+        if phase.multimodal:
+            position, membership = self._group_jumps(phase).confine(
+                mode, state.hmc.position, position, GroupUniforms.draw(seed)
+            )
+        if phase.participants_jump:
+            position = run(jump_participants, (position, seed), mode)
+        return LabeledPositions(mode, position, run(kernels.evaluate, position, mode)), statistics, membership
+
+    def _group_jumps(self, phase: Phase) -> GroupJumps:
+        return GroupJumps(self.executor.joint, phase.transports, phase.modes)
+
+    def _rng(self, stream: str) -> np.random.Generator:
+        """A generator that depends only on the seed and this name, so that renaming it changes the draws."""
+        return np.random.default_rng([self.seed, *stream.encode()])
+
+    def _checkpointed(self, compute: Callable[[], Any], *, like: Any) -> Any:
+        """The saved result of the next step, or else `compute()`. It has the pytree structure of `like`."""
+        leaves = self.checkpoint.step(lambda: jax.tree.leaves(compute()))
+        return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
 
-def _probe(call: Call, rows: tuple[np.ndarray, np.ndarray]) -> kernels.Probe:
-    return call(kernels.probe, *rows)
+def _chain_state(chains: LabeledPositions, step_size: DualAveragingState) -> ChainState:
+    hmc = HMCState(chains.position, chains.evaluation.potential, chains.evaluation.gradient)
+    return ChainState(hmc, step_size, chains.mode)
 
 
-def _latest(visited: np.ndarray) -> np.ndarray:
-    """Draws from the later part of a window, starting with each chain's last."""
-    chains, length, size = visited.shape
-    newest_first = visited[:, min(length // 4 + 1, length - 1) :][:, ::-1].swapaxes(0, 1)
-    return newest_first[:: -(-chains * len(newest_first) // _MOST_TO_TUNE)].reshape(-1, size)
+def _evaluate_in_mode(run: RunKernel, rows: tuple[np.ndarray, np.ndarray]) -> kernels.Evaluation:
+    positions, mode = rows
+    return run(kernels.evaluate, positions, mode)
+
+
+def _recent_draws(positions: np.ndarray) -> np.ndarray:
+    """The last three quarters of a window's chains × iterations of z, thinned, as rows from the newest."""
+    chains, length, size = positions.shape
+    newest_first = positions[:, min(length // 4 + 1, length - 1) :][:, ::-1].swapaxes(0, 1)
+    return newest_first[:: math.ceil(chains * len(newest_first) / _MAX_DRAWS_TO_ADAPT)].reshape(-1, size)

@@ -1,102 +1,160 @@
-"""Fit each participant's quadratic stand-in to the gradients of their log-likelihood at some points."""
+"""Fit each participant's `GaussianSurrogate` to the gradients of their log-likelihood at some points.
+
+A quadratic log-likelihood has a linear gradient, g(ψ) = ḡ − H (ψ − ψ̄). So a least-squares regression of the
+gradients on the points estimates the negative Hessian,
+
+    H = −Cov(ψ)⁻¹ Cov(ψ, g),
+
+and the surrogate has the precision Λ = H and the information h = ḡ + Λ ψ̄. For Gaussian points, Stein's lemma
+makes H the negative Hessian averaged over them. That describes a skewed likelihood better than the Hessian at
+its mode does, and needs no second derivatives.
+
+Two safeguards follow the regression. Λ is made positive semi-definite, and ḡ is reduced where it would move
+the participant far beyond the points.
+
+In this file, participants are on the first axis, and vectors are rows: participants × points × parameters.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
-from kfjax.bayes.mcmc.conditional import StandIn
-from kfjax.bayes.mcmc.kernels import Probe
+from kfjax.bayes.mcmc.kernels import Evaluation
+from kfjax.bayes.mcmc.reparameterization import GaussianSurrogate
+from kfjax.bayes.model.hierarchical_model import HierarchicalModel
 from kfjax.bayes.model.product_reparam import ProductReparam
 
-_LONGEST_STEP, _REACH = 1.5, 2.0  # in SDs of the points
+Vectors = Float[np.ndarray, "participants points parameters"]
+Vector = Float[np.ndarray, "participants 1 parameters"]
+Matrix = Float[np.ndarray, "participants parameters parameters"]
+
+# Both are in SDs of the points.
+_MAX_STEP = 1.5
+_TRUST_RADIUS = 2.0
 
 
-class Averages(NamedTuple):
-    """Running averages in scaled values, with participants on the first axis and vectors as rows.
+class SurrogateStats(NamedTuple):
+    """Running averages of the regression: H, ψ̄, and the gradient ḡ at ψ̄.
 
-    The curvature is kept as measured, since noise that was clipped at every step would add up to a bias.
+    H is kept as measured, even if indefinite, since noise that was clipped at every step would become a bias.
     """
 
-    curvature: np.ndarray
-    middle: np.ndarray
-    slope: np.ndarray  # at `middle`
+    neg_hessian: Matrix
+    mean: Vector
+    gradient: Vector
 
     @classmethod
-    def flat(cls, count: int, size: int) -> "Averages":
-        return cls(np.zeros((count, size, size)), np.zeros((count, 1, size)), np.zeros((count, 1, size)))
+    def zeros(cls, joint: HierarchicalModel) -> "SurrogateStats":
+        n, size = joint.likelihood.count, len(joint.names)
+        return cls(np.zeros((n, size, size)), np.zeros((n, 1, size)), np.zeros((n, 1, size)))
 
 
-def refitted(
-    old: Averages, scaling: ProductReparam, found: Probe, share: float, settled: bool = False
-) -> tuple[Averages, StandIn]:
-    """Move `share` of the way to a regression of the slopes that were `found` on the linked values.
+class _Moments(NamedTuple):
+    """Of each participant's points. `(ψ − mean) @ whitener` has the identity as its covariance."""
 
-    Unless the points are `settled` draws of the posterior, they come from the last stand-in, whose errors can
-    feed on themselves. So the anchor then stays put, and curvature of the wrong sign restrains a step too.
+    mean: Vector
+    sd: Vector
+    whitener: Matrix
+
+
+def update_surrogate(
+    stats: SurrogateStats,
+    reparam: ProductReparam,
+    evaluations: Evaluation,
+    step_size: float,
+    *,
+    from_posterior: bool = False,
+) -> tuple[SurrogateStats, GaussianSurrogate]:
+    """Move `stats` a fraction `step_size` of the way to the regression on `evaluations`.
+
+    Unless the points are draws `from_posterior`, they come from the last surrogate, whose errors can amplify
+    themselves. The update is then more cautious: the trust radius is 0, and an eigenvalue of the wrong sign
+    is reflected, so that it damps the next step, and not set to 0.
     """
-    linked, slopes = found.linked.transpose(2, 0, 1), found.slopes.transpose(2, 0, 1)
-    affine = found.center.mean(axis=0), found.stretch.mean(axis=0)
+    points, gradients, usable = _in_product_coordinates(reparam, evaluations)
+    n_usable = np.maximum(usable.sum(axis=1, keepdims=True), 1)
+    mean, sd, whitener = _moments(points, usable, n_usable)
+
+    whitened = (points - mean) * usable @ whitener
+    measured = -whitener @ whitened.mT @ gradients / n_usable
+    neg_hessian = (1 - step_size) * stats.neg_hessian + step_size * (measured + measured.mT) / 2
+    # The old gradient is first carried to the new mean, along the old quadratic.
+    gradient = (1 - step_size) * (stats.gradient - (mean - stats.mean) @ stats.neg_hessian)
+    gradient += step_size * gradients.sum(axis=1, keepdims=True) / n_usable
+
+    precision = _make_semidefinite(neg_hessian, whitener, reflect=not from_posterior)
+    gradient -= _excess_gradient(reparam, evaluations, precision, gradient, mean, whitener)
+    radius = np.where(from_posterior & ~reparam.scaled, _TRUST_RADIUS * sd, 0)
+    surrogate = GaussianSurrogate(
+        precision=np.moveaxis(precision, 0, -1),
+        information=(gradient + mean @ precision)[:, 0].T,
+        expansion_point=mean[:, 0].T,
+        trust_radius=radius[:, 0].T,
+    )
+    return SurrogateStats(neg_hessian, mean, gradient), surrogate
+
+
+def _in_product_coordinates(
+    reparam: ProductReparam, evaluations: Evaluation
+) -> tuple[Vectors, Vectors, np.ndarray]:
+    """ψ, the gradient by ψ, which is (∂ψ/∂u)⁻ᵀ ∇ℓ(u), and a mask of the points at which both are finite."""
+    unconstrained = evaluations.unconstrained.transpose(2, 0, 1)
+    gradients = evaluations.likelihood_gradient.transpose(2, 0, 1)
     with np.errstate(all="ignore"):
-        usable = np.isfinite(slopes + linked + np.log(_factors(scaling, linked))).all(axis=-1, keepdims=True)
-    linked, slopes = np.where(usable, linked, 0), np.where(usable, slopes, 0)
-    points = linked * _factors(scaling, linked)
-    slopes = np.linalg.solve(_jacobian(scaling, linked).mT, slopes[..., None])[..., 0]
-    middle, whiten = _spread(points, usable)
-    away = (points - middle) * usable @ whiten
-    total = np.maximum(usable.sum(axis=1, keepdims=True), 1)
-    measured = -whiten @ away.mT @ slopes / total
-    curvature = (1 - share) * old.curvature + share * (measured + measured.mT) / 2
-    slope = (1 - share) * (old.slope - (middle - old.middle) @ old.curvature)
-    slope += share * slopes.sum(axis=1, keepdims=True) / total
-
-    precision = _concave(curvature, whiten, settled)
-    anchor = middle / _factors(scaling, middle)
-    jacobian = _jacobian(scaling, anchor)[:, 0]
-    linear = jacobian.mT @ precision @ jacobian
-    excess = _excess(linear, slope @ jacobian, anchor, *affine, jacobian.mT @ whiten)
-    slope -= excess @ np.linalg.inv(jacobian)
-    sd = np.sqrt(np.sum(((points - middle) * usable) ** 2, axis=1) / total[:, 0])
-    reach = _REACH * settled * sd * ~scaling.scaled
-    rows = precision, (slope + middle @ precision)[:, 0], middle[:, 0], reach
-    return Averages(curvature, middle, slope), StandIn(*(np.moveaxis(each, 0, -1) for each in rows))
+        log_multipliers = np.log(reparam.multipliers(unconstrained.T).T)
+        usable = np.isfinite(gradients + unconstrained + log_multipliers).all(axis=-1, keepdims=True)
+    unconstrained, gradients = np.where(usable, unconstrained, 0), np.where(usable, gradients, 0)
+    gradients = np.linalg.solve(_jacobian(reparam, unconstrained).mT, gradients[..., None])[..., 0]
+    return reparam.forward(unconstrained.T).T, gradients, usable
 
 
-def _factors(scaling: ProductReparam, linked: np.ndarray) -> np.ndarray:
-    return scaling.factors(linked.T).T
+def _jacobian(reparam: ProductReparam, unconstrained: Vectors) -> np.ndarray:
+    """The matrix ∂ψ/∂u at each point."""
+    return reparam.jvp(unconstrained.T, np.eye(unconstrained.shape[-1])[..., None, None]).T
 
 
-def _jacobian(scaling: ProductReparam, linked: np.ndarray) -> np.ndarray:
-    """Of the scaled values by the linked ones."""
-    return scaling.tangent(linked.T, np.eye(linked.shape[-1])[..., None, None]).T
+def _moments(points: Vectors, usable: np.ndarray, n_usable: np.ndarray) -> _Moments:
+    """The floors keep the whitener finite where the points do not vary, as a shared parameter may not."""
+    mean = np.sum(points * usable, axis=1, keepdims=True) / n_usable
+    centered = (points - mean) * usable
+    sd = np.sqrt(np.sum(centered**2, axis=1, keepdims=True) / n_usable)
+    floored = np.maximum(sd, 1e-8 * (np.abs(mean) + 1e-8))
+    eigenvalues, eigenvectors = np.linalg.eigh((centered / floored).mT @ (centered / floored) / n_usable)
+    return _Moments(mean, sd, eigenvectors / floored.mT / np.sqrt(np.maximum(eigenvalues, 1e-6))[:, None])
 
 
-def _spread(points: np.ndarray, usable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The points' mean, and the matrix that makes their covariance the identity."""
-    total = np.maximum(usable.sum(axis=1, keepdims=True), 1)
-    middle = np.sum(points * usable, axis=1, keepdims=True) / total
-    away = (points - middle) * usable
-    sd = np.maximum(np.sqrt(np.sum(away**2, axis=1, keepdims=True) / total), 1e-8 * (np.abs(middle) + 1e-8))
-    variances, axes = np.linalg.eigh((away / sd).mT @ (away / sd) / total)
-    return middle, axes / sd.mT / np.sqrt(np.maximum(variances, 1e-6))[:, None]
+def _make_semidefinite(neg_hessian: Matrix, whitener: Matrix, *, reflect: bool) -> Matrix:
+    """H, with the negative eigenvalues of Wᵀ H W reflected or set to 0, for the whitener W.
+
+    A congruence keeps the signs of the eigenvalues, so an H that is already semi-definite is unchanged.
+    """
+    eigenvalues, eigenvectors = np.linalg.eigh(whitener.mT @ neg_hessian @ whitener)
+    basis = np.linalg.inv(whitener).mT @ eigenvectors
+    return (basis * np.maximum(eigenvalues, -eigenvalues if reflect else 0)[:, None]) @ basis.mT
 
 
-def _concave(curvature: np.ndarray, whiten: np.ndarray, settled: bool) -> np.ndarray:
-    values, vectors = np.linalg.eigh(whiten.mT @ curvature @ whiten)
-    back = np.linalg.inv(whiten).mT @ vectors
-    return (back * np.maximum(values, 0 if settled else -values)[:, None]) @ back.mT
+def _excess_gradient(
+    reparam: ProductReparam,
+    evaluations: Evaluation,
+    precision: Matrix,
+    gradient: Vector,
+    mean: Vector,
+    whitener: Matrix,
+) -> Vector:
+    """The part of ḡ that would move the participant more than `_MAX_STEP` from the points' mean.
 
-
-def _excess(
-    precision: np.ndarray,
-    slope: np.ndarray,
-    anchor: np.ndarray,
-    center: np.ndarray,
-    stretch: np.ndarray,
-    whiten: np.ndarray,
-) -> np.ndarray:
-    """The part of `slope` that would move the mean far beyond the points, where the regression is blind."""
-    posterior = np.eye(len(stretch)) + stretch @ precision @ stretch.T
-    inverse = np.linalg.pinv(stretch, 1e-100)
-    pull = slope @ stretch.T - (anchor - center.T[:, None]) @ inverse
-    length = np.linalg.norm(np.linalg.solve(posterior, pull.mT).mT @ stretch @ whiten, axis=-1, keepdims=True)
-    return pull * (1 - _LONGEST_STEP / np.maximum(length, _LONGEST_STEP)) @ inverse.T
+    The regression says nothing of the likelihood out there. The move is the Newton step of ε under the
+    N(0, I) prior and the surrogate, with the group's loc and scale at their averages over the points.
+    """
+    loc, scale = evaluations.loc.mean(axis=0), evaluations.scale.mean(axis=0)
+    unconstrained = reparam.inverse(mean.T).T
+    jacobian, scale_inverse = _jacobian(reparam, unconstrained)[:, 0], np.linalg.pinv(scale, 1e-100)
+    # The log posterior of ε at the points' mean, by the chain rule through ψ(u) and u(ε).
+    noncentered = (unconstrained - loc.T[:, None]) @ scale_inverse
+    posterior_gradient = gradient @ jacobian @ scale.T - noncentered
+    posterior_precision = np.eye(len(scale)) + scale @ (jacobian.mT @ precision @ jacobian) @ scale.T
+    newton_step = np.linalg.solve(posterior_precision, posterior_gradient.mT).mT
+    length = np.linalg.norm(newton_step @ scale @ (jacobian.mT @ whitener), axis=-1, keepdims=True)
+    excess = posterior_gradient * (1 - _MAX_STEP / np.maximum(length, _MAX_STEP))
+    return excess @ scale_inverse.T @ np.linalg.inv(jacobian)

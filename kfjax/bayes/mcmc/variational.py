@@ -1,110 +1,119 @@
-"""A cheap normal approximation of the posterior, by natural-gradient variational inference.
+"""A first transport map, by natural-gradient variational inference.
 
-Each step draws points from the current approximation and regresses the gradients there on the points. The
-slope is the curvature averaged over the approximation, which describes a skewed or walled likelihood better
-than the curvature at its peak does.
+The variational distribution q is that of T(z) for z ~ N(0, I). For a Gaussian factor of q, a natural-gradient
+step of size ρ on the ELBO is a moving average of natural parameters (Khan & Lin 2017):
+
+    precision ← (1 − ρ) precision + ρ E_q[−∇² log p],    mean ← mean + ρ precision⁻¹ E_q[∇ log p].
+
+Each step draws a few points from q, and estimates both expectations by regressing the gradients on them.
+The group's Gaussian is updated here, with p the density of z. Each participant's surrogate is updated by
+`surrogate.py`, with p their likelihood, since their Gaussian prior enters T exactly. The number of steps is
+fixed: the warm-up refines the result.
 """
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
+from jaxtyping import Float
 
-from kfjax.bayes.mcmc.conditional import StandIn, white_order
-from kfjax.bayes.mcmc.kernels import Probes
-from kfjax.bayes.mcmc.reparameterization import Guide, Whitened
-from kfjax.bayes.mcmc.softplus import NO_KNEE
-from kfjax.bayes.mcmc.surrogate import Averages, refitted
+from kfjax.bayes.mcmc.kernels import Evaluator
+from kfjax.bayes.mcmc.reparameterization import (
+    GaussianSurrogate,
+    TransportMap,
+    count_elements,
+    elimination_order,
+    position_size,
+)
+from kfjax.bayes.mcmc.surrogate import SurrogateStats, update_surrogate
 from kfjax.bayes.model.hierarchical_model import HierarchicalModel
 
-# For each step: the share of the way to the regression's answer, and whether the group moves too. It waits
-# until people have found their places, since a group that narrows early would hold them in the wrong ones.
-SCHEDULE = [(0.4, False)] * 14 + [(0.3, True)] * 16 + [(1 / (4 + step), True) for step in range(14)]
-_LONGEST_STEP = 1.5  # in SDs of the approximation
-PEAKS = 8  # the most that are kept for one participant
+# ρ for each step. The last ones fall as 1/t, which averages the noise away.
+_STEP_SIZES = [0.4] * 14 + [0.3] * 16 + [1 / (4 + step) for step in range(14)]
+# The population's means, effects and SDs wait for this many steps, while the surrogates locate the
+# participants. An SD that shrank earlier would hold them in the wrong places.
+_POPULATION_DELAY = 14
+_MAX_STEP = 1.5  # of the group's mean, as a root mean square in SDs of q
 
 
 class Start(NamedTuple):
-    """A point near one mode: the group's sites in one array, and own × participants."""
+    """A point near one mode: η and ε."""
 
-    group: np.ndarray
-    standard: np.ndarray
+    group: Float[np.ndarray, " group"]
+    noncentered: Float[np.ndarray, "local participants"]
 
 
-def approximate(
-    joint: HierarchicalModel, probes: Probes, rng: np.random.Generator, start: Start | None = None
-) -> Guide:
-    """Fit the guide, from the priors or to the mode near `start`."""
-    guide = first_guide(joint)
-    size, split = Whitened(joint, guide).size, len(guide.mean)
-    averages = Averages.flat(joint.likelihood.count, len(joint.names))
-    if start is not None:  # a narrow beginning keeps the points from straying into another mode
-        guide = guide._replace(mean=start.group, root=guide.root / np.where(shared_coordinates(joint), 30, 1))
+def fit_variational(
+    joint: HierarchicalModel, evaluate: Evaluator, rng: np.random.Generator, start: Start | None = None
+) -> TransportMap:
+    """Fit a transport map, beginning at the priors' means, or else at `start`."""
+    transport, stats = TransportMap.initial(joint), SurrogateStats.zeros(joint)
+    n_group, is_shared = transport.n_group, shared_mask(joint)
+    if start is not None:  # a narrow q keeps the points from straying into another mode
+        narrow = transport.scale_matrix / np.where(is_shared, 30, 1)
+        transport = transport._replace(loc=start.group, scale_matrix=narrow)
         if joint.own_sites:
-            averages, stand_in = measured_at(joint, guide, start.standard, probes, rng)
-            guide = guide._replace(stand_in=stand_in)
-    for share, group_moves in SCHEDULE:
-        white = opposite_points(joint, size, rng)
-        # A parameter that everyone shares has no other way to find its place.
-        group_moves = group_moves or not joint.own_sites
-        white[:, :split] *= 1 if group_moves else shared_coordinates(joint)
-        found = probes(guide, white)
-        moving = np.flatnonzero(white[0, :split])
-        guide = _with_group(guide, moving, white[:, moving], -found.gradient[:, moving], share)
+            stats, surrogate = laplace_surrogate(joint, transport, start.noncentered, evaluate, rng)
+            transport = transport._replace(surrogate=surrogate)
+    for step, step_size in enumerate(_STEP_SIZES):
+        z = antithetic_draws(joint, rng)
+        # Shared parameters never wait, since no participant's own values can make up for them.
+        is_free = is_shared | (step >= _POPULATION_DELAY)
+        z[:, :n_group] *= is_free
+        evaluations, free = evaluate(transport, z), np.flatnonzero(is_free)
+        transport = _update_group(transport, free, z[:, free], -evaluations.gradient[:, free], step_size)
         if joint.own_sites:
-            averages, stand_in = refitted(averages, joint.scaling, found, share)
-            guide = guide._replace(stand_in=stand_in)
-    return guide
+            stats, surrogate = update_surrogate(stats, joint.scaling, evaluations, step_size)
+            transport = transport._replace(surrogate=surrogate)
+    return transport
 
 
-def measured_at(
-    joint: HierarchicalModel, flat: Guide, standard: np.ndarray, probes: Probes, rng: np.random.Generator
-) -> tuple[Averages, StandIn]:
-    """Stand-ins with the curvature at `standard`, given the group at the mean of a guide that has none."""
-    size, split = Whitened(joint, flat).size, len(flat.mean)
-    white = opposite_points(joint, size, rng) / 100 * (np.arange(size) >= split)
-    white[:, split:] += standard[white_order(joint)].ravel()
-    unknown = Averages.flat(joint.likelihood.count, len(joint.names))
-    return refitted(unknown, joint.scaling, probes(flat, white), 1.0)
+def laplace_surrogate(
+    joint: HierarchicalModel,
+    transport: TransportMap,
+    noncentered: np.ndarray,
+    evaluate: Evaluator,
+    rng: np.random.Generator,
+) -> tuple[SurrogateStats, GaussianSurrogate]:
+    """Surrogates with the gradient and Hessian at `noncentered`, from a tight cloud of points around it.
+
+    The group is held at z₀ = 0. `transport` must have a flat surrogate, so that zᵢ is εᵢ.
+    """
+    z = antithetic_draws(joint, rng) / 100
+    z[:, : transport.n_group] = 0
+    z[:, transport.n_group :] += noncentered[elimination_order(joint)].ravel()
+    return update_surrogate(SurrogateStats.zeros(joint), joint.scaling, evaluate(transport, z), 1.0)
 
 
-def opposite_points(joint: HierarchicalModel, size: int, rng: np.random.Generator) -> np.ndarray:
-    """Enough pairs of opposite points for a regression on each participant's parameters."""
-    white = rng.standard_normal((len(joint.names) + 3, size))
-    return np.concatenate([white, -white])
+def antithetic_draws(joint: HierarchicalModel, rng: np.random.Generator) -> np.ndarray:
+    """Pairs ±z from N(0, I): enough of them for a regression on one participant's parameters."""
+    z = rng.standard_normal((len(joint.names) + 3, position_size(joint)))
+    return np.concatenate([z, -z])
 
 
-def shared_coordinates(joint: HierarchicalModel) -> np.ndarray:
-    count = sum(int(np.prod(site.shape)) for site in joint.group_sites)
-    return np.arange(count) >= count - len(joint.shared)
+def shared_mask(joint: HierarchicalModel) -> np.ndarray:
+    """Which elements of η are parameters that all participants share. They come last."""
+    n_group = count_elements(joint.group_sites)
+    return np.arange(n_group) >= n_group - len(joint.shared)
 
 
-def first_guide(joint: HierarchicalModel) -> Guide:
-    def packed(field: str) -> np.ndarray:
-        arrays = [np.broadcast_to(getattr(site, field), site.shape).ravel() for site in joint.group_sites]
-        return np.concatenate([np.zeros(0), *arrays])
+def _update_group(
+    transport: TransportMap, free: np.ndarray, z: np.ndarray, gradients: np.ndarray, step_size: float
+) -> TransportMap:
+    """One natural-gradient step for the `free` elements of z₀, given rows of them and of ∇ log p.
 
-    count, size = joint.likelihood.count, len(joint.names)
-    root = np.diag(packed("spread")) / np.sqrt(count)
-    flat = StandIn(np.zeros((size, size, count)), *np.zeros((3, size, count)))
-    peaks = jax.tree.map(lambda array: np.stack([array] * PEAKS), flat)
-    return Guide(packed("center"), root, packed("center")[joint.sigmas] + NO_KNEE, flat, peaks)
-
-
-def _with_group(
-    guide: Guide, moving: np.ndarray, white: np.ndarray, slopes: np.ndarray, share: float
-) -> Guide:
-    """One step for the group, in whose own coordinates a perfect guide has `slopes == -white`."""
-    usable = np.isfinite(slopes).all(axis=1)
-    if not len(moving) or usable.sum() < 4:
-        return guide
-    white, residual = white[usable], (slopes + white)[usable]
-    bend = -np.linalg.lstsq(white - white.mean(axis=0), residual, rcond=0.2)[0]
-    values, vectors = np.linalg.eigh((bend + bend.T) / 2)
-    precision = 1 + share * np.clip(values, -1, 30)
-    root = vectors / np.sqrt(precision)
-    step = share * root.T @ residual.mean(axis=0)
-    step *= min(1, _LONGEST_STEP * np.sqrt(len(step)) / max(np.linalg.norm(step), 1e-12))
-    mean, whole = guide.mean + guide.root[:, moving] @ root @ step, guide.root.copy()
-    whole[:, moving] = guide.root[:, moving] @ root @ vectors.T
-    return guide._replace(mean=mean, root=whole)
+    In z, q has mean 0 and precision I. So the residual ∇ log p + z is 0 for a perfect fit, and its slope is
+    I less the precision of p. Regressing the residual leaves q as it is in directions that the points miss.
+    """
+    usable = np.isfinite(gradients).all(axis=1)
+    if not len(free) or usable.sum() < 4:
+        return transport
+    z, residuals = z[usable], (gradients + z)[usable]
+    precision_change = -np.linalg.lstsq(z - z.mean(axis=0), residuals, rcond=0.2)[0]
+    eigenvalues, eigenvectors = np.linalg.eigh((precision_change + precision_change.T) / 2)
+    # The lower limit keeps the new precision positive. The upper one guards against a single steep point.
+    scale = eigenvectors / np.sqrt(1 + step_size * np.clip(eigenvalues, -1, 30))
+    step = step_size * scale.T @ residuals.mean(axis=0)  # in SDs of the new q
+    step *= min(1, _MAX_STEP * np.sqrt(len(step)) / max(np.linalg.norm(step), 1e-12))
+    columns, scale_matrix = transport.scale_matrix[:, free] @ scale, transport.scale_matrix.copy()
+    scale_matrix[:, free] = columns @ eigenvectors.T  # the symmetric root, which rotates no coordinate
+    return transport._replace(loc=transport.loc + columns @ step, scale_matrix=scale_matrix)

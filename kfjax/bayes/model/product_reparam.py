@@ -1,10 +1,20 @@
-"""Measure weights in the form that choices respond to, such as a bonus β as β·γ·√variance.
+"""Coordinates in which a participant's likelihood is nearer to a Gaussian: products of parameters.
 
-Data pin down that product, so the posterior of β narrows into a funnel as the variances grow. The parameters'
-declared units say which products to form, for a user's own rule too. They shape only the coordinates.
+Under UCB, the log-odds of a choice hold the term γ·β·√variance, for an inverse temperature γ and a bonus β.
+The data determine that product, so the posterior of β narrows into a funnel as γ or the variances grow.
+The sampler therefore fits its surrogate likelihoods not in the unconstrained parameters u, but in
+
+    ψⱼ = uⱼ cⱼ(u),    cⱼ = V^aⱼ γ^bⱼ,
+
+where V is a rough measure of the belief's variance. The exponents cancel the units that parameter j declares,
+so they follow for a user's own rule too. β is in rewards per √variance, and gets c = √V γ.
+
+Only unbounded parameters with a value for each participant are *scaled*, and not locations such as the prior
+mean. The others have c = 1. V and γ are positive, and so no multiplier depends on a scaled parameter. All of
+this changes the sampler's efficiency alone; see `bayes/mcmc/reparameterization.py`.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -12,81 +22,116 @@ import numpy as np
 
 from kfjax.models.fixed_values import Columns
 from kfjax.models.model import Model
+from kfjax.models.parameters import Parameter
+from kfjax.models.table import Row
 from kfjax.models.transforms import Link
 
 
+class Exponents(NamedTuple):
+    """a and b in one parameter's multiplier, V^a γ^b."""
+
+    variance: float
+    inverse_temperature: float
+
+
 class ProductReparam(eqx.Module):
-    """Gives each linked value's factor, from the variances and the inverse temperature.
+    """The map from u to ψ, for NumPy or JAX arrays with the free parameters on their first axis.
 
     Attributes:
-        weights: What each free variance adds to a typical belief variance, to which fixed ones add `known`.
-        temperature: The index of the free parameter that turns rewards into log-odds, if there is one.
-        powers: For each parameter, those of the belief variance and of the inverse temperature in its factor.
+        links: From each element of u to its natural units.
+        variance_weights: By index, the weight of each free variance in the sum that is V.
+        fixed_variance: The fixed variances' part of V.
+        inverse_temperature_index: That of γ, if it is free.
     """
 
     links: list[Link]
-    weights: dict[int, np.ndarray]
-    known: np.ndarray
-    temperature: int | None = eqx.field(static=True)
-    powers: tuple[tuple[float, float], ...] = eqx.field(static=True)
+    variance_weights: dict[int, np.ndarray]
+    fixed_variance: np.ndarray
+    inverse_temperature_index: int | None = eqx.field(static=True)
+    exponents: tuple[Exponents, ...] = eqx.field(static=True)
 
     @classmethod
-    def of(cls, model: Model, links: list[Link], personal: list[bool]) -> "ProductReparam":
-        """Only the `personal` parameters, which have a value for each participant, get a factor."""
-        declared = [model.table[name].declaration for name in model.parameters]
-        shares = [_weight(model, name) for name in model.parameters]
-        weights = {index: np.asarray(share) for index, share in enumerate(shares) if share}
-        known = sum(
-            _weight(model, name)
+    def of(cls, model: Model, links: list[Link], is_local: list[bool]) -> "ProductReparam":
+        """`is_local` says which free parameters have a value for each participant."""
+        table = model.table
+        rows = [table[name] for name in model.parameters]
+        weights = {i: np.asarray(weight) for i, row in enumerate(rows) if (weight := _variance_weight(row))}
+        fixed_variance = sum(
+            _variance_weight(table[name])
             * np.max(model.column_maxima.get(name, 0) if isinstance(value, Columns) else value)
             for name, value in model.fixed.items()
         )
-        inverse = [
-            i for i, p in enumerate(declared) if (p.support, p.reward, p.variance) == ("positive", -1, 0)
-        ]
-        temperature = inverse[0] if inverse else None
-        powers = tuple(
-            (-each.variance * bool(weights), each.reward * bool(inverse))
-            if own and link.ends == "none" and not each.location
-            else (0.0, 0.0)
-            for each, link, own in zip(declared, links, personal, strict=True)
-        )
-        return cls(links, weights, np.asarray(known, float), temperature, powers)
+        index = next((i for i, row in enumerate(rows) if _is_inverse_temperature(row.declaration)), None)
+
+        def exponents(declared: Parameter, link: Link, local: bool) -> Exponents:
+            if not local or link.ends != "none" or declared.location:
+                return Exponents(0.0, 0.0)
+            # A factor with no free parameter is a constant, and is left out.
+            return Exponents(
+                variance=-declared.variance if weights else 0.0,
+                inverse_temperature=0.0 if index is None else declared.reward,
+            )
+
+        each = tuple(map(exponents, [row.declaration for row in rows], links, is_local))
+        return cls(links, weights, np.asarray(fixed_variance, float), index, each)
 
     @property
     def scaled(self) -> np.ndarray:
-        return np.any(self.powers, axis=1)
+        """Which parameters have a multiplier other than 1."""
+        return np.any(self.exponents, axis=1)
 
-    def factors(self, linked: Any) -> Any:
-        """For NumPy or JAX arrays with the parameters on axis 0. No factor depends on a scaled value."""
-        xp = np if isinstance(linked, np.ndarray) else jnp
-        one = xp.ones_like(linked[0])
-        variance = self.known + sum(weight * self.links[i](linked[i]) for i, weight in self.weights.items())
-        inverse = one if self.temperature is None else self.links[self.temperature](linked[self.temperature])
-        return xp.stack([(variance**a if a else one) * (inverse**b if b else one) for a, b in self.powers])
+    def multipliers(self, unconstrained: Any) -> Any:
+        """c(u)."""
+        xp = np if isinstance(unconstrained, np.ndarray) else jnp
+        one, index = xp.ones_like(unconstrained[0]), self.inverse_temperature_index
+        variance = self._variance(unconstrained)
+        gamma = one if index is None else self.links[index](unconstrained[index])
+        return xp.stack([(variance**a if a else one) * (gamma**b if b else one) for a, b in self.exponents])
 
-    def tangent(self, anchor: Any, directions: Any) -> Any:
-        """How the scaled values change at `anchor` along each of `directions`, which are on a first axis."""
-        xp = directions.__array_namespace__()
+    def forward(self, unconstrained: Any) -> Any:
+        """ψ from u."""
+        return unconstrained * self.multipliers(unconstrained)
 
-        def change(i: int) -> Any:
-            return xp.exp(self.links[i].log_jacobian(anchor[i]))[None] * directions[:, i]
+    def inverse(self, products: Any) -> Any:
+        """u from ψ. The multipliers read only the elements in which the two agree."""
+        return products / self.multipliers(products)
 
-        variance = self.known + sum(weight * self.links[i](anchor[i]) for i, weight in self.weights.items())
-        by_variance = sum(weight * change(i) / variance[None] for i, weight in self.weights.items())
-        t = self.temperature
-        by_inverse = 0 if t is None else change(t) / self.links[t](anchor[t])[None]
+    def jvp(self, unconstrained: Any, tangents: Any) -> Any:
+        """dψⱼ = cⱼ (duⱼ + uⱼ (aⱼ d log V + bⱼ d log γ)), for each du along the first axis of `tangents`.
+
+        It is written out so that it also runs in NumPy.
+        """
+        xp, index = tangents.__array_namespace__(), self.inverse_temperature_index
+
+        def d_natural(i: int) -> Any:
+            return xp.exp(self.links[i].log_jacobian(unconstrained[i]))[None] * tangents[:, i]
+
+        variance = self._variance(unconstrained)
+        d_log_variance = sum(w * d_natural(i) / variance[None] for i, w in self.variance_weights.items())
+        d_log_gamma = 0 if index is None else d_natural(index) / self.links[index](unconstrained[index])[None]
         rows = [
-            directions[:, i]
-            + anchor[i][None] * ((a * by_variance if a else 0) + (b * by_inverse if b else 0))
-            for i, (a, b) in enumerate(self.powers)
+            tangents[:, j]
+            + unconstrained[j][None] * ((a * d_log_variance if a else 0) + (b * d_log_gamma if b else 0))
+            for j, (a, b) in enumerate(self.exponents)
         ]
-        return xp.stack(rows, axis=1) * self.factors(anchor)[None]
+        return xp.stack(rows, axis=1) * self.multipliers(unconstrained)[None]
+
+    def _variance(self, unconstrained: Any) -> Any:
+        """V."""
+        free = sum(weight * self.links[i](unconstrained[i]) for i, weight in self.variance_weights.items())
+        return self.fixed_variance + free
 
 
-def _weight(model: Model, name: str) -> float:
-    if model.table[name].role == "initial variance":  # however large, an arm's first reward wipes it out
+def _is_inverse_temperature(declared: Parameter) -> bool:
+    """Whether it is positive and in the unit 1 / reward, so that it turns rewards into log-odds."""
+    return (declared.support, declared.reward, declared.variance) == ("positive", -1, 0)
+
+
+def _variance_weight(row: Row) -> float:
+    """For a variance, 1 / the geometric mean of its typical range, so that all count alike in V. Otherwise 0.
+
+    The initial variance does not count: however large it is, an arm's first reward removes its influence.
+    """
+    if row.role == "initial variance" or not row.declaration.is_variance:
         return 0.0
-    declared = model.table[name].declaration
-    is_variance = (declared.support, declared.variance, declared.reward) == ("positive", 1, 0)
-    return 1 / np.sqrt(np.prod(declared.typical)) if is_variance else 0.0
+    return 1 / np.sqrt(np.prod(row.declaration.typical))

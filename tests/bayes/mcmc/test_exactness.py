@@ -1,5 +1,7 @@
 """NUTS against grid integration."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -30,9 +32,9 @@ def assert_matches(draws, grid, weights, ess):
     weights = weights / weights.sum()
     mean = weights @ grid
     assert abs(draws.mean() - mean) < 4 * np.sqrt(weights @ (grid - mean) ** 2 / ess)
-    for share in 0.25, 0.5, 0.75:
-        exact = np.interp(np.quantile(draws, share), grid, np.cumsum(weights) - weights / 2)
-        assert abs(exact - share) < 4 * np.sqrt(share * (1 - share) / ess)
+    for level in 0.25, 0.5, 0.75:
+        exact = np.interp(np.quantile(draws, level), grid, np.cumsum(weights) - weights / 2)
+        assert abs(exact - level) < 4 * np.sqrt(level * (1 - level) / ess)
 
 
 def test_partial_pooling_matches_grid_integration(data):
@@ -74,35 +76,59 @@ def squared(belief, *, root: jax.Array = kf.parameter()):
 
 @pytest.mark.slow
 @pytest.mark.ci
-def test_each_chain_visits_peaks_that_nuts_cannot_cross_in_the_right_proportion():
+def test_each_chain_visits_modes_that_nuts_cannot_cross_in_the_right_proportion():
     model = kf.Model(UCB.learner, squared).fix(**KNOWN, innovation_variance=8)
     data = kf.simulate(model, {"root": 1.5}, kf.tasks.restless(trials=100), participants=3)
     posterior = kf.sample(model.prior(root=dist.Normal(0.4, 1.0)), data, pooling="none", chains=2, draws=1000)
     grid = np.linspace(-4, 4, 1601)
     each = on_grid(model, data, root=grid)
-    assert np.all(each.max(axis=0) - each[800] > 30)  # the valley between the two signs
+    assert np.all(each.max(axis=0) - each[800] > 30)  # the barrier between the two signs
     weights = np.exp(each) * stats.norm.pdf(grid, 0.4, 1)[:, None]
     exact = weights[grid > 0].sum(axis=0) / weights.sum(axis=0)
     np.testing.assert_allclose((posterior.values["root"] > 0).mean(axis=1), [exact, exact], atol=0.06)
 
 
+def timed(belief, chosen, *, log_time: jax.Array = kf.parameter()):
+    return {"rt": dist.LogNormal(log_time - 0.02 * (belief.mean @ chosen - 50), 1.0)}
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+def test_full_feedback_and_a_further_response_match_grid_integration():
+    model = kf.Model(UCB.learner, kf.rules.softmax, response=timed).fix(**KNOWN, innovation_variance=8)
+    partial = kf.simulate(model, {"inverse_temperature": 0.1, "log_time": 0.3}, TASK, participants=3)
+    chosen = np.arange(3)[None] == partial.trials().choice.reshape(-1, 1)
+    unchosen = np.where(chosen, np.nan, np.random.default_rng(0).normal(50, 15, chosen.shape))
+    data = kf.Data(dataclasses.replace(partial.study, unchosen=unchosen))
+    model = model.prior(inverse_temperature=dist.Gamma(3.0, 15.0), log_time=dist.Normal(0.0, 1.0))
+    posterior = kf.sample(model, data, pooling="none", chains=2, warmup=200, draws=800)
+    axes = {"inverse_temperature": np.linspace(0.001, 0.6, 200), "log_time": np.linspace(-1.5, 2, 141)}
+    log_likelihood = on_grid(model, data, **axes)[..., 1]
+    joint = np.exp(log_likelihood - log_likelihood.max()) * stats.norm.pdf(axes["log_time"])
+    joint *= stats.gamma.pdf(axes["inverse_temperature"], 3, scale=1 / 15)[:, None]
+    ess = posterior.convergence.table["ess_bulk"].min()
+    assert ess > 600
+    for axis, (name, grid) in enumerate(axes.items()):
+        assert_matches(posterior.values[name][..., 1], grid, joint.sum(axis=1 - axis), ess)
+
+
 def test_a_seed_gives_the_same_draws_however_the_run_is_interrupted(data, tmp_path, monkeypatch):
     options = {"chains": 2, "warmup": 150, "draws": 100, "checkpoint": tmp_path / "chains.kfjax"}
     whole = kf.sample(BONUS, data, **options | {"checkpoint": None}).values["exploration_bonus"]
-    iterate, calls = Sampler._iterate, []
+    run_segment, calls = Sampler._run_segment, []
 
     def counted(*arguments):
         calls.append(None)
         if len(calls) == 19:
             raise KeyboardInterrupt
-        return iterate(*arguments)
+        return run_segment(*arguments)
 
-    monkeypatch.setattr(Sampler, "_iterate", counted)
+    monkeypatch.setattr(Sampler, "_run_segment", counted)
     monkeypatch.setattr("kfjax.storage.checkpoint._WRITING_SHARE", np.inf)
     with pytest.raises(KeyboardInterrupt):
         kf.sample(BONUS, data, **options)
     np.testing.assert_array_equal(kf.sample(BONUS, data, **options).values["exploration_bonus"], whole)
-    assert len(calls) < 30  # a whole run has 24 pieces
+    assert len(calls) < 30  # a whole run has 24 segments
     with pytest.raises(ValueError, match="another run, which differs in its options"):
         kf.sample(BONUS, data, **options, seed=1)
     monkeypatch.setattr("kfjax.bayes.sample.REVISION", 0)

@@ -1,4 +1,4 @@
-"""The same draws from chains that run apart, in step over four devices, and over two processes."""
+"""The same draws from chains that run in parallel, vectorized over four devices, and over two processes."""
 
 import socket
 
@@ -6,8 +6,8 @@ import jax
 import numpy as np
 import pytest
 
-from kfjax.bayes.mcmc import executor, kernels, variational
-from kfjax.bayes.mcmc.reparameterization import Whitened
+from kfjax.bayes.mcmc import executor, kernels
+from kfjax.bayes.mcmc.reparameterization import TransportMap, position_size
 from kfjax.utils import devices
 from tests import worker
 from tests.test_devices import running
@@ -15,21 +15,21 @@ from tests.test_gpu import assert_stays_on_the_device
 
 
 @pytest.fixture(scope="module")
-def apart():
+def parallel():
     return worker.posterior().values["exploration_bonus"]
 
 
 @pytest.mark.slow
-def test_four_devices_share_the_participants(tmp_path, apart):
+def test_four_devices_share_the_participants(tmp_path, parallel):
     with running("sampling", tmp_path, JAX_NUM_CPU_DEVICES="4") as process:
         assert process.wait(900) == 0
     with np.load(tmp_path / "draws0.npz") as found:
         assert "split among 4 devices" in str(found["hardware"])
-        np.testing.assert_allclose(found["draws"], apart, atol=1e-5)
+        np.testing.assert_allclose(found["draws"], parallel, atol=1e-5)
 
 
 @pytest.mark.slow
-def test_two_processes_share_the_participants(tmp_path, apart):
+def test_two_processes_share_the_participants(tmp_path, parallel):
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     with running("sampling", tmp_path, port, 0) as first, running("sampling", tmp_path, port, 1) as second:
@@ -37,21 +37,21 @@ def test_two_processes_share_the_participants(tmp_path, apart):
     for rank in 0, 1:
         with np.load(tmp_path / f"draws{rank}.npz") as found:
             assert "2 processes" in str(found["hardware"])
-            np.testing.assert_allclose(found["draws"], apart, atol=1e-5)
+            np.testing.assert_allclose(found["draws"], parallel, atol=1e-5)
 
 
-def test_chains_in_step_lower_for_cuda(monkeypatch, x64):
+def test_vectorized_chains_lower_for_cuda(monkeypatch, x64):
     monkeypatch.setattr(devices, "on_accelerator", lambda: True)
     joint = worker.hierarchy().joint
-    guide = variational.first_guide(joint)
-    ones = np.ones((4, Whitened(joint, guide).size))
-    moves = kernels.Move(
-        kernels.State(ones, ones[:, 0], ones), np.arange(4), ones[:, 0], ones, np.ones(4, bool)
+    transport = TransportMap.initial(joint)
+    ones = np.ones((4, position_size(joint)))
+    inputs = kernels.KernelInputs(
+        kernels.HMCState(ones, ones[:, 0], ones), np.arange(4), ones[:, 0], ones, np.ones(4, bool)
     )
     with executor.ChainExecutor(joint, 4) as chains:
-        assert chains.together
-        static, arrays = chains._target(guide, None)
+        assert chains.vectorized
+        static, arrays = chains._target(transport, None)
     exported = jax.export.export(executor._run._jitted(), platforms=["cuda"])(
-        kernels.transition, True, static, arrays, moves
+        kernels.nuts_step, True, static, arrays, inputs
     )
     assert_stays_on_the_device(exported.mlir_module())

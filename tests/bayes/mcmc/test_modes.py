@@ -22,7 +22,7 @@ RUN = {"chains": 2, "warmup": 200, "draws": 800}
 GRID = np.linspace(-4, 4, 3201)
 
 
-def bent(belief, *, root=kf.parameter(typical=(-1, 1.4)), steep=kf.parameter(), waves=kf.parameter()):
+def two_signed(belief, *, root=kf.parameter(typical=(-1, 1.4)), steep=kf.parameter(), waves=kf.parameter()):
     """The weight is root², but `steep` times as fast below 0. With `waves` it is periodic instead."""
     weight = jnp.where(waves > 0, 1 - jnp.cos(waves * root), jnp.where(root < 0, steep * root, root) ** 2)
     return jax.nn.log_softmax(0.1 * weight * belief.mean)
@@ -31,7 +31,7 @@ def bent(belief, *, root=kf.parameter(typical=(-1, 1.4)), steep=kf.parameter(), 
 def model_of(steep=1.0, waves=0.0):
     """Fixed values are leaves, so all of these share their compiled code."""
     learner = kf.preset("delta-softmax").learner
-    return kf.Model(learner, bent).fix(prior_mean=50, learning_rate=0.5, steep=steep, waves=waves)
+    return kf.Model(learner, two_signed).fix(prior_mean=50, learning_rate=0.5, steep=steep, waves=waves)
 
 
 def simulated(root=1.0, rate=0.5, people=PEOPLE):
@@ -74,7 +74,7 @@ def test_the_variational_fit_holds_both_signs(data):
 def test_the_checks_fail_where_the_jumps_do(data, monkeypatch):
     """One chain in one mode has nothing to disagree with."""
     monkeypatch.setattr(
-        GroupJumps, "proposed", lambda _, call, old, mode, rigid: (old, np.full(len(mode), -np.inf))
+        GroupJumps, "propose", lambda _, run, old, mode, kept: (old, np.full(len(mode), -np.inf))
     )
     with pytest.warns(kf.ConvergenceWarning, match="2 separate modes"):
         assert not kf.sample(
@@ -100,21 +100,21 @@ def test_a_diagnosis_names_the_modes(data):
 
 @slow
 @pytest.mark.filterwarnings("ignore::kfjax.ConvergenceWarning")
-def test_the_draws_are_the_same_resumed_or_in_step(data, tmp_path, monkeypatch):
+def test_the_draws_are_the_same_resumed_or_vectorized(data, tmp_path, monkeypatch):
     def draws(**options):
         run = {"pooling": "complete", "chains": 3, "warmup": 60, "draws": 50}
         return kf.sample(model_of(2), data, **run, **options).values["group_root"]
 
-    whole, iterate, calls = draws(), Sampler._iterate, []
+    whole, run_segment, calls = draws(), Sampler._run_segment, []
     assert 0.1 < np.mean(whole < 0) < 0.9
 
     def counted(*arguments):
         calls.append(None)
-        if len(calls) == 35:  # in the last piece of the draws
+        if len(calls) == 35:  # in the last segment of the draws
             raise KeyboardInterrupt
-        return iterate(*arguments)
+        return run_segment(*arguments)
 
-    monkeypatch.setattr(Sampler, "_iterate", counted)
+    monkeypatch.setattr(Sampler, "_run_segment", counted)
     monkeypatch.setattr("kfjax.storage.checkpoint._WRITING_SHARE", np.inf)
     with pytest.raises(KeyboardInterrupt):
         draws(checkpoint=tmp_path / "run")
@@ -126,7 +126,7 @@ def test_the_draws_are_the_same_resumed_or_in_step(data, tmp_path, monkeypatch):
 
 @slow
 @pytest.mark.parametrize(("steep", "waves", "center"), [(1, 0, 0.0), (4, 0, 0.3), (1, 3, 0.1)])
-def test_no_pooling_holds_everyones_peaks_even_if_equal_or_many(data, steep, waves, center):
+def test_no_pooling_holds_each_participants_modes_even_if_equal_or_many(data, steep, waves, center):
     model = model_of(steep, waves).prior(root=dist.Normal(center, 1.0))
     posterior = kf.sample(model, data, pooling="none", **RUN)
     exact = on_grid(model, data, root=GRID) + stats.norm.logpdf(GRID, center)[:, None]

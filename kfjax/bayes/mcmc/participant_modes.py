@@ -1,0 +1,195 @@
+"""Search for each participant's modes given the group, and fit a surrogate at each, for `mode_jump.py`.
+
+With the group at the centre of its transport map, BFGS maximises each participant's posterior of ε from
+dispersed starts. Compiled code needs one shape for all, so everybody has `MAX_PARTICIPANT_MODES` *slots*.
+A participant with fewer modes repeats the important ones, which are then proposed more often.
+"""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+from scipy.stats import qmc
+
+from kfjax.bayes.mcmc.kernels import Evaluator
+from kfjax.bayes.mcmc.reparameterization import (
+    MAX_PARTICIPANT_MODES,
+    GaussianSurrogate,
+    TransportMap,
+    position_size,
+)
+from kfjax.bayes.mcmc.surrogate import update_surrogate
+from kfjax.bayes.mcmc.variational import antithetic_draws, laplace_surrogate
+from kfjax.bayes.model.hierarchical_model import HierarchicalModel
+from kfjax.data.trials import Trials
+from kfjax.models.scan import Scan
+from kfjax.models.transforms import Link
+from kfjax.optimize.batched import BatchedMinimizer, Solutions
+from kfjax.optimize.bfgs import BFGS
+from kfjax.optimize.solver import CONVERGED
+
+_STARTS = 24  # within the group's range, and as many again within the priors'
+_START_RADIUS, _SEARCH_RADIUS = 3.0, 8.0  # in the SDs of either
+_SAME_POSITION, _SAME_LOG_DENSITY = 0.05, 0.01  # two optima within both are one mode
+_IMPORTANT, _NEGLIGIBLE = 6.0, 15.0  # in log density below a participant's best mode
+_MAX_LEFT_OUT = 0.02  # the fraction of the modes' summed densities that may go without a slot
+_MAX_DEVIATION = 4  # in the group's SDs, of a mode while its surrogate is fitted
+_STEP_SIZES = 0.5, 0.4, 0.3  # of the variational steps at each mode
+
+
+class _NegLogPosterior(eqx.Module):
+    """−log p(εᵢ) − ℓᵢ for a batch of participants, as a function of x = ε / `unit`.
+
+    The prior is a Student's t, roughly that of ε with the group's SD integrated out. Its tails keep the
+    distant modes that a small group could widen to include.
+
+    Attributes:
+        scale: By parameter, its column of the matrix in u = loc + scaleᵀ ε.
+    """
+
+    scan: Scan
+    links: dict[str, Link]
+    scale: dict[str, np.ndarray]
+    unit: np.ndarray
+    degrees_of_freedom: np.ndarray
+
+    def __call__(self, x: Float[Array, "lanes local"], rows: tuple[Trials, dict[str, Any]], _: None) -> Array:
+        (trials, loc), noncentered, df = rows, x * self.unit[None], self.degrees_of_freedom
+        params = {name: link(loc[name] + noncentered @ self.scale[name]) for name, link in self.links.items()}
+        neg_log_prior = (df + 1) / 2 * jnp.log1p(noncentered**2 / df).sum(axis=1)
+        return neg_log_prior - self.scan.log_likelihood(params, trials)
+
+
+class _Slots(NamedTuple):
+    """Which mode fills each slot.
+
+    Attributes:
+        start: The index of a start that ended there.
+        rank: Its rank among the participant's modes, from 0 for the best.
+        overflows: Who has more modes that matter than there are slots.
+    """
+
+    start: Int[np.ndarray, "participants slots"]
+    rank: Int[np.ndarray, "participants slots"]
+    overflows: Bool[np.ndarray, " participants"]
+
+
+def find_participant_modes(
+    joint: HierarchicalModel, transport: TransportMap, evaluate: Evaluator, rng: np.random.Generator
+) -> tuple[TransportMap, Bool[np.ndarray, " participants"]]:
+    """`transport` with its `mode_surrogates`, and who has more modes that matter than it can hold."""
+    flat = transport._replace(surrogate=GaussianSurrogate.flat(joint))
+    solutions, unit = _optimize(joint, flat, evaluate, rng)
+    slots = _assign_slots(solutions)
+    # Slots beyond the most modes that anybody has only repeat others, and need no fit of their own.
+    modes = (solutions.take(slots.start).x * unit).transpose(1, 2, 0)[: slots.rank.max() + 1]
+    by_rank = [_fit_at_mode(joint, flat, noncentered, evaluate, rng) for noncentered in modes]
+
+    def fill_slots(*arrays: np.ndarray) -> np.ndarray:
+        rank = slots.rank.T.reshape(MAX_PARTICIPANT_MODES, *[1] * (arrays[0].ndim - 1), -1)
+        return np.take_along_axis(np.stack(arrays), rank, axis=0)
+
+    return transport._replace(mode_surrogates=jax.tree.map(fill_slots, *by_rank)), slots.overflows
+
+
+def _optimize(
+    joint: HierarchicalModel, flat: TransportMap, evaluate: Evaluator, rng: np.random.Generator
+) -> tuple[Solutions, np.ndarray]:
+    """The optima for participants × starts, and the `unit` that turns their x into ε."""
+    likelihood, n_participants = joint.likelihood, joint.likelihood.count
+    origin = np.zeros((1, position_size(joint)))
+    fitted, prior = evaluate(flat, origin), evaluate(TransportMap.initial(joint), origin)
+    (loc,), (scale,), (prior_loc,), (prior_scale,) = fitted.loc, fitted.scale, prior.loc, prior.scale
+    # Where the group is much narrower than its prior, steps of one group SD would be too short.
+    sd_ratio = np.linalg.norm(prior_scale, axis=1) / np.linalg.norm(scale, axis=1)
+    unit = np.maximum(sd_ratio / 3, 1)
+
+    def draw_starts() -> np.ndarray:
+        return _START_RADIUS * (2 * qmc.LatinHypercube(len(scale), rng=rng).random(_STARTS) - 1)
+
+    near, far = draw_starts(), draw_starts()
+    if joint.terms:  # spread the second set over the prior of the group's mean, whose SD is about 1.5 σ's
+        far = far * 1.5 * sd_ratio + (prior_loc - loc).mean(axis=1) @ np.linalg.pinv(scale, 1e-100)
+    starts = np.concatenate([near, far]) / unit
+    bound = np.abs(starts).max(axis=0) * _SEARCH_RADIUS / _START_RADIUS
+
+    def by_name(rows: Any) -> dict[str, Any]:
+        return dict(zip(joint.names, rows, strict=True))
+
+    df = np.asarray(n_participants - 1.0 if joint.terms else 1e6)  # without a group, the prior is Gaussian
+    objective = _NegLogPosterior(likelihood.scan, by_name(joint.scaling.links), by_name(scale.T), unit, df)
+    trials = jax.tree.map(
+        lambda array: array.reshape(-1, *array.shape[2:])[:n_participants], likelihood.trials
+    )
+    lanes = min(likelihood.scan.batch_size(trials.choice.shape[1]), max(256, 4 * n_participants))
+    solver = BFGS(tolerance=1e-2, max_steps=100)
+    minimizer = BatchedMinimizer(objective, (trials, by_name(loc)), solver, lanes)
+    return minimizer.minimize(np.arange(n_participants)[:, None], starts[None], -bound, bound), unit
+
+
+def _assign_slots(solutions: Solutions) -> _Slots:
+    """Give each participant's distinct modes a slot each, from the best down.
+
+    Optima of equal density at different positions are distinct, since a symmetry makes such modes.
+    """
+    order = np.argsort(solutions.value, axis=1, kind="stable")
+    ranked = solutions.take(order)
+    with np.errstate(invalid="ignore"):
+        gap = np.nan_to_num(ranked.value - ranked.value[:, :1], nan=np.inf, posinf=np.inf)  # below the best
+        gap[:, 0] = 0
+        is_mode = gap < _NEGLIGIBLE
+        for index in range(1, gap.shape[1]):
+            same_position = np.abs(ranked.x[:, :index] - ranked.x[:, index, None]).max(-1) < _SAME_POSITION
+            same_density = gap[:, index, None] - gap[:, :index] < _SAME_LOG_DENSITY
+            is_mode[:, index] &= ~(same_position & same_density).any(axis=1)
+
+    n_modes = is_mode.sum(axis=1, keepdims=True)
+    n_important = (is_mode & (gap < _IMPORTANT)).sum(axis=1, keepdims=True)
+    slot = np.arange(MAX_PARTICIPANT_MODES)
+    rank = np.where(slot < n_modes, slot, (slot - n_modes) % n_important)
+    start_by_rank = np.take_along_axis(order, np.argsort(~is_mode, axis=1, kind="stable"), axis=1)
+
+    density = np.exp(-gap) * is_mode
+    left_out = density * (ranked.status == CONVERGED) * (is_mode.cumsum(axis=1) > MAX_PARTICIPANT_MODES)
+    overflows = left_out.sum(axis=1) > _MAX_LEFT_OUT * density.sum(axis=1)
+    return _Slots(np.take_along_axis(start_by_rank, rank, axis=1), rank, overflows)
+
+
+def _fit_at_mode(
+    joint: HierarchicalModel,
+    flat: TransportMap,
+    noncentered: np.ndarray,
+    evaluate: Evaluator,
+    rng: np.random.Generator,
+) -> GaussianSurrogate:
+    """Surrogates around one mode of each participant: a Laplace fit, and then a few variational steps."""
+    transport, noncentered = _widen_group(joint, flat, noncentered)
+    stats, surrogate = laplace_surrogate(joint, transport, noncentered, evaluate, rng)
+    for step_size in _STEP_SIZES:
+        z = antithetic_draws(joint, rng)
+        z[:, : transport.n_group] = 0
+        evaluations = evaluate(transport._replace(surrogate=surrogate), z)
+        stats, surrogate = update_surrogate(stats, joint.scaling, evaluations, step_size)
+    return surrogate
+
+
+def _widen_group(
+    joint: HierarchicalModel, transport: TransportMap, noncentered: np.ndarray
+) -> tuple[TransportMap, np.ndarray]:
+    """Raise each σ and shrink ε alike, until |ε| ≤ `_MAX_DEVIATION`.
+
+    Otherwise the Gaussian prior would pull the variational steps away from a distant mode.
+    """
+    group, _ = transport.group_forward(joint.sigmas, np.zeros((1, transport.n_group)))
+    noncentered, first = noncentered.copy(), 0
+    for sigma, term in zip(joint.sigmas, joint.terms, strict=True):
+        rows = slice(first, first + len(term.loadings))
+        factor = max(np.abs(noncentered[rows]).max() / _MAX_DEVIATION, 1)
+        noncentered[rows] /= factor
+        group[0, sigma] += np.log(factor)
+        first = rows.stop
+    (z,) = transport.group_inverse(joint.sigmas, group)
+    return transport._replace(loc=transport.loc + transport.scale_matrix @ z), noncentered

@@ -1,0 +1,165 @@
+"""Each formula of the transport map's derivation, against autodiff, NumPyro's density or a closed form."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpyro import distributions as dist
+from numpyro.infer.util import log_density
+
+import kfjax as kf
+from kfjax.bayes.mcmc.kernels import Evaluation
+from kfjax.bayes.mcmc.reparameterization import (
+    ConditionalMap,
+    GaussianSurrogate,
+    ReparameterizedPosterior,
+    SoftplusTransform,
+    TransportMap,
+    position_size,
+)
+from kfjax.bayes.mcmc.surrogate import SurrogateStats, update_surrogate
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+PARTICIPANTS = 6
+
+
+@pytest.fixture(scope="module")
+def hierarchy():
+    """It has a scaled parameter with an effect, a condition, a shared parameter and priors of the user's."""
+    model = kf.preset("kf-ucb", lapse=True).fix(noise_variance=16, prior_mean=50)
+    truth = {
+        "prior_variance": 90,
+        "innovation_variance": 8,
+        "inverse_temperature": 0.2,
+        "exploration_bonus": 0.5,
+        "lapse": 0.05,
+    }
+    task = kf.tasks.restless(arms=3, trials=20)
+    frame = kf.simulate(model, truth, task, participants=PARTICIPANTS).to_frame()
+    frame["group"] = np.where(frame["participant"] % 2, "control", "patient")
+    frame["half"] = np.where(frame["trial"] > 10, "b", "a")
+    model = (
+        model.vary(inverse_temperature="half")
+        .share("prior_variance")
+        .prior(prior_variance=dist.Gamma(3.0, 0.03))
+        .group_prior(sigma_lapse=dist.Exponential(2.0))
+    )
+    return kf.numpyro_model(model, kf.read(frame), effects={"exploration_bonus": "~ group"})
+
+
+def arbitrary_target(joint, rng):
+    """With a transport map that has nothing to do with the data, and in which every step takes effect."""
+    size, initial = len(joint.names), TransportMap.initial(joint)
+    root = 0.3 * rng.normal(size=(PARTICIPANTS, size, size))
+    surrogate = GaussianSurrogate(
+        precision=np.moveaxis(root @ root.mT, 0, -1),
+        information=rng.normal(size=(size, PARTICIPANTS)) / 10,
+        expansion_point=rng.normal(size=(size, PARTICIPANTS)),
+        trust_radius=np.outer(~joint.scaling.scaled, np.ones(PARTICIPANTS)),
+    )
+    mixing = np.eye(initial.n_group) + 0.1 * rng.normal(size=initial.scale_matrix.shape)
+    transport = initial._replace(
+        scale_matrix=initial.scale_matrix @ mixing,
+        softplus=SoftplusTransform(initial.loc[joint.sigmas]),
+        surrogate=surrogate,
+    )
+    return ReparameterizedPosterior(joint, transport)
+
+
+def test_the_log_jacobian_and_the_potential_are_exact_for_an_arbitrary_map(hierarchy):
+    rng, joint = np.random.default_rng(0), hierarchy.joint
+    target, sites = arbitrary_target(joint, rng), joint.group_sites + joint.own_sites
+    log_j1 = np.linalg.slogdet(target.transport.scale_matrix).logabsdet
+
+    def flat_sites(position):
+        point = target.forward(position)
+        values = target.constrain(point)
+        flat = [jnp.concatenate([each[s.name].ravel() for s in sites]) for each in (point.sites, values)]
+        return flat, (point, values)
+
+    jacobians = jax.jit(jax.jacfwd(flat_sites, has_aux=True))
+    potential = jax.jit(lambda position: target.potential(position))
+    model_density = jax.jit(lambda values: log_density(hierarchy, (), {}, values)[0])
+    for position in rng.normal(size=(3, position_size(joint))):
+        (of_unconstrained, of_constrained), (point, values) = jax.device_get(jacobians(position))
+        assert log_j1 + point.log_jacobian == pytest.approx(
+            np.linalg.slogdet(of_unconstrained).logabsdet, abs=1e-9
+        )
+        at_sites = {site.name: values[site.name] for site in sites}
+        expected = model_density(at_sites) + np.linalg.slogdet(of_constrained).logabsdet
+        assert log_j1 - potential(position) == pytest.approx(expected, abs=1e-8)
+        for name, value in joint.params(at_sites).items():
+            np.testing.assert_allclose(values[name], value, rtol=1e-10)
+
+
+def test_the_conditional_map_can_be_inverted(hierarchy):
+    rng, joint = np.random.default_rng(1), hierarchy.joint
+    target = arbitrary_target(joint, rng)
+    position = rng.normal(size=position_size(joint))
+    loc, scale = jax.device_get(jax.jit(lambda at: joint.affine(target.group_forward(at)[0]))(position))
+    conditional, z = (
+        ConditionalMap(joint, target.transport.surrogate, loc, scale),
+        target.local_part(position),
+    )
+    noncentered, log_jacobian = conditional.forward(z)
+    found, same_log_jacobian = conditional.inverse(noncentered)
+    np.testing.assert_allclose(found, z, atol=1e-9)
+    np.testing.assert_allclose(same_log_jacobian, log_jacobian, atol=1e-9)
+
+
+def test_one_parameter_goes_from_the_noncentered_form_to_the_centered_one(hierarchy):
+    model = kf.preset("delta-softmax").fix(prior_mean=50, learning_rate=0.5)
+    joint, mu, sigma = kf.numpyro_model(model, hierarchy.data).joint, 0.3, 0.7
+    precision, z = np.array([0, 0.1, 1, 10, 100, 1e14]), np.linspace(-2, 2, PARTICIPANTS)
+    information = -1.5 * precision
+    surrogate = GaussianSurrogate.flat(joint)._replace(
+        precision=precision[None, None], information=information[None]
+    )
+    conditional = ConditionalMap(joint, surrogate, np.full((1, PARTICIPANTS), mu), np.array([[sigma]]))
+    (noncentered,), _ = conditional.forward(z[None])
+    total = 1 + sigma**2 * precision
+    np.testing.assert_allclose(noncentered, sigma * (information - precision * mu) / total + z / total**0.5)
+    assert noncentered[0] == z[0]
+    assert mu + sigma * noncentered[-1] == pytest.approx(-1.5 + z[-1] / 1e7, abs=1e-12)
+
+
+def test_the_softplus_transform_can_be_inverted_and_has_the_stated_derivative():
+    v, softplus = np.linspace(-60, 900, 97), SoftplusTransform(np.asarray(1.5))
+    log_sd, log_derivative = softplus.forward(v)
+    np.testing.assert_allclose(softplus.inverse(log_sd), v, atol=1e-9)
+    (above, _), (below, _) = softplus.forward(v + 1e-4), softplus.forward(v - 1e-4)
+    np.testing.assert_allclose(np.exp(log_derivative), (above - below) / 2e-4, rtol=1e-6)
+
+
+def test_the_products_can_be_inverted_and_their_jvp_matches_autodiff(hierarchy):
+    rng, reparam = np.random.default_rng(2), hierarchy.joint.scaling
+    unconstrained, tangent = rng.normal(size=(2, len(hierarchy.joint.names), PARTICIPANTS))
+    products, expected = jax.jvp(lambda at: reparam.forward(at), (unconstrained,), (tangent,))
+    assert reparam.scaled.any()
+    np.testing.assert_allclose(reparam.jvp(unconstrained, tangent[None])[0], expected, rtol=1e-12)
+    np.testing.assert_allclose(reparam.inverse(np.asarray(products)), unconstrained, rtol=1e-12)
+
+
+def test_the_surrogate_of_a_likelihood_that_is_quadratic_in_the_products_is_that_quadratic(hierarchy):
+    rng, joint = np.random.default_rng(3), hierarchy.joint
+    reparam, size = joint.scaling, len(joint.names)
+    truth = arbitrary_target(joint, rng).transport.surrogate
+
+    def gradient_at(unconstrained):
+        by_products = truth.information - np.einsum(
+            "ijn,jn->in", truth.precision, reparam.forward(unconstrained)
+        )
+        jacobian = reparam.jvp(unconstrained, np.eye(size)[..., None])
+        return np.einsum("ijn,jn->in", jacobian, by_products)
+
+    points = 0.5 * rng.normal(size=(40, size, PARTICIPANTS))
+    evaluations = Evaluation(*[None] * len(Evaluation._fields))._replace(
+        unconstrained=points,
+        likelihood_gradient=np.array([gradient_at(point) for point in points]),
+        loc=points,
+        scale=np.tile(0.1 * np.eye(size), (len(points), 1, 1)),  # a narrow group, so that no step is limited
+    )
+    _, fitted = update_surrogate(SurrogateStats.zeros(joint), reparam, evaluations, 1.0)
+    np.testing.assert_allclose(fitted.precision, truth.precision, atol=1e-9)
+    np.testing.assert_allclose(fitted.information, truth.information, atol=1e-9)
