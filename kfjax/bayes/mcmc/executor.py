@@ -25,7 +25,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from kfjax.bayes.mcmc.kernels import Evaluation, evaluate
 from kfjax.bayes.mcmc.reparameterization import ReparameterizedPosterior, TransportMap
 from kfjax.bayes.model.hierarchical_model import HierarchicalModel
-from kfjax.utils import devices
+from kfjax.utils import compilation, devices
 from kfjax.utils.text import count
 
 
@@ -152,7 +152,7 @@ class _Static:
     others: tuple[Any, ...]
 
 
-@devices.tuned(jax.jit, static_argnums=(0, 1, 2))
+@compilation.tuned(jax.jit, static_argnums=(0, 1, 2))
 def _run(
     kernel: Callable[..., Any], vectorized: bool, static: _Static, arrays: Sequence[Any], rows: Any
 ) -> Any:

@@ -29,7 +29,7 @@ from kfjax.models.scan import Scan
 from kfjax.models.transforms import Link
 from kfjax.optimize.batched import BatchedMinimizer, Solutions
 from kfjax.optimize.bfgs import BFGS
-from kfjax.optimize.solver import CONVERGED
+from kfjax.optimize.solver import Status
 
 _STARTS = 24  # within the group's range, and as many again within the priors'
 _START_RADIUS, _SEARCH_RADIUS = 3.0, 8.0  # in the SDs of either
@@ -124,7 +124,7 @@ def _optimize(
     trials = jax.tree.map(
         lambda array: array.reshape(-1, *array.shape[2:])[:n_participants], likelihood.trials
     )
-    lanes = min(likelihood.scan.batch_size(trials.choice.shape[1]), max(256, 4 * n_participants))
+    lanes = likelihood.scan.batch_size(trials.choice.shape[1])
     solver = BFGS(tolerance=1e-2, max_steps=100)
     minimizer = BatchedMinimizer(objective, (trials, by_name(loc)), solver, lanes)
     return minimizer.minimize(np.arange(n_participants)[:, None], starts[None], -bound, bound), unit
@@ -153,7 +153,9 @@ def _assign_slots(solutions: Solutions) -> _Slots:
     start_by_rank = np.take_along_axis(order, np.argsort(~is_mode, axis=1, kind="stable"), axis=1)
 
     density = np.exp(-gap) * is_mode
-    left_out = density * (ranked.status == CONVERGED) * (is_mode.cumsum(axis=1) > MAX_PARTICIPANT_MODES)
+    left_out = (
+        density * (ranked.status == Status.CONVERGED) * (is_mode.cumsum(axis=1) > MAX_PARTICIPANT_MODES)
+    )
     overflows = left_out.sum(axis=1) > _MAX_LEFT_OUT * density.sum(axis=1)
     return _Slots(np.take_along_axis(start_by_rank, rank, axis=1), rank, overflows)
 

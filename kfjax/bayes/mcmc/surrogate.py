@@ -127,7 +127,8 @@ def _moments(points: Vectors, usable: np.ndarray, n_usable: np.ndarray) -> _Mome
 def _make_semidefinite(neg_hessian: Matrix, whitener: Matrix, *, reflect: bool) -> Matrix:
     """H, with the negative eigenvalues of Wᵀ H W reflected or set to 0, for the whitener W.
 
-    A congruence keeps the signs of the eigenvalues, so an H that is already semi-definite is unchanged.
+    A congruence keeps the signs of the eigenvalues, so an H that is already semi-definite is unchanged. For
+    any other H, the result depends on the units of ψ, with the most weight on the narrowest directions.
     """
     eigenvalues, eigenvectors = np.linalg.eigh(whitener.mT @ neg_hessian @ whitener)
     basis = np.linalg.inv(whitener).mT @ eigenvectors

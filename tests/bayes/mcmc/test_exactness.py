@@ -1,7 +1,5 @@
 """NUTS against grid integration."""
 
-import dataclasses
-
 import jax
 import numpy as np
 import pytest
@@ -93,13 +91,10 @@ def timed(belief, chosen, *, log_time: jax.Array = kf.parameter()):
 
 
 @pytest.mark.slow
-@pytest.mark.ci
 def test_full_feedback_and_a_further_response_match_grid_integration():
     model = kf.Model(UCB.learner, kf.rules.softmax, response=timed).fix(**KNOWN, innovation_variance=8)
-    partial = kf.simulate(model, {"inverse_temperature": 0.1, "log_time": 0.3}, TASK, participants=3)
-    chosen = np.arange(3)[None] == partial.trials().choice.reshape(-1, 1)
-    unchosen = np.where(chosen, np.nan, np.random.default_rng(0).normal(50, 15, chosen.shape))
-    data = kf.Data(dataclasses.replace(partial.study, unchosen=unchosen))
+    task = kf.tasks.restless(arms=3, trials=30, feedback="full")
+    data = kf.simulate(model, {"inverse_temperature": 0.1, "log_time": 0.3}, task, participants=3)
     model = model.prior(inverse_temperature=dist.Gamma(3.0, 15.0), log_time=dist.Normal(0.0, 1.0))
     posterior = kf.sample(model, data, pooling="none", chains=2, warmup=200, draws=800)
     axes = {"inverse_temperature": np.linspace(0.001, 0.6, 200), "log_time": np.linspace(-1.5, 2, 141)}

@@ -74,22 +74,25 @@ def test_the_log_jacobian_and_the_potential_are_exact_for_an_arbitrary_map(hiera
 
     def flat_sites(position):
         point = target.forward(position)
-        values = target.constrain(point)
-        flat = [jnp.concatenate([each[s.name].ravel() for s in sites]) for each in (point.sites, values)]
-        return flat, (point, values)
+        flat = jnp.concatenate([point.sites[site.name].ravel() for site in sites])
+        return flat, (point, target.constrain(point))
 
-    jacobians = jax.jit(jax.jacfwd(flat_sites, has_aux=True))
+    jacobian = jax.jit(jax.jacfwd(flat_sites, has_aux=True))
     potential = jax.jit(lambda position: target.potential(position))
-    model_density = jax.jit(lambda values: log_density(hierarchy, (), {}, values)[0])
+
+    @jax.jit
+    def by_numpyro(unconstrained):
+        values = {site.name: site.link(unconstrained[site.name]) for site in sites}
+        constraints = sum(jnp.sum(site.link.log_jacobian(unconstrained[site.name])) for site in sites)
+        return log_density(hierarchy, (), {}, values)[0] + constraints, joint.params(values)
+
     for position in rng.normal(size=(3, position_size(joint))):
-        (of_unconstrained, of_constrained), (point, values) = jax.device_get(jacobians(position))
-        assert log_j1 + point.log_jacobian == pytest.approx(
-            np.linalg.slogdet(of_unconstrained).logabsdet, abs=1e-9
-        )
-        at_sites = {site.name: values[site.name] for site in sites}
-        expected = model_density(at_sites) + np.linalg.slogdet(of_constrained).logabsdet
-        assert log_j1 - potential(position) == pytest.approx(expected, abs=1e-8)
-        for name, value in joint.params(at_sites).items():
+        matrix, (point, values) = jax.device_get(jacobian(position))
+        log_determinant = np.linalg.slogdet(matrix).logabsdet
+        assert log_j1 + point.log_jacobian == pytest.approx(log_determinant, abs=1e-9)
+        density, params = jax.device_get(by_numpyro(point.sites))
+        assert log_j1 - float(potential(position)) == pytest.approx(density + log_determinant, abs=1e-8)
+        for name, value in params.items():
             np.testing.assert_allclose(values[name], value, rtol=1e-10)
 
 
