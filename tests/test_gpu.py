@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import kfjax as kf
-from kfjax.identifiability import bandits
+from kfjax.identifiability import targets
 from kfjax.inference import fit as fitting
 from kfjax.optimize import batched
 from kfjax.simulation import simulate as simulation
@@ -77,7 +77,7 @@ def test_simulation_lowers_for_cuda(monkeypatch):
 
 
 def test_the_structural_check_lowers_for_cuda(monkeypatch):
-    program = lowered(monkeypatch, bandits, "_probabilities", lambda: kf.check_identifiability(fitted.MODEL))
+    program = lowered(monkeypatch, targets, "_log_probs_jvp", lambda: kf.check_identifiability(fitted.MODEL))
     assert_stays_on_the_device(program)
 
 

@@ -71,9 +71,6 @@ def pseudo_inverse(hessian: Matrices, fixed: Mask) -> PseudoInverse:
     return PseudoInverse(np.where(block, inverse / scales, 0), ~fixed & (~usable | in_null_space))
 
 
-covariances = pseudo_inverse
-
-
 def schur_complement(hessian: Matrices, local_inverse: Matrices) -> Matrices:
     """The curvature in the global coordinates g that is left once the local ones l have been optimised.
 

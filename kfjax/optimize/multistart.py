@@ -28,9 +28,9 @@ class Optima(NamedTuple):
     """Each row's best solution, and what its other searches found.
 
     Attributes:
-        agreed: How many starts came within `AGREEMENT` of the best value, or 1 if only a hop did.
-        peaks: The best few local optima of different value, from `x` on. `x` fills any places left over.
-        equals: For each coordinate, the point that ties with `x` in value and differs most from it there.
+        agreed: How many starts came within `AGREEMENT` of it, or 1 if only a hop did.
+        peaks: The best few points of different value, from `x` on, and padded with `x`.
+        equals: For each coordinate, the point that ties with `x` and differs most from it there.
     """
 
     x: Float[np.ndarray, "rows dimensions"]

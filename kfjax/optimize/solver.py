@@ -24,9 +24,6 @@ class Status(enum.IntEnum):
     NOT_FINITE = 4  # no point with a finite value was found
 
 
-CONVERGED = Status.CONVERGED
-
-
 class Box(NamedTuple):
     """The constraints lower ≤ x ≤ upper. Equal bounds fix a coordinate."""
 
