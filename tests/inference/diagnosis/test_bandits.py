@@ -1,7 +1,5 @@
 """The diagnosis sees a bandit model's whole likelihood, with full feedback or a further response."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 
@@ -24,10 +22,11 @@ def test_a_parameter_that_only_response_times_bear_on_is_informed():
 
 def test_a_learning_rate_that_only_unchosen_rewards_bear_on_is_informed():
     model = kf.preset("delta-softmax").fix(prior_mean=50, inverse_temperature=0.2)
-    played = kf.simulate(model, {"learning_rate": 0.4}, kf.tasks.restless(trials=100)).study
+    played = kf.simulate(model, {"learning_rate": 0.4}, kf.tasks.restless(trials=100))
     # Every chosen arm pays the prior mean, so without the others' rewards no belief would ever move.
-    partial = kf.read(played.table[["participant", "choice"]].assign(reward=50.0), reward_as="payoff")
-    chosen = np.eye(partial.n_arms, dtype=bool)[partial.trials().choice[0]]
-    unchosen = np.where(chosen, np.nan, np.random.default_rng(0).normal(50, 20, chosen.shape))
-    full = kf.Data(dataclasses.replace(partial.study, unchosen=unchosen))
+    chosen = np.eye(played.n_arms, dtype=bool)[played.trials().choice[0]]
+    rewards = np.where(chosen, 50.0, np.random.default_rng(0).normal(50, 20, chosen.shape))
+    columns = {f"payoff_{arm}": rewards[:, arm] for arm in range(played.n_arms)}
+    frame = played.to_frame()[["participant", "choice"]].assign(**columns)
+    full = kf.read(frame, reward=list(columns), feedback="full")
     assert "prior_only" not in [finding.kind for finding in diagnose(model, full).findings]
