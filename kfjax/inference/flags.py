@@ -47,7 +47,8 @@ def has_equivalent_optimum(model: Model, data: Data, result: Estimates, errors: 
         return equivalent
     column = distance[rows].argmax(axis=1)
     best, other = optima.x[rows], optima.equals[rows, column]
-    subset = data.select([data.participants[row] for row in rows])
+    labels = data.participants
+    subset = data.select([labels[row] for row in rows])
     p_best, p_other = (
         np.exp(trial_log_probabilities(model, transform.named(transform.values(x)), subset))
         for x in (best, other)

@@ -59,8 +59,8 @@ def run_identity(model: Model, data: Data) -> dict[str, Any]:
 
     A user's code cannot be compared, so it is known by a log-likelihood that it gives.
     """
-    trials = trials_for(model, data)
-    sample = data.select([data.participants[index] for index in _choose_sample(trials)])
+    trials, labels = trials_for(model, data), data.participants
+    sample = data.select([labels[index] for index in _choose_sample(trials)])
     terms = trial_log_probabilities(model, probe_params(model), sample)
     finite = np.isfinite(terms)  # one impossible response must not hide the other trials
     return {

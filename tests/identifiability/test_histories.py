@@ -1,7 +1,5 @@
 """The structural check and the design, under full feedback and with a further response."""
 
-import dataclasses
-
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -21,8 +19,8 @@ def slow(test):
 def with_full_feedback(data, *, hide_chosen=False):
     study = data.study
     chosen = np.arange(data.n_arms) == study.choice[:, None]
-    table = study.table.assign(reward=np.nan) if hide_chosen else study.table
-    return kf.Data(dataclasses.replace(study, table=table, unchosen=np.where(chosen, np.nan, study.payoffs)))
+    reward = np.where(hide_chosen, np.nan, study.reward)
+    return kf.Data(study.with_outcomes(study.choice, reward, np.where(chosen, np.nan, study.payoffs)))
 
 
 @pytest.mark.parametrize("hide_chosen", [False, True])

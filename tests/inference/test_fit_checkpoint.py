@@ -1,6 +1,5 @@
 """What a checkpoint keeps, and what it refuses. A real kill is in tests/test_devices.py."""
 
-import dataclasses
 import errno
 import os
 
@@ -48,9 +47,13 @@ def test_another_run_is_refused_and_leaves_the_file_alone(path):
 def test_a_run_with_another_unchosen_outcome_is_refused(tmp_path):
     path, model, partial = tmp_path / "run.kf", fitted.fit().model.fix(exploration_bonus=0), study().study
     unchosen = np.where(np.arange(4) == partial.choice[:, None], np.nan, partial.payoffs)
-    kf.fit(model, kf.Data(dataclasses.replace(partial, unchosen=unchosen.copy())), checkpoint=path)
+    kf.fit(
+        model,
+        kf.Data(partial.with_outcomes(partial.choice, partial.reward, unchosen.copy())),
+        checkpoint=path,
+    )
     unchosen[-1] += 1e-6
-    for other in study(), kf.Data(dataclasses.replace(partial, unchosen=unchosen)):
+    for other in study(), kf.Data(partial.with_outcomes(partial.choice, partial.reward, unchosen)):
         with pytest.raises(ValueError, match="differs in its data"):
             kf.fit(model, other, checkpoint=path)
 
