@@ -95,7 +95,7 @@ class _NUTSWithProgress(NUTS):
 
     def sample(self, state: Any, model_args: Any, model_kwargs: Any) -> Any:
         # A callback needs JAX's CPU backend, and keeps the program out of the compilation cache.
-        if not self._meter.disable and "cpu" in (jax.config.jax_platforms or "cpu"):
+        if not self._meter.disable and "cpu" in (jax.config.values["jax_platforms"] or "cpu"):
             jax.debug.callback(self._meter.update)
         return super().sample(state, model_args, model_kwargs)
 
