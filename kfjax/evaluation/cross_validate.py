@@ -23,9 +23,9 @@ from kfjax.identifiability.bandits import check_model
 from kfjax.identifiability.structure import Identifiability
 from kfjax.inference.fit import Options, prepare_model, run, warn_of_symmetry
 from kfjax.inference.fit_result import METHOD_NAMES, Fit
+from kfjax.inference.information_criteria import chance_log_likelihood
 from kfjax.inference.objective import build_minimizer, default_prior, prior_box
 from kfjax.inference.stored_likelihood import ModelResult
-from kfjax.inference.tables import chance_log_likelihood
 from kfjax.models.influence import level_observed
 from kfjax.models.likelihood import Params, trial_log_probabilities
 from kfjax.models.model import Model

@@ -18,8 +18,8 @@ from kfjax.data.data import Data
 from kfjax.data.trials import Trials
 from kfjax.evaluation.sources import Fitted, check_fitted, is_posterior, parameter_sets
 from kfjax.evaluation.statistics import masked_mean, mean_by_trial, previous_choice
+from kfjax.inference.information_criteria import chance_log_likelihood
 from kfjax.inference.latents import trial_arrays
-from kfjax.inference.tables import chance_log_likelihood
 from kfjax.plotting.evaluation import plot_one_step_ahead
 from kfjax.storage.result import Result
 from kfjax.utils.progress import bar
