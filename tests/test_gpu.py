@@ -73,7 +73,9 @@ def test_the_search_lowers_for_cuda(monkeypatch, name, precision):
 
 
 def test_simulation_lowers_for_cuda(monkeypatch):
-    assert_stays_on_the_device(lowered(monkeypatch, simulation, "_play", lambda: fitted.study.__wrapped__(2)))
+    assert_stays_on_the_device(
+        lowered(monkeypatch, simulation, "_sample_responses", lambda: fitted.study.__wrapped__(2))
+    )
 
 
 def test_the_structural_check_lowers_for_cuda(monkeypatch):
