@@ -11,7 +11,7 @@ import numpy as np
 
 import kfjax as kf
 from benchmarks.peers.search import Search
-from kfjax.inference.fit import Options, search_for
+from kfjax.inference.fit import FitOptions, build_search
 
 Rows = Iterator[tuple[str, str]]
 
@@ -68,7 +68,7 @@ def search_of(fit: kf.Fit) -> Search:
         transform.from_optimizer(np.zeros(len(transform))),
         np.array(transform.supports) == "positive",
     )
-    search = search_for(fit.model, fit.data, Options(starts=fit.starts, seed=fit.seed))
+    search = build_search(fit.model, fit.data, FitOptions(starts=fit.starts, seed=fit.seed))
     return Search(
         origin, transform.optimizer_jacobian(origin), positive, *search.box, search.starts, search.hop
     )

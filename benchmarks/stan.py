@@ -48,7 +48,7 @@ def compiled() -> cmdstanpy.CmdStanModel:
 
 
 def inputs(data: kf.Data) -> dict[str, Any]:
-    trials, terms = data.trials(), kf.numpyro_model(UCB, data).joint.terms
+    trials, terms = data.trials(), kf.numpyro_model(UCB, data).joint.random_effects
     sizes = dict(zip(("people", "trials", "arms"), (*trials.choice.shape, 4), strict=True))
     priors = {
         "center": [float(t.mu.prior.loc) for t in terms],

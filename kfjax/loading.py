@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from kfjax.data.data import Data
-from kfjax.inference.stored_likelihood import mismatch
+from kfjax.inference.stored_likelihood import describe_mismatch
 from kfjax.migration import migrate
 from kfjax.models import records
 from kfjax.models.model import Model
@@ -74,7 +74,7 @@ def load(
             continue
         except Exception as error:  # an edited record can make its class raise nearly anything
             raise ValueError(f"{path} is damaged, or was saved by a newer kfjax ({error!r}).") from error
-        if not (difference := mismatch(result)):
+        if not (difference := describe_mismatch(result)):
             return result
         refusals.append(
             f"The model that you gave is not the one that {path} was saved with: {difference}. Has a "

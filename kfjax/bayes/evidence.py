@@ -22,14 +22,14 @@ def build_evidence(
     shared = {site.name: draws.values[site_name("group", site.name)] for site in joint.shared}
     labels = {site: list(axes.values()) for site, (_, axes) in group.items()}
     labels |= {term.site("offset"): [participants, *labels[term.site("mu")]] for term in draws.terms}
-    labels |= {site.name: [participants] for site in joint.separate}
+    labels |= {site.name: [participants] for site in joint.unpooled}
     symmetries = draws.identifiability.symmetries
     return Evidence(
         hierarchy,
         {**draws.values, **shared},
         statistics=statistics,
         max_tree_depth=MAX_TREE_DEPTH,
-        sites=[site.name for site in joint.group_sites] if joint.terms else None,
+        sites=[site.name for site in joint.global_sites] if joint.random_effects else None,
         known=[(_to_finding(symmetry), _sites_involved(draws, symmetry)) for symmetry in symmetries],
         labels=labels,
     )

@@ -17,7 +17,7 @@ from kfjax.bayes.prior_checks import check_priors
 from kfjax.bayes.quantities import add_derived
 from kfjax.data.data import Data
 from kfjax.errors import unknown
-from kfjax.inference.fit import prepare_model
+from kfjax.inference.prepare import prepare_model
 from kfjax.models.model import Model
 from kfjax.models.summary import describe_distribution
 from kfjax.population.effects import Effects, evaluate_formula
@@ -103,14 +103,14 @@ class Hierarchy:
         joint, people = self.joint, count(len(self.data.participants), "participant")
         pooling = "no" if self.pooling == "none" else self.pooling
         lines = [f"Priors of {self.model.name} for {people}, with {pooling} pooling"]
-        for each in joint.terms:
+        for each in joint.random_effects:
             mean = each.mu.name if each.effect is None else f"{each.mu.name} + terms · {each.effect.name}"
             lines.append(f"  {each.term.describe(self.model.table)} ~ Normal({mean}, {each.sigma.name})")
-            lines += [f"    {_statement(site)}" for site in each.group_sites]
+            lines += [f"    {_statement(site)}" for site in each.global_sites]
             if each.effect is not None:
                 lines.append(f"    terms, centred: {listing(each.term.effects(self.effects).terms)}")
         lines += [f"  {_statement(site)}, one value for everyone" for site in joint.shared]
-        lines += [f"  {_statement(site)}, for each participant" for site in joint.separate]
+        lines += [f"  {_statement(site)}, for each participant" for site in joint.unpooled]
         return printable("\n".join(lines))
 
 
@@ -168,8 +168,8 @@ def _statement(site: Site) -> str:
     """The site's prior as a sampling statement."""
     subject = site.link.formula(site.name) if site.on_link else site.name
     prior = describe_distribution(site.prior)
-    if np.ndim(site.spread):
-        prior = f"Normal(0, [{', '.join(f'{sd:.4g}' for sd in site.spread.ravel())}])"
+    if np.ndim(site.scale):
+        prior = f"Normal(0, [{', '.join(f'{sd:.4g}' for sd in site.scale.ravel())}])"
     if site.cholesky is not None:
         prior += ", correlated so that the order of the groups does not matter"
     if site.truncated:

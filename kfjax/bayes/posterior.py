@@ -16,8 +16,8 @@ from kfjax.bayes.quantities import group_draws, participant_name
 from kfjax.bayes.summaries import Summaries, redundant_sites
 from kfjax.data.data import Data
 from kfjax.errors import unknown
-from kfjax.identifiability.structure import Identifiability
-from kfjax.identifiability.symmetries import combinations
+from kfjax.identifiability.structural import Identifiability
+from kfjax.identifiability.symmetries import combination_formulas
 from kfjax.inference.diagnosis.convergence import MAX_R_HAT, Convergence
 from kfjax.inference.diagnosis.evidence import Evidence
 from kfjax.inference.stored_likelihood import ModelResult
@@ -214,7 +214,7 @@ class Posterior(ModelResult):
             note,
             self._describe_modes(),
             *self._describe_checks(),
-            "" if structure.identifiable else f"Not identifiable. {structure.explanation()}",
+            "" if structure.identifiable else f"Not identifiable. {structure.explain()}",
             self.scale_note(),
         )
 
@@ -247,7 +247,7 @@ class Posterior(ModelResult):
         if parameters is None:
             parameters = [name for name in values if name not in entangled] or entangled
         # The levels of one parameter share an axis, and so do the combinations that they lead.
-        table, formulas = self.model.table, combinations(self.identifiability.symmetries)
+        table, formulas = self.model.table, combination_formulas(self.identifiability.symmetries)
         axes = {row.name: row.base for row in table.free}
         axes |= {formula: f"{table[name].base}, combined" for name, formula in formulas.items()}
         panels = [
@@ -358,7 +358,7 @@ class Posterior(ModelResult):
         ]
         return {name: scalars[name] for name in _check_names(full, list(scalars))}
 
-    def _telling_params(self, model: Model) -> dict[str, np.ndarray]:
+    def _probe_params(self, model: Model) -> dict[str, np.ndarray]:
         return {name: self.values[name][0, -1] for name in model.parameters}
 
     def _describe_modes(self) -> str:

@@ -36,12 +36,12 @@ def add_derived(
     joint: HierarchicalModel, table: ParameterTable, sites: Mapping[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
     """`sites`, with `group_<name>` for what is pooled or shared, and every parameter for each participant."""
-    values, terms = dict(sites), [each.term for each in joint.terms]
+    values, terms = dict(sites), [each.term for each in joint.random_effects]
     for name in dict.fromkeys(name for term in terms for name in term.members):
         values[site_name("group", name)] = group_median(terms, sites, table[name])
     for site in joint.shared:
         value = values[site_name("group", site.name)] = sites[site.name]
-        values[site.name] = np.broadcast_to(value[..., None], (*value.shape, joint.likelihood.count))
+        values[site.name] = np.broadcast_to(value[..., None], (*value.shape, joint.likelihood.n_participants))
     return values
 
 
@@ -50,7 +50,7 @@ def describe_group(
 ) -> dict[str, Quantity]:
     """The group's arrays by site, in the order of a summary."""
     group = {}
-    for term in (each.term for each in joint.terms):
+    for term in (each.term for each in joint.random_effects):
         subject, rows = term.describe(table), [table[name] for name in term.members]
         for row in rows:
             meaning = "group mean and median" if row.link.ends == "none" else "group median"

@@ -19,9 +19,9 @@ from kfjax.bayes.posterior import WHAT_NEXT, Posterior
 from kfjax.bayes.quantities import add_derived, describe_group, group_draws, participant_name
 from kfjax.data.data import Data
 from kfjax.errors import ConvergenceWarning, unknown
-from kfjax.identifiability.bandits import check_model
+from kfjax.identifiability.structural import check_model
 from kfjax.inference.diagnosis.convergence import COVERED_R_HAT, Convergence, check_convergence
-from kfjax.inference.fit import run_identity, warn_of_symmetry
+from kfjax.inference.prepare import checkpoint_identity, warn_of_symmetry
 from kfjax.models.model import Model
 from kfjax.models.scan import trials_for
 from kfjax.models.site_names import site_name
@@ -89,7 +89,7 @@ def sample(
 
     def identity() -> dict[str, Any]:
         options = [pooling, chains, warmup, draws, seed, method, target_acceptance, is_vectorized(chains)]
-        return run_identity(model, data) | {
+        return checkpoint_identity(model, data) | {
             "options": options,
             "effects": hierarchy.effects,
             "sampler": REVISION,

@@ -96,9 +96,9 @@ def report(arguments: Namespace) -> None:
 
 
 def demo(arguments: Namespace) -> None:
-    from kfjax.reporting.demo import run
+    from kfjax.reporting.demo import run_demo
 
-    print(run(arguments.out, **_verb_options(arguments)))
+    print(run_demo(arguments.out, **_verb_options(arguments)))
 
 
 def _read(arguments: Namespace) -> kf.Data:

@@ -102,7 +102,7 @@ def _score_where(data: kf.Data, column: str, values: list[str]) -> kf.Data:
     """The data with only those choices scored whose `column` holds one of the `values`."""
     if absent := [value for value in values if value.strip() not in data.levels(column)]:
         raise ValueError(unknown(f"{column} value", absent[0], data.levels(column)))
-    codes, labels = cells.distinct(data.study.table[data.find(column)])
+    codes, labels = cells.factorize(data.study.table[data.find(column)])
     wanted = [code for code, label in enumerate(labels) if str(label) in map(str.strip, values)]
     return data.scoring(np.isin(codes, wanted))
 
@@ -251,5 +251,5 @@ def _parse_task_setting(name: str, text: str) -> Any:
         return text
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
-    values = tuple(cells.plain(parse_number(name, part)) for part in text.split(","))
+    values = tuple(cells.as_label(parse_number(name, part)) for part in text.split(","))
     return values if len(values) > 1 else values[0]

@@ -37,7 +37,7 @@ def as_objects(values: Iterable[Any]) -> np.ndarray:
     return np.fromiter(values, dtype=object)
 
 
-def plain(value: Any) -> Any:
+def as_label(value: Any) -> Any:
     """A cell as a plain Python label: text without stray spaces, 2 for 2.0, and None for a blank."""
     if isinstance(value, str):
         text = value.strip()
@@ -45,7 +45,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, bool | np.bool_):
         return bool(value)
     if isinstance(value, tuple):
-        return tuple(map(plain, value))
+        return tuple(map(as_label, value))
     if value is None or value is pd.NA or value is pd.NaT:
         return None
     if isinstance(value, numbers.Integral):
@@ -56,7 +56,7 @@ def plain(value: Any) -> Any:
     return str(value)
 
 
-def distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
+def factorize(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
     """Codes, -1 where blank, and the labels that they point to, in order of first appearance."""
     try:
         codes, values = pd.factorize(column)
@@ -64,7 +64,7 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
         codes, values = pd.factorize(column.map(str, na_action="ignore"))
     if values.dtype.kind in "iu":
         return codes, values.tolist()
-    return merge_labels(codes, [plain(value) for value in values.to_numpy()])
+    return merge_labels(codes, [as_label(value) for value in values.to_numpy()])
 
 
 def merge_labels(codes: np.ndarray, labels: list[Any]) -> tuple[np.ndarray, list[Any]]:
@@ -77,7 +77,7 @@ def match_keys(labels: list[Any], decimal_comma: bool = False) -> list[Any]:
     """What labels are matched by, so that "2.0" is 2 and "Left" is "left"."""
     values = parse_numbers(labels, decimal_comma=decimal_comma)
     return [
-        plain(value) if np.isfinite(value) else str(label).casefold()
+        as_label(value) if np.isfinite(value) else str(label).casefold()
         for label, value in zip(labels, values, strict=True)
     ]
 
@@ -86,10 +86,10 @@ def parse_list(label: Any) -> list[Any] | None:
     """The items of a cell that holds a list, as `['left', 'left']` does. None for any other cell."""
     if not (isinstance(label, str) and (label[:1] + label[-1:] == "[]" or label[:2] + label[-1:] == "(')")):
         return None
-    return [item for parts in _ITEM.findall(label[1:-1]) if (item := plain("".join(parts))) is not None]
+    return [item for parts in _ITEM.findall(label[1:-1]) if (item := as_label("".join(parts))) is not None]
 
 
-def spread(codes: np.ndarray, labels: list[Any]) -> pd.Series:
+def take_labels(codes: np.ndarray, labels: list[Any]) -> pd.Series:
     """The column that `codes` and `labels` describe, in the type that suits the labels."""
     values = pd.Series(as_objects(labels)).infer_objects()
     if (codes < 0).any() and values.dtype.kind == "i":
@@ -173,7 +173,7 @@ def as_numbers(column: pd.Series, *, decimal_comma: bool = False) -> tuple[np.nd
     if column.dtype.kind in "biuf":
         values = column.to_numpy(dtype=float, na_value=np.nan, copy=True)
         return values, np.isnan(values)
-    codes, labels = distinct(column)
+    codes, labels = factorize(column)
     values = parse_numbers(labels, decimal_comma=decimal_comma)
     if np.isnan(values).any():
         values = parse_numbers(_remove_currency(labels), decimal_comma=decimal_comma)
@@ -193,7 +193,7 @@ def _remove_currency(labels: list[Any]) -> list[str]:
 
 def as_flags(column: pd.Series) -> np.ndarray:
     """The column as 1 for true and 0 for false, with NaN for anything else."""
-    codes, labels = distinct(column)
+    codes, labels = factorize(column)
     words = [_FLAGS.get(str(label).lower(), label) for label in labels]
     values = np.append(parse_numbers(words), np.nan)[codes]
     return np.where((values == 0) | (values == 1), values, np.nan)
@@ -205,13 +205,13 @@ def infer_type(column: pd.Series, *, decimal_comma: bool) -> pd.Series:
     labels = [text.strip() for text in texts.tolist()]
     codes, labels = merge_labels(codes, [None if text.lower() in _BLANKS else text for text in labels])
     if labels and all(label.lower() in ("true", "false") for label in labels):
-        return spread(codes, [label.lower() == "true" for label in labels])
+        return take_labels(codes, [label.lower() == "true" for label in labels])
     values = parse_numbers(labels, decimal_comma=decimal_comma)
     if np.isnan(values).any() or any(map(_LEADING_ZERO.fullmatch, labels)):
-        return spread(*distinct(column))
+        return take_labels(*factorize(column))
     if all(label.lstrip("+-").isdecimal() for label in labels):
         if (np.abs(values) >= 2**53).any():  # a float would lose digits
-            return spread(codes, parse_integers(labels))
+            return take_labels(codes, parse_integers(labels))
         if (codes >= 0).all():
             return pd.Series(values.astype(np.int64)[codes])
     return pd.Series(np.append(values, np.nan)[codes])

@@ -171,10 +171,10 @@ class Data:
         """
         labels = self.study.participants
         known = {str(label): index for index, label in enumerate(labels)}
-        one = isinstance(participants, tuple) and str(cells.plain(participants)) in known
+        one = isinstance(participants, tuple) and str(cells.as_label(participants)) in known
         one = one or isinstance(participants, str) or not np.iterable(participants)
         given = [participants] if one else participants
-        wanted = [label if str(label) in known else cells.plain(label) for label in given]
+        wanted = [label if str(label) in known else cells.as_label(label) for label in given]
         if absent := [label for label in wanted if str(label) not in known]:
             raise DataError(f"There is no participant {absent[0]!r}. The participants are {brief(labels)}.")
         if not wanted or len(set(map(str, wanted))) < len(wanted):
@@ -215,7 +215,7 @@ class Data:
     def levels(self, column: str) -> tuple[str, ...]:
         """A condition's levels, sorted or as an ordered categorical has them. See also `level_code`."""
         name, source = self.find(column), self.study.source
-        codes, labels = cells.distinct(source.table[name])
+        codes, labels = cells.factorize(source.table[name])
         chosen = self._study.choice >= 0
         source.refuse(
             name, chosen & (codes < 0), "Every trial with a choice needs its condition. Fill it in."
@@ -227,7 +227,7 @@ class Data:
                 "Spell them the same if they are one level, and rename one if not."
             )
         if getattr(dtype := source.table[name].dtype, "ordered", False):
-            order = [str(cells.plain(each)) for each in dtype.categories.to_numpy()]
+            order = [str(cells.as_label(each)) for each in dtype.categories.to_numpy()]
             levels.sort(key=order.index)
         return tuple(levels)
 
@@ -319,7 +319,7 @@ def _summarize(study: Study) -> str:
     lines += [
         f"Beliefs carry on across the column {name!r}. If the arms are new whenever it changes, "
         "name it as the block or the context."
-        for name in study.carried_across
+        for name in study.unused_block_columns
     ]
     return printable("\n  ".join([title, *lines]))
 

@@ -59,7 +59,7 @@ class Source:
         if wrong.any():
             row, others = int(wrong.argmax()), int(wrong.sum()) - 1
             cell = self.table[name].iloc[row]
-            value = cell.strip() or None if isinstance(cell, str) else cells.plain(cell)
+            value = cell.strip() or None if isinstance(cell, str) else cells.as_label(cell)
             found = "is blank" if value is None else f"holds {value!r}"
             if value == UNCOMPUTED:
                 found = "holds a formula without a stored value"
@@ -104,7 +104,7 @@ class Source:
 
     def labels(self, name: str, *, role: str) -> tuple[np.ndarray, list[Any]]:
         """Codes and labels of a column that says which participant or block each row belongs to."""
-        codes, labels = cells.distinct(self.table[name])
+        codes, labels = cells.factorize(self.table[name])
         remedy = f"Every trial needs its {role}. Fill it in, or choose the rows that are trials with `where`."
         if role == "participant" and (codes < 0).any():
             codes, labels = self._accept_na_as_name(name, codes, labels)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from kfjax.data import cells
 from kfjax.data.padding import Grid, read_only
+from kfjax.data.reward_scale import reward_scale
 from kfjax.data.source import Source
 from kfjax.data.trials import Trials, level_code
 
@@ -112,6 +113,11 @@ class Study:
         )
 
     @functools.cached_property
+    def reward_scale(self) -> tuple[float, float]:
+        """The mean and SD of all rewards that were shown, without strays."""
+        return reward_scale(self.trials.shown_rewards()[1])
+
+    @functools.cached_property
     def schedule(self) -> np.ndarray | None:
         """`payoffs` as participants × trials × arms. One that is unknown takes the nearest known value."""
         if self.payoffs is None:
@@ -136,7 +142,7 @@ class Study:
         return read_only(np.argsort(time, axis=1, kind="stable"))
 
     @property
-    def carried_across(self) -> list[str]:
+    def unused_block_columns(self) -> list[str]:
         """The columns with names such as block or run that change while beliefs carry on."""
         names = [name for name in self.table if BLOCK_NAME.fullmatch(name)]
         if not names:
@@ -175,7 +181,7 @@ class Study:
         """
         names = shown_columns(self.arms)
         study = self.drop_columns(names)
-        table = study.table.assign(choice=cells.spread(choice, self.arms).array, reward=reward)
+        table = study.table.assign(choice=cells.take_labels(choice, self.arms).array, reward=reward)
         study = dataclasses.replace(study, table=table, choice=choice, unchosen=unchosen)
         if unchosen is None:
             return study
@@ -224,5 +230,5 @@ def _encode_column(column: pd.Series) -> np.ndarray:
     if column.dtype.kind in "biuf":
         values = cells.as_numbers(column)[0]
         return np.nan_to_num(values, nan=np.nan, posinf=level_code("inf"), neginf=level_code("-inf"))
-    codes, labels = cells.distinct(column)
+    codes, labels = cells.factorize(column)
     return np.array([*(level_code(str(label)) for label in labels), np.nan])[codes]

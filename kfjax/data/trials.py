@@ -93,8 +93,8 @@ class Trials(NamedTuple):
     @property
     def n_shown(self) -> Int[np.ndarray, "participants trials"]:
         """How many arms' rewards each trial showed."""
-        others = 0 if self.unchosen_feedback is None else self.unchosen_feedback.sum(axis=2)
-        return self.feedback.astype(int) + others
+        chosen = self.feedback.astype(np.int8)
+        return chosen if self.unchosen_feedback is None else chosen + self.unchosen_feedback.sum(axis=2)
 
     def shown_rewards(self) -> tuple[Int[np.ndarray, " shown"], Float[np.ndarray, " shown"]]:
         """The arm and the size of every reward that was shown, chosen or not."""

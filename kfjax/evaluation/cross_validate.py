@@ -17,19 +17,19 @@ import pandas as pd
 from jaxtyping import Bool, Float
 
 from kfjax.data.data import Data
+from kfjax.data.reward_scale import reward_scale
 from kfjax.errors import DataError
-from kfjax.evaluation.folds import NO_FOLD, Folds, Mask, plan
-from kfjax.identifiability.bandits import check_model
-from kfjax.identifiability.structure import Identifiability
-from kfjax.inference.fit import Options, prepare_model, run, warn_of_symmetry
+from kfjax.evaluation.folds import NO_FOLD, Folds, Mask, assign_folds
+from kfjax.identifiability.structural import Identifiability, check_model
+from kfjax.inference.fit import FitOptions, fit_prepared
 from kfjax.inference.fit_result import METHOD_NAMES, Fit
 from kfjax.inference.information_criteria import chance_log_likelihood
 from kfjax.inference.objective import build_minimizer, default_prior, prior_box
+from kfjax.inference.prepare import prepare_model, warn_of_symmetry
 from kfjax.inference.stored_likelihood import ModelResult
 from kfjax.models.influence import level_observed
 from kfjax.models.likelihood import Params, trial_log_probabilities
 from kfjax.models.model import Model
-from kfjax.models.ranges import reward_scale
 from kfjax.optimize.multistart import Multistart
 from kfjax.optimize.nested import NestedMinimizer
 from kfjax.optimize.solver import Status
@@ -183,11 +183,11 @@ def cross_validate(
     if data is None:
         raise TypeError("Call kf.cross_validate(model, data), or kf.cross_validate(fit).")
     model = prepare_model(model.model if isinstance(model, Fit) else model, data)
-    options = Options(method or ("em" if fit and fit.method == "em" else "map"), starts, seed)
+    options = FitOptions(method or ("em" if fit and fit.method == "em" else "map"), starts, seed)
     if starts is None and model.rule.smooth:  # a short fold has more local optima than the whole study
-        starts = max(2 * options.starts_for(model), fit.starts if fit else 0)
+        starts = max(2 * options.n_starts(model), fit.starts if fit else 0)
         options = dataclasses.replace(options, starts=starts)
-    assignment, structure = plan(data, scheme, folds), check_model(model, data)
+    assignment, structure = assign_folds(data, scheme, folds), check_model(model, data)
     warn_of_symmetry(structure)
     with bar("Cross-validating", len(assignment.numbers), progress, "fold") as progress_bar:
         return run_folds(model, data, structure, options, assignment, progress_bar.update)
@@ -197,7 +197,7 @@ def run_folds(
     model: Model,
     data: Data,
     structure: Identifiability,
-    options: Options,
+    options: FitOptions,
     folds: Folds,
     progress: "Progress" = None,
 ) -> CrossValidation:
@@ -245,14 +245,16 @@ class _FoldFit(NamedTuple):
 
 
 def _fit_fold(
-    model: Model, data: Data, training: Mask, held_out: Mask, structure: Identifiability, options: Options
+    model: Model, data: Data, training: Mask, held_out: Mask, structure: Identifiability, options: FitOptions
 ) -> _FoldFit:
     """Fit one fold. Maximum likelihood is searched twice, to learn whether its predictions are unique."""
     if options.method == "map" and model.parameters and not model.rule.smooth:
         return _fit_map_without_gradients(model, data, training, options)
 
     def search(seed: int) -> _FoldFit:
-        fit = run(model, _score_only(data, training), structure, dataclasses.replace(options, seed=seed))
+        fit = fit_prepared(
+            model, _score_only(data, training), structure, dataclasses.replace(options, seed=seed)
+        )
         fitted, converged = (fit.table[column].to_numpy() for column in ("log_likelihood", "converged"))
         return _evaluate(model, fit.params, data, training, converged, fitted)
 
@@ -261,11 +263,11 @@ def _fit_fold(
     return _best_of_two(model, search(options.seed), search(options.seed + 1), training, held_out)
 
 
-def _fit_map_without_gradients(model: Model, data: Data, training: Mask, options: Options) -> _FoldFit:
+def _fit_map_without_gradients(model: Model, data: Data, training: Mask, options: FitOptions) -> _FoldFit:
     """Find the posterior mode, which `kf.fit` does not offer here, since it would have no evidence."""
     transform, priors, shared = model.transform, model.table.stated_priors, model.table.is_shared
     minimizer = build_minimizer(model, _score_only(data, training), priors=priors)
-    starts = transform.starts(options.starts_for(model), options.seed)
+    starts = transform.starts(options.n_starts(model), options.seed)
     search = Multistart(minimizer, prior_box(transform, priors), starts)
     modes = NestedMinimizer(search, np.flatnonzero(shared), default_prior(shared, search.count)).solve()
     params = transform.named(transform.values(modes.x))

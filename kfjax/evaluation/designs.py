@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kfjax.data.data import Data
-from kfjax.evaluation.noise import BernoulliReplay, BlockNoiseReplay, own_design
+from kfjax.evaluation.noise import BernoulliReplay, BlockNoiseReplay, replay_with_noise
 from kfjax.models import checks
 from kfjax.simulation.base import AbstractTask
 from kfjax.simulation.replay import Matched, Replay
@@ -20,7 +20,7 @@ def choose_task(task: Any, source: Any) -> AbstractTask:
             "A model needs a task to play, such as kf.tasks.restless(), or data whose design to use."
         )
     if isinstance(task, Data):
-        return Matched(task) if task.study.payoffs is None else own_design(task)
+        return Matched(task) if task.study.payoffs is None else replay_with_noise(task)
     return checks.as_task(task)
 
 
@@ -65,7 +65,7 @@ def resize_task(task: AbstractTask, n_trials: int) -> AbstractTask:
     return longer
 
 
-def first_trials(data: Data, n_trials: int) -> Data:
+def score_first_trials(data: Data, n_trials: int) -> Data:
     """The data with only each participant's first trials scored. Its shape stays, so nothing recompiles."""
     study = data.study
     shortened = data.scoring((study.trial if study.time is None else study.time) < n_trials)

@@ -53,7 +53,7 @@ class Folds(NamedTuple):
         return self.fold == number
 
 
-def plan(data: Data, scheme: str | None, n_folds: int | None) -> Folds:
+def assign_folds(data: Data, scheme: str | None, n_folds: int | None) -> Folds:
     """Assign trials to folds: by default by blocks if everyone has several, and otherwise forward in time."""
     block = _number_scored_blocks(data)
     with_one_block = data.study.index[block.max(axis=1) == 0]

@@ -14,9 +14,9 @@ import numpy as np
 from scipy import stats
 
 from kfjax.data.data import Data
+from kfjax.data.reward_scale import inliers
 from kfjax.data.study import Study
 from kfjax.errors import DataError
-from kfjax.models.ranges import inliers
 from kfjax.simulation.replay import Replay
 from kfjax.simulation.tasks import add_noise
 
@@ -34,7 +34,7 @@ class _Residuals(NamedTuple):
     square: np.ndarray
 
 
-def own_design(data: Data) -> Replay:
+def replay_with_noise(data: Data) -> Replay:
     """The data's design and schedule as a task, with the noise that the rewards show."""
     replay = Replay(data)
     block, arm, reward, squares = _find_residuals(data.study)

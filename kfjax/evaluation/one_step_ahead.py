@@ -16,7 +16,7 @@ from jaxtyping import Float
 
 from kfjax.data.data import Data
 from kfjax.data.trials import Trials
-from kfjax.evaluation.sources import Fitted, check_fitted, is_posterior, parameter_sets
+from kfjax.evaluation.sources import Fitted, check_fitted, draw_parameters, is_posterior
 from kfjax.evaluation.statistics import masked_mean, mean_by_trial, previous_choice
 from kfjax.inference.information_criteria import chance_log_likelihood
 from kfjax.inference.latents import trial_arrays
@@ -116,7 +116,7 @@ def one_step_ahead(
     data, trials = result.data, result.data.trials()
     probability = np.zeros((*trials.choice.shape, data.n_arms))
     with bar("Predicting", n_draws, progress, "draw") as progress_bar:
-        for params in parameter_sets(result, n_draws, check_int("seed", seed, 0)):
+        for params in draw_parameters(result, n_draws, check_int("seed", seed, 0)):
             probability += np.exp(trial_arrays(result.model, params, data)["log_probability"]) / n_draws
             progress_bar.update()
     probability[~trials.scored] = np.nan

@@ -22,14 +22,14 @@ from scipy import special
 from kfjax.data.data import Data
 from kfjax.errors import DataError
 from kfjax.evaluation.designs import describe_task
-from kfjax.evaluation.noise import own_design
-from kfjax.evaluation.sources import Fitted, Values, check_fitted, parameter_sets
+from kfjax.evaluation.noise import replay_with_noise
+from kfjax.evaluation.sources import Fitted, Values, check_fitted, draw_parameters
 from kfjax.evaluation.statistics import Mask, learning_curve, participant_means, run_lengths
 from kfjax.models import checks
 from kfjax.models.model import Model
 from kfjax.plotting.evaluation import plot_predictive_check
 from kfjax.simulation.replay import Matched, Replay
-from kfjax.simulation.simulate import play
+from kfjax.simulation.simulate import simulate_on
 from kfjax.storage.result import Result
 from kfjax.utils.progress import bar
 from kfjax.utils.text import count, listing, number, summary
@@ -158,10 +158,10 @@ def predictive_check(
     simulated: list[_Behaviour] = []
     previous_params = None
     with bar("Simulating", simulations, progress, "simulation") as progress_bar:
-        for params, own_seed in zip(parameter_sets(result, simulations, seed), seeds, strict=True):
+        for params, own_seed in zip(draw_parameters(result, simulations, seed), seeds, strict=True):
             if params is not previous_params:  # which real choices explored depends on the parameters
                 real = _measure(model, design.data, _find_exploited(model, params, design.data), custom)
-            replicate, exploited = play(model, params, design.draw(len(index), own_seed), own_seed)
+            replicate, exploited = simulate_on(model, params, design.draw(len(index), own_seed), own_seed)
             observed.append(real)
             simulated.append(_measure(model, replicate, exploited, custom))
             previous_params = params
@@ -195,13 +195,13 @@ def _check_statistics(statistics: Any) -> dict[str, Statistic]:
 def _replay_design(data: Data, task: Any) -> Replay:
     """The data's design, with its own payoffs or those of `task`."""
     if task is None:
-        return own_design(data)
+        return replay_with_noise(data)
     if isinstance(task, Matched):
         raise DataError(
             "kf.tasks.matched only invents payoffs, so a mismatch could be its fault and not the model's. "
             "Give the task that the people played, or read the data with `schedule=[...]`."
         )
-    return Replay(data, payoffs=own_design(task) if isinstance(task, Data) else checks.as_task(task))
+    return Replay(data, payoffs=replay_with_noise(task) if isinstance(task, Data) else checks.as_task(task))
 
 
 def _describe_setting(design: Replay, task: Any) -> str:
@@ -229,7 +229,7 @@ def _find_exploited(model: Model, params: Values, data: Data) -> Mask:
     study = data.study
     payoffs = np.nan_to_num(study.shown)
     history = Data(dataclasses.replace(study, forced=study.choice >= 0, payoffs=payoffs))
-    _, exploited = play(model, params, history, 0)
+    _, exploited = simulate_on(model, params, history, 0)
     return exploited
 
 

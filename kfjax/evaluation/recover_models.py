@@ -15,20 +15,20 @@ import pandas as pd
 
 from kfjax.data.data import Data
 from kfjax.errors import unknown
-from kfjax.evaluation import comparability, criteria, designs, populations, recovery_defaults
+from kfjax.evaluation import comparability, criteria, designs, recovery_defaults, true_parameters
 from kfjax.evaluation.criteria import CRITERIA
 from kfjax.evaluation.cross_validate import CrossValidation, run_folds
-from kfjax.evaluation.folds import plan
+from kfjax.evaluation.folds import assign_folds
 from kfjax.evaluation.group_selection import mark_best
 from kfjax.evaluation.sources import Fitted, check_named
-from kfjax.identifiability.bandits import check_model
-from kfjax.identifiability.structure import Identifiability
-from kfjax.inference.fit import Options, prepare_model, run, warn_of_symmetry
+from kfjax.identifiability.structural import Identifiability, check_model
+from kfjax.inference.fit import FitOptions, fit_prepared
 from kfjax.inference.fit_result import Fit
+from kfjax.inference.prepare import prepare_model, warn_of_symmetry
 from kfjax.models.model import Model
 from kfjax.plotting.evaluation import plot_confusion
 from kfjax.simulation.base import AbstractTask
-from kfjax.simulation.simulate import play
+from kfjax.simulation.simulate import simulate_on
 from kfjax.storage.result import Result
 from kfjax.utils.progress import bar
 from kfjax.utils.text import count, listing, summary
@@ -183,7 +183,7 @@ def recover_models(
     params = params or {}
     for name in set(params) - set(sources):
         raise ValueError(f"`params` is a dict of dicts, by model. {unknown('model', name, sources)}")
-    models = {name: populations.model_of(source) for name, source in sources.items()}
+    models = {name: true_parameters.model_of(source) for name, source in sources.items()}
     fitted = {name: source for name, source in sources.items() if not isinstance(source, Model)}
     comparability.check_same_response_columns(models)
     comparability.check_same_response_values(fitted)
@@ -212,11 +212,11 @@ def recover_models(
     columns = [column for model in models.values() for column in model.table.columns]  # that any model reads
     candidates, simulated, origins, spread_unknown = {}, {}, {}, []
     for name, model in models.items():
-        given = populations.for_design(params.get(name), task)
-        population = populations.population(model, sources[name], given, n_participants, rng)
+        given = true_parameters.align_to_design(params.get(name), task)
+        population = true_parameters.draw_true_parameters(model, sources[name], given, n_participants, rng)
         own_seed = int(rng.integers(2**31))
         template = task.draw(n_participants, own_seed)
-        simulated[name], _ = play(model, population.values, template, own_seed, keep=columns)
+        simulated[name], _ = simulate_on(model, population.values, template, own_seed, keep=columns)
         candidates[name] = _Candidate(model, check_model(model, simulated[name]), options[name])
         if model.parameters:
             origins[name] = population.origin
@@ -247,7 +247,7 @@ def _choose_criterion_and_method(
     methods = {
         name: recovery_defaults.refit_options(source, method, None, 0).method
         for name, source in sources.items()
-        if populations.model_of(source).parameters and (method or not isinstance(source, Model))
+        if true_parameters.model_of(source).parameters and (method or not isinstance(source, Model))
     }
     criterion = criterion or criteria.default_criterion(methods, "Choose one `method` to refit them all by.")
     wanted = criteria.get_criterion(criterion)
@@ -263,12 +263,12 @@ class _Candidate(NamedTuple):
 
     model: Model
     structure: Identifiability
-    options: Options
+    options: FitOptions
 
     def fit(self, data: Data, criterion: str) -> Fit | CrossValidation:
         if criterion == "held_out":
-            return run_folds(self.model, data, self.structure, self.options, plan(data, None, None))
-        return run(self.model, data, self.structure, self.options)
+            return run_folds(self.model, data, self.structure, self.options, assign_folds(data, None, None))
+        return fit_prepared(self.model, data, self.structure, self.options)
 
 
 def _score_all_pairs(

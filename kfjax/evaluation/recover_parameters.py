@@ -15,22 +15,22 @@ import numpy as np
 import pandas as pd
 
 from kfjax.data.data import Data
-from kfjax.evaluation import designs, populations, recovery_defaults
-from kfjax.evaluation.estimation import Spread
+from kfjax.evaluation import designs, recovery_defaults, true_parameters
+from kfjax.evaluation.estimated_population import SdInterval
 from kfjax.evaluation.power import estimate_power
 from kfjax.evaluation.recovery_measures import correlate_errors, measure_recovery
 from kfjax.evaluation.sources import Fitted, Values
-from kfjax.identifiability.bandits import check_model
-from kfjax.identifiability.structure import Identifiability
-from kfjax.identifiability.symmetries import combinations, combined
-from kfjax.inference.fit import Options, prepare_model, run, warn_of_symmetry
+from kfjax.identifiability.structural import Identifiability, check_model
+from kfjax.identifiability.symmetries import combination_formulas, evaluate_combinations
+from kfjax.inference.fit import FitOptions, fit_prepared
 from kfjax.inference.fit_result import METHOD_NAMES, Fit
+from kfjax.inference.prepare import prepare_model, warn_of_symmetry
 from kfjax.inference.stored_likelihood import ModelResult
 from kfjax.models.influence import level_observed
 from kfjax.models.model import Model
 from kfjax.plotting.evaluation import plot_parameter_recovery, plot_trade_offs
 from kfjax.simulation.base import AbstractTask
-from kfjax.simulation.simulate import play
+from kfjax.simulation.simulate import simulate_on
 from kfjax.utils.progress import bar
 from kfjax.utils.text import count, listing, number, summary
 from kfjax.utils.validation import check_int
@@ -152,7 +152,7 @@ class ParameterRecovery(ModelResult):
             self.conclusion(),
             "" if self.power is None else self._describe_trade_offs(),
             self._describe_missing_intervals(),
-            "" if structure.identifiable else structure.explanation(),
+            "" if structure.identifiable else structure.explain(),
             structure.scale_note(),
             f"{count(n_failed, 'fit')} did not converge; their best values are included." if n_failed else "",
         )
@@ -292,17 +292,17 @@ def recover_parameters(
     lengths = [] if trials is None else _check_sizes("trials", trials)
     group_sizes, task = _check_sizes("group_sizes", group_sizes, least=2), designs.choose_task(task, source)
     task = designs.resize_task(task, max(lengths)) if lengths else task
-    model = prepare_model(populations.model_of(source), task.example())
+    model = prepare_model(true_parameters.model_of(source), task.example())
     if not model.parameters:
         raise ValueError(f"{model.name} has no free parameter to recover.")
-    params = populations.for_design(params, task)
+    params = true_parameters.align_to_design(params, task)
     if participants is None:
         participants = recovery_defaults.count_listed_participants(params)
     study_size, n_studies = _plan_studies(model, source, task, participants, for_power=bool(effect))
     templates = [task.draw(study_size, seed + study) for study in range(n_studies)]
 
     rng = np.random.default_rng([seed, 2])
-    population = populations.population(model, source, params, study_size * n_studies, rng)
+    population = true_parameters.draw_true_parameters(model, source, params, study_size * n_studies, rng)
     groups = {"control": population.values}
     if effect is not None:
         groups["treated"] = _add_effect(model, population.values, effect, options)
@@ -354,14 +354,14 @@ def _plan_studies(
     return size, min(-(-total // size), _MAX_STUDIES)
 
 
-def _add_effect(model: Model, true: Values, effect: Mapping[str, float], options: Options) -> Values:
+def _add_effect(model: Model, true: Values, effect: Mapping[str, float], options: FitOptions) -> Values:
     """The same participants' values with the effect added, within the bounds."""
     if options.method == "em" or model.shared:
         raise ValueError(
             'Power is found by reusing separate fits in many studies, so it needs method="ml" or "map", '
             "and no shared parameter."
         )
-    shifts, table = populations.by_parameter(model, effect, "effect"), model.table
+    shifts, table = true_parameters.by_parameter(model, effect, "effect"), model.table
     if not shifts or not all(isinstance(size, int | float | np.number) and size for size in shifts.values()):
         raise ValueError(
             f'`effect` needs a number other than 0, as in {{"exploration_bonus": 0.5}}, not {effect!r}.'
@@ -371,14 +371,14 @@ def _add_effect(model: Model, true: Values, effect: Mapping[str, float], options
         shifted, limits = true[name] + size, table.ranges[name]
         treated[name] = np.clip(shifted, limits.lower, limits.upper)
         if np.mean(treated[name] != shifted) > _MAX_CLIPPED_FRACTION:
-            populations.require_within_bounds(model, name, shifted, "`effect`")
+            true_parameters.check_within_bounds(model, name, shifted, "`effect`")
     return treated
 
 
 def _simulate_and_fit(
     model: Model,
     structure: Identifiability,
-    options: Options,
+    options: FitOptions,
     templates: list[Data],
     groups: dict[str, Values],
     lengths: list[int],
@@ -396,10 +396,10 @@ def _simulate_and_fit(
             rows = []
             for study, template in enumerate(templates):
                 true = {name: each[study * size : (study + 1) * size] for name, each in values.items()}
-                data, _ = play(model, true, template, options.seed + study)
+                data, _ = simulate_on(model, true, template, options.seed + study)
                 for n_trials in lengths:
-                    shortened = designs.first_trials(data, n_trials)
-                    fit = run(model, shortened, structure, options, progress_bar.update)
+                    shortened = designs.score_first_trials(data, n_trials)
+                    fit = fit_prepared(model, shortened, structure, options, progress_bar.update)
                     rows.append(_tabulate_estimates(true, fit, n_trials, first_participant=1 + study * size))
             tables[group] = pd.concat(rows, ignore_index=True)
     return tables
@@ -408,7 +408,7 @@ def _simulate_and_fit(
 def _tabulate_estimates(true: Values, fit: Fit, n_trials: int, first_participant: int) -> pd.DataFrame:
     """A row for each participant and parameter, and for each combination that a symmetry leaves."""
     table, params, rows = fit.table, dict(fit.params), []
-    for name, values in (true | combined(fit.identifiability.symmetries, true)).items():
+    for name, values in (true | evaluate_combinations(fit.identifiability.symmetries, true)).items():
         if name in params:
             estimate = np.where(level_observed(fit.model, fit.data, name), params[name], np.nan)
         else:
@@ -427,10 +427,12 @@ def _tabulate_estimates(true: Values, fit: Fit, n_trials: int, first_participant
     return pd.concat(rows)
 
 
-def _spreads_of_combinations(structure: Identifiability, spreads: dict[str, Spread]) -> dict[str, Spread]:
+def _spreads_of_combinations(
+    structure: Identifiability, spreads: dict[str, SdInterval]
+) -> dict[str, SdInterval]:
     """A combination's spread is known as well as that of the least known parameter in it."""
     found = {}
-    for name, formula in combinations(structure.symmetries).items():
+    for name, formula in combination_formulas(structure.symmetries).items():
         lower, upper = np.transpose([spreads[each] for each in (name, *structure.remedy)])
-        found[formula] = Spread(lower.min(), upper.max())
+        found[formula] = SdInterval(lower.min(), upper.max())
     return found

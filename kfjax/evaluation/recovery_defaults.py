@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from kfjax.evaluation import populations
+from kfjax.evaluation import true_parameters
 from kfjax.evaluation.sources import Fitted, is_posterior
-from kfjax.inference.fit import Options
+from kfjax.inference.fit import FitOptions
 from kfjax.inference.fit_result import Fit
 from kfjax.models.model import Model
 from kfjax.models.scan import Scan
@@ -17,18 +17,18 @@ _DEFAULT_STUDY_SIZE, _MIN_STUDY_SIZE = 100, 3
 
 def refit_options(
     source: Model | Fitted, method: str | None, starts: int | None, seed: int, *, independent: bool = False
-) -> Options:
+) -> FitOptions:
     """How to fit simulated people: as asked, or as the source was, with EM or MAP in place of sampling.
 
     If their fits must be `independent` of each other, the default is MAP where it would be EM.
     """
-    populations.model_of(source)  # which refuses anything else as a source
+    true_parameters.model_of(source)  # which refuses anything else as a source
     default = "ml"
     if isinstance(source, Fit):
         default, starts = source.method, (source.starts or None) if starts is None else starts
     elif is_posterior(source):
         default = "em" if source.pooling == "partial" and not source.model.priors else "map"
-    return Options(method or ("map" if independent and default == "em" else default), starts, seed)
+    return FitOptions(method or ("map" if independent and default == "em" else default), starts, seed)
 
 
 def default_study_size(source: Model | Fitted, task: AbstractTask) -> int:

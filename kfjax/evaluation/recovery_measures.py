@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from kfjax.evaluation.estimation import STATED, Spread
+from kfjax.evaluation.estimated_population import STATED, SdInterval
 from kfjax.models.model import Model
 
 _GOOD, _FAIR = 0.8, 0.5
@@ -31,7 +31,7 @@ _ARBITRARY_UNDER_SYMMETRY = (
 
 
 def measure_recovery(
-    model: Model, estimates: pd.DataFrame, spreads: dict[str, Spread], entangled: list[str]
+    model: Model, estimates: pd.DataFrame, spreads: dict[str, SdInterval], entangled: list[str]
 ) -> pd.DataFrame:
     """A row of measures for each study length and parameter. A symmetry moves the `entangled` parameters."""
     measures = {}
@@ -66,7 +66,7 @@ def _support(model: Model, name: str, true: pd.Series) -> str:
     return "positive" if (true > 0).all() else "real"
 
 
-def _measure_parameter(rows: pd.DataFrame, spread: Spread, support: str) -> dict[str, Any]:
+def _measure_parameter(rows: pd.DataFrame, spread: SdInterval, support: str) -> dict[str, Any]:
     pairs, error = rows[["true", "estimate"]].dropna(), rows["estimate"] - rows["true"]
     rank_correlation, has_se = pairs.corr("spearman").loc["true", "estimate"], rows["se"].notna()
     scale, link = _SCALES[support]
@@ -101,7 +101,7 @@ class _Extrapolation(NamedTuple):
     needed_sd_ratio: float
 
 
-def _extrapolate_correlation(correlation: float, n: int, spread: Spread) -> _Extrapolation:
+def _extrapolate_correlation(correlation: float, n: int, spread: SdInterval) -> _Extrapolation:
     """What the rank correlation would be in the real population, whose SD is only known within `spread`.
 
     If the errors keep their SD e, true values of SD σ give the attenuated correlation ρ = σ/√(σ² + e²). So
@@ -120,7 +120,7 @@ def _extrapolate_correlation(correlation: float, n: int, spread: Spread) -> _Ext
     return _Extrapolation(np.tanh(z - below), np.tanh(z + above), needed_sd_ratio)
 
 
-def _judge(correlation: float, interval: _Extrapolation, spread: Spread) -> str:
+def _judge(correlation: float, interval: _Extrapolation, spread: SdInterval) -> str:
     printed = round(correlation, 2)  # so that the verdict agrees with the number beside it
     verdict = "good" if printed >= _GOOD else "fair" if printed >= _FAIR else "poor"
     least, most = _VERDICT_RANGES[verdict]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from kfjax.data.data import Data
-from kfjax.identifiability.structure import Identifiability
+from kfjax.identifiability.structural import Identifiability
 from kfjax.inference.fit_result import Fit
 from kfjax.models.model import Model
 from kfjax.utils.text import listing
@@ -60,7 +60,7 @@ def check_named(items: Any, noun: str) -> None:
         raise ValueError(f"Give two or more {noun}, not {len(items)}.")
 
 
-def parameter_sets(result: Fitted, count: int, seed: int) -> list[Values]:
+def draw_parameters(result: Fitted, count: int, seed: int) -> list[Values]:
     """`count` sets of everyone's parameters: a posterior's joint draws, or a fit's estimates repeated."""
     if is_posterior(result):
         draws = result.draws(count, seed=seed)

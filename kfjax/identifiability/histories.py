@@ -17,13 +17,13 @@ from jaxtyping import Array
 
 from kfjax.data.data import Data
 from kfjax.data.reading.read import read
+from kfjax.data.reward_scale import inliers
 from kfjax.data.trials import Response, Trial, Trials, unchosen_after_switch
 from kfjax.errors import DataError
 from kfjax.models.fixed_values import Columns
 from kfjax.models.influence import level_observed
 from kfjax.models.likelihood import Params, prepare
 from kfjax.models.model import Model
-from kfjax.models.ranges import inliers
 from kfjax.models.scan import Scan, Step
 from kfjax.utils.modules import replace
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from kfjax.data.data import Data, as_data
 from kfjax.identifiability import histories
-from kfjax.identifiability.symmetries import Symmetry, combinations
+from kfjax.identifiability.symmetries import Symmetry, combination_formulas
 from kfjax.identifiability.symmetry_search import SymmetrySearch
 from kfjax.identifiability.targets import (
     VARIANCE_SCALE,
@@ -166,20 +166,20 @@ class Identifiability(Result):
     @property
     def combinations(self) -> list[str]:
         """Formulas in the entangled parameters that data can determine."""
-        return list(combinations(self.symmetries).values())
+        return list(combination_formulas(self.symmetries).values())
 
     def combinations_of(self, names: Iterable[str]) -> list[str]:
         """The `combinations` that are made of these parameters alone."""
         among = set(names)
         among -= {name for each in self.symmetries if each.pivot not in among for name in each.parameters}
-        return [formula for name, formula in combinations(self.symmetries).items() if name in among]
+        return [formula for name, formula in combination_formulas(self.symmetries).items() if name in among]
 
     @property
     def remedy(self) -> dict[str, float]:
         """The fewest values to fix so that no symmetry is left: `model.fix(**result.remedy)`."""
         return {each.pivot: each.value for each in self.symmetries}
 
-    def explanation(self) -> str:
+    def explain(self) -> str:
         """The symmetries and their remedy, in a few sentences."""
         parts = [each.describe() for each in self.symmetries]
         parts.append(f"So no data can determine {listing(self.entangled)}.")
@@ -192,7 +192,9 @@ class Identifiability(Result):
         """Which results are only relative to a fixed variance. Empty if none is."""
         if self.unit is None:
             return ""
-        relative = [text for name, text in combinations([self.unit]).items() if name not in self.anchors]
+        relative = [
+            text for name, text in combination_formulas([self.unit]).items() if name not in self.anchors
+        ]
         # The ratio of two fixed variances is a real assumption.
         change = "Any other value of" if len(self.anchors) == 1 else "Any common multiple of"
         note = f"{change} the fixed {listing(self.anchors)} would fit as well, with other values rescaled."
@@ -226,7 +228,7 @@ class Identifiability(Result):
                 "as swapped labels, and does not say that your data are enough: kf.profile tests that."
             )
         return summary(
-            title, "" if self.identifiable else self.explanation(), *choices, self.scale_note(), method
+            title, "" if self.identifiable else self.explain(), *choices, self.scale_note(), method
         )
 
     def plot(self) -> "Figure":

@@ -88,7 +88,7 @@ class Symmetry(Record):
         return f"Multiplying {', and '.join(changes)} changes no probability."
 
 
-def combinations(symmetries: Iterable[Symmetry]) -> dict[str, str]:
+def combination_formulas(symmetries: Iterable[Symmetry]) -> dict[str, str]:
     """For each parameter that a shift or scaling moves, the formula of its invariant."""
     formulas: dict[str, str] = {}
     lost = set()
@@ -104,13 +104,13 @@ def combinations(symmetries: Iterable[Symmetry]) -> dict[str, str]:
     return {name: formula for name, formula in formulas.items() if name not in lost}
 
 
-def combined(symmetries: Iterable[Symmetry], params: Mapping[str, Any]) -> dict[str, Any]:
+def evaluate_combinations(symmetries: Iterable[Symmetry], params: Mapping[str, Any]) -> dict[str, Any]:
     """The value of each of the `combinations`, under its formula."""
     symmetries = list(symmetries)
     for symmetry in symmetries:
         if symmetry.has_formula:
             params = symmetry.apply(params, symmetry.pivot, 1.0 if symmetry.kind == "scaling" else 0.0)
-    return {formula: params[name] for name, formula in combinations(symmetries).items()}
+    return {formula: params[name] for name, formula in combination_formulas(symmetries).items()}
 
 
 def round_to_fraction(value: float) -> float:

@@ -11,11 +11,11 @@ import pandas as pd
 
 from kfjax.data.data import Data
 from kfjax.identifiability.structural import Identifiability
-from kfjax.identifiability.symmetries import combined
+from kfjax.identifiability.symmetries import evaluate_combinations
 from kfjax.inference import flags
 from kfjax.inference.delta_method import delta_method
 from kfjax.inference.empirical_bayes import group_table
-from kfjax.inference.estimation import Estimates
+from kfjax.inference.estimation import OptimizationResult
 from kfjax.inference.fit_result import Fit
 from kfjax.inference.information_criteria import aic, bic, chance_log_likelihood, count_parameters
 from kfjax.inference.uncertainty import Uncertainty, find_arbitrary, quantify_uncertainty
@@ -29,7 +29,7 @@ Columns = dict[str, np.ndarray]
 
 
 def build_fit(
-    model: Model, data: Data, structure: Identifiability, result: Estimates, method: str, seed: int
+    model: Model, data: Data, structure: Identifiability, result: OptimizationResult, method: str, seed: int
 ) -> Fit:
     transform, shared, smooth = model.transform, model.table.is_shared, model.rule.smooth
     optima, n_starts = result.optima, len(result.search.starts)
@@ -131,7 +131,7 @@ def _find_observed(model: Model, data: Data) -> np.ndarray:
 def _tabulate_estimates(
     model: Model,
     structure: Identifiability,
-    result: Estimates,
+    result: OptimizationResult,
     estimates: np.ndarray,
     uncertainty: Uncertainty,
 ) -> Columns:
@@ -147,7 +147,7 @@ def _tabulate_estimates(
     # Without gradients the local parameters cannot be integrated out, so a shared estimate is biased.
     biased = shared & (not model.rule.smooth and not shared.all() and len(estimates) > 1)
     columns = tabulate(dict, no_value=np.isin(transform.names, structure.entangled) | biased | arbitrary)
-    columns |= tabulate(functools.partial(combined, structure.symmetries), no_value=arbitrary)
+    columns |= tabulate(functools.partial(evaluate_combinations, structure.symmetries), no_value=arbitrary)
     for formula in structure.combinations_of(np.compress(biased, transform.names)):
         columns[formula] = np.full(len(estimates), np.nan)
     return columns
@@ -187,7 +187,7 @@ def _assess(
 
 
 def _tabulate_group(
-    model: Model, structure: Identifiability, result: Estimates, observed: np.ndarray
+    model: Model, structure: Identifiability, result: OptimizationResult, observed: np.ndarray
 ) -> pd.DataFrame:
     """The population, left blank where a symmetry or a lack of data leaves it to the priors."""
     if result.population is None:

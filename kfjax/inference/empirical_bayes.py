@@ -43,7 +43,7 @@ from kfjax.utils.text import listing
 MIN_PARTICIPANTS = 3
 _MAX_STEPS, _MAX_ADAPTING_STEPS, _MAX_RESTARTS = 60, 20, 3
 _TOLERANCE = 2e-3  # on a step's predicted gain in log-likelihood: a step of about 0.06 standard errors
-_PROFILE_TOLERANCE = 0.05  # looser, since `profile_slope` corrects for the step that is left
+_PROFILE_TOLERANCE = 0.05  # looser, since `profile_gradient` corrects for the step that is left
 _TRUST_RADIUS = 0.7  # in any coordinate of φ
 _MIN_EIGENVALUE = 1e-3  # of the information
 _FLAT_SE = 10.0  # a standard error in optimiser coordinates that is as wide as the bounds
@@ -73,7 +73,7 @@ class Fitted(Protocol):
     def group(self) -> pd.DataFrame | None: ...
 
 
-class Population(NamedTuple):
+class PopulationEstimate(NamedTuple):
     """An estimate φ of the population, with the objective's value, gradient and negative Hessian there.
 
     Attributes:
@@ -134,13 +134,13 @@ class MarginalLikelihood:
 
     Attributes:
         search: Evaluates each participant's likelihood, and finds their modes.
-        held: For a profile, the index of a shared parameter that `maximize` keeps fixed.
+        profiled: For a profile, the index of a shared parameter that `maximize` keeps fixed.
     """
 
     search: Multistart
     shared: np.ndarray
     hyperprior: Hyperprior
-    held: int | None = None
+    profiled: int | None = None
 
     @classmethod
     def of(cls, model: Model, search: Multistart, method: str) -> "MarginalLikelihood":
@@ -151,7 +151,7 @@ class MarginalLikelihood:
             search = dataclasses.replace(search, minimizer=minimizer)
         return cls(search, model.table.is_shared, build_hyperprior(model, search.box, method))
 
-    def estimate(self, modes: Optima) -> tuple[Population, Optima]:
+    def estimate(self, modes: Optima) -> tuple[PopulationEstimate, Optima]:
         """φ̂, starting from everyone's `modes` under the default priors, and their modes under φ̂.
 
         The nodes of an integral follow one mode, which under φ̂ may not be the one with the most mass. So the
@@ -171,7 +171,7 @@ class MarginalLikelihood:
             phi, surrogate = best.phi, Surrogate(*(np.where(missed, new.T, old.T).T for new, old in fields))
         return best, modes
 
-    def maximize(self, phi: np.ndarray, surrogate: Surrogate) -> Population:
+    def maximize(self, phi: np.ndarray, surrogate: Surrogate) -> PopulationEstimate:
         """Damped, projected Newton steps from `phi`, within the hyperprior's support.
 
         The value has more sampling error than the gradient, so there is no line search. Instead the damping
@@ -182,7 +182,7 @@ class MarginalLikelihood:
         for iteration in range(_MAX_STEPS):
             step = _newton_step(current, lower, upper)
             gain = damping * (current.gradient @ step) / 2
-            if (iteration and gain < _TOLERANCE) or (self.held is not None and gain < _PROFILE_TOLERANCE):
+            if (iteration and gain < _TOLERANCE) or (self.profiled is not None and gain < _PROFILE_TOLERANCE):
                 return current._replace(converged=True)
             if adapting:
                 surrogate = current.marginal.surrogate
@@ -194,14 +194,14 @@ class MarginalLikelihood:
             current, damping = new, damping / 2 if overshot else min(1.25 * damping, 1)
         return current
 
-    def profile_slope(self, at: Population) -> float:
-        """The derivative in the `held` parameter, after one more Newton step in the rest of φ."""
-        return (at.gradient - at.information @ _newton_step(at, *self._bounds(at.phi)))[self.held]
+    def profile_gradient(self, at: PopulationEstimate) -> float:
+        """The derivative in the `profiled` parameter, after one more Newton step in the rest of φ."""
+        return (at.gradient - at.information @ _newton_step(at, *self._bounds(at.phi)))[self.profiled]
 
-    def evaluate(self, phi: np.ndarray, surrogate: Surrogate) -> Population:
+    def evaluate(self, phi: np.ndarray, surrogate: Surrogate) -> PopulationEstimate:
         """The objective and its derivatives at `phi`, by the equations of the module's docstring."""
         local, distribution = ~self.shared, _to_distribution(phi, self.shared)
-        marginal = Integrator(self.search, self.shared, self.held)(distribution, surrogate)
+        marginal = Integrator(self.search, self.shared, self.profiled)(distribution, surrogate)
         if not (usable := np.isfinite(marginal.value)).any():
             raise UndefinedLikelihoodError(
                 "Everyone's likelihood is NaN or 0 at values that the search for the population reached, so "
@@ -214,7 +214,7 @@ class MarginalLikelihood:
         among_sds = 4 * np.outer(variance, variance) * by_variances - 2 * np.diag(by_log_sd)
         information = np.block([[marginal.neg_hessian.sum(axis=0), cross], [cross.T, among_sds]])
         log_prior, prior_gradient, prior_information = self.hyperprior(phi)
-        return Population(
+        return PopulationEstimate(
             phi=phi,
             shared=self.shared,
             value=marginal.value[usable].sum() + log_prior,
@@ -224,7 +224,7 @@ class MarginalLikelihood:
         )
 
     def _bounds(self, phi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        fixed = np.arange(len(phi)) == self.held
+        fixed = np.arange(len(phi)) == self.profiled
         return np.where(fixed, phi, self.hyperprior.lower), np.where(fixed, phi, self.hyperprior.upper)
 
     def _expand_at_modes(self, modes: Optima, prior: Prior) -> tuple[Surrogate, np.ndarray]:
@@ -259,7 +259,7 @@ def _local_derivatives(marginal: Marginal, local: np.ndarray) -> tuple[np.ndarra
     return marginal.gradient[:, local], marginal.neg_hessian[:, local][:, :, local]
 
 
-def _newton_step(at: Population, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+def _newton_step(at: PopulationEstimate, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
     """information⁻¹·gradient, in the coordinates that no bound is active on."""
     active = ((at.phi <= lower) & (at.gradient <= 0)) | ((at.phi >= upper) & (at.gradient >= 0))
     free, step = np.flatnonzero(~active), np.zeros(len(active))
@@ -279,20 +279,22 @@ def has_population(model: Model, n_participants: int) -> bool:
     return n_participants >= MIN_PARTICIPANTS and model.rule.smooth and not model.table.is_shared.all()
 
 
-def population_of(fit: Fitted) -> pd.DataFrame | None:
+def estimate_group_table(fit: Fitted) -> pd.DataFrame | None:
     """The `group_table` for a fit by any method, or None where no population can be estimated."""
     if not has_population(fit.model, len(fit.data.participants)):
         return None
     if fit.group is not None and "sd_ml" in fit.group and fit.group["sd"].notna().all():
         return fit.group
     try:
-        _, best = estimate_from(fit)
+        _, best = maximize_marginal_likelihood(fit)
     except UndefinedLikelihoodError:
         return None
     return group_table(fit.model.transform, best)
 
 
-def estimate_from(fit: Fitted, **options: Any) -> tuple[MarginalLikelihood, Population]:
+def maximize_marginal_likelihood(
+    fit: Fitted, **options: Any
+) -> tuple[MarginalLikelihood, PopulationEstimate]:
     """The marginal likelihood of a fit's model and data, without the user's priors, and its maximum.
 
     `options` are the search's checkpoint and progress.
@@ -308,7 +310,7 @@ def estimate_from(fit: Fitted, **options: Any) -> tuple[MarginalLikelihood, Popu
     return likelihood, best
 
 
-def group_table(transform: ParameterTransform, estimate: Population) -> pd.DataFrame:
+def group_table(transform: ParameterTransform, estimate: PopulationEstimate) -> pd.DataFrame:
     """For each local parameter: its quantiles in natural units, and its linked mean and SD with errors."""
     local, (center, unit) = ~estimate.shared, transform.prior_moments
     standard = estimate.distribution._replace(loc=estimate.prior.mean)
@@ -327,7 +329,7 @@ def group_table(transform: ParameterTransform, estimate: Population) -> pd.DataF
     return table.assign(**{name: unit[local] * sd for name, sd in _sd_intervals(estimate).items()})
 
 
-def _sd_intervals(estimate: Population) -> dict[str, np.ndarray]:
+def _sd_intervals(estimate: PopulationEstimate) -> dict[str, np.ndarray]:
     """Each SD's 95% interval, which may reach 0, and `sd_ml`, its mode on a scale on which it may be 0.
 
     It treats each parameter as a one-way random-effects model. Participants' estimates vary by v = σ² + e²,

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kfjax.inference import laplace
-from kfjax.inference.empirical_bayes import MarginalLikelihood, Population, has_population
+from kfjax.inference.empirical_bayes import MarginalLikelihood, PopulationEstimate, has_population
 from kfjax.inference.objective import Prior, default_prior, prior_box
 from kfjax.models.model import Model
 from kfjax.optimize.bfgs import BFGS
@@ -25,7 +25,7 @@ from kfjax.optimize.multistart import Multistart, Optima, on_bound
 from kfjax.optimize.nested import NestedMinimizer
 
 
-class Estimates(NamedTuple):
+class OptimizationResult(NamedTuple):
     """Everyone's optimum in `search`, under `prior` if there is one.
 
     Attributes:
@@ -36,11 +36,13 @@ class Estimates(NamedTuple):
     search: Multistart
     optima: Optima
     prior: Prior | None
-    population: Population | None
+    population: PopulationEstimate | None
     log_evidence: np.ndarray | None
 
 
-def estimate(model: Model, search: Multistart, method: str, warm: np.ndarray | None = None) -> Estimates:
+def estimate(
+    model: Model, search: Multistart, method: str, warm: np.ndarray | None = None
+) -> OptimizationResult:
     """Fit by `method`, from the starts of `search` and each participant's `warm` ones."""
     shared, population = model.table.is_shared, None
     prior = None if method == "ml" else default_prior(shared, search.count)
@@ -53,12 +55,12 @@ def estimate(model: Model, search: Multistart, method: str, warm: np.ndarray | N
     else:
         search, optima = _maximize_jointly(model, search, prior, warm)
     log_evidence = None if prior is None else _log_evidence(search, optima, prior, shared)
-    return Estimates(search, optima, prior, population, log_evidence)
+    return OptimizationResult(search, optima, prior, population, log_evidence)
 
 
 def _estimate_population(
     model: Model, search: Multistart, method: str, warm: np.ndarray | None
-) -> tuple[Multistart, Population, np.ndarray, Optima]:
+) -> tuple[Multistart, PopulationEstimate, np.ndarray, Optima]:
     """The search in float64, the population, the shared parameters, and everyone's mode given both.
 
     It works within narrower bounds, where every linked value is finite. A shared parameter that ends on one

@@ -1,4 +1,4 @@
-"""`kf.fit`: every participant's point estimates. Data pass through four stages, and `run` is the last three.
+"""`kf.fit`: point estimates for everybody. Data pass through four stages; `fit_prepared` is the last three.
 
 prepare    prepare.py      resolve the model on the data, and check its structure
 search     objective.py    set up the negative log-likelihood, its bounds and the starts
@@ -23,7 +23,7 @@ from kfjax.inference.estimation import estimate
 from kfjax.inference.fit_result import Fit
 from kfjax.inference.hyperpriors import check_priors_suit_em
 from kfjax.inference.objective import build_minimizer, default_starts, hop_lengths, prior_box
-from kfjax.inference.prepare import open_checkpoint, prepare_model, run_identity, warn_of_symmetry
+from kfjax.inference.prepare import checkpoint_identity, open_checkpoint, prepare_model, warn_of_symmetry
 from kfjax.models.model import Model
 from kfjax.optimize.batched import Progress
 from kfjax.optimize.limits import MAX_STARTS
@@ -75,18 +75,18 @@ def fit(
         >>> kf.fit(model, data).table.columns[:2].tolist()
         ['inverse_temperature', 'inverse_temperature_se']
     """
-    options = Options(method, starts, seed, optimizer, precision)
+    options = FitOptions(method, starts, seed, optimizer, precision)
     model = prepare_model(model, data)
     structure = check_model(model, data)
     warn_of_symmetry(structure)
     with bar("Fitting", options.total(model, data), progress) as shown:
-        result = run(model, data, structure, options, shown.update, checkpoint)
+        result = fit_prepared(model, data, structure, options, shown.update, checkpoint)
     _warn_of_zero_likelihood(result)
     return result
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
+class FitOptions:
     """The arguments of `fit` that say how to estimate, checked."""
 
     method: str = "ml"
@@ -109,7 +109,7 @@ class Options:
                 f"`optimizer` must be an Optax optimiser such as optax.adam(0.1), not {self.optimizer!r}."
             )
 
-    def starts_for(self, model: Model) -> int:
+    def n_starts(self, model: Model) -> int:
         """The number of starts for each participant."""
         default = default_starts(len(model.parameters)) if model.rule.smooth else _STARTS_WITHOUT_GRADIENT
         return self.starts or default
@@ -117,14 +117,14 @@ class Options:
     def total(self, model: Model, data: Data) -> int | None:
         """The number of searches in this process, if that is known in advance."""
         known = self.method == "ml" and not model.shared
-        return len(data.participants) * self.starts_for(model) // jax.process_count() if known else None
+        return len(data.participants) * self.n_starts(model) // jax.process_count() if known else None
 
 
-def run(
+def fit_prepared(
     model: Model,
     data: Data,
     structure: Identifiability,
-    options: Options,
+    options: FitOptions,
     progress: Progress = None,
     checkpoint: str | os.PathLike[str] | None = None,
     warm: np.ndarray | None = None,
@@ -135,15 +135,15 @@ def run(
     """
     if not model.parameters:
         return build_fit_without_parameters(model, data, structure, options.method)
-    search = search_for(model, data, options, progress, checkpoint)
+    search = build_search(model, data, options, progress, checkpoint)
     warm_starts = None if warm is None else model.transform.to_optimizer(warm)
     result = estimate(model, search, options.method, warm_starts)
     search.checkpoint.write()
     return build_fit(model, data, structure, result, options.method, options.seed)
 
 
-def search_for(
-    model: Model, data: Data, options: Options, progress: Progress = None, checkpoint: Any = None
+def build_search(
+    model: Model, data: Data, options: FitOptions, progress: Progress = None, checkpoint: Any = None
 ) -> Multistart:
     """Set up the multistart search of every participant's objective. Nothing is solved yet."""
     _check_method(model, data, options)
@@ -156,18 +156,18 @@ def search_for(
     x64 = options.precision == "float64" or _needs_float64(model)
     minimizer = build_minimizer(model, data, solver, priors=priors, x64=x64)
     box = transform.box if options.method == "ml" else prior_box(transform, priors)
-    starts = transform.starts(options.starts_for(model), options.seed)
+    starts = transform.starts(options.n_starts(model), options.seed)
     hop = hop_lengths(transform) if model.rule.smooth and solver is None else None
 
     def identity() -> dict[str, Any]:
         signature = None if solver is None else solver.signature()
         settings = [options.method, len(starts), int(options.seed), options.precision, signature]
-        return run_identity(model, data) | {"options": settings, VERSION: _REVISION}
+        return checkpoint_identity(model, data) | {"options": settings, VERSION: _REVISION}
 
     return Multistart(minimizer, box, starts, open_checkpoint(checkpoint, identity), progress, hop)
 
 
-def _check_method(model: Model, data: Data, options: Options) -> None:
+def _check_method(model: Model, data: Data, options: FitOptions) -> None:
     if not model.rule.smooth and (options.method != "ml" or options.optimizer is not None):
         raise ValueError(
             f"The rule {model.rule.name} moves in steps, so it has no gradient for an optimiser and no "

@@ -53,7 +53,7 @@ def describe(fit: FitFields) -> Parts:
     parts = [_tabulate_quartiles(fit), *_describe_shared(fit), *_describe_likelihood(fit)]
     parts += [*_describe_status(fit), sign_hint([fit]), *_describe_group(fit)]
     if not structure.identifiable:
-        parts.append(f"Not identifiable. {structure.explanation()}")
+        parts.append(f"Not identifiable. {structure.explain()}")
         parts.append(f"The estimates of {listing(structure.entangled)} are left blank.")
     return [*parts, structure.scale_note()]
 
@@ -64,7 +64,7 @@ def identifiable_columns(fit: FitFields) -> list[str]:
     return [name for name in fit.model.parameters if name not in structure.entangled] + structure.combinations
 
 
-def flag_counts(fit: FitFields) -> pd.Series:
+def count_flags(fit: FitFields) -> pd.Series:
     """How many participants have each flag."""
     flags = fit.table["flags"].str.split("; ").explode().str.replace(r":.*", "", regex=True)
     return flags.value_counts().drop("", errors="ignore")
@@ -76,7 +76,7 @@ def sign_hint(fits: Sequence[FitFields]) -> str:
         return ""
     if _switches_after_gains(fits[0].data):
         sign = "People leave an arm more often after its larger rewards than after its smaller ones."
-    elif all(flag_counts(fit).get("no better than chance", 0) > len(fit.table) / 2 for fit in fits):
+    elif all(count_flags(fit).get("no better than chance", 0) > len(fit.table) / 2 for fit in fits):
         sign = "Most people are fitted no better than by random choice."
     else:
         return ""
@@ -150,7 +150,7 @@ def _describe_likelihood(fit: FitFields) -> Parts:
 
 
 def _describe_status(fit: FitFields) -> Parts:
-    counts, status = flag_counts(fit), f"{fit.table['converged'].sum():,} of {len(fit.table):,} converged."
+    counts, status = count_flags(fit), f"{fit.table['converged'].sum():,} of {len(fit.table):,} converged."
     if len(counts):
         status += f" Flagged: {', '.join(f'{flag} ({number:,})' for flag, number in counts.items())}."
     return [status, *(text for flag, text in _EXPLANATIONS.items() if flag in counts)]

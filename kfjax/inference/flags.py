@@ -6,7 +6,7 @@ A flag is an array with an entry for each participant: true or false, or the nam
 import numpy as np
 
 from kfjax.data.data import Data
-from kfjax.inference.estimation import Estimates
+from kfjax.inference.estimation import OptimizationResult
 from kfjax.models.likelihood import trial_log_probabilities
 from kfjax.models.model import Model
 from kfjax.optimize.multistart import AGREEMENT
@@ -33,7 +33,9 @@ def flag_participants(data: Data, columns: dict[str, np.ndarray], at_chance: np.
     }
 
 
-def has_equivalent_optimum(model: Model, data: Data, result: Estimates, errors: np.ndarray) -> np.ndarray:
+def has_equivalent_optimum(
+    model: Model, data: Data, result: OptimizationResult, errors: np.ndarray
+) -> np.ndarray:
     """Who has a second, separate optimum with the same probability on every trial, as when labels swap.
 
     A candidate is an optimum of equal value that lies more than a standard error away in some parameter.

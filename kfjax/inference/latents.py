@@ -50,7 +50,7 @@ def latents(model: Any, params: Params | None = None, data: Data | None = None) 
     study = as_data(data).study
     arrays = trial_arrays(model, params, data)
     if structure is not None and _blank_arbitrary(arrays, structure.symmetries, model, params, data):
-        note = f"Values that the data cannot determine are blank. {structure.explanation()} {note}".strip()
+        note = f"Values that the data cannot determine are blank. {structure.explain()} {note}".strip()
     rows = {name: array[data.positions()] for name, array in arrays.items()}
     frame = data.to_frame()
     reward = frame["reward"].to_numpy()

@@ -40,7 +40,7 @@ def prepare_model(model: Model, data: Data) -> Model:
 def warn_of_symmetry(structure: Identifiability, consequence: str = "") -> None:
     """Warn if the model is not identifiable. `consequence` says what that means for this verb."""
     if not structure.identifiable:
-        advice = f"{structure.explanation().removesuffix('.')}, as model.identified() does."
+        advice = f"{structure.explain().removesuffix('.')}, as model.identified() does."
         message = f"{structure.name} is not identifiable. {advice} {consequence}"
         warnings.warn(message.strip(), IdentifiabilityWarning, stacklevel=3)
 
@@ -54,7 +54,7 @@ def open_checkpoint(
     return checkpoint
 
 
-def run_identity(model: Model, data: Data) -> dict[str, Any]:
+def checkpoint_identity(model: Model, data: Data) -> dict[str, Any]:
     """What a checkpoint must share with a run: every array that the model reads, the model, and its priors.
 
     A user's code cannot be compared, so it is known by a log-likelihood that it gives.

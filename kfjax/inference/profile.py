@@ -28,10 +28,10 @@ from kfjax.identifiability.profile_intervals import (
 from kfjax.identifiability.profile_result import Profile
 from kfjax.identifiability.structural import Identifiability, check_function
 from kfjax.identifiability.targets import FunctionTarget, fixed_numbers
-from kfjax.inference.empirical_bayes import estimate_from, has_population
+from kfjax.inference.empirical_bayes import has_population, maximize_marginal_likelihood
 from kfjax.inference.fit_result import Fit
 from kfjax.inference.objective import build_minimizer, default_starts, hop_lengths
-from kfjax.inference.prepare import open_checkpoint, run_identity
+from kfjax.inference.prepare import checkpoint_identity, open_checkpoint
 from kfjax.inference.shared_profiles import build_outer_minimize, free_shared_parameters, marginal_profile
 from kfjax.models.transforms import ParameterTransform
 from kfjax.optimize.batched import BatchedMinimizer, Progress
@@ -236,7 +236,7 @@ def _identity(target: _Target, names: list[str], functions: Functions, level: fl
     point = target.transform.starts(1, 0)
     params = target.transform.named(target.transform.values(point[0]))
     values = [target.minimizer.evaluate(0, point).value, *(each(params) for each in functions.values())]
-    identity = {} if target.fit is None else run_identity(target.fit.model, target.fit.data)
+    identity = {} if target.fit is None else checkpoint_identity(target.fit.model, target.fit.data)
     return identity | {
         "estimates": [target.local_optima, *target.transform.box],
         "request": [names, list(functions), float(level), [f"{np.sum(value):.8g}" for value in values]],
@@ -339,7 +339,9 @@ def _profile_marginal(
     target: _Target, fit: Fit, quantities: list[Quantity], settings: _Settings
 ) -> Intervals:
     """The shared parameters, with everyone's local ones integrated out."""
-    likelihood, best = estimate_from(fit, checkpoint=settings.checkpoint, progress=settings.progress)
+    likelihood, best = maximize_marginal_likelihood(
+        fit, checkpoint=settings.checkpoint, progress=settings.progress
+    )
     fitted = target.optimum[0]
     refitted = np.where(target.shared, best.mean, fitted)
     # Two searches for one optimum differ by a small part of a standard error. Then the fit's value stands.
@@ -396,7 +398,7 @@ def _blank_estimates(table: pd.DataFrame, target: _Target) -> pd.DataFrame:
 def _label_rows(frame: pd.DataFrame, target: _Target, order: list[str]) -> pd.DataFrame:
     """Sort by participant and then in the `order` of parameters, and replace `row` by `participant`."""
     frame = frame.iloc[np.lexsort([frame["parameter"].map(order.index), frame["row"]])].reset_index(drop=True)
-    frame.insert(0, "participant", cells.spread(frame.pop("row").to_numpy(), target.participants))
+    frame.insert(0, "participant", cells.take_labels(frame.pop("row").to_numpy(), target.participants))
     return frame
 
 

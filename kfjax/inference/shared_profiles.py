@@ -25,7 +25,7 @@ from kfjax.identifiability.profile_intervals import (
     likelihood_ratio_threshold,
 )
 from kfjax.identifiability.profile_path import Minimize
-from kfjax.inference.empirical_bayes import MarginalLikelihood, Population, UndefinedLikelihoodError
+from kfjax.inference.empirical_bayes import MarginalLikelihood, PopulationEstimate, UndefinedLikelihoodError
 from kfjax.models.transforms import ParameterTransform
 from kfjax.optimize.batched import BatchedMinimizer, Solutions
 from kfjax.optimize.multistart import on_bound
@@ -41,7 +41,7 @@ _MAX_POINTS = 50
 
 def marginal_profile(
     likelihood: MarginalLikelihood,
-    best: Population,
+    best: PopulationEstimate,
     transform: ParameterTransform,
     quantity: Quantity,
     estimate: float,
@@ -52,7 +52,7 @@ def marginal_profile(
     At each value, the population and the other shared parameters are at their best.
     """
     column, threshold = quantity.column, likelihood_ratio_threshold(level)
-    constrained = dataclasses.replace(likelihood, held=column)
+    constrained = dataclasses.replace(likelihood, profiled=column)
 
     def to_natural(x: Any) -> np.ndarray:
         vectors = np.where(np.arange(len(transform)) == column, np.c_[x], transform.starts(1, 0))
@@ -89,19 +89,19 @@ def _find_crossing(x: np.ndarray, fall: np.ndarray, threshold: float) -> float |
 
 
 def _trace(
-    likelihood: MarginalLikelihood, best: Population, sign: int, max_fall: float
+    likelihood: MarginalLikelihood, best: PopulationEstimate, sign: int, max_fall: float
 ) -> Iterator[tuple[float, float]]:
     """The profiled coordinate and the relative log-likelihood, outward from `best`, by predictor–corrector.
 
     It ends at `max_fall`, at a bound, or where the likelihood is NaN. The log-likelihood is the integral of
     its derivative by the trapezoid rule, since the derivative has far less Monte Carlo error.
     """
-    column: Any = likelihood.held
+    column: Any = likelihood.profiled
     bound = (likelihood.hyperprior.lower if sign < 0 else likelihood.hyperprior.upper)[column]
     covariance, _ = best.covariance(np.zeros(len(best.shared), bool))
     standard_error = np.sqrt(covariance[column, column])
     direction, step = covariance[column] / covariance[column, column], _STEP * standard_error
-    point, derivative, value = best, likelihood.profile_slope(best), 0.0
+    point, derivative, value = best, likelihood.profile_gradient(best), 0.0
     yield point.phi[column], value
     for _ in range(_MAX_POINTS):
         if -value > max_fall or (room := sign * (bound - point.phi[column])) < 1e-9:
@@ -114,7 +114,7 @@ def _trace(
             if step < _MIN_STEP * standard_error:
                 return
             continue
-        new_derivative = likelihood.profile_slope(new)
+        new_derivative = likelihood.profile_gradient(new)
         new_value = value + sign * step * (derivative + new_derivative) / 2
         covered = np.sqrt(2 * max(-new_value, 0)) - np.sqrt(2 * max(-value, 0))
         if covered < 2 * _STEP:  # or else the step was too long for the trapezoid rule

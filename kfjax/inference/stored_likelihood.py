@@ -41,20 +41,20 @@ class ModelResult(Result):
 
     def _store_likelihood(self, model: Model, data: Data | None) -> dict[str, Any]:
         if data is not None:
-            params = self._telling_params(model.resolve(data))
+            params = self._probe_params(model.resolve(data))
             return {"params": params, "log_likelihood": _recompute(model, params, data)}
         rng = np.random.default_rng(0)
         _, data = histories.synthetic_design(model, rng)
-        params = self._telling_params(model.resolve(data))
+        params = self._probe_params(model.resolve(data))
         data = histories.add_responses(model, params, data, rng)
         return {"data": data, "params": params, "log_likelihood": _recompute(model, params, data)}
 
-    def _telling_params(self, model: Model) -> dict[str, np.ndarray]:
+    def _probe_params(self, model: Model) -> dict[str, np.ndarray]:
         """The values at which the log-likelihood is stored."""
         return probe_params(model)
 
 
-def mismatch(result: Any) -> str:
+def describe_mismatch(result: Any) -> str:
     """How the log-likelihoods of a result's model differ from the stored ones. Empty if they do not."""
     model = getattr(result, "model", None)
     if not isinstance(model, Model) or not records.computes_with_own_parts(model):

@@ -16,8 +16,8 @@ import numpy as np
 
 from kfjax.identifiability.structural import Identifiability
 from kfjax.identifiability.symmetries import Symmetry
-from kfjax.inference.empirical_bayes import Population
-from kfjax.inference.estimation import Estimates
+from kfjax.inference.empirical_bayes import PopulationEstimate
+from kfjax.inference.estimation import OptimizationResult
 from kfjax.models.model import Model
 from kfjax.models.transforms import ParameterTransform
 from kfjax.optimize.hessian import borders_nan, hessians, pseudo_inverse, schur_complement
@@ -48,7 +48,12 @@ class Uncertainty(NamedTuple):
 
 
 def quantify_uncertainty(
-    model: Model, structure: Identifiability, result: Estimates, estimated: np.ndarray, *, pooled: bool
+    model: Model,
+    structure: Identifiability,
+    result: OptimizationResult,
+    estimated: np.ndarray,
+    *,
+    pooled: bool,
 ) -> Uncertainty:
     """The uncertainty of the values that are `estimated`. If `pooled`, the population was their prior."""
     transform, shared, search, x = model.transform, model.table.is_shared, result.search, result.optima.x
@@ -88,7 +93,7 @@ def quantify_uncertainty(
 
 
 def _jacobian_by_population(
-    transform: ParameterTransform, population: Population, values: np.ndarray, covariance: np.ndarray
+    transform: ParameterTransform, population: PopulationEstimate, values: np.ndarray, covariance: np.ndarray
 ) -> np.ndarray:
     """∂estimate/∂φ, where φ holds every parameter's mean μ and then the local ones' log σ.
 
@@ -104,7 +109,7 @@ def _jacobian_by_population(
     return jacobian
 
 
-def _move_off_bounds(result: Estimates, binding: np.ndarray, shared: np.ndarray) -> np.ndarray:
+def _move_off_bounds(result: OptimizationResult, binding: np.ndarray, shared: np.ndarray) -> np.ndarray:
     """How far the estimates move when each value leaves its bound, as participants × moved × leaving.
 
     The move is scaled to a fall of ½ in log-likelihood, which is what one standard error costs. It matters
@@ -122,7 +127,7 @@ def _move_off_bounds(result: Estimates, binding: np.ndarray, shared: np.ndarray)
     return moves
 
 
-def find_arbitrary(result: Estimates, flat: np.ndarray, shared: np.ndarray) -> np.ndarray:
+def find_arbitrary(result: OptimizationResult, flat: np.ndarray, shared: np.ndarray) -> np.ndarray:
     """The `flat` estimates whose profile is still at its maximum far to one side.
 
     Where choices are predicted perfectly, a parameter can be flat over a narrow range and still well known.

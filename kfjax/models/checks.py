@@ -19,6 +19,7 @@ from kfjax.models.parameters import (
     parameter,
 )
 from kfjax.models.rule_spec import RuleSpec
+from kfjax.models.site_names import Kind, site_name
 from kfjax.models.table import ParameterTable, Row
 
 
@@ -170,12 +171,13 @@ def check_prior(name: str, distribution: Any, declared: Parameter) -> None:
 
 
 def check_group_prior(table: ParameterTable, site: str, distribution: Any) -> None:
-    parameters = dict.fromkeys([*table.declared, *(row.name for row in table)])
-    parameters |= dict.fromkeys(f"{base}_shift" for base, axes in table.axes.items() if axes.column)
-    sites = [f"{role}_{name}" for role in ("mu", "sigma", "effect") for name in parameters]
+    terms = [(name, False) for name in dict.fromkeys([*table.declared, *(row.name for row in table)])]
+    terms += [(base, True) for base, axes in table.axes.items() if axes.column]
+    kinds: tuple[Kind, ...] = ("mu", "sigma", "effect")
+    sites = {site_name(kind, family, shift=shift): kind for kind in kinds for family, shift in terms}
     if site not in sites:
         raise ValueError(unknown("group-level prior", site, sites))
-    check_prior(site, distribution, parameter("positive" if site.startswith("sigma_") else "real"))
+    check_prior(site, distribution, parameter("positive" if sites[site] == "sigma" else "real"))
 
 
 def prior_limits(distribution: Any) -> tuple[float, float]:

@@ -9,7 +9,7 @@ from kfjax.errors import DataError
 from kfjax.models import names
 from kfjax.models.fixed_values import Columns, check_support, describe
 from kfjax.models.parameters import Parameter
-from kfjax.models.ranges import Scales, reward_scale
+from kfjax.models.ranges import Scales
 from kfjax.models.response_spec import ResponseSpec
 from kfjax.models.table import ParameterTable
 from kfjax.utils.text import listing
@@ -69,7 +69,7 @@ def off_scale(table: ParameterTable, scales: Scales | None, data: Data, *, scale
     _, rewards = data.trials().shown_rewards()
     if not rewards.size:
         return "No choice has a reward, so there is nothing to learn from. Check the `reward` column."
-    center, scale = reward_scale(rewards)
+    center, scale = data.study.reward_scale
     if scales is not None and not scales.stated:
         spread_known = np.ptp(rewards) > 0 and len(data.participants) > 1
         _check_defaults(table, scales, center, scale, spread_known=spread_known)

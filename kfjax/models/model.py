@@ -20,7 +20,7 @@ from kfjax.models.learners import AbstractLearner
 from kfjax.models.levels import find_axes
 from kfjax.models.modifiers import MODIFIERS
 from kfjax.models.parameters import STANDARD, Parameter, declared_in, name_with_role
-from kfjax.models.ranges import Range, Scales, resolve_range, reward_scale, variance_unit
+from kfjax.models.ranges import Range, Scales, resolve_range, variance_unit
 from kfjax.models.response_spec import ResponseSpec, as_response
 from kfjax.models.rule_spec import RuleSpec, as_rule
 from kfjax.models.table import Axes, ParameterTable
@@ -285,7 +285,7 @@ class Model(eqx.Module):
         if self.scales is not None:
             found = self.scales.center, self.scales.reward
         elif data is not None:
-            found = reward_scale(data.study.trials.shown_rewards()[1])
+            found = data.study.reward_scale
         elif center is None or scale is None:
             raise ValueError("`resolve` needs data, a task, or both `center` and `scale`.")
         stated = center is not None or scale is not None

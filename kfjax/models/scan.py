@@ -150,5 +150,5 @@ def trials_for(model: Model, data: Data) -> Trials:
 
 def _most_rewards(trials: Trials) -> int:
     """The most rewards that any block shows."""
-    block = np.cumsum(trials.first.ravel())
-    return max(int(np.bincount(block, trials.n_shown.ravel()).max()), 1)
+    totals = np.add.reduceat(trials.n_shown.ravel(), np.flatnonzero(trials.first), dtype=int)
+    return max(int(totals.max()), 1)

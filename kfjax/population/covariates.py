@@ -30,7 +30,7 @@ def participant_table(data: Data, factors: dict[str, set[str]]) -> pd.DataFrame:
             if column in uses:
                 _check_not_numbered_groups(column, table[column].to_numpy())
         else:
-            labels = [str(cells.plain(value)) for value in values]
+            labels = [str(cells.as_label(value)) for value in values]
             table[column] = pd.Series(pd.Categorical(labels, data.levels(column)))
     return pd.DataFrame(table, index=pd.RangeIndex(len(data.participants)))
 

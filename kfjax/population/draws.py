@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 from kfjax.data.data import Data
-from kfjax.identifiability.structure import Identifiability
-from kfjax.identifiability.symmetries import Symmetry, combinations, combined
+from kfjax.identifiability.structural import Identifiability
+from kfjax.identifiability.symmetries import Symmetry, combination_formulas, evaluate_combinations
 from kfjax.models.influence import level_observed
 from kfjax.models.model import Model
 from kfjax.models.site_names import site_name
@@ -52,11 +52,11 @@ class PopulationDraws:
     def with_combinations(self) -> dict[str, np.ndarray]:
         """Each parameter and then each identifiable combination, as chain × draw × participant."""
         params = {name: self.values[name] for name in self.model.parameters}
-        return params | combined(self.identifiability.symmetries, params)
+        return params | evaluate_combinations(self.identifiability.symmetries, params)
 
     def observed(self, name: str) -> np.ndarray:
         """For each participant, whether they met the level that a parameter or a combination is for."""
-        formulas = combinations(self.identifiability.symmetries)
+        formulas = combination_formulas(self.identifiability.symmetries)
         parameter_of = {formula: parameter for parameter, formula in formulas.items()}
         return level_observed(self.model, self.data, parameter_of.get(name, name))
 

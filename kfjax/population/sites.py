@@ -30,7 +30,7 @@ class Site(eqx.Module):
 
     Attributes:
         prior: Of the value, or of the linked value if `on_link`.
-        center, spread: Roughly the prior's mean and SD on the link's scale. They only guide the sampler.
+        loc, scale: Roughly the prior's mean and SD on the link's scale. They only guide the sampler.
         truncated: Whether the link's range is narrower than the prior's.
         cholesky, inverse_cholesky: For normals that are correlated along the first axis, the Cholesky factor
             of their covariance, and its inverse. `prior` is then each element's marginal.
@@ -38,8 +38,8 @@ class Site(eqx.Module):
 
     prior: Any
     link: Link
-    center: np.ndarray
-    spread: np.ndarray
+    loc: np.ndarray
+    scale: np.ndarray
     name: str = eqx.field(static=True)
     shape: tuple[int, ...] = eqx.field(static=True)
     on_link: bool = eqx.field(static=True, default=False)
@@ -68,7 +68,7 @@ class Site(eqx.Module):
     @classmethod
     def half_normal(cls, name: str, scale: Any) -> "Site":
         prior = distributions.HalfNormal(np.asarray(scale))
-        # The logarithm of a half-normal has about this median and spread.
+        # The logarithm of a half-normal has about this median and SD.
         return cls(prior, Link(0, np.inf), np.asarray(np.log(scale) - 0.4), np.asarray(0.8), name, ())
 
     def with_prior(self, prior: Any) -> "Site":
@@ -83,20 +83,20 @@ class Site(eqx.Module):
             )
         link, central = (
             Link(low, high),
-            self.link(self.center + np.multiply.outer([-1.96, 1.96], self.spread)),
+            self.link(self.loc + np.multiply.outer([-1.96, 1.96], self.scale)),
         )
         with contextlib.suppress(NotImplementedError):  # an improper prior has no draws
             draws = np.asarray(prior.sample(jax.random.key(0), (2000,)), float)
             inside = draws[(draws > low) & (draws < high)]
             central = np.quantile(inside, [0.025, 0.975]) if len(inside) > 20 else central
-        center, spread = link.moments(central.min(), central.max())
-        changes = {"prior": prior, "link": link, "center": center, "spread": spread, "on_link": False}
+        loc, scale = link.moments(central.min(), central.max())
+        changes = {"prior": prior, "link": link, "loc": loc, "scale": scale, "on_link": False}
         return replace(self, **changes, truncated=(low, high) != limits, cholesky=None, inverse_cholesky=None)
 
     def log_density(self, linked: Array) -> Array:
         """The prior's log density of the unconstrained value, for each element given those before it."""
         if self.inverse_cholesky is not None:
-            log_jacobian = jnp.log(jnp.diag(self.inverse_cholesky)).reshape(self.spread.shape)
+            log_jacobian = jnp.log(jnp.diag(self.inverse_cholesky)).reshape(self.scale.shape)
             return jax.scipy.stats.norm.logpdf(self.inverse_cholesky @ linked) + log_jacobian
         if self.on_link:
             return self._log_prob(linked)

@@ -17,9 +17,8 @@ from kfjax.evaluation.predictive_check import PredictiveCheck, predictive_check
 from kfjax.evaluation.recover_models import ModelRecovery, recover_models
 from kfjax.evaluation.recover_parameters import ParameterRecovery, recover_parameters
 from kfjax.identifiability.profile_result import Profile
-from kfjax.identifiability.structural import check_identifiability
-from kfjax.identifiability.structure import Identifiability
-from kfjax.inference.fit import Options, fit, run
+from kfjax.identifiability.structural import Identifiability, check_identifiability
+from kfjax.inference.fit import FitOptions, fit, fit_prepared
 from kfjax.inference.fit_result import Fit
 from kfjax.inference.latents import latents
 from kfjax.inference.profile import profile
@@ -133,10 +132,10 @@ def _profile(fitted: Fit, settings: Settings) -> tuple[Fit, Profile, int]:
     result = profile_subset(fitted)
     if not len(better := result.improved):
         return fitted, result, 0
-    model, options = fitted.model, Options(starts=settings.starts, seed=settings.seed)
+    model, options = fitted.model, FitOptions(starts=settings.starts, seed=settings.seed)
     warm = np.full((len(fitted.table), 1, len(model.parameters)), np.nan)  # a start of NaN finds nothing
     warm[[fitted.data.participants.index(label) for label in better.index], 0] = better[model.parameters]
-    fitted = run(model, fitted.data, fitted.identifiability, options, warm=warm)
+    fitted = fit_prepared(model, fitted.data, fitted.identifiability, options, warm=warm)
     # The profiles are already around the better optima, unless these have moved a shared parameter.
     return fitted, profile_subset(fitted) if model.shared else result, len(better)
 

@@ -17,7 +17,7 @@ _KNOWN = {"prior_mean": 50, "prior_variance": 100, "noise_variance": 16}
 _N_SHOWN = 5
 
 
-def run(out: str | os.PathLike[str], *, seed: int = 0, progress: bool | None = None) -> str:
+def run_demo(out: str | os.PathLike[str], *, seed: int = 0, progress: bool | None = None) -> str:
     """Write the report of a simulated study, and its choices and true values. Gives the text to show."""
     models = {name: preset(name).fix(**_KNOWN) for name in ("kf-softmax", "kf-ucb")}
     truth = _draw_population(np.random.default_rng(seed))

@@ -106,7 +106,7 @@ def _find_design_anomalies(data: Data) -> list[str]:
         found.append(f"Gaps in the trial numbers count as {count(gaps, 'missed trial')}.")
     if never_chosen := [arm for index, arm in enumerate(data.arms) if not (study.choice == index).any()]:
         found.append(f"Nobody chose arm {listing(never_chosen, 'or')}.")
-    for name in study.carried_across:
+    for name in study.unused_block_columns:
         found.append(
             f"Beliefs carry on when the column {name} changes. That is right if it only groups trials; if "
             "each of its values has new arms, name it as the block."

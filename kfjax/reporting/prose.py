@@ -6,7 +6,7 @@ The advice on a parameter combines its profile intervals with its recovery. docs
 import numpy as np
 import pandas as pd
 
-from kfjax.inference.fit_summary import flag_counts, sign_hint
+from kfjax.inference.fit_summary import count_flags, sign_hint
 from kfjax.reporting import overview
 from kfjax.reporting.analyses import Analysis, ModelAnalysis
 from kfjax.utils.text import count, listing, number
@@ -95,7 +95,7 @@ def advise_on_estimates(model: ModelAnalysis) -> str:
 
 def describe_flags(model: ModelAnalysis) -> str:
     """How many participants have each of the fit's flags."""
-    counts = flag_counts(model.fit)
+    counts = count_flags(model.fit)
     return (
         f"Flagged: {listing(f'{flag} ({size:,})' for flag, size in counts.items())}." if len(counts) else ""
     )

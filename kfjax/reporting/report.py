@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kfjax.data.data import Data, as_data
-from kfjax.inference.fit import Options
+from kfjax.inference.fit import FitOptions
 from kfjax.inference.fit_result import Fit
 from kfjax.models.model import Model
 from kfjax.models.presets import preset
@@ -83,7 +83,7 @@ def report(
         >>> kf.report("random", data, "guessing.html").conclusions["What was read?"]
         '8 participants chose among 4 arms. Of 480 trials, all are scored.'
     """
-    Options(starts=starts, seed=seed)  # which checks them before anything runs
+    FitOptions(starts=starts, seed=seed)  # which checks them before anything runs
     subset = None if subset is None else check_int("subset", subset, _MIN_SUBSET)
     settings = Settings(starts, subset, seed, progress)
     named = _resolve_models(models, as_data(data))

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from kfjax.data.data import Data, as_data
+from kfjax.data.reward_scale import inliers
 from kfjax.data.study import Study
 from kfjax.data.trials import Trials
 from kfjax.errors import DataError
 from kfjax.models import checks
-from kfjax.models.ranges import inliers
 from kfjax.simulation.base import AbstractTask, Feedback, check_feedback, check_variance, show_all_arms
 from kfjax.simulation.limits import check_size
 from kfjax.simulation.tasks import Variance, add_noise

@@ -72,7 +72,7 @@ def simulate(
         model = replace(model, learner=model.learner.bind_data(task.example()))
     if isinstance(model, Model) and not task.participants:
         _check_columns(model, template)
-    simulated, _ = play(model, params, template, seed)
+    simulated, _ = simulate_on(model, params, template, seed)
     return simulated
 
 
@@ -81,7 +81,7 @@ def as_task(task: Any) -> AbstractTask:
     return Replay(task) if isinstance(task, Data) else checks.as_task(task)
 
 
-def play(
+def simulate_on(
     model: Model, params: Params, template: Data, seed: int, *, keep: Iterable[str] = ()
 ) -> tuple[Data, np.ndarray]:
     """The `template` with the model's free choices, and participants × trials of whether each exploited.
@@ -158,7 +158,7 @@ def _count_participants(params: Params, task: AbstractTask) -> int:
 
 
 def _relabel(study: Study, participants: list[Any]) -> Data:
-    table = study.table.assign(participant=cells.spread(study.participant, participants).array)
+    table = study.table.assign(participant=cells.take_labels(study.participant, participants).array)
     return Data(dataclasses.replace(study, table=table, participants=participants))
 
 

@@ -42,7 +42,14 @@ class Result(Record, abc.ABC):
         """The result's main figure."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the whole result to one file for `kf.load`. A failure leaves any older file as it was."""
+        """Write the whole result to one file for `kf.load`. A failure leaves any older file as it was.
+
+        Args:
+            path: The file, which by custom ends in `.kf`.
+
+        Example:
+            >>> fit.save("fit.kf")
+        """
         if (data := getattr(self, "data", None)) is not None:
             destinations.refuse_inputs(path, destinations.files_of(data))
         destinations.refuse_other_kinds(path)

@@ -10,7 +10,7 @@ import pytest
 from kfjax.cli import inputs
 from kfjax.cli.main import main
 from kfjax.cli.parser import build_parser
-from kfjax.evaluation.designs import own_design
+from kfjax.evaluation.noise import replay_with_noise
 
 SCORED = {
     "speekenbrink2015.csv": (16_000, 80),
@@ -42,7 +42,7 @@ def test_the_right_trials_are_scored_and_beliefs_reset_with_the_right_blocks(nam
 
 def test_an_arm_that_always_pays_its_mean_does_so_in_simulations(shared):
     data = inputs.read_data(build_parser().parse_args(documented("gershman2018_exp1.csv", shared)))
-    noise = own_design(data).draw(45, 0).schedule - data.schedule
+    noise = replay_with_noise(data).draw(45, 0).schedule - data.schedule
     real = data.to_frame().query("choice == 1").eval("reward - mu1")
     assert noise[..., 0].var() == pytest.approx(real.var(), rel=0.1)
     assert not noise[..., 1].any()

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kfjax as kf
-from kfjax.evaluation.designs import own_design
+from kfjax.evaluation.noise import replay_with_noise
 
 ROWS = np.arange(4000)
 BLOCK = ROWS // 20
@@ -26,7 +26,7 @@ def replayed(means, paid, **options):
         reward_as="payoff",
         **options,
     )
-    return own_design(data).draw(20, 1).schedule.reshape(-1, 2)
+    return replay_with_noise(data).draw(20, 1).schedule.reshape(-1, 2)
 
 
 @pytest.mark.parametrize(

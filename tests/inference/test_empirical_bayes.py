@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import kfjax as kf
-from kfjax.inference.empirical_bayes import population_of
+from kfjax.inference.empirical_bayes import estimate_group_table
 from tests.evaluation.sticky import PEOPLE, STICKY, TASK, simulated
 
 SCORED = 15
@@ -139,9 +139,12 @@ def test_the_intervals_of_the_population_cover_the_truth():
 
 
 def test_any_fit_gives_the_population_that_em_does():
-    wanted, found = kf.fit(STICKY, simulated(), method="em").group, population_of(kf.fit(STICKY, simulated()))
+    wanted, found = (
+        kf.fit(STICKY, simulated(), method="em").group,
+        estimate_group_table(kf.fit(STICKY, simulated())),
+    )
     assert_allclose(found[["mean", "sd"]], wanted[["mean", "sd"]], atol=0.01)
-    assert population_of(kf.fit(STICKY, simulated().select([1, 2]))) is None
+    assert estimate_group_table(kf.fit(STICKY, simulated().select([1, 2]))) is None
 
 
 def test_em_uses_a_prior_or_refuses_it():
@@ -213,7 +216,7 @@ def test_no_integral_is_taken_over_values_that_give_nan():
     fit = kf.fit(model, data, method="map")
     stopped = fit.table["flags"].str.contains("NaN beyond")
     assert stopped.any() and fit.table["log_evidence"].isna().equals(stopped)
-    assert population_of(fit) is None
+    assert estimate_group_table(fit) is None
     mended = kf.fit(model.share("pull").bound(weight=(1e-3, 10)), data).table.iloc[0]
     assert abs(mended["pull"] - 0.4) < 3 * mended["pull_se"]
     assert mended["pull_se"] == pytest.approx(2.4 / np.sqrt(100 * PEOPLE), rel=0.2)

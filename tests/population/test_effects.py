@@ -88,8 +88,8 @@ def test_labels_that_are_partly_numbers_are_groups():
 
 def prior_covariance(found):
     """Of the part of everyone's parameter that is due to the effects."""
-    (term,) = found.joint.terms
-    cholesky = np.diag(term.effect.spread) if term.effect.cholesky is None else term.effect.cholesky
+    (term,) = found.joint.random_effects
+    cholesky = np.diag(term.effect.scale) if term.effect.cholesky is None else term.effect.cholesky
     root = term.term.design @ cholesky
     return root @ root.T
 
@@ -127,7 +127,7 @@ def test_every_difference_of_groups_and_of_conditions_has_the_same_prior():
         sigma_exploration_bonus=dist.HalfNormal(1e-9), sigma_exploration_bonus_shift=dist.HalfNormal(1e-9)
     )
     found = hierarchy("~ C(group)", model, group=GROUP)
-    drawn, sd = found.prior_draws(4000), found.joint.terms[0].mu.spread
+    drawn, sd = found.prior_draws(4000), found.joint.random_effects[0].mu.scale
     cells = np.stack([drawn[f"exploration_bonus[{level}]"][:, [0, 5, 13]] for level in "xyz"], axis=-1)
     pairs = list(itertools.combinations(range(3), 2))
     for first, second in pairs:
@@ -142,7 +142,7 @@ def test_the_density_of_correlated_effects_is_a_multivariate_normal(x64):
     model = MODEL.vary(exploration_bonus="third").group_prior(
         effect_exploration_bonus_shift=dist.Normal(0, 2)
     )
-    site = hierarchy("~ C(group)", model, group=GROUP).joint.terms[1].effect
+    site = hierarchy("~ C(group)", model, group=GROUP).joint.random_effects[1].effect
     point = np.array([[0.3, -1.0], [2.0, 0.4]])
     expected = stats.multivariate_normal(cov=[[4, 2], [2, 4]]).logpdf(point.T).sum()
     assert site.log_density(point).sum() == pytest.approx(expected)
@@ -155,7 +155,10 @@ def test_a_prior_that_would_depend_on_the_order_needs_the_order_stated(x64):
     with pytest.raises(ValueError, match=r"Normal\(0, sd\).*contr.treatment"):
         hierarchy("~ C(group)", model, group=GROUP)
     for formula in "~ C(group, contr.treatment(1))", "~ C(sex) + age":
-        assert hierarchy(formula, model, group=GROUP, sex=SEX, age=AGE).joint.terms[0].effect.prior is heavy
+        assert (
+            hierarchy(formula, model, group=GROUP, sex=SEX, age=AGE).joint.random_effects[0].effect.prior
+            is heavy
+        )
     shifted = MODEL.vary(exploration_bonus="third").group_prior(mu_exploration_bonus_shift=heavy)
     with pytest.raises(ValueError, match="order of the levels of 'third'"):
         kf.numpyro_model(shifted, study())

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kfjax as kf
-from kfjax.evaluation.designs import first_trials, own_design
+from kfjax.evaluation.designs import own_design, score_first_trials
 from tests import studies
 from tests.studies import SOFTMAX
 
@@ -126,7 +126,7 @@ def test_a_shortened_design_keeps_the_first_trials_in_time_of_interleaved_contex
     frame["other"] = 1.0
     short = kf.tasks.replay(kf.read(frame, **options)).with_trials(5).example()
     expected = kf.read(frame[:5], **options)
-    assert first_trials(kf.read(frame, **options), 5).study.scored.tolist() == [True] * 5 + [False] * 3
+    assert score_first_trials(kf.read(frame, **options), 5).study.scored.tolist() == [True] * 5 + [False] * 3
     pd.testing.assert_frame_equal(short.to_frame(), expected.to_frame())
     for name in "choice", "first":
         assert_array_equal(getattr(short.trials(), name), getattr(expected.trials(), name))

@@ -60,10 +60,12 @@ def adapt_transport(
 ) -> tuple[TransportMap, np.ndarray, np.ndarray]:
     """A transport map and a diagonal inverse mass that suit `draws`, and those draws as the new map's z."""
     evaluations = evaluate(transport, draws)
-    if joint.own_sites:
+    if joint.local_sites:
         with np.errstate(all="ignore"):
             surrogate, local = _adapt_surrogate(joint, evaluations)
-            new_transport, group = _adapt_softplus(transport, joint.sigmas, draws[:, : transport.n_group])
+            new_transport, group = _adapt_softplus(
+                transport, joint.sigma_indices, draws[:, : transport.n_group]
+            )
         new_transport, new_draws = (
             new_transport._replace(surrogate=surrogate),
             np.column_stack([group, local]),
@@ -132,7 +134,7 @@ def _adapt_surrogate(
 ) -> tuple[GaussianSurrogate, np.ndarray]:
     """Surrogates that are fitted to these draws alone, and the participants' part of z under them."""
     _, surrogate = update_surrogate(
-        SurrogateStats.zeros(joint), joint.scaling, evaluations, 1.0, from_posterior=True
+        SurrogateStats.zeros(joint), joint.product_reparam, evaluations, 1.0, from_posterior=True
     )
     local = []
     for loc, scale, noncentered in zip(

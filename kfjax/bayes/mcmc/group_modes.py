@@ -59,7 +59,7 @@ def find_group_modes(executor: ChainExecutor, default: TransportMap, rng: np.ran
     if not starts:
         return ModeSearch([default], np.zeros(1), True)
     fits = [fit_variational(joint, executor.evaluate, rng, start) for start in starts]
-    if joint.own_sites:  # it may have found a mode outside the subspaces
+    if joint.local_sites:  # it may have found a mode outside the subspaces
         fits.append(default)
 
     z = rng.standard_normal((_DRAWS_FOR_MASS, position_size(joint)))
@@ -87,17 +87,17 @@ def _subspaces(executor: ChainExecutor, default: TransportMap) -> list[_Subspace
     their `default` fit.
     """
     joint, initial = executor.joint, TransportMap.initial(executor.joint)
-    if not joint.group_sites:
+    if not joint.global_sites:
         return []
-    n_participants, size, n_group = joint.likelihood.count, position_size(joint), initial.n_group
+    n_participants, size, n_group = joint.likelihood.n_participants, position_size(joint), initial.n_group
     prior = initial._replace(scale_matrix=initial.scale_matrix * np.sqrt(n_participants))
     group_axes = np.eye(n_group, size)
-    directions = np.delete(group_axes, joint.sigmas, axis=0)
-    if joint.separate:
-        common = np.repeat(np.eye(len(joint.separate)), n_participants, axis=1)
+    directions = np.delete(group_axes, joint.sigma_indices, axis=0)
+    if joint.unpooled:
+        common = np.repeat(np.eye(len(joint.unpooled)), n_participants, axis=1)
         directions = np.concatenate([directions, np.pad(common, [(0, 0), (n_group, 0)])])
     subspaces = [_Subspace(prior, np.zeros(size), directions)]
-    if joint.shared and joint.own_sites:
+    if joint.shared and joint.local_sites:
         is_shared = shared_mask(joint)
         (noncentered,) = executor.evaluate(default, np.zeros((1, size))).noncentered
         origin = np.concatenate([np.zeros(n_group), noncentered[elimination_order(joint)].ravel()])
@@ -110,7 +110,7 @@ def _find_starts(executor: ChainExecutor, subspace: _Subspace, rng: np.random.Ge
     """The distinct optima that could hold mass, from the best down, or none if there is only one optimum."""
     joint, transport = executor.joint, subspace.transport
     # Differences between participants, which the subspace leaves out, can change the order of the optima.
-    margin = 2 * _NEGLIGIBLE + (5 * joint.likelihood.count if joint.own_sites else 0)
+    margin = 2 * _NEGLIGIBLE + (5 * joint.likelihood.n_participants if joint.local_sites else 0)
     job = functools.partial(_minimize, subspace.origin, subspace.directions * _OPTIMIZER_UNIT)
     optima: list[_Optimum] = []
     kept, n_before = [], _FEW_OPTIMA
@@ -125,7 +125,7 @@ def _find_starts(executor: ChainExecutor, subspace: _Subspace, rng: np.random.Ge
         n_before = len(kept)
     if len(optima) < 2:
         return []
-    group, _ = transport.group_forward(joint.sigmas, np.array(kept))
+    group, _ = transport.group_forward(joint.sigma_indices, np.array(kept))
     return list(map(Start, group, executor.evaluate(transport, np.array(kept)).noncentered))
 
 
@@ -181,7 +181,7 @@ def _fits_are_separated(
     each point, the potential is the median over the participants' part of the draws `z`.
     """
     fractions = np.concatenate([[[0.0]], _LINE_FRACTIONS, [[1.0]]])
-    local = z[: len(z) if executor.joint.own_sites else 1, one.n_group :]
+    local = z[: len(z) if executor.joint.local_sites else 1, one.n_group :]
     group = np.linalg.solve(one.scale_matrix, (fractions * (other.loc - one.loc)).T).T
     positions = np.column_stack([np.repeat(group, len(local), axis=0), np.tile(local, (len(fractions), 1))])
 

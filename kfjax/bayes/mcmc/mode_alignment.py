@@ -45,10 +45,10 @@ def fit_moments(
     """The mean and covariance of η in each mode, from `draws` of z under that mode's map."""
     locs, scale_matrices = [], []
     for transport, positions in zip(transports, draws, strict=True):
-        group, _ = transport.group_forward(joint.sigmas, positions)
+        group, _ = transport.group_forward(joint.sigma_indices, positions)
         # The covariance is estimated in units of ∂η/∂z₀, so that few draws shrink it towards the map's own.
-        above, _ = transport.group_forward(joint.sigmas, np.eye(transport.n_group))
-        below, _ = transport.group_forward(joint.sigmas, -np.eye(transport.n_group))
+        above, _ = transport.group_forward(joint.sigma_indices, np.eye(transport.n_group))
+        below, _ = transport.group_forward(joint.sigma_indices, -np.eye(transport.n_group))
         jacobian = (above - below).T / 2
         covariance = shrunk_covariance(np.linalg.solve(jacobian, group.T).T)
         locs.append(group.mean(axis=0))
@@ -152,9 +152,9 @@ def _permute(modes: GroupModes, mode: int, permutation: np.ndarray) -> GroupMode
 def _flips_and_swaps(joint: HierarchicalModel) -> list[np.ndarray]:
     """The signed permutations of (η, εᵢ) that exchange two parameters of the same form, or negate one."""
     # Each random effect, shared parameter and unpooled parameter has so many elements in η, and in εᵢ.
-    shapes = [(count_elements(term.group_sites), len(term.loadings)) for term in joint.terms]
-    shapes += [(1, 0)] * len(joint.shared) + [(0, 1)] * len(joint.separate)
-    blocks, group_end, local_end = [], 0, count_elements(joint.group_sites)
+    shapes = [(count_elements(term.global_sites), len(term.loadings)) for term in joint.random_effects]
+    shapes += [(1, 0)] * len(joint.shared) + [(0, 1)] * len(joint.unpooled)
+    blocks, group_end, local_end = [], 0, count_elements(joint.global_sites)
     for n_group, n_local in shapes:
         blocks.append(np.r_[group_end : group_end + n_group, local_end : local_end + n_local])
         group_end, local_end = group_end + n_group, local_end + n_local
@@ -167,7 +167,7 @@ def _flips_and_swaps(joint: HierarchicalModel) -> list[np.ndarray]:
             moves.append(swap)
     for block in blocks:
         flip = identity.copy()
-        flip[np.setdiff1d(block, joint.sigmas)] *= -1  # negating a parameter leaves its SD as it is
+        flip[np.setdiff1d(block, joint.sigma_indices)] *= -1  # negating a parameter leaves its SD as it is
         moves.append(flip)
     return moves
 

@@ -69,17 +69,17 @@ def jump_participants(target: ReparameterizedPosterior, inputs: tuple[Position, 
     position, seed = inputs
     group, _ = target.group_forward(position)
     conditional, surrogates = target.conditional_map(group), target.transport.mode_surrogates
-    n_modes, n_participants = len(surrogates.precision), target.joint.likelihood.count
+    n_modes, n_participants = len(surrogates.precision), target.joint.likelihood.n_participants
 
     def state_at(noncentered: Local) -> _ParticipantState:
         z, log_j = jax.vmap(lambda each: conditional._replace(surrogate=each).inverse(noncentered))(
             surrogates
         )
         log_q = _log_student_t((z**2).sum(axis=1), len(noncentered)) - log_j
-        log_q, sites = jnp.where(jnp.isfinite(log_q), log_q, -jnp.inf), target.local_sites(noncentered)
+        log_q, sites = jnp.where(jnp.isfinite(log_q), log_q, -jnp.inf), target.unpack_local(noncentered)
         log_posterior = target.log_likelihoods(conditional.unconstrained(noncentered)) + sum(
             site.log_density(sites[site.name]).reshape(n_participants, -1).sum(axis=1)
-            for site in target.joint.own_sites
+            for site in target.joint.local_sites
         )
         return _ParticipantState(noncentered, z, log_q, log_posterior - jax.nn.logsumexp(log_q, axis=0))
 
@@ -190,7 +190,7 @@ class GroupJumps:
     @property
     def proposals(self) -> tuple[Kept, ...]:
         """The kinds of jump that differ for this model."""
-        return ("z", "noncentered") if self.joint.own_sites else ("z",)
+        return ("z", "noncentered") if self.joint.local_sites else ("z",)
 
     def confine(
         self, mode: np.ndarray, old: np.ndarray, new: np.ndarray, uniforms: GroupUniforms
@@ -263,7 +263,7 @@ class GroupJumps:
         """η and log J₂ of each chain, under its own mode's transport map."""
         with np.errstate(all="ignore"):
             rows = [
-                self.transports[m].group_forward(self.joint.sigmas, position[None])
+                self.transports[m].group_forward(self.joint.sigma_indices, position[None])
                 for m, position in zip(mode, positions, strict=True)
             ]
         group, log_j2 = map(np.concatenate, zip(*rows, strict=True))
@@ -275,11 +275,11 @@ class GroupJumps:
         """Chains in `mode` that have η = `group`, and `local` as their participants' z or ε."""
         with np.errstate(all="ignore"):
             rows = [
-                self.transports[m].group_inverse(self.joint.sigmas, row[None])
+                self.transports[m].group_inverse(self.joint.sigma_indices, row[None])
                 for m, row in zip(mode, group, strict=True)
             ]
         position = np.column_stack([np.concatenate(rows), local.reshape(len(mode), -1)])
-        if kind == "noncentered" and self.joint.own_sites:
+        if kind == "noncentered" and self.joint.local_sites:
             position = run(_noncentered_to_z, position, mode)
         return LabeledPositions(mode, position, run(kernels.evaluate, position, mode))
 

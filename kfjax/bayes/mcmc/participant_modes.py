@@ -99,7 +99,7 @@ def _optimize(
     joint: HierarchicalModel, flat: TransportMap, evaluate: Evaluator, rng: np.random.Generator
 ) -> tuple[Solutions, np.ndarray]:
     """The optima for participants × starts, and the `unit` that turns their x into ε."""
-    likelihood, n_participants = joint.likelihood, joint.likelihood.count
+    likelihood, n_participants = joint.likelihood, joint.likelihood.n_participants
     origin = np.zeros((1, position_size(joint)))
     fitted, prior = evaluate(flat, origin), evaluate(TransportMap.initial(joint), origin)
     (loc,), (scale,), (prior_loc,), (prior_scale,) = fitted.loc, fitted.scale, prior.loc, prior.scale
@@ -111,7 +111,9 @@ def _optimize(
         return _START_RADIUS * (2 * qmc.LatinHypercube(len(scale), rng=rng).random(_STARTS) - 1)
 
     near, far = draw_starts(), draw_starts()
-    if joint.terms:  # spread the second set over the prior of the group's mean, whose SD is about 1.5 σ's
+    if (
+        joint.random_effects
+    ):  # spread the second set over the prior of the group's mean, whose SD is about 1.5 σ's
         far = far * 1.5 * sd_ratio + (prior_loc - loc).mean(axis=1) @ np.linalg.pinv(scale, 1e-100)
     starts = np.concatenate([near, far]) / unit
     bound = np.abs(starts).max(axis=0) * _SEARCH_RADIUS / _START_RADIUS
@@ -119,8 +121,12 @@ def _optimize(
     def by_name(rows: Any) -> dict[str, Any]:
         return dict(zip(joint.names, rows, strict=True))
 
-    df = np.asarray(n_participants - 1.0 if joint.terms else 1e6)  # without a group, the prior is Gaussian
-    objective = _NegLogPosterior(likelihood.scan, by_name(joint.scaling.links), by_name(scale.T), unit, df)
+    df = np.asarray(
+        n_participants - 1.0 if joint.random_effects else 1e6
+    )  # without a group, the prior is Gaussian
+    objective = _NegLogPosterior(
+        likelihood.scan, by_name(joint.product_reparam.links), by_name(scale.T), unit, df
+    )
     trials = jax.tree.map(
         lambda array: array.reshape(-1, *array.shape[2:])[:n_participants], likelihood.trials
     )
@@ -174,7 +180,7 @@ def _fit_at_mode(
         z = antithetic_draws(joint, rng)
         z[:, : transport.n_group] = 0
         evaluations = evaluate(transport._replace(surrogate=surrogate), z)
-        stats, surrogate = update_surrogate(stats, joint.scaling, evaluations, step_size)
+        stats, surrogate = update_surrogate(stats, joint.product_reparam, evaluations, step_size)
     return surrogate
 
 
@@ -185,13 +191,13 @@ def _widen_group(
 
     Otherwise the Gaussian prior would pull the variational steps away from a distant mode.
     """
-    group, _ = transport.group_forward(joint.sigmas, np.zeros((1, transport.n_group)))
+    group, _ = transport.group_forward(joint.sigma_indices, np.zeros((1, transport.n_group)))
     noncentered, first = noncentered.copy(), 0
-    for sigma, term in zip(joint.sigmas, joint.terms, strict=True):
+    for sigma, term in zip(joint.sigma_indices, joint.random_effects, strict=True):
         rows = slice(first, first + len(term.loadings))
         factor = max(np.abs(noncentered[rows]).max() / _MAX_DEVIATION, 1)
         noncentered[rows] /= factor
         group[0, sigma] += np.log(factor)
         first = rows.stop
-    (z,) = transport.group_inverse(joint.sigmas, group)
+    (z,) = transport.group_inverse(joint.sigma_indices, group)
     return transport._replace(loc=transport.loc + transport.scale_matrix @ z), noncentered

@@ -130,7 +130,7 @@ class GaussianSurrogate(NamedTuple):
     @classmethod
     def flat(cls, joint: HierarchicalModel) -> "GaussianSurrogate":
         """A constant, under which step 3 is the non-centred form: ε is z, up to `elimination_order`."""
-        shape = len(joint.names), joint.likelihood.count
+        shape = len(joint.names), joint.likelihood.n_participants
         return cls(np.zeros((len(joint.names), *shape)), np.zeros(shape), np.zeros(shape), np.zeros(shape))
 
 
@@ -157,14 +157,16 @@ class TransportMap(NamedTuple):
         """The non-centred form, with the group at its prior means, and its prior SDs divided by √N."""
 
         def pack(field: str) -> np.ndarray:
-            arrays = [np.broadcast_to(getattr(site, field), site.shape).ravel() for site in joint.group_sites]
+            arrays = [
+                np.broadcast_to(getattr(site, field), site.shape).ravel() for site in joint.global_sites
+            ]
             return np.concatenate([np.zeros(0), *arrays])
 
-        loc, flat = pack("center"), GaussianSurrogate.flat(joint)
+        loc, flat = pack("loc"), GaussianSurrogate.flat(joint)
         return cls(
             loc=loc,
-            scale_matrix=np.diag(pack("spread")) / np.sqrt(joint.likelihood.count),
-            softplus=SoftplusTransform(loc[joint.sigmas] + FAR_KNEE),
+            scale_matrix=np.diag(pack("scale")) / np.sqrt(joint.likelihood.n_participants),
+            softplus=SoftplusTransform(loc[joint.sigma_indices] + FAR_KNEE),
             surrogate=flat,
             mode_surrogates=jax.tree.map(lambda array: np.stack([array] * MAX_PARTICIPANT_MODES), flat),
         )
@@ -247,7 +249,7 @@ class ConditionalMap(NamedTuple):
     @property
     def _is_scaled(self) -> np.ndarray:
         """Which elements of ε belong to scaled parameters."""
-        return self.joint.late
+        return self.joint.is_scaled
 
     def _unscaled_marginal(self) -> list[_Row]:
         """Step 3a.
@@ -260,7 +262,7 @@ class ConditionalMap(NamedTuple):
         marginal = self._linearized_marginal(point)
         if not self._is_scaled.any():
             return marginal
-        zeros = self.loc.__array_namespace__().zeros((len(marginal), self.joint.likelihood.count))
+        zeros = self.loc.__array_namespace__().zeros((len(marginal), self.joint.likelihood.n_participants))
         mean, _ = _back_substitute(marginal, zeros)
         step = self._loc_given(mean) - point
         return self._linearized_marginal(point + step * radius / (radius**2 + step**2 + 1e-12) ** 0.5)
@@ -270,7 +272,7 @@ class ConditionalMap(NamedTuple):
 
         So a = ψ₀ + D (loc − u₀) and Bᵀ = D scaleᵀ. Eliminating the scaled elements integrates them out.
         """
-        reparam = self.joint.scaling
+        reparam = self.joint.product_reparam
         unconstrained = reparam.inverse(products)
         a = products + reparam.jvp(unconstrained, (self.loc - unconstrained)[None])[0]
         B = reparam.jvp(unconstrained, self.scale[elimination_order(self.joint)][..., None])
@@ -281,7 +283,7 @@ class ConditionalMap(NamedTuple):
         if not self._is_scaled.any():
             return []
         loc = self._loc_given(unscaled)
-        multipliers = self.joint.scaling.multipliers(loc)
+        multipliers = self.joint.product_reparam.multipliers(loc)
         B = self.scale[self._is_scaled][..., None] * multipliers[None]
         return _eliminate(_information_form(self.surrogate, loc * multipliers, B))
 
@@ -292,7 +294,7 @@ class ConditionalMap(NamedTuple):
 
 def elimination_order(joint: HierarchicalModel) -> np.ndarray:
     """The element of εᵢ that each element of zᵢ stands for: the scaled ones, and then the unscaled."""
-    return np.argsort(~joint.late, kind="stable")
+    return np.argsort(~joint.is_scaled, kind="stable")
 
 
 def _information_form(surrogate: GaussianSurrogate, a: Any, B: Any) -> Any:
@@ -372,55 +374,57 @@ class ReparameterizedPosterior(eqx.Module):
         """Steps 1 to 3."""
         sites, log_j_group = self.group_forward(position)
         conditional = self.conditional_map(sites)
-        if not self.joint.own_sites:  # complete pooling: ε is empty
+        if not self.joint.local_sites:  # complete pooling: ε is empty
             return Point(sites, conditional.loc, conditional.loc[:0], log_j_group)
         noncentered, log_j_local = conditional.forward(self.local_part(position))
-        sites |= self.local_sites(noncentered)
+        sites |= self.unpack_local(noncentered)
         return Point(
             sites, conditional.unconstrained(noncentered), noncentered, log_j_group + log_j_local.sum()
         )
 
     def group_forward(self, position: Position) -> tuple[dict[str, Array], Scalar]:
         """Steps 1 and 2: η by site, and log J₂."""
-        transport, sigmas = self.transport, self.joint.sigmas
+        transport, sigmas = self.transport, self.joint.sigma_indices
         v = jnp.asarray(transport.loc + transport.scale_matrix @ position[: transport.n_group])
         log_sds, log_derivatives = transport.softplus.forward(v[sigmas])
-        return _unpack(self.joint.group_sites, v.at[sigmas].set(log_sds)), log_derivatives.sum()
+        return _unpack(self.joint.global_sites, v.at[sigmas].set(log_sds)), log_derivatives.sum()
 
     def conditional_map(self, group: dict[str, Array]) -> ConditionalMap:
         """Step 3, given η by site."""
         return ConditionalMap(self.joint, self.transport.surrogate, *self.joint.affine(group))
 
     def local_part(self, position: Position) -> Local:
-        return position[self.transport.n_group :].reshape(-1, self.joint.likelihood.count)
+        return position[self.transport.n_group :].reshape(-1, self.joint.likelihood.n_participants)
 
     def with_local_part(self, position: Position, z: Local) -> Position:
         return jnp.concatenate([position[: self.transport.n_group], z.ravel()])
 
-    def local_sites(self, noncentered: Local) -> dict[str, Array]:
+    def unpack_local(self, noncentered: Local) -> dict[str, Array]:
         """The participants' unconstrained sites: ε itself, or a fixed affine map of it without pooling."""
-        parts = _unpack(self.joint.own_sites, noncentered.T)
-        return {site.name: site.center + site.spread * parts[site.name] for site in self.joint.own_sites}
+        parts = _unpack(self.joint.local_sites, noncentered.T)
+        return {site.name: site.loc + site.scale * parts[site.name] for site in self.joint.local_sites}
 
     def log_prior(self, point: Point) -> Scalar:
         """The prior's log density of z: log p(η) + ∑ᵢ log p(εᵢ), plus the log Jacobian."""
-        sites = self.joint.group_sites + self.joint.own_sites
+        sites = self.joint.global_sites + self.joint.local_sites
         return sum((site.log_density(point.sites[site.name]).sum() for site in sites), point.log_jacobian)
 
     def log_likelihoods(self, unconstrained: Array) -> PerParticipant:
         """The true ℓᵢ(uᵢ)."""
-        return self.joint.likelihood(self.joint.unlinked(unconstrained))
+        return self.joint.likelihood(self.joint.unlink(unconstrained))
 
     def constrain(self, point: Point) -> dict[str, Array]:
         """Step 4: every site and every parameter, in natural units."""
         joint = self.joint
-        sites = {site.name: site.link(point.sites[site.name]) for site in joint.group_sites + joint.own_sites}
-        return joint.unlinked(point.unconstrained) | sites
+        sites = {
+            site.name: site.link(point.sites[site.name]) for site in joint.global_sites + joint.local_sites
+        }
+        return joint.unlink(point.unconstrained) | sites
 
 
 def position_size(joint: HierarchicalModel) -> int:
     """The length of z."""
-    return count_elements(joint.group_sites + joint.own_sites)
+    return count_elements(joint.global_sites + joint.local_sites)
 
 
 def count_elements(sites: list[Site]) -> int:

@@ -158,7 +158,7 @@ class Sampler:
         scalar, seed = np.float64(1), np.int64(0)
         inputs = KernelInputs(HMCState(vector, scalar, vector), seed, scalar, vector, early=np.False_)
         nuts = self.executor.compile_ahead(kernels.nuts_step, transport, inputs)
-        if not joint.own_sites:
+        if not joint.local_sites:
             return nuts, None
         return nuts, self.executor.compile_ahead(jump_participants, transport, (vector, seed))
 

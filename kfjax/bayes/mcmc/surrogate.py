@@ -46,7 +46,7 @@ class SurrogateStats(NamedTuple):
 
     @classmethod
     def zeros(cls, joint: HierarchicalModel) -> "SurrogateStats":
-        n, size = joint.likelihood.count, len(joint.names)
+        n, size = joint.likelihood.n_participants, len(joint.names)
         return cls(np.zeros((n, size, size)), np.zeros((n, 1, size)), np.zeros((n, 1, size)))
 
 

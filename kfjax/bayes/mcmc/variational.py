@@ -51,7 +51,7 @@ def fit_variational(
     if start is not None:  # a narrow q keeps the points from straying into another mode
         narrow = transport.scale_matrix / np.where(is_shared, 30, 1)
         transport = transport._replace(loc=start.group, scale_matrix=narrow)
-        if joint.own_sites:
+        if joint.local_sites:
             stats, surrogate = laplace_surrogate(joint, transport, start.noncentered, evaluate, rng)
             transport = transport._replace(surrogate=surrogate)
     for step, step_size in enumerate(_STEP_SIZES):
@@ -61,8 +61,8 @@ def fit_variational(
         z[:, :n_group] *= is_free
         evaluations, free = evaluate(transport, z), np.flatnonzero(is_free)
         transport = _update_group(transport, free, z[:, free], -evaluations.gradient[:, free], step_size)
-        if joint.own_sites:
-            stats, surrogate = update_surrogate(stats, joint.scaling, evaluations, step_size)
+        if joint.local_sites:
+            stats, surrogate = update_surrogate(stats, joint.product_reparam, evaluations, step_size)
             transport = transport._replace(surrogate=surrogate)
     return transport
 
@@ -81,7 +81,7 @@ def laplace_surrogate(
     z = antithetic_draws(joint, rng) / 100
     z[:, : transport.n_group] = 0
     z[:, transport.n_group :] += noncentered[elimination_order(joint)].ravel()
-    return update_surrogate(SurrogateStats.zeros(joint), joint.scaling, evaluate(transport, z), 1.0)
+    return update_surrogate(SurrogateStats.zeros(joint), joint.product_reparam, evaluate(transport, z), 1.0)
 
 
 def antithetic_draws(joint: HierarchicalModel, rng: np.random.Generator) -> np.ndarray:
@@ -92,7 +92,7 @@ def antithetic_draws(joint: HierarchicalModel, rng: np.random.Generator) -> np.n
 
 def shared_mask(joint: HierarchicalModel) -> np.ndarray:
     """Which elements of η are parameters that all participants share. They come last."""
-    n_group = count_elements(joint.group_sites)
+    n_group = count_elements(joint.global_sites)
     return np.arange(n_group) >= n_group - len(joint.shared)
 
 

@@ -59,10 +59,12 @@ def build_model(
             links[row.name] = site.link  # a user's prior may have a narrower support
             (shared if is_global else separate)[row.name] = site
     return HierarchicalModel(
-        terms=random_effects,
+        random_effects=random_effects,
         shared=list(shared.values()),
-        separate=list(separate.values()),
-        scaling=ProductReparam.of(model, list(links.values()), [name not in shared for name in links]),
+        unpooled=list(separate.values()),
+        product_reparam=ProductReparam.of(
+            model, list(links.values()), [name not in shared for name in links]
+        ),
         likelihood=Likelihood.of(model, data, mesh),
         names=tuple(links),
     )

@@ -68,7 +68,7 @@ class RandomEffect(eqx.Module):
         return self.term.columns
 
     @property
-    def group_sites(self) -> list[Site]:
+    def global_sites(self) -> list[Site]:
         """Those that describe the population, ending with sigma."""
         return [site for site in (self.mu, self.effect, self.sigma) if site is not None]
 
@@ -77,55 +77,55 @@ class HierarchicalModel(eqx.Module):
     """The sites of the module's docstring, and the likelihood.
 
     Attributes:
-        terms: The random effects of the partially pooled parameters.
+        random_effects: Those of the partially pooled parameters.
         shared: A scalar site for each parameter that has one value for everyone.
-        separate: A site with an element for each participant, for each parameter that is not pooled.
-        scaling: Each parameter's link, and the products of parameters that the sampler works in.
+        unpooled: A site with an element for each participant, for each parameter that is not pooled.
+        product_reparam: Each parameter's link, and the products of parameters that NUTS works in.
         names: The free parameters in order.
     """
 
-    terms: list[RandomEffect]
+    random_effects: list[RandomEffect]
     shared: list[Site]
-    separate: list[Site]
-    scaling: ProductReparam
+    unpooled: list[Site]
+    product_reparam: ProductReparam
     likelihood: Likelihood
     names: tuple[str, ...] = eqx.field(static=True)
 
     @property
-    def group_sites(self) -> list[Site]:
+    def global_sites(self) -> list[Site]:
         """The global sites, which all participants depend on."""
-        return [site for term in self.terms for site in term.group_sites] + self.shared
+        return [site for term in self.random_effects for site in term.global_sites] + self.shared
 
     @property
-    def own_sites(self) -> list[Site]:
+    def local_sites(self) -> list[Site]:
         """The local sites, whose first axis is the participants."""
-        return [term.offset for term in self.terms] + self.separate
+        return [term.offset for term in self.random_effects] + self.unpooled
 
     @property
-    def sigmas(self) -> np.ndarray:
+    def sigma_indices(self) -> np.ndarray:
         """The index of each term's sigma among the global sites' elements, laid end to end."""
-        sizes = [sum(math.prod(site.shape) for site in term.group_sites) for term in self.terms]
+        sizes = [sum(math.prod(site.shape) for site in term.global_sites) for term in self.random_effects]
         return np.cumsum(sizes, dtype=int) - 1
 
     @property
-    def late(self) -> np.ndarray:
-        """For each of a participant's local coordinates, whether `scaling` multiplies its parameter."""
-        scaled = self.scaling.scaled
-        pooled = [scaled[term.columns[0]] for term in self.terms for _ in range(len(term.loadings))]
-        return np.array(pooled + [scaled[self.names.index(site.name)] for site in self.separate], bool)
+    def is_scaled(self) -> np.ndarray:
+        """For each local coordinate, whether `product_reparam` multiplies its parameter."""
+        scaled = self.product_reparam.scaled
+        pooled = [scaled[term.columns[0]] for term in self.random_effects for _ in range(len(term.loadings))]
+        return np.array(pooled + [scaled[self.names.index(site.name)] for site in self.unpooled], bool)
 
     def population(self, values: dict[str, Any]) -> NormalPopulation:
         """That of the pooled parameters, given the global sites' values. The others have rows of 0."""
-        n_participants, n_parameters = self.likelihood.count, len(self.names)
+        n_participants, n_parameters = self.likelihood.n_participants, len(self.names)
         loc = jnp.zeros((n_participants, n_parameters))
-        if not self.terms:
+        if not self.random_effects:
             return NormalPopulation(loc, jnp.zeros((0, 0)), jnp.zeros((n_parameters, 0)))
-        population = build_population([each.term for each in self.terms], values)
+        population = build_population([each.term for each in self.random_effects], values)
         return population._replace(loc=loc + population.loc)
 
     def sample_parameters(self) -> dict[str, Array]:
         """Run the prior as a NumPyro model. Gives each participant's parameters."""
-        sites = self.group_sites + self.own_sites
+        sites = self.global_sites + self.local_sites
         values = {site.name: numpyro.sample(site.name, site.distribution) for site in sites}
         for name, value in (params := self.params(values)).items():
             if name not in values:
@@ -134,17 +134,19 @@ class HierarchicalModel(eqx.Module):
 
     def params(self, values: dict[str, Any]) -> dict[str, Array]:
         """Each participant's θ, given every site's value."""
-        n_participants = self.likelihood.count
-        offsets = [values[term.offset.name].reshape(n_participants, -1) for term in self.terms]
+        n_participants = self.likelihood.n_participants
+        offsets = [values[term.offset.name].reshape(n_participants, -1) for term in self.random_effects]
         noncentered = jnp.hstack([jnp.zeros((n_participants, 0)), *offsets])
-        params = self.unlinked(self.population(values).from_noncentered(noncentered).T)
-        for site in self.shared + self.separate:
+        params = self.unlink(self.population(values).from_noncentered(noncentered).T)
+        for site in self.shared + self.unpooled:
             params[site.name] = jnp.broadcast_to(values[site.name], n_participants)
         return params
 
-    def unlinked(self, linked: Float[Array, "parameters participants"]) -> dict[str, Any]:
+    def unlink(self, linked: Float[Array, "parameters participants"]) -> dict[str, Any]:
         """θ by name, from η."""
-        return {name: self.scaling.links[index](linked[index]) for index, name in enumerate(self.names)}
+        return {
+            name: self.product_reparam.links[index](linked[index]) for index, name in enumerate(self.names)
+        }
 
     def affine(
         self, group: dict[str, Array]
@@ -154,9 +156,9 @@ class HierarchicalModel(eqx.Module):
         ε holds a participant's local sites. Those are the offsets, and then the unpooled parameters
         standardised by their priors, so that under the prior ε is about N(0, I).
         """
-        population = self.population({site.name: site.link(group[site.name]) for site in self.group_sites})
+        population = self.population({site.name: site.link(group[site.name]) for site in self.global_sites})
         unit_row = dict(zip(self.names, np.eye(len(self.names))[:, None], strict=True))
         loc = population.loc + sum(group[site.name] * unit_row[site.name] for site in self.shared)
-        loc += sum(site.center * unit_row[site.name] for site in self.separate)
-        unpooled = [site.spread * unit_row[site.name] for site in self.separate]
+        loc += sum(site.loc * unit_row[site.name] for site in self.unpooled)
+        unpooled = [site.scale * unit_row[site.name] for site in self.unpooled]
         return loc.T, jnp.concatenate([population.scale.T, *unpooled])

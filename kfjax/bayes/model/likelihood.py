@@ -31,7 +31,7 @@ class Likelihood(eqx.Module):
 
     scan: Scan
     trials: Trials
-    count: int = eqx.field(static=True)
+    n_participants: int = eqx.field(static=True)
     mesh: Mesh | None = eqx.field(static=True, default=None)
 
     @classmethod
@@ -61,4 +61,4 @@ class Likelihood(eqx.Module):
             )
             replicated = NamedSharding(self.mesh, PartitionSpec())
             results = jax.lax.with_sharding_constraint(sharded(params, self.trials), replicated)
-        return jax.tree.map(lambda array: array.reshape(-1)[: self.count], results)
+        return jax.tree.map(lambda array: array.reshape(-1)[: self.n_participants], results)

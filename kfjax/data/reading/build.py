@@ -52,7 +52,9 @@ def build_study(selection: Selection, roles: Roles, options: Options) -> Study:
     forced = places.trial_in_block < options.n_forced
     forced = source.flags(roles.forced[0], needed=chosen) if roles.forced else forced
     scored = source.flags(roles.scored[0], needed=chosen) if roles.scored else chosen
-    table, aliases = _build_table(source, roles, rows, places, cells.spread(choice, arms), reward, options)
+    table, aliases = _build_table(
+        source, roles, rows, places, cells.take_labels(choice, arms), reward, options
+    )
     available = read_availability(source, roles, options, choice, arms, rows, order)
     if available is not None and options.offered_as_chosen and (sole := (available.sum(axis=1) == 1).sum()):
         notes.append(f"Only one arm is known to have been on offer on {count(sole, 'trial')}.")
@@ -231,7 +233,7 @@ def _note_dropped_participants(selection: Selection, roles: Roles) -> list[str]:
     """A note on the participants of whom `where` kept no row."""
     if selection.kept.all() or len(roles.participant) > 1:
         return []
-    codes, labels = cells.distinct(selection.whole.table[roles.participant[0]])
+    codes, labels = cells.factorize(selection.whole.table[roles.participant[0]])
     gone = [labels[code] for code in np.setdiff1d(codes[codes >= 0], codes[selection.kept])]
     return [f"No trials were left of {count(len(gone), 'participant')}: {listing(gone)}."] if gone else []
 
@@ -246,9 +248,9 @@ def _build_table(
     options: Options,
 ) -> tuple[pd.DataFrame, dict[str, str]]:
     """The table under the standard column names, and where each renamed column went."""
-    columns = {"participant": cells.spread(rows.participant, rows.labels)}
+    columns = {"participant": cells.take_labels(rows.participant, rows.labels)}
     if len(roles.block) == 1:
-        columns["block"] = cells.spread(*source.labels(roles.block[0], role="block"))
+        columns["block"] = cells.take_labels(*source.labels(roles.block[0], role="block"))
     elif roles.block:
         columns["block"] = places.block + 1
     trial = places.time + 1 if rows.trial is None else rows.trial

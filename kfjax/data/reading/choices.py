@@ -26,7 +26,7 @@ def encode(
 ) -> tuple[np.ndarray, list[Any]]:
     """Each row's index into the arms, -1 for a missed trial, and the arms' labels."""
     name = roles.choice[0]
-    missed = set(cells.match_keys([cells.plain(code) for code in missing]))
+    missed = set(cells.match_keys([cells.as_label(code) for code in missing]))
     codes, labels = _read_labels(source, name, [*(arms or ()), *missing])
     if roles.offered:
         codes, labels = _replace_sides_by_arms(source, roles.offered, codes, labels, missed)
@@ -58,7 +58,7 @@ def read_offered(
 ) -> np.ndarray:
     """Rows × arms: whether one of the `offered` columns names the arm."""
     available = np.zeros((len(choice), len(arms)), bool)
-    missed = set(cells.match_keys([cells.plain(code) for code in missing]))
+    missed = set(cells.match_keys([cells.as_label(code) for code in missing]))
     for name in roles.offered:
         shown = _index_arms(source, *_read_labels(source, name, arms), arms, missed)
         source.refuse(name, shown == _OUTSIDE, f"The arms are {brief(arms)}. Add it to `arms`.")
@@ -84,7 +84,7 @@ def read_sides(source: Source, offered: list[str], arms: list[Any]) -> np.ndarra
 
 def _read_labels(source: Source, name: str, stated: Sequence[Any]) -> tuple[np.ndarray, list[Any]]:
     """A column's codes and labels, where a list such as PsychoPy's `['left', 'left']` is its one item."""
-    codes, labels = cells.distinct(source.table[name])
+    codes, labels = cells.factorize(source.table[name])
     source.refuse_errors(name, codes, labels, "arm")
     known = set(map(str, stated))
     lists = [None if label in known else cells.parse_list(label) for label in labels]
@@ -131,7 +131,7 @@ def _replace_sides_by_arms(
             name, rows & (shown[name][0] < 0), "That side was chosen, so it showed an arm. Fill it in."
         )
         chosen[rows] = cells.as_objects([*shown[name][1], None])[shown[name][0][rows]]
-    return cells.distinct(pd.Series(chosen, dtype=object))
+    return cells.factorize(pd.Series(chosen, dtype=object))
 
 
 def _index_arms(
@@ -153,7 +153,7 @@ def _check_stated_arms(arms: Sequence[Any], missed: set[Any]) -> list[Any]:
         raise DataError(
             f"`arms` lists {len(arms):,} labels, and the limit is {MAX_ARMS:,}. List each arm once."
         )
-    listed = [cells.plain(arm) for arm in arms]
+    listed = [cells.as_label(arm) for arm in arms]
     if len(listed) < 2 or None in listed or len(set(listed)) < len(listed):
         raise DataError(
             f"`arms` must list two or more different labels, none of them blank, not {list(arms)}."

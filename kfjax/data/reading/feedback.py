@@ -117,7 +117,7 @@ def _full_feedback_rows(source: Source, roles: Roles, chosen: np.ndarray) -> np.
     """The rows that the `feedback` column marks, or else all. On a missed trial, a blank is false."""
     if not roles.feedback:
         return np.ones(len(chosen), bool)
-    codes, labels = cells.distinct(source.table[roles.feedback[0]])
+    codes, labels = cells.factorize(source.table[roles.feedback[0]])
     spelled = [_FEEDBACK_WORDS.get(str(label).casefold(), label) for label in labels]
     flags = np.append(cells.as_flags(pd.Series(cells.as_objects(spelled))), np.nan)[codes]
     remedy = (

@@ -61,7 +61,7 @@ def _rank_sessions(source: Source, roles: Roles, participant: np.ndarray) -> np.
 
 def _is_constant_in_each_file(source: Source, name: str) -> bool:
     """Whether each file has one label in the column, whether its name or its cells gave it."""
-    codes = cells.distinct(source.table[name])[0]
+    codes = cells.factorize(source.table[name])[0]
     return bool((codes >= 0).all() and (run_starts(codes) <= run_starts(source.part)).all())
 
 

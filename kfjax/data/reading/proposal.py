@@ -93,7 +93,7 @@ def _propose_block(table: pd.DataFrame, roles: Roles) -> dict[str, str]:
 
 def _score_column(source: Source, name: str, role: str, paid: np.ndarray) -> tuple[float, ...] | None:
     """How well a column's name and cells suit `role`, or None if its cells rule that out."""
-    codes, labels = cells.distinct(source.table[name])
+    codes, labels = cells.factorize(source.table[name])
     filled, by_name = float(np.mean(codes[paid] >= 0)) if paid.any() else 0.0, score_name(name, role)
     if role == "participant":
         return (len(labels), by_name) if filled > 0.95 and 2 * len(labels) <= len(codes) else None

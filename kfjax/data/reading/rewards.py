@@ -64,8 +64,8 @@ def find_codes(source: Source, name: str, codes: Sequence[Any]) -> np.ndarray:
     """The rows on which the column holds one of the `codes`."""
     if not codes:
         return np.zeros(len(source.table), bool)
-    column, labels = cells.distinct(source.table[name])
-    wanted = set(cells.match_keys([cells.plain(code) for code in codes]))
+    column, labels = cells.factorize(source.table[name])
+    wanted = set(cells.match_keys([cells.as_label(code) for code in codes]))
     return np.array([*(key in wanted for key in cells.match_keys(labels, source.decimal_comma)), False])[
         column
     ]

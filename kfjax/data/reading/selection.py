@@ -46,7 +46,7 @@ class Selection(NamedTuple):
 
         group = np.zeros(len(number), np.int64)
         for column in groups:
-            codes, labels = cells.distinct(self.whole.table[column])
+            codes, labels = cells.factorize(self.whole.table[column])
             group = pd.factorize(group * (len(labels) + 1) + codes + 1)[0]
         code = group * len(values) + rank
         recounted = np.isin(group, group[others & np.isin(code, code[rows])])
@@ -91,12 +91,12 @@ def select_rows(whole: Source, where: Conditions | None) -> Selection:
 
 def _match_rows(source: Source, name: str, values: list[Any] | None) -> np.ndarray:
     """The rows on which the column holds one of the `values`. A value that looks misspelt is refused."""
-    codes, labels = cells.distinct(source.table[name])
+    codes, labels = cells.factorize(source.table[name])
     if values is None:
         return codes >= 0
     keys, wanted = (
         _match_keys(labels, source.decimal_comma),
-        _match_keys([cells.plain(value) for value in values]),
+        _match_keys([cells.as_label(value) for value in values]),
     )
     if any(str(value).casefold() in ("true", "false") for value in values):
         flags = cells.as_flags(pd.Series(cells.as_objects(labels)))

@@ -56,12 +56,12 @@ def arbitrary_target(joint, rng):
         precision=np.moveaxis(root @ root.mT, 0, -1),
         information=rng.normal(size=(size, PARTICIPANTS)) / 10,
         expansion_point=rng.normal(size=(size, PARTICIPANTS)),
-        trust_radius=np.outer(~joint.scaling.scaled, np.ones(PARTICIPANTS)),
+        trust_radius=np.outer(~joint.product_reparam.scaled, np.ones(PARTICIPANTS)),
     )
     mixing = np.eye(initial.n_group) + 0.1 * rng.normal(size=initial.scale_matrix.shape)
     transport = initial._replace(
         scale_matrix=initial.scale_matrix @ mixing,
-        softplus=SoftplusTransform(initial.loc[joint.sigmas]),
+        softplus=SoftplusTransform(initial.loc[joint.sigma_indices]),
         surrogate=surrogate,
     )
     return ReparameterizedPosterior(joint, transport)
@@ -69,7 +69,7 @@ def arbitrary_target(joint, rng):
 
 def test_the_log_jacobian_and_the_potential_are_exact_for_an_arbitrary_map(hierarchy):
     rng, joint = np.random.default_rng(0), hierarchy.joint
-    target, sites = arbitrary_target(joint, rng), joint.group_sites + joint.own_sites
+    target, sites = arbitrary_target(joint, rng), joint.global_sites + joint.local_sites
     log_j1 = np.linalg.slogdet(target.transport.scale_matrix).logabsdet
 
     def flat_sites(position):
@@ -136,7 +136,7 @@ def test_the_softplus_transform_can_be_inverted_and_has_the_stated_derivative():
 
 
 def test_the_products_can_be_inverted_and_their_jvp_matches_autodiff(hierarchy):
-    rng, reparam = np.random.default_rng(2), hierarchy.joint.scaling
+    rng, reparam = np.random.default_rng(2), hierarchy.joint.product_reparam
     unconstrained, tangent = rng.normal(size=(2, len(hierarchy.joint.names), PARTICIPANTS))
     products, expected = jax.jvp(lambda at: reparam.forward(at), (unconstrained,), (tangent,))
     assert reparam.scaled.any()
@@ -146,7 +146,7 @@ def test_the_products_can_be_inverted_and_their_jvp_matches_autodiff(hierarchy):
 
 def test_the_surrogate_of_a_likelihood_that_is_quadratic_in_the_products_is_that_quadratic(hierarchy):
     rng, joint = np.random.default_rng(3), hierarchy.joint
-    reparam, size = joint.scaling, len(joint.names)
+    reparam, size = joint.product_reparam, len(joint.names)
     truth = arbitrary_target(joint, rng).transport.surrogate
 
     def gradient_at(unconstrained):

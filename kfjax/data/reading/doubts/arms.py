@@ -192,7 +192,7 @@ def check_levels(choices: Choices, names: list[str]) -> None:
     """Refuse levels of the block or context, even of one that was not named, that share no arm for anyone."""
     table = choices.source.table
     for name in names or filter(BLOCK_NAME.fullmatch, table) if len(choices.arms) > 3 else ():
-        codes = cells.distinct(table[name])[0]
+        codes = cells.factorize(table[name])[0]
         if (codes >= 0).all():
             naming = (
                 ""

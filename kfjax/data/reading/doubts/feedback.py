@@ -66,7 +66,7 @@ def check_condition(source: Source, name: str, unchosen: np.ndarray) -> None:
     shown = ~np.isnan(unchosen).all(axis=1)
     for condition in source.table:
         if condition != name and _FEEDBACK_CONDITION.fullmatch(normalize_name(condition)):
-            codes, labels = cells.distinct(source.table[condition])
+            codes, labels = cells.factorize(source.table[condition])
             if len(labels) == 2 and {0, 1} <= set(np.unique(codes[shown])):
                 raise DataError(
                     f"Column {name!r} is filled in whether {condition!r} is {labels[0]!r} or {labels[1]!r}. "

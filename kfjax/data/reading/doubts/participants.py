@@ -23,7 +23,7 @@ _EACH_FILE = 'If each file is one person, pass `participant="file"`.'
 def check_files_are_people(source: Source) -> None:
     """Where the files' names label the participants, refuse any sign that a file is not one person."""
     names = [name for name in source.table if score_name(name, "participant")]
-    ids = {name: cells.distinct(source.table[name])[0] for name in names if name not in source.from_names}
+    ids = {name: cells.factorize(source.table[name])[0] for name in names if name not in source.from_names}
     pairs = {
         name: pd.DataFrame({"file": source.part, "id": codes})[codes >= 0].value_counts().reset_index()
         for name, codes in ids.items()

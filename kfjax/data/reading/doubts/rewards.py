@@ -69,7 +69,7 @@ def check_codes(source: Source, name: str, reward: np.ndarray, peers: ArrayLike 
     values = np.unique(np.append(reward, peers))
     values = values[~np.isnan(values)]
     codes = sorted(
-        {cells.plain(each) for each in [*values[:3], *values[-3:]] if _CODE.fullmatch(f"{each:.15g}")}
+        {cells.as_label(each) for each in [*values[:3], *values[-3:]] if _CODE.fullmatch(f"{each:.15g}")}
     )
     others = values[~np.isin(values, codes)]
     if len(others) < (1 if -999 in codes else 2):

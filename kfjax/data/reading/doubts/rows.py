@@ -59,7 +59,7 @@ def check_other_rows(source: Source, roles: Roles, *, add: bool) -> None:
 
 def find_markers(source: Source, roles: Roles) -> list[Marker]:
     """The fewest columns that together tell the trials from the other rows. None if all rows are trials."""
-    choice = cells.distinct(source.table[roles.choice[0]])[0]
+    choice = cells.factorize(source.table[roles.choice[0]])[0]
     chosen = choice >= 0
     paid = chosen & np.any([~cells.as_numbers(source.table[name])[1] for name in roles.reward], axis=0)
     taken = {name for names in roles for name in names} | source.from_names
@@ -96,7 +96,7 @@ def find_markers(source: Source, roles: Roles) -> list[Marker]:
         markers.append(best._replace(others=others, kept=kept))
     # Without such a column: no choice ever follows another, or some rows lie outside all PsychoPy's loops.
     alternating = chosen.sum() >= 8 and not (chosen[1:] & chosen[:-1]).any()
-    loops = [cells.distinct(source.table[name])[0] < 0 for name in counters if name.endswith(".thisN")]
+    loops = [cells.factorize(source.table[name])[0] < 0 for name in counters if name.endswith(".thisN")]
     outside = ~chosen & (np.all(loops, axis=0) if loops and not alternating else alternating)
     return markers or ([Marker(roles.choice[0], outside, chosen, None)] if outside.any() else [])
 
@@ -116,7 +116,7 @@ def _mark_by_label(column: pd.Series, chosen: np.ndarray, paid: np.ndarray) -> M
     """A column such as `trial_type`, with labels for practice or for rows on which nobody ever chooses."""
     if column.dtype.kind in "biufmM" or column.iloc[:1000].astype(str).nunique() > _MOST_KINDS:
         return None
-    codes, labels = cells.distinct(column)
+    codes, labels = cells.factorize(column)
     if len(labels) > _MOST_KINDS or np.isfinite(cells.parse_numbers(labels)).sum() > len(labels) / 2:
         return None
     played = paid if paid.any() else chosen
@@ -138,7 +138,7 @@ def _mark_by_label(column: pd.Series, chosen: np.ndarray, paid: np.ndarray) -> M
 
 def _mark_repeated_choices(column: pd.Series, choice: np.ndarray) -> Marker | None:
     """A column such as `trial_type` with a label, such as feedback, whose rows repeat the choice above."""
-    codes, labels = cells.distinct(column)
+    codes, labels = cells.factorize(column)
     if len(labels) > _MOST_KINDS or np.isfinite(cells.parse_numbers(labels)).any():
         return None
     echo = ~run_starts(choice) & run_starts(codes)
@@ -174,7 +174,7 @@ def _mark_by_practice_flag(column: pd.Series, played: np.ndarray) -> Marker | No
 
 def _mark_by_counter(column: pd.Series, played: np.ndarray, *, loop: bool) -> Marker | None:
     """The trial number, or the counter of PsychoPy's main loop, which even a missed trial has."""
-    blank = cells.distinct(column)[0] < 0
+    blank = cells.factorize(column)[0] < 0
     outside = (played & blank).sum()
     if blank.any() and (outside == 0 or (loop and outside < played.sum() / 3)):
         return Marker(column.name, blank, ~blank, None)

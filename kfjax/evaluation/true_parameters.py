@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from kfjax.errors import unknown
-from kfjax.evaluation.estimation import STATED, UNKNOWN, TrueParameters, draw_from_result
+from kfjax.evaluation.estimated_population import STATED, UNKNOWN, TrueParameters, draw_from_result
 from kfjax.evaluation.sources import kind
 from kfjax.inference.objective import prior_box
 from kfjax.models import labels, names
@@ -29,7 +29,7 @@ def model_of(source: Any) -> Model:
     return replace(source.model, group_priors={}) if kind(source) == "posterior" else source.model
 
 
-def population(
+def draw_true_parameters(
     model: Model, source: Any, given: Mapping[str, Any] | None, people: int, rng: np.random.Generator
 ) -> TrueParameters:
     """The parameters of so many `people` under the resolved `model`.
@@ -67,7 +67,7 @@ def _describe_origin(model: Model, rest: str, given: list[str], defaulted: list[
     return "; and from ".join(f"{origin}, for {listing(group)}" for origin, group in parts.items())
 
 
-def for_design(params: Any, task: Any) -> Any:
+def align_to_design(params: Any, task: Any) -> Any:
     """`params` in the order of the people whose design is replayed, if it is labelled with them all."""
     known = labels.participants_of(params)
     if known and task.participants and set(map(str, task.example().participants)) == set(map(str, known)):
@@ -92,7 +92,7 @@ def by_parameter(model: Model, settings: Mapping[str, Any] | None, argument: str
     return {name: setting for name, setting in found.items() if setting is not None}
 
 
-def require_within_bounds(model: Model, name: str, values: np.ndarray, cause: str) -> None:
+def check_within_bounds(model: Model, name: str, values: np.ndarray, cause: str) -> None:
     """Refuse true values that a fit could not reach. `cause` names the argument that gave them."""
     lower, upper = model.ranges[name].lower, model.ranges[name].upper
     if len(outside := values[~((values >= lower) & (values <= upper))]):
@@ -112,7 +112,7 @@ def _draw_given(model: Model, name: str, setting: Any, size: int, rng: np.random
         raise TypeError(
             f"Give {name} as numbers, a range or a NumPyro distribution, not {setting!r}."
         ) from None
-    require_within_bounds(model, name, values.ravel(), "`params`")
+    check_within_bounds(model, name, values.ravel(), "`params`")
     if isinstance(setting, tuple):
         if values.shape != (2,) or values[0] >= values[1]:
             raise ValueError(

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from kfjax.evaluation.sources import Values, parameter_sets
-from kfjax.identifiability.bandits import check_model
-from kfjax.inference.empirical_bayes import has_population, population_of
-from kfjax.inference.fit import Options, run
+from kfjax.evaluation.sources import Values, draw_parameters
+from kfjax.identifiability.structural import check_model
+from kfjax.inference.empirical_bayes import estimate_group_table, has_population
+from kfjax.inference.fit import FitOptions, fit_prepared
 from kfjax.inference.fit_result import Fit
 from kfjax.models.model import Model
 from kfjax.population.distribution import NormalPopulation
@@ -25,26 +25,26 @@ _GRID_POINTS = 2_000
 _MAX_SD = 5  # between participants, in standard coordinates
 
 
-class Spread(NamedTuple):
+class SdInterval(NamedTuple):
     """The 95% interval of the real SD between participants, as multiples of the SD that was simulated."""
 
     lower: float
     upper: float
 
     @classmethod
-    def of(cls, lower: float, upper: float, simulated: float) -> "Spread":
+    def of(cls, lower: float, upper: float, simulated: float) -> "SdInterval":
         """From an interval of the SD, which is widened to hold the `simulated` one."""
         return cls(min(lower / simulated, 1), max(upper / simulated, 1))
 
 
-STATED, UNKNOWN = Spread(1, 1), Spread(np.nan, np.nan)
+STATED, UNKNOWN = SdInterval(1, 1), SdInterval(np.nan, np.nan)
 
 
 class TrueParameters(NamedTuple):
     """Simulated participants' parameters, how well each one's SD is known, and their origin in words."""
 
     values: Values
-    spreads: dict[str, Spread]
+    spreads: dict[str, SdInterval]
     origin: str
 
 
@@ -79,7 +79,7 @@ def draw_from_result(source: Any, n_participants: int, rng: np.random.Generator)
     sds, spreads = [], dict.fromkeys(constants, STATED)
     for column, (name, row) in zip(columns, group.iterrows(), strict=True):
         sds.append(sd := _posterior_median_sd(row, len(source.data.participants), unit[column]))
-        spreads[name] = Spread.of(row["sd_lower"], row["sd_upper"], sd)
+        spreads[name] = SdInterval.of(row["sd_lower"], row["sd_upper"], sd)
     loadings = np.eye(len(transform))[:, columns]
     population = NormalPopulation.independent(loadings @ group["mean"].to_numpy(), np.array(sds), loadings)
     values = transform.named(transform.unlink(population.sample(rng, n_participants)))
@@ -89,7 +89,7 @@ def draw_from_result(source: Any, n_participants: int, rng: np.random.Generator)
 
 def _repeat_estimates(source: Any, n_participants: int) -> TrueParameters:
     """The last resort, where no population can be estimated."""
-    (estimates,) = parameter_sets(source, 1, 0)
+    (estimates,) = draw_parameters(source, 1, 0)
     values = {name: np.resize(each, n_participants) for name, each in estimates.items()}
     few = len(source.data.participants) < 3
     needed = "three or more participants" if few else "a rule that has gradients and gives no NaN"
@@ -112,11 +112,11 @@ def _estimate_population(source: Any) -> _EmpiricalBayes:
     if not has_population(model, len(source.data.participants)):
         return _EmpiricalBayes(model, {}, None)
     if fixed or not isinstance(source, Fit):
-        fit = run(model, source.data, check_model(model, source.data), Options("map"))
+        fit = fit_prepared(model, source.data, check_model(model, source.data), FitOptions("map"))
     shared = {
         row.name: np.nanmedian(fit.params[row.name]) for row in model.table.free if row.scope == "shared"
     }
-    return _EmpiricalBayes(model, fixed | shared, population_of(fit))
+    return _EmpiricalBayes(model, fixed | shared, estimate_group_table(fit))
 
 
 def _posterior_median_sd(group: pd.Series, n_participants: int, unit: float) -> float:
@@ -159,7 +159,7 @@ def _draw_from_posterior(posterior: Any, n_participants: int, rng: np.random.Gen
         for column, (row, sd) in enumerate(zip(rows, _total_sd(population), strict=True)):
             if row.scope != "shared":
                 values[row.name] = row.link(linked[:, column])
-                spreads[row.name] = Spread.of(lower[column], upper[column], sd)
+                spreads[row.name] = SdInterval.of(lower[column], upper[column], sd)
     return TrueParameters(_clip(model, values), spreads, "the posterior's group distribution")
 
 
