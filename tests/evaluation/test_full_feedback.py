@@ -42,7 +42,7 @@ def of_choice(per_arm, data):
 
 def spy_on_fits(monkeypatch, module):
     """The models and data that a verb fits."""
-    calls, run = [], module.run
+    calls, run = [], module.fit_prepared
     monkeypatch.setattr(
         module, "run", lambda model, data, *rest: calls.append((model, data)) or run(model, data, *rest)
     )

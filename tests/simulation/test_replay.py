@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import kfjax as kf
-from kfjax.evaluation.designs import own_design, score_first_trials
+from kfjax.evaluation.designs import score_first_trials
+from kfjax.evaluation.noise import replay_with_noise
 from tests import studies
 from tests.studies import SOFTMAX
 
@@ -104,7 +105,7 @@ def in_other_units(shift, scale):
 @pytest.mark.parametrize(("shift", "scale"), [(0, 1), (1e6, 1), (-1e9, 1), (0, 1e-10)])
 def test_replayed_and_matched_payoffs_follow_the_rewards_in_any_units(shift, scale):
     data, ordinary = in_other_units(shift, scale), in_other_units(0, 1)
-    noise = own_design(data).draw(20, 1).schedule - data.schedule
+    noise = replay_with_noise(data).draw(20, 1).schedule - data.schedule
     assert noise.std() / scale == pytest.approx(1, abs=0.05)
     moved, expected = (kf.tasks.matched(each).draw(20, 1).schedule for each in (data, ordinary))
     assert_allclose((moved - shift) / scale, expected, atol=0.01)
