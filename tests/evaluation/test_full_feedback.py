@@ -44,7 +44,9 @@ def spy_on_fits(monkeypatch, module):
     """The models and data that a verb fits."""
     calls, run = [], module.fit_prepared
     monkeypatch.setattr(
-        module, "run", lambda model, data, *rest: calls.append((model, data)) or run(model, data, *rest)
+        module,
+        "fit_prepared",
+        lambda model, data, *rest: calls.append((model, data)) or run(model, data, *rest),
     )
     return calls
 
