@@ -184,7 +184,7 @@ def cross_validate(
         raise TypeError("Call kf.cross_validate(model, data), or kf.cross_validate(fit).")
     model = prepare_model(model.model if isinstance(model, Fit) else model, data)
     options = FitOptions(method or ("em" if fit and fit.method == "em" else "map"), starts, seed)
-    if starts is None and model.rule.smooth:  # a short fold has more local optima than the whole study
+    if starts is None and model.smooth:  # a short fold has more local optima than the whole study
         starts = max(2 * options.n_starts(model), fit.starts if fit else 0)
         options = dataclasses.replace(options, starts=starts)
     assignment, structure = assign_folds(data, scheme, folds), check_model(model, data)
@@ -248,7 +248,7 @@ def _fit_fold(
     model: Model, data: Data, training: Mask, held_out: Mask, structure: Identifiability, options: FitOptions
 ) -> _FoldFit:
     """Fit one fold. Maximum likelihood is searched twice, to learn whether its predictions are unique."""
-    if options.method == "map" and model.parameters and not model.rule.smooth:
+    if options.method == "map" and model.parameters and not model.smooth:
         return _fit_map_without_gradients(model, data, training, options)
 
     def search(seed: int) -> _FoldFit:

@@ -39,7 +39,7 @@ def default_study_size(source: Model | Fitted, task: AbstractTask) -> int:
 
 def is_costly(model: Model, task: AbstractTask) -> bool:
     """Whether fitting one participant is so much work that fewer should be simulated."""
-    return Scan.of(model, task.example()).workload.heavy or not model.rule.smooth
+    return Scan.of(model, task.example()).workload.heavy or not model.smooth
 
 
 def count_listed_participants(params: Any) -> int | None:

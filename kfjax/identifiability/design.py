@@ -68,7 +68,7 @@ def design(
     """
     task = as_task(task)
     model = as_model(model).resolve(task)
-    if not model.rule.smooth or not model.parameters:
+    if not model.smooth or not model.parameters:
         raise ValueError(
             "Fisher information needs free parameters and a rule with a gradient. Use kf.recover_parameters."
         )

@@ -31,7 +31,7 @@ Columns = dict[str, np.ndarray]
 def build_fit(
     model: Model, data: Data, structure: Identifiability, result: OptimizationResult, method: str, seed: int
 ) -> Fit:
-    transform, shared, smooth = model.transform, model.table.is_shared, model.rule.smooth
+    transform, shared, smooth = model.transform, model.table.is_shared, model.smooth
     optima, n_starts = result.optima, len(result.search.starts)
     values = transform.values(optima.x)
     objective_is_likelihood = result.prior is None and smooth
@@ -145,7 +145,7 @@ def _tabulate_estimates(
     )
     arbitrary = find_arbitrary(result, uncertainty.flat & (result.prior is None), shared)
     # Without gradients the local parameters cannot be integrated out, so a shared estimate is biased.
-    biased = shared & (not model.rule.smooth and not shared.all() and len(estimates) > 1)
+    biased = shared & (not model.smooth and not shared.all() and len(estimates) > 1)
     columns = tabulate(dict, no_value=np.isin(transform.names, structure.entangled) | biased | arbitrary)
     columns |= tabulate(functools.partial(evaluate_combinations, structure.symmetries), no_value=arbitrary)
     for formula in structure.combinations_of(np.compress(biased, transform.names)):

@@ -276,7 +276,7 @@ def _make_positive_definite(matrix: np.ndarray) -> np.ndarray:
 
 def has_population(model: Model, n_participants: int) -> bool:
     """Whether a population can be estimated, which needs gradients, local parameters and a few people."""
-    return n_participants >= MIN_PARTICIPANTS and model.rule.smooth and not model.table.is_shared.all()
+    return n_participants >= MIN_PARTICIPANTS and model.smooth and not model.table.is_shared.all()
 
 
 def estimate_group_table(fit: Fitted) -> pd.DataFrame | None:

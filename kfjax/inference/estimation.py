@@ -87,7 +87,7 @@ def _maximize_jointly(
     """
     columns = np.flatnonzero(model.table.is_shared)
     optima = NestedMinimizer(search, columns, prior).solve(warm)
-    if search.minimizer.x64 and model.rule.smooth:
+    if search.minimizer.x64 and model.smooth:
         return search, optima
     minimizer = dataclasses.replace(search.minimizer, method=BFGS(), x64=True)
     search = dataclasses.replace(search, minimizer=minimizer)

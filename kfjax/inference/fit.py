@@ -111,7 +111,7 @@ class FitOptions:
 
     def n_starts(self, model: Model) -> int:
         """The number of starts for each participant."""
-        default = default_starts(len(model.parameters)) if model.rule.smooth else _STARTS_WITHOUT_GRADIENT
+        default = default_starts(len(model.parameters)) if model.smooth else _STARTS_WITHOUT_GRADIENT
         return self.starts or default
 
     def total(self, model: Model, data: Data) -> int | None:
@@ -157,7 +157,7 @@ def build_search(
     minimizer = build_minimizer(model, data, solver, priors=priors, x64=x64)
     box = transform.box if options.method == "ml" else prior_box(transform, priors)
     starts = transform.starts(options.n_starts(model), options.seed)
-    hop = hop_lengths(transform) if model.rule.smooth and solver is None else None
+    hop = hop_lengths(transform) if model.smooth and solver is None else None
 
     def identity() -> dict[str, Any]:
         signature = None if solver is None else solver.signature()
@@ -168,7 +168,7 @@ def build_search(
 
 
 def _check_method(model: Model, data: Data, options: FitOptions) -> None:
-    if not model.rule.smooth and (options.method != "ml" or options.optimizer is not None):
+    if not model.smooth and (options.method != "ml" or options.optimizer is not None):
         raise ValueError(
             f"The rule {model.rule.name} moves in steps, so it has no gradient for an optimiser and no "
             'curvature for Laplace\'s method. Fit it with method="ml" and the default optimiser.'

@@ -122,7 +122,7 @@ def _describe_shared(fit: FitFields) -> Parts:
     table = pd.DataFrame(rows, index=names, columns=["estimate", "se"])
     if (on_bound := fit.on_bound.reindex(columns=names, fill_value=False).any()).any():
         table["on a bound"] = on_bound.map({True: "yes", False: "no"})
-    if not fit.model.rule.smooth and table["estimate"].isna().any():
+    if not fit.model.smooth and table["estimate"].isna().any():
         return [
             f"There is no estimate of the shared {listing(names)}. An unbiased one needs each person's own "
             f"parameters integrated out, which cannot be done for {fit.model.rule.name}: it has no gradient."

@@ -79,10 +79,10 @@ def build_minimizer(
     """The minimiser of a resolved model's objective, whose rows are the participants in `data`."""
     # Without a lapse, a greedy rule's likelihood is 0 almost everywhere. With a tiny one, the objective
     # counts the choices that it misses, which gives the search something to go by.
-    searched = model if model.rule.smooth else model.with_least_lapse(_SEARCH_LAPSE)
+    searched = model if model.smooth else model.with_least_lapse(_SEARCH_LAPSE)
     scan, trials = Scan.of(searched, data, specialise=True), trials_for(model, data)
     if method is None:
-        method = BFGS(tolerance=1e-4 if x64 else 1e-3) if model.rule.smooth else DifferentialEvolution()
+        method = BFGS(tolerance=1e-4 if x64 else 1e-3) if model.smooth else DifferentialEvolution()
     objective = Objective(scan, model.transform, priors or {})
     lanes = scan.batch_size(trials.choice.shape[1])
     return BatchedMinimizer(objective, trials, method, lanes, data.study.lengths, x64)

@@ -138,7 +138,7 @@ class _Target:
             raise ValueError(
                 f'Profiles are of the likelihood alone. Fit with method="ml", not "{fit.method}".'
             )
-        if not model.rule.smooth:
+        if not model.smooth:
             raise ValueError(
                 f"The rule {model.rule.name} moves in steps, so the χ² threshold of a profile does not "
                 "hold for it. Judge its precision with kf.recover_parameters."

@@ -59,7 +59,7 @@ def quantify_uncertainty(
     transform, shared, search, x = model.transform, model.table.is_shared, result.search, result.optima.x
     hessian = hessians(search.minimizer, np.arange(search.count), x, search.box, result.prior)
     at_bound = estimated & np.logical_or(*on_bound(x, search.box))
-    at_nan = estimated & borders_nan(hessian) & model.rule.smooth
+    at_nan = estimated & borders_nan(hessian) & model.smooth
     constrained = at_bound | at_nan
     if result.prior is None:
         fixed = _fix_pivots(constrained, shared, structure) | ~estimated
@@ -87,7 +87,7 @@ def quantify_uncertainty(
         covariance=(covariance + moves @ moves.mT) * jacobian[:, :, None] * jacobian[:, None, :],
         on_bound=at_bound,
         borders_nan=at_nan,
-        flat=flat & ~constrained & model.rule.smooth,
+        flat=flat & ~constrained & model.smooth,
         no_standard_error=flat | ~estimated | binding,
     )
 

@@ -405,6 +405,11 @@ class Model(eqx.Module):
         return next(iter(self.arm_counts.values()), USUAL_ARMS)
 
     @property
+    def smooth(self) -> bool:
+        """Whether the likelihood has a gradient, and is not piecewise constant in the parameters."""
+        return self.rule.smooth
+
+    @property
     def fits_lapse(self) -> bool:
         """Whether a lapse is estimated, which makes every choice possible."""
         return "lapse" in self.parameters

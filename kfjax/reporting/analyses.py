@@ -105,7 +105,7 @@ def _analyse_model(
     model, seed, progress = fitted.model, settings.seed, settings.progress
     intervals = recovery = predictive = None
     n_improved = 0
-    if model.parameters and model.rule.smooth:
+    if model.parameters and model.smooth:
         found = log.attempt(f"Profiles of {name}", _profile, fitted, settings)
         fitted, intervals, n_improved = found or (fitted, None, 0)
     if model.parameters:

@@ -50,13 +50,13 @@ def paragraph(analysis: Analysis) -> str:
 
 def _describe_fitting(models: list[ModelAnalysis]) -> Iterator[str]:
     free = [each for each in models if each.fit.model.parameters]
-    if smooth := {each.name: each.fit.starts for each in free if each.fit.model.rule.smooth}:
+    if smooth := {each.name: each.fit.starts for each in free if each.fit.model.smooth}:
         yield (
             f"{_subject(smooth, models)} fitted to each participant's scored choices by maximum likelihood "
             f"within the bounds below, by BFGS from {_count_by_model(smooth, 'starting point')} and basin "
             "hopping from the best."
         )
-    if gradient_free := {each.name: each.fit.starts for each in free if not each.fit.model.rule.smooth}:
+    if gradient_free := {each.name: each.fit.starts for each in free if not each.fit.model.smooth}:
         yield (
             f"{_subject(gradient_free, models)} fitted by maximum likelihood within the bounds below, by "
             f"differential evolution from {_count_by_model(gradient_free, 'population')}."
