@@ -63,10 +63,10 @@ def assert_stays_on_the_device(program):
     ],
 )
 def test_the_search_lowers_for_cuda(monkeypatch, name, precision):
-    data, options = fitted.study(), fitting.Options(precision=precision)
+    data, options = fitted.study(), fitting.FitOptions(precision=precision)
     model = MODELS[name].resolve(data)
     program = lowered(
-        monkeypatch, batched, "_advance", lambda: fitting.search_for(model, data, options).solve()
+        monkeypatch, batched, "_advance", lambda: fitting.build_search(model, data, options).solve()
     )
     assert_stays_on_the_device(program)
     assert ("xf64>" in program) == (precision == "float64")
