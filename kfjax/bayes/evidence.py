@@ -29,7 +29,7 @@ def build_evidence(
         {**draws.values, **shared},
         statistics=statistics,
         max_tree_depth=MAX_TREE_DEPTH,
-        sites=[site.name for site in joint.global_sites] if joint.random_effects else None,
+        sites=[site.name for site in joint.group_sites] if joint.random_effects else None,
         known=[(_to_finding(symmetry), _sites_involved(draws, symmetry)) for symmetry in symmetries],
         labels=labels,
     )
@@ -55,4 +55,4 @@ def _direction(symmetry: Symmetry) -> str:
 
 def _sites_involved(draws: PopulationDraws, symmetry: Symmetry) -> list[str]:
     terms = [term for term in draws.terms if set(term.members) & set(symmetry.parameters)]
-    return [*symmetry.parameters, *(site for term in terms for site in term.global_sites)]
+    return [*symmetry.parameters, *(site for term in terms for site in term.site_names)]

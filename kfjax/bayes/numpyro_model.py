@@ -106,7 +106,7 @@ class Hierarchy:
         for each in joint.random_effects:
             mean = each.mu.name if each.effect is None else f"{each.mu.name} + terms · {each.effect.name}"
             lines.append(f"  {each.term.describe(self.model.table)} ~ Normal({mean}, {each.sigma.name})")
-            lines += [f"    {_statement(site)}" for site in each.global_sites]
+            lines += [f"    {_statement(site)}" for site in each.group_sites]
             if each.effect is not None:
                 lines.append(f"    terms, centred: {listing(each.term.effects(self.effects).terms)}")
         lines += [f"  {_statement(site)}, one value for everyone" for site in joint.shared]

@@ -42,7 +42,7 @@ def _check_no_individual_prior(model: Model, term: Term) -> None:
 
 def _why_unused(model: Model, pooling: str, terms: list[Term], site: str) -> str:
     """Why the group prior for `site` would play no part. Empty if it is used, or overruled by `fix`."""
-    sites = [name for term in terms for name in term.global_sites]
+    sites = [name for term in terms for name in term.site_names]
     kind, family, _ = parse_site(site, model.declared)
     table = model.table
     free = {row.name for row in table.matching(family) if row.scope != "fixed"}
@@ -67,7 +67,7 @@ def _why_unused(model: Model, pooling: str, terms: list[Term], site: str) -> str
 
 def _check_order_is_irrelevant(model: Model, data: Data, term: Term, effects: Effects | None) -> None:
     """Only a normal around 0 can be the same for every pair of three or more levels or groups."""
-    for site in term.global_sites:
+    for site in term.site_names:
         prior = names.lookup(model.group_priors, site)
         if site == term.site("sigma") or prior is None or is_centred_normal(prior):
             continue

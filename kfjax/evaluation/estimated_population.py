@@ -82,7 +82,7 @@ def draw_from_result(source: Any, n_participants: int, rng: np.random.Generator)
         spreads[name] = SdInterval.of(row["sd_lower"], row["sd_upper"], sd)
     loadings = np.eye(len(transform))[:, columns]
     population = NormalPopulation.independent(loadings @ group["mean"].to_numpy(), np.array(sds), loadings)
-    values = transform.named(transform.unlink(population.sample(rng, n_participants)))
+    values = transform.named(transform.from_linked(population.sample(rng, n_participants)))
     values |= {name: np.full(n_participants, value) for name, value in constants.items()}
     return TrueParameters(_clip(source.model, values), spreads, "the population estimated from the data")
 
@@ -158,7 +158,7 @@ def _draw_from_posterior(posterior: Any, n_participants: int, rng: np.random.Gen
         lower, upper = np.quantile(_total_sd(build_population(terms, draws)), [0.025, 0.975], axis=0)
         for column, (row, sd) in enumerate(zip(rows, _total_sd(population), strict=True)):
             if row.scope != "shared":
-                values[row.name] = row.link(linked[:, column])
+                values[row.name] = row.link.from_linked(linked[:, column])
                 spreads[row.name] = SdInterval.of(lower[column], upper[column], sd)
     return TrueParameters(_clip(model, values), spreads, "the posterior's group distribution")
 

@@ -36,9 +36,10 @@ def _namespace(array: Any) -> Any:
 
 
 class Link(eqx.Module):
-    """A rising map from the real line onto the values from `low` to `high`, for NumPy or JAX arrays.
+    """η = link(θ), a rising map of the values from `low` to `high` onto the real line, in NumPy or JAX.
 
-    It is the identity, a shifted exponential or a scaled logistic, like Stan's transforms of bounded scalars.
+    As in a generalised linear model, the link is the identity, a logarithm or a logit. It is shifted and
+    scaled to the ends, like Stan's transforms of bounded scalars.
     """
 
     low: np.ndarray
@@ -52,7 +53,8 @@ class Link(eqx.Module):
         else:
             self.ends = "high" if np.isfinite(high) else "none"
 
-    def __call__(self, linked: Any) -> Any:
+    def from_linked(self, linked: Any) -> Any:
+        """θ = link⁻¹(η)."""
         exp, sigmoid = (np.exp, special.expit) if _is_numpy(linked) else (jnp.exp, jax.nn.sigmoid)
         if self.ends == "both":
             return self.low + (self.high - self.low) * sigmoid(linked)
@@ -60,7 +62,8 @@ class Link(eqx.Module):
             return linked
         return self.low + exp(linked) if self.ends == "low" else self.high - exp(-linked)
 
-    def inverse(self, value: Any) -> Any:
+    def to_linked(self, value: Any) -> Any:
+        """η = link(θ)."""
         log = np.log if _is_numpy(value) else jnp.log
         if self.ends == "none":
             return value
@@ -68,7 +71,7 @@ class Link(eqx.Module):
         return above - (log(self.high - value) if self.ends != "low" else 0)
 
     def jacobian(self, value: Any) -> Any:
-        """The derivative of the value by the linked value, as a function of the value."""
+        """dθ/dη, as a function of θ."""
         if self.ends == "both":
             return (value - self.low) * (self.high - value) / (self.high - self.low)
         if self.ends == "none":
@@ -76,7 +79,7 @@ class Link(eqx.Module):
         return value - self.low if self.ends == "low" else self.high - value
 
     def log_jacobian(self, linked: Any) -> Any:
-        """The logarithm of that derivative, as a function of the linked value."""
+        """log dθ/dη, as a function of η."""
         if self.ends == "both":
             return jnp.log(self.high - self.low) + jax.nn.log_sigmoid(linked) + jax.nn.log_sigmoid(-linked)
         return {"none": 0, "low": 1, "high": -1}[self.ends] * linked
@@ -99,7 +102,7 @@ class Link(eqx.Module):
             lower, upper = (high - upper + lower, high) if lower >= high else (low, low + upper - lower)
         margin = 0.025 * (min(upper, high) - max(lower, low))
         inside = [lower if lower > low else low + margin, upper if upper < high else high - margin]
-        first, last = self.inverse(np.array(inside))
+        first, last = self.to_linked(np.array(inside))
         middle = 0.0 if np.isclose(first, -last, rtol=1e-12, atol=0) else (first + last) / 2
         return np.asarray(middle), np.asarray((last - first) / (2 * _TYPICAL_HALF_WIDTH))
 
@@ -202,11 +205,11 @@ class ParameterTransform(eqx.Module):
         lower, upper = (jnp.broadcast_to(side, u.shape) for side in self.box)
         return self.from_optimizer(lower + jax.nn.sigmoid(u) * (upper - lower))
 
-    def link(self, values: Any) -> Any:
-        return self._by_link(Link.inverse, values)
+    def to_linked(self, values: Any) -> Any:
+        return self._by_link(Link.to_linked, values)
 
-    def unlink(self, linked: Any) -> Any:
-        return self._by_link(Link.__call__, linked)
+    def from_linked(self, linked: Any) -> Any:
+        return self._by_link(Link.from_linked, linked)
 
     def _by_link(self, method: Any, array: Any) -> Any:
         """Apply to each parameter a method of its support's link."""
@@ -217,8 +220,8 @@ class ParameterTransform(eqx.Module):
 
     @property
     def prior_moments(self) -> tuple[Any, Any]:
-        """The mean and SD of the default prior, which is normal in the `link` of each value."""
-        low, high = self.link(self.ranges.typical_lower), self.link(self.ranges.typical_upper)
+        """The mean and SD of the default prior, which is normal in the linked values."""
+        low, high = self.to_linked(self.ranges.typical_lower), self.to_linked(self.ranges.typical_upper)
         return (low + high) / 2, (high - low) / (2 * _TYPICAL_HALF_WIDTH)
 
     def standard_jacobian(self, values: Any) -> Any:
@@ -228,11 +231,11 @@ class ParameterTransform(eqx.Module):
 
     def to_standard(self, values: Any) -> Any:
         mean, sd = (_namespace(values).broadcast_to(each, values.shape) for each in self.prior_moments)
-        return (self.link(values) - mean) / sd
+        return (self.to_linked(values) - mean) / sd
 
     def from_standard(self, z: Any) -> Any:
         mean, sd = (_namespace(z).broadcast_to(each, z.shape) for each in self.prior_moments)
-        return self.unlink(mean + sd * z)
+        return self.from_linked(mean + sd * z)
 
 
 def _offset(r: Range) -> Any:

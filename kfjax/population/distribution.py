@@ -83,7 +83,7 @@ class NormalPopulation(NamedTuple):
         return (values - loc) @ (xp.linalg.inv(self.cholesky) @ xp.linalg.pinv(self.loadings)).mT
 
     def log_density(self, linked: Float[ArrayLike, "... parameters"]) -> Any:
-        """log N(u; 0, L·Lᵀ) of each participant's random effects u = Z⁺·(η − loc)."""
+        """log N(b; 0, L·Lᵀ) of each participant's random effects b = Z⁺·(η − loc)."""
         squares = (self.to_noncentered(linked) ** 2 + np.log(2 * np.pi)).sum(axis=-1)
         return -squares / 2 - self.log_det
 
@@ -99,10 +99,10 @@ class NormalPopulation(NamedTuple):
             column[:] = (rng.permutation(n_participants) + rng.random(n_participants)) / n_participants
         return self.from_noncentered(special.ndtri(uniform))
 
-    def summary(self, unlink: Callable[[Any], Any]) -> dict[str, Any]:
-        """Each parameter's median and central 95% in natural units, through the rising map `unlink`."""
+    def summary(self, from_linked: Callable[[Any], Any]) -> dict[str, Any]:
+        """Each parameter's median and central 95% in natural units, through the rising map `from_linked`."""
         return {
-            "median": unlink(self.loc),
-            "2.5%": unlink(self.loc - _CENTRAL_95 * self.sd),
-            "97.5%": unlink(self.loc + _CENTRAL_95 * self.sd),
+            "median": from_linked(self.loc),
+            "2.5%": from_linked(self.loc - _CENTRAL_95 * self.sd),
+            "97.5%": from_linked(self.loc + _CENTRAL_95 * self.sd),
         }

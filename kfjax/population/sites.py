@@ -1,7 +1,8 @@
 """A sample site of the hierarchical model: one latent quantity, its prior, and its link.
 
-The sampler moves the unconstrained value u = link⁻¹(value), as Stan does. A default prior is a normal of u
-itself. A user's is a density p of the value, which in u is p(link(u))·|link′(u)|.
+The sampler works with the linked value, link(value), which Stan would call unconstrained. A default prior is
+a normal of the linked value itself. A user's is a density p of the value, so that the linked value has the
+density p(value)·|d value / d linked|.
 """
 
 import contextlib
@@ -68,7 +69,8 @@ class Site(eqx.Module):
     @classmethod
     def half_normal(cls, name: str, scale: Any) -> "Site":
         prior = distributions.HalfNormal(np.asarray(scale))
-        # The logarithm of a half-normal has about this median and SD.
+        # The logarithm of a half-normal has about this median. Its SD is π/√8 = 1.11, so 0.8 understates the
+        # spread. That narrows the sampler's first guess, and leaves the prior as it is.
         return cls(prior, Link(0, np.inf), np.asarray(np.log(scale) - 0.4), np.asarray(0.8), name, ())
 
     def with_prior(self, prior: Any) -> "Site":
@@ -83,7 +85,7 @@ class Site(eqx.Module):
             )
         link, central = (
             Link(low, high),
-            self.link(self.loc + np.multiply.outer([-1.96, 1.96], self.scale)),
+            self.link.from_linked(self.loc + np.multiply.outer([-1.96, 1.96], self.scale)),
         )
         with contextlib.suppress(NotImplementedError):  # an improper prior has no draws
             draws = np.asarray(prior.sample(jax.random.key(0), (2000,)), float)
@@ -94,13 +96,13 @@ class Site(eqx.Module):
         return replace(self, **changes, truncated=(low, high) != limits, cholesky=None, inverse_cholesky=None)
 
     def log_density(self, linked: Array) -> Array:
-        """The prior's log density of the unconstrained value, for each element given those before it."""
+        """The prior's log density of the linked value, for each element given those before it."""
         if self.inverse_cholesky is not None:
             log_jacobian = jnp.log(jnp.diag(self.inverse_cholesky)).reshape(self.scale.shape)
             return jax.scipy.stats.norm.logpdf(self.inverse_cholesky @ linked) + log_jacobian
         if self.on_link:
             return self._log_prob(linked)
-        return self._log_prob(self.link(linked)) + self.link.log_jacobian(linked)
+        return self._log_prob(self.link.from_linked(linked)) + self.link.log_jacobian(linked)
 
     @property
     def distribution(self) -> Any:
@@ -131,13 +133,13 @@ class _TransformedPrior(distributions.Distribution):
         return constraints.greater_than(low) if ends == "low" else constraints.less_than(high)
 
     def log_prob(self, value: Array) -> Array:
-        linked = self.site.link.inverse(jnp.asarray(value))
+        linked = self.site.link.to_linked(jnp.asarray(value))
         return self.site.log_density(linked) - self.site.link.log_jacobian(linked)
 
     def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Array:
         site, shape = self.site, (*sample_shape, *self.batch_shape)
         if site.on_link:
-            return site.link(site.prior.sample(key, shape))
+            return site.link.from_linked(site.prior.sample(key, shape))
         draws = site.prior.sample(key, (_REJECTION_DRAWS, *shape))
         inside = (draws > site.link.low) & (draws < site.link.high)
         first = jnp.take_along_axis(draws, jnp.argmax(inside, axis=0, keepdims=True), axis=0)[0]

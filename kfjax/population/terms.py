@@ -2,9 +2,9 @@
 
 Term t gives participant n the normal variable
 
-    uₙₜ = muₜ + xₙₜ·effectₜ + sigmaₜ·offsetₙₜ,    offsetₙₜ ~ N(0, I)
+    bₙₜ = muₜ + xₙₜ·effectₜ + sigmaₜ·offsetₙₜ,    offsetₙₜ ~ N(0, I)
 
-where xₙₜ is their row of a between-person design. Their linked parameters are ηₙ = ∑ₜ uₙₜ·loadingsₜ.
+where xₙₜ is their row of a between-person design. Their linked parameters are ηₙ = ∑ₜ bₙₜ·loadingsₜ.
 
 A plain parameter has one term, with a loading of 1. One that varies over K conditions has two: the average
 of its levels, and a *shift* with K − 1 components, whose loadings are `level_contrasts`. So a person's
@@ -57,7 +57,7 @@ class Term(eqx.Module):
         return (len(self.loadings),) if len(self.loadings) > 1 else ()
 
     @property
-    def global_sites(self) -> list[str]:
+    def site_names(self) -> list[str]:
         """The names of its mu, its effect if it has a design, and its sigma."""
         effect = [] if self.design is None else [self.site("effect")]
         return [self.site("mu"), *effect, self.site("sigma")]
@@ -145,4 +145,4 @@ def group_median(
         for term in terms
         if row.name in term.members
     )
-    return row.link(np.asarray(loc))
+    return row.link.from_linked(np.asarray(loc))

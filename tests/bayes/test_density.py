@@ -38,7 +38,7 @@ def hierarchy():
 
 def by_hand(hierarchy, sites):
     """The log density of the sites in natural units, and the parameters that they give."""
-    scales = {site.name: site.prior for site in hierarchy.joint.global_sites}
+    scales = {site.name: site.prior for site in hierarchy.joint.group_sites}
     total = stats.gamma.logpdf(sites["prior_variance"], 3, scale=1 / 0.03)
     total += stats.expon.logpdf(sites["sigma_lapse"], scale=0.5)
     linked = {}
@@ -65,7 +65,7 @@ def by_hand(hierarchy, sites):
 
 def test_the_numpyro_model_has_the_same_density_and_can_be_extended(hierarchy, x64):
     joint, drawn = hierarchy.joint, hierarchy.prior_draws(1, seed=3)
-    sites = {site.name: drawn[site.name][0] for site in joint.global_sites + joint.local_sites}
+    sites = {site.name: drawn[site.name][0] for site in joint.group_sites + joint.local_sites}
     sites["prior_variance"] = drawn["group_prior_variance"][0]
     expected, params = by_hand(hierarchy, sites)
 

@@ -28,7 +28,7 @@ def invented(saved, model, structure=None, **options):
     """A posterior of this model whose draws are random numbers, which is all that its tables need."""
     hierarchy, rng = kf.numpyro_model(model, saved.data, **options), np.random.default_rng(0)
     joint = hierarchy.joint
-    sites = {site.name: rng.uniform(0.1, 1, (2, 20, *site.shape)) for site in joint.global_sites}
+    sites = {site.name: rng.uniform(0.1, 1, (2, 20, *site.shape)) for site in joint.group_sites}
     own = {name: rng.uniform(0.1, 1, (2, 20, 9)) for name in joint.names if name not in sites}
     values = quantities.add_derived(joint, hierarchy.model.table, sites | own)
     group = quantities.describe_group(joint, hierarchy.model.table, hierarchy.effects)

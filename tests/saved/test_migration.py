@@ -22,7 +22,7 @@ def log_priors(posterior):
     def first(name):
         return posterior.values.get(f"group_{name}", posterior.values[name])[0, 0]
 
-    sites = posterior.numpyro_model.joint.global_sites
+    sites = posterior.numpyro_model.joint.group_sites
     return {site.name: float(site.distribution.log_prob(first(site.name)).sum()) for site in sites}
 
 

@@ -11,23 +11,28 @@ T has a Gaussian for the group's sites, and a Gaussian *surrogate* for each part
 Initialisation
     1. Fit T by natural-gradient variational inference.              variational.py, surrogate.py
     2. Search for modes of the group's posterior from dispersed      group_modes.py
-       starts. If there are several, fit one T to each.
+       starts. If there are several, fit one T to each. A chain
+       then has a *label*, which says whose T it moves under.
        `method="variational"` stops here, and returns T(z) for z ~ N(0, I).
 
 Warm-up, in four windows, for each mode of the group
     3. Run NUTS, and adapt its step size by dual averaging.          kernels.py, adaptation.py
+       With several modes, step 8 follows each transition.
     4. After each window but the last, fit T and the mass matrix     adaptation.py, surrogate.py
-       again to all chains' draws and gradients.
+       again to all chains' draws and gradients. Drop the modes      mode_alignment.py
+       of the group that NUTS leaves by itself.
     5. After the first window, search for each participant's         participant_modes.py
-       modes, and fit a surrogate at each. Step 8 starts here.
+       modes, and fit a surrogate at each. Step 9 starts here.
     6. At the end, fit the maps between the group's modes.           mode_alignment.py
 
 Sampling, with all of that fixed. Each iteration is:
     7. One NUTS transition of z.                                     kernels.py
-    8. Metropolis–Hastings jumps of each participant between         mode_jump.py
+    8. If the group has several modes, accept or reject that move    mode_jump.py
+       by the ratio of the memberships p(label | group).
+    9. Metropolis–Hastings jumps of each participant between         mode_jump.py
        their modes, given the group.
-    9. If the group has several modes, jumps of the group and        mode_jump.py
-       all participants at once.
+   10. If the group has several modes, redraw the label, and then    mode_jump.py
+       try jumps of the group and all participants at once.
 
 `coverage.py` reports modes that were left out or seldom reached. The loop runs on the host, in NumPy. It
 calls a few compiled kernels, which `executor.py` runs on cores or devices. T is an argument of the kernels,

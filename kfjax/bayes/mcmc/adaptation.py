@@ -21,7 +21,7 @@ from kfjax.bayes.model.hierarchical_model import HierarchicalModel
 
 _GAMMA, _T0, _KAPPA = 0.15, 10, 0.75  # of dual averaging
 _PRIOR_DRAWS = 5  # a variance is shrunk towards 1, the old map's value, as if by this many draws
-_GRADIENT_WEIGHT = 0.75  # w in `adapt_metric`
+_GRADIENT_WEIGHT = 0.75  # w in `adapt_metric`. ½ would trust draws and gradients alike.
 _KNEE_CANDIDATES = np.array([FAR_KNEE, 2, 1, 0.5, 0, -0.5, -1])  # above the median of log σ
 
 
@@ -33,7 +33,8 @@ class DualAveragingState(NamedTuple):
         avg_log_step ← avg_log_step + (log_step − avg_log_step) / t^κ
 
     It moves more gently than Stan's: γ is 0.15 and not 0.05, and mu is the log of the window's first step
-    size, and not of ten times that.
+    size, and not of ten times that. A larger γ keeps log_step nearer to mu, so the step sizes that are tried
+    vary less around the one that is kept.
     """
 
     log_step: np.ndarray
@@ -83,6 +84,7 @@ def adapt_metric(
 
     For a Gaussian, Var(z) and 1 / Var(∇U) are equal. Otherwise the second reflects the steep regions, which
     limit the step size. So the variance that is used is the geometric mean Var(z)^(1 − w) / Var(∇U)^w.
+    With w above ½, a coordinate that is steep in places takes shorter steps everywhere.
     """
     n_group, n_draws, w = transport.n_group, len(draws), _GRADIENT_WEIGHT
     group, local = draws[:, :n_group], draws[:, n_group:]

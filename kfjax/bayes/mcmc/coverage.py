@@ -17,13 +17,14 @@ class ModeCoverage(NamedTuple):
     Attributes:
         n_modes: How many of the group's modes the chains could jump between.
         complete: False if the search found more than that.
-        crossings: About how often in the whole run the jumps mix the modes that they connect worst.
+        predicted_crossings: About how often in the whole run the jumps mix the modes that they connect worst,
+            as the trial jumps at the end of the warm-up predict.
         overflowing: The indices of the participants who have more modes than the jumps can hold.
     """
 
     n_modes: int = 1
     complete: bool = True
-    crossings: float = np.inf
+    predicted_crossings: float = np.inf
     overflowing: tuple[int, ...] = ()
 
     def problems(self, participants: Sequence[Any]) -> list[str]:
@@ -36,7 +37,7 @@ class ModeCoverage(NamedTuple):
             problems.append(
                 f"The posterior has too many modes to sample them all, so some are left out. {remedy}"
             )
-        if self.crossings < _MIN_CROSSINGS:
+        if self.predicted_crossings < _MIN_CROSSINGS:
             problems.append(
                 f"The posterior has {self.n_modes} separate modes, and the chains move between them too "
                 f"seldom to tell how probable each is. {remedy}"

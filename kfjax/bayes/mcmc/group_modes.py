@@ -26,7 +26,15 @@ _START_RADIUS = 3.0  # in prior SDs
 _OPTIMIZER_UNIT = 0.25  # in prior SDs: the length of the first step of L-BFGS
 # Where the line between two points is checked for a barrier. Uneven, so as not to land on periodic modes.
 _LINE_FRACTIONS = np.array([0.5, 0.29, 0.71, 0.13, 0.87])[:, None]
-_MIN_BARRIER, _NEGLIGIBLE = 0.5, 12.0  # in log density
+
+# Heuristic margins, in log density. Wider ones keep more candidates, each of which costs a fit or a warm-up.
+_MIN_BARRIER = 0.5  # between two points that count as separate modes
+_NEGLIGIBLE_LOG_MASS = 12.0  # a fit this far below the heaviest is dropped
+_NEGLIGIBLE_OPTIMUM = 2 * _NEGLIGIBLE_LOG_MASS  # an optimum this far below the best gets no fit
+_MARGIN_PER_PARTICIPANT = 5  # added to that
+# These two multiply √n for the n elements of all εᵢ, as the SD of a sum of n independent errors would.
+_MASS_ERROR, _BARRIER_ERROR = 2.0, 0.5
+
 _DRAWS_FOR_MASS, _DRAWS_FOR_BARRIER = 64, 16
 
 
@@ -65,7 +73,7 @@ def find_group_modes(executor: ChainExecutor, default: TransportMap, rng: np.ran
     z = rng.standard_normal((_DRAWS_FOR_MASS, position_size(joint)))
     log_masses = np.array([_log_mass(executor, fit, z) for fit in fits])
     # Each participant's surrogate adds to the error of a log mass.
-    margin = _NEGLIGIBLE + 2 * np.sqrt(position_size(joint) - default.n_group)
+    margin = _NEGLIGIBLE_LOG_MASS + _MASS_ERROR * np.sqrt(position_size(joint) - default.n_group)
     distinct: list[int] = []
     for index in np.argsort(-log_masses, kind="stable"):
         if log_masses[index] >= log_masses.max() - margin and all(
@@ -87,7 +95,7 @@ def _subspaces(executor: ChainExecutor, default: TransportMap) -> list[_Subspace
     their `default` fit.
     """
     joint, initial = executor.joint, TransportMap.initial(executor.joint)
-    if not joint.global_sites:
+    if not joint.group_sites:
         return []
     n_participants, size, n_group = joint.likelihood.n_participants, position_size(joint), initial.n_group
     prior = initial._replace(scale_matrix=initial.scale_matrix * np.sqrt(n_participants))
@@ -110,7 +118,9 @@ def _find_starts(executor: ChainExecutor, subspace: _Subspace, rng: np.random.Ge
     """The distinct optima that could hold mass, from the best down, or none if there is only one optimum."""
     joint, transport = executor.joint, subspace.transport
     # Differences between participants, which the subspace leaves out, can change the order of the optima.
-    margin = 2 * _NEGLIGIBLE + (5 * joint.likelihood.n_participants if joint.local_sites else 0)
+    margin = _NEGLIGIBLE_OPTIMUM + (
+        _MARGIN_PER_PARTICIPANT * joint.likelihood.n_participants if joint.local_sites else 0
+    )
     job = functools.partial(_minimize, subspace.origin, subspace.directions * _OPTIMIZER_UNIT)
     optima: list[_Optimum] = []
     kept, n_before = [], _FEW_OPTIMA
@@ -196,7 +206,7 @@ def _fits_are_separated(
     under_one = profile(one)
     under_better = np.minimum(under_one, profile(other))
     # Each end's surrogates suit it best, which alone makes a small barrier where one set takes over.
-    allowance = np.sqrt(local.shape[1]) / 2
+    allowance = _BARRIER_ERROR * np.sqrt(local.shape[1])
     return barrier(under_one) > _MIN_BARRIER or barrier(under_better) > _MIN_BARRIER + allowance
 
 

@@ -26,17 +26,17 @@ class Evaluation(NamedTuple):
 
     Attributes:
         potential, gradient: U(z) and ∇U(z).
-        unconstrained: u, parameters × participants.
-        likelihood_gradient: ∇ℓᵢ(uᵢ), in the same shape. It is NaN where ℓᵢ is not finite.
+        linked: η, parameters × participants.
+        likelihood_gradient: ∇ℓᵢ(ηᵢ), in the same shape. It is NaN where ℓᵢ is not finite.
         noncentered: ε, local × participants.
-        loc, scale: u = loc + scaleᵀ ε.
+        loc, scale: η = loc + scaleᵀ ε.
         log_jacobian: The part of −U that comes from the transport map.
         values: Every site and parameter, in natural units.
     """
 
     potential: Any
     gradient: Any
-    unconstrained: Any
+    linked: Any
     likelihood_gradient: Any
     noncentered: Any
     loc: Any
@@ -67,21 +67,21 @@ class KernelInputs(NamedTuple):
 
 
 def evaluate(target: ReparameterizedPosterior, position: Position) -> Evaluation:
-    """U and its gradient. The chain rule is split at u, so that one pass also gives each ∇ℓᵢ(uᵢ)."""
+    """U and its gradient. The chain rule is split at η, so that one pass also gives each ∇ℓᵢ(ηᵢ)."""
 
     def up_to_likelihood(position: Position) -> Any:
         point = target.forward(position)
-        return (target.log_prior(point), point.unconstrained), point
+        return (target.log_prior(point), point.linked), point
 
-    (log_prior, unconstrained), position_vjp, point = jax.vjp(up_to_likelihood, position, has_aux=True)
-    log_likelihoods, likelihood_vjp = jax.vjp(target.log_likelihoods, unconstrained)
+    (log_prior, linked), position_vjp, point = jax.vjp(up_to_likelihood, position, has_aux=True)
+    log_likelihoods, likelihood_vjp = jax.vjp(target.log_likelihoods, linked)
     (likelihood_gradient,) = likelihood_vjp(jnp.ones_like(log_likelihoods))
     (log_density_gradient,) = position_vjp((jnp.ones(()), likelihood_gradient))
     loc, scale = target.joint.affine(point.sites)
     return Evaluation(
         potential=-log_prior - log_likelihoods.sum(),
         gradient=-log_density_gradient,
-        unconstrained=unconstrained,
+        linked=linked,
         likelihood_gradient=jnp.where(jnp.isfinite(log_likelihoods)[None], likelihood_gradient, jnp.nan),
         noncentered=point.noncentered,
         loc=loc,

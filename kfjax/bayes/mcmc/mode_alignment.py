@@ -1,6 +1,6 @@
 """Fit the jumps between the group's modes to their warm-up draws, and estimate how well they will mix.
 
-A mode's mean and covariance define its map T_m only up to a rotation, and jumps are accepted only if the maps
+A mode's mean and covariance define its map A_m only up to a rotation, and jumps are accepted only if the maps
 pair similar points. Modes mostly come from a near symmetry, in which a parameter changes sign or two change
 places. So each mode is aligned to the first by the signed permutation under which trial jumps fare best.
 Nothing here can bias the draws, since any fixed maps and weights give a valid update (`mode_jump.py`).
@@ -42,18 +42,18 @@ class Alignment(NamedTuple):
 def fit_moments(
     joint: HierarchicalModel, transports: list[TransportMap], draws: list[np.ndarray]
 ) -> GroupModes:
-    """The mean and covariance of η in each mode, from `draws` of z under that mode's map."""
-    locs, scale_matrices = [], []
+    """The mean and covariance of φ in each mode, from `draws` of z under that mode's map."""
+    means, roots = [], []
     for transport, positions in zip(transports, draws, strict=True):
         group, _ = transport.group_forward(joint.sigma_indices, positions)
-        # The covariance is estimated in units of ∂η/∂z₀, so that few draws shrink it towards the map's own.
+        # The covariance is estimated in units of ∂φ/∂z₀, so that few draws shrink it towards the map's own.
         above, _ = transport.group_forward(joint.sigma_indices, np.eye(transport.n_group))
         below, _ = transport.group_forward(joint.sigma_indices, -np.eye(transport.n_group))
         jacobian = (above - below).T / 2
         covariance = shrunk_covariance(np.linalg.solve(jacobian, group.T).T)
-        locs.append(group.mean(axis=0))
-        scale_matrices.append(jacobian @ np.linalg.cholesky(covariance))
-    return GroupModes.unaligned(locs, scale_matrices)
+        means.append(group.mean(axis=0))
+        roots.append(jacobian @ np.linalg.cholesky(covariance))
+    return GroupModes.unaligned(means, roots)
 
 
 def drop_overlapping(overlap: Float[np.ndarray, "modes modes"]) -> list[int]:
@@ -110,7 +110,7 @@ def _trial_jumps(
     def job(run: RunKernel, positions: np.ndarray) -> np.ndarray:
         sources, destinations = np.full(len(positions), source), np.full(len(positions), destination)
         old = LabeledPositions(sources, positions, run(kernels.evaluate, positions, source))
-        proposals = [jumps.propose(run, old, destinations, kept) for kept in jumps.proposals]
+        proposals = [jumps.propose(run, old, destinations, preserved) for preserved in jumps.proposals]
         return np.column_stack([log_ratio for _, log_ratio in proposals])
 
     return executor.map(jumps.transports, job, draws)
@@ -137,24 +137,22 @@ def _align_to_first(
 
 
 def _permute(modes: GroupModes, mode: int, permutation: np.ndarray) -> GroupModes:
-    """Orient one mode's map by a signed permutation of (η, εᵢ).
+    """Orient one mode's map by a signed permutation of (φ, εᵢ).
 
-    With S its block for η, the scale matrix becomes S chol(Sᵀ Σ S), which is a root of the same covariance Σ.
+    With S its block for φ, `group_root` becomes S chol(Sᵀ Σ S), which is a root of the same covariance Σ.
     """
-    scale_matrix, local, n_group = modes.scale_matrix.copy(), modes.permutation.copy(), modes.loc.shape[1]
+    root, local, n_group = modes.group_root.copy(), modes.permutation.copy(), modes.group_mean.shape[1]
     group, local[mode] = permutation[:n_group, :n_group], permutation[n_group:, n_group:]
-    scale_matrix[mode] = group @ np.linalg.cholesky(
-        group.T @ scale_matrix[mode] @ scale_matrix[mode].T @ group
-    )
-    return modes._replace(scale_matrix=scale_matrix, permutation=local)
+    root[mode] = group @ np.linalg.cholesky(group.T @ root[mode] @ root[mode].T @ group)
+    return modes._replace(group_root=root, permutation=local)
 
 
 def _flips_and_swaps(joint: HierarchicalModel) -> list[np.ndarray]:
-    """The signed permutations of (η, εᵢ) that exchange two parameters of the same form, or negate one."""
-    # Each random effect, shared parameter and unpooled parameter has so many elements in η, and in εᵢ.
-    shapes = [(count_elements(term.global_sites), len(term.loadings)) for term in joint.random_effects]
+    """The signed permutations of (φ, εᵢ) that exchange two parameters of the same form, or negate one."""
+    # Each random effect, shared parameter and unpooled parameter has so many elements in φ, and in εᵢ.
+    shapes = [(count_elements(each.group_sites), len(each.loadings)) for each in joint.random_effects]
     shapes += [(1, 0)] * len(joint.shared) + [(0, 1)] * len(joint.unpooled)
-    blocks, group_end, local_end = [], 0, count_elements(joint.global_sites)
+    blocks, group_end, local_end = [], 0, count_elements(joint.group_sites)
     for n_group, n_local in shapes:
         blocks.append(np.r_[group_end : group_end + n_group, local_end : local_end + n_local])
         group_end, local_end = group_end + n_group, local_end + n_local

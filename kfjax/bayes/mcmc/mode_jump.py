@@ -1,20 +1,22 @@
 """Metropolis–Hastings jumps between modes, which NUTS would seldom or never cross between.
 
 The state x gets a label m, and the target becomes π(x) p(m | x), where the *membership* p(m | x) is in
-proportion to a Student's t density q_m(x) that is fitted to mode m. Summing over m leaves the posterior π,
+proportion to a heavy-tailed density q_m that is fitted to mode m. Summing over m leaves the posterior π,
 however poor those fits are (Pompe, Holmes & Łatuszyński 2020).
 
-Each mode also has a bijection T_m from N(0, I) to its approximation. A jump from mode a draws a mode b with
-probability w_b, and proposes the corresponding point, x′ = T_b(T_a⁻¹(x)). The jump from b to a undoes that,
-so the acceptance probability is that of a deterministic proposal (Tierney 1994; Green 1995):
+Each mode also has a bijection A_m from N(0, I) to its approximation. A jump from mode a draws a mode b with
+probability w_b, and proposes the corresponding point, x′ = A_b(A_a⁻¹(x)). The jump from b to a undoes that,
+so the acceptance probability is that of a deterministic proposal (Tierney 1998; Green 1995):
 
-    min(1, [π(x′) p(b | x′) w_a |det ∇T_b|] / [π(x) p(a | x) w_b |det ∇T_a|]).
+    min(1, [π(x′) p(b | x′) w_a |det ∇A_b|] / [π(x) p(a | x) w_b |det ∇A_a|]).
 
-There are two kinds, in the symbols of `reparameterization.py`:
+There are two levels, in the symbols of `reparameterization.py`:
 
 - `jump_participants` has x = εᵢ, given the group. One participant's likelihood often has two modes: a slow
-  learner who expects little can explain the same choices as a fast one who expects much.
-- `GroupJumps` has x = (η, ε), for a posterior in which the group itself has several modes.
+  learner who expects little can explain the same choices as a fast one who expects much. A_m is
+  step 3 of T, with a surrogate that is fitted at mode m, and q_m is a Student's t put through A_m.
+- `GroupJumps` has x = (φ, ε), for a posterior in which the group itself has several modes. q_m is a
+  Student's t of φ alone. A_m is affine in φ, and is not mode m's transport map: see `GroupJumps.propose`.
 """
 
 import dataclasses
@@ -53,23 +55,23 @@ class _ParticipantState(NamedTuple):
     """Every participant's ε, as each of their modes sees it."""
 
     noncentered: Local
-    z: Float[Array, "modes local participants"]  # T_m⁻¹(ε)
-    log_q: Float[Array, "modes participants"]
-    log_weight: PerParticipant  # log π(ε | η) − log ∑ q_m(ε)
+    z: Float[Array, "slots local participants"]  # A_m⁻¹(ε)
+    log_q: Float[Array, "slots participants"]
+    log_weight: PerParticipant  # log π(ε | φ) − log ∑ q_m(ε)
 
 
 def jump_participants(target: ReparameterizedPosterior, inputs: tuple[Position, Any]) -> Position:
     """A compiled kernel: the position after a few jumps of each participant, given the position and a seed.
 
     Participants are independent given the group, so each accepts or rejects alone, and one evaluation of the
-    likelihood serves all. T_m is the `ConditionalMap` of the surrogate at mode m. Each attempt draws a from
-    p(a | ε) and b uniformly. Since q_m(ε) = t(T_m⁻¹(ε)) / |det ∇T_m|, and the jump keeps T⁻¹(ε), the t
+    likelihood serves all. A_m is the `ConditionalMap` of the surrogate at mode m. Each attempt draws a from
+    p(a | ε) and b uniformly. Since q_m(ε) = t(A_m⁻¹(ε)) / |det ∇A_m|, and the jump keeps A⁻¹(ε), the t
     densities and the Jacobians cancel. The acceptance ratio is that of the weights π / ∑ q_m.
     """
     position, seed = inputs
     group, _ = target.group_forward(position)
     conditional, surrogates = target.conditional_map(group), target.transport.mode_surrogates
-    n_modes, n_participants = len(surrogates.precision), target.joint.likelihood.n_participants
+    n_slots, n_participants = len(surrogates.precision), target.joint.likelihood.n_participants
 
     def state_at(noncentered: Local) -> _ParticipantState:
         z, log_j = jax.vmap(lambda each: conditional._replace(surrogate=each).inverse(noncentered))(
@@ -77,7 +79,7 @@ def jump_participants(target: ReparameterizedPosterior, inputs: tuple[Position, 
         )
         log_q = _log_student_t((z**2).sum(axis=1), len(noncentered)) - log_j
         log_q, sites = jnp.where(jnp.isfinite(log_q), log_q, -jnp.inf), target.unpack_local(noncentered)
-        log_posterior = target.log_likelihoods(conditional.unconstrained(noncentered)) + sum(
+        log_posterior = target.log_likelihoods(conditional.linked(noncentered)) + sum(
             site.log_density(sites[site.name]).reshape(n_participants, -1).sum(axis=1)
             for site in target.joint.local_sites
         )
@@ -86,7 +88,7 @@ def jump_participants(target: ReparameterizedPosterior, inputs: tuple[Position, 
     def attempt(index: Any, old: _ParticipantState) -> _ParticipantState:
         for_source, for_destination, for_acceptance = uniforms[index]
         source = (jax.nn.softmax(old.log_q, axis=0).cumsum(axis=0) < for_source[None]).sum(axis=0)
-        destination = (for_destination * n_modes).astype(int)
+        destination = (for_destination * n_slots).astype(int)
         surrogate = jax.tree.map(lambda array: _take_mode(array, destination), surrogates)
         proposal, _ = conditional._replace(surrogate=surrogate).forward(_take_mode(old.z, source))
         # Pass 0 only evaluates the starting point. Doing that in the loop compiles the likelihood once.
@@ -100,8 +102,8 @@ def jump_participants(target: ReparameterizedPosterior, inputs: tuple[Position, 
     noncentered, _ = conditional.forward(target.local_part(position))
     start = _ParticipantState(
         noncentered,
-        z=jnp.zeros((n_modes, *noncentered.shape)),
-        log_q=jnp.zeros((n_modes, n_participants)),
+        z=jnp.zeros((n_slots, *noncentered.shape)),
+        log_q=jnp.zeros((n_slots, n_participants)),
         log_weight=jnp.zeros(n_participants),
     )
     z, _ = conditional.inverse(jax.lax.fori_loop(0, _ATTEMPTS + 1, attempt, start).noncentered)
@@ -114,38 +116,37 @@ def _take_mode(array: Array, mode: Array) -> Array:
 
 
 class GroupModes(NamedTuple):
-    """The fits q_m and the maps T_m of the group's modes. `mode_alignment.py` fits them to the warm-up.
+    """The fits q_m and the maps A_m of the group's modes. `mode_alignment.py` fits them to the warm-up.
 
     Attributes:
-        loc, scale_matrix: Of η in each mode. They define q_m, and the group's part of T_m, which is affine.
+        group_mean, group_root: The mean of φ in each mode, and a square root of its covariance. They define
+            q_m, and the group's part of A_m.
         noncentered_mean: The mean of ε over participants and draws.
         permutation: A signed permutation, whose columns say which elements of ε correspond between modes.
         weights: w_m.
     """
 
-    loc: Float[np.ndarray, "modes group"]
-    scale_matrix: Float[np.ndarray, "modes group group"]
+    group_mean: Float[np.ndarray, "modes group"]
+    group_root: Float[np.ndarray, "modes group group"]
     noncentered_mean: Float[np.ndarray, "modes local"]
     permutation: Float[np.ndarray, "modes local local"]
     weights: Float[np.ndarray, " modes"]
 
     @classmethod
-    def unaligned(cls, locs: list[np.ndarray], scale_matrices: list[np.ndarray]) -> "GroupModes":
+    def unaligned(cls, means: list[np.ndarray], roots: list[np.ndarray]) -> "GroupModes":
         """Enough for the memberships, though not yet for jumps."""
-        n = len(locs)
-        return cls(
-            np.stack(locs), np.stack(scale_matrices), np.zeros((n, 0)), np.zeros((n, 0, 0)), np.full(n, 1 / n)
-        )
+        n = len(means)
+        return cls(np.stack(means), np.stack(roots), np.zeros((n, 0)), np.zeros((n, 0, 0)), np.full(n, 1 / n))
 
     def log_membership(self, group: Float[np.ndarray, "points group"]) -> Float[np.ndarray, "points modes"]:
-        """log p(m | x), which depends on η alone."""
-        z = np.linalg.solve(self.scale_matrix, (group - self.loc[:, None]).mT)
+        """log p(m | x), which depends on φ alone."""
+        z = np.linalg.solve(self.group_root, (group - self.group_mean[:, None]).mT)
         log_q = _log_student_t((z**2).sum(axis=1), group.shape[1]).T - self.log_determinants
         return log_q - np.logaddexp.reduce(log_q, axis=1, keepdims=True)
 
     @property
     def log_determinants(self) -> Float[np.ndarray, " modes"]:
-        return np.linalg.slogdet(self.scale_matrix).logabsdet
+        return np.linalg.slogdet(self.group_root).logabsdet
 
 
 class LabeledPositions(NamedTuple):
@@ -173,14 +174,15 @@ class GroupUniforms(NamedTuple):
 # What a jump of the group keeps of each participant, up to a signed permutation. Keeping "z" lets each follow
 # their own surrogate, which suits modes of different shapes. Keeping "noncentered", less its mean, maps the
 # modes of a symmetry onto each other exactly, however many participants there are.
-Kept = Literal["z", "noncentered"]
+Preserved = Literal["z", "noncentered"]
 
 
 @dataclasses.dataclass(frozen=True)
 class GroupJumps:
     """The updates of a labelled chain, on the host and for rows of chains. Each leaves π(x) p(m | x) intact.
 
-    A chain with the label m moves in the z of `transports[m]`.
+    A chain with the label m moves in the z of `transports[m]`. NUTS changes φ, and so needs `confine`.
+    `jump_participants` keeps φ, and with it the membership, so it needs no such correction.
     """
 
     joint: HierarchicalModel
@@ -188,7 +190,7 @@ class GroupJumps:
     modes: GroupModes
 
     @property
-    def proposals(self) -> tuple[Kept, ...]:
+    def proposals(self) -> tuple[Preserved, ...]:
         """The kinds of jump that differ for this model."""
         return ("z", "noncentered") if self.joint.local_sites else ("z",)
 
@@ -211,26 +213,33 @@ class GroupJumps:
         if (label != chains.mode).any():
             relabeled = self._locate(run, label, group, chains.evaluation.noncentered, "noncentered")
             chains = _where(label != chains.mode, relabeled, chains)
-        for index, kept in enumerate(self.proposals):
+        for index, preserved in enumerate(self.proposals):
             mode = _categorical(self.modes.weights[None], uniforms.for_destination[index])
             if (mode != chains.mode).any():
-                proposal, log_ratio = self.propose(run, chains, mode, kept)
+                proposal, log_ratio = self.propose(run, chains, mode, preserved)
                 log_ratio += np.log(self.modes.weights[chains.mode] / self.modes.weights[mode])
                 accepted = (mode != chains.mode) & (np.log(uniforms.for_acceptance[index]) < log_ratio)
                 chains = _where(accepted, proposal, chains)
         return chains
 
     def propose(
-        self, run: RunKernel, old: LabeledPositions, mode: np.ndarray, kept: Kept
+        self, run: RunKernel, old: LabeledPositions, mode: np.ndarray, preserved: Preserved
     ) -> tuple[LabeledPositions, np.ndarray]:
-        """The corresponding points in `mode`, and the log acceptance ratio without the weights w."""
+        """The corresponding points in `mode`, and the log acceptance ratio without the weights w.
+
+        From mode a to mode b, with Π the signed permutation between them and ε̄ the `noncentered_mean`,
+
+            φ′ = mean_b + root_b root_a⁻¹ (φ − mean_a),   and   zᵢ′ = Π zᵢ   or   εᵢ′ = ε̄_b + Π (εᵢ − ε̄_a).
+
+        The transport maps only convert between positions and these variables, so no J₁ enters the ratio.
+        """
         modes, chain = self.modes, np.arange(len(mode))
         old_group, old_log_j2 = self._group_forward(old.mode, old.position)
         standardized = np.linalg.solve(
-            modes.scale_matrix[old.mode], (old_group - modes.loc[old.mode])[..., None]
+            modes.group_root[old.mode], (old_group - modes.group_mean[old.mode])[..., None]
         )
-        new_group = modes.loc[mode] + (modes.scale_matrix[mode] @ standardized)[..., 0]
-        new = self._locate(run, mode, new_group, self._map_participants(old, mode, kept), kept)
+        new_group = modes.group_mean[mode] + (modes.group_root[mode] @ standardized)[..., 0]
+        new = self._locate(run, mode, new_group, self._map_participants(old, mode, preserved), preserved)
         with np.errstate(all="ignore"):
             # The participants' map preserves volume, so only the group's has a determinant.
             log_det = modes.log_determinants
@@ -241,26 +250,27 @@ class GroupJumps:
                 modes.log_membership(new_group)[chain, mode]
                 - modes.log_membership(old_group)[chain, old.mode]
             )
-            # π must be the density of the variables that the jump maps, but −U = log π(η, ε) + log J₂ J₃.
-            if kept == "noncentered":  # that of (η, ε) has neither Jacobian
+            # π must be the density of the variables that the jump maps, but
+            # −U = log π(φ, ε) + log J₂ + ∑ᵢ log J₃ᵢ.
+            if preserved == "noncentered":  # that of (φ, ε) has neither Jacobian
                 log_ratio += old.evaluation.log_jacobian - new.evaluation.log_jacobian
-            else:  # that of (η, z₁, …, z_N) keeps J₃
+            else:  # that of (φ, z₁, …, z_N) keeps J₃
                 _, new_log_j2 = self._group_forward(mode, new.position)
                 log_ratio += old_log_j2 - new_log_j2
             usable = np.isfinite(log_ratio + new.evaluation.gradient.sum(axis=1))
         return new, np.where(usable, log_ratio, -np.inf)
 
-    def _map_participants(self, old: LabeledPositions, mode: np.ndarray, kept: Kept) -> np.ndarray:
+    def _map_participants(self, old: LabeledPositions, mode: np.ndarray, preserved: Preserved) -> np.ndarray:
         """The participants' ε or z in `mode`, as chains × local × participants."""
         permutation = self.modes.permutation[mode] @ self.modes.permutation[old.mode].mT
         noncentered, mean = old.evaluation.noncentered, self.modes.noncentered_mean[..., None]
-        if kept == "noncentered":
+        if preserved == "noncentered":
             return mean[mode] + permutation @ (noncentered - mean[old.mode])
-        order, n_group = elimination_order(self.joint), self.modes.loc.shape[1]
+        order, n_group = elimination_order(self.joint), self.modes.group_mean.shape[1]
         return permutation[:, order][:, :, order] @ old.position[:, n_group:].reshape(noncentered.shape)
 
     def _group_forward(self, mode: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """η and log J₂ of each chain, under its own mode's transport map."""
+        """φ and log J₂ of each chain, under its own mode's transport map."""
         with np.errstate(all="ignore"):
             rows = [
                 self.transports[m].group_forward(self.joint.sigma_indices, position[None])
@@ -270,16 +280,16 @@ class GroupJumps:
         return group, log_j2
 
     def _locate(
-        self, run: RunKernel, mode: np.ndarray, group: np.ndarray, local: np.ndarray, kind: Kept
+        self, run: RunKernel, mode: np.ndarray, group: np.ndarray, local: np.ndarray, preserved: Preserved
     ) -> LabeledPositions:
-        """Chains in `mode` that have η = `group`, and `local` as their participants' z or ε."""
+        """Chains in `mode` that have φ = `group`, and `local` as their participants' z or ε."""
         with np.errstate(all="ignore"):
             rows = [
                 self.transports[m].group_inverse(self.joint.sigma_indices, row[None])
                 for m, row in zip(mode, group, strict=True)
             ]
         position = np.column_stack([np.concatenate(rows), local.reshape(len(mode), -1)])
-        if kind == "noncentered" and self.joint.local_sites:
+        if preserved == "noncentered" and self.joint.local_sites:
             position = run(_noncentered_to_z, position, mode)
         return LabeledPositions(mode, position, run(kernels.evaluate, position, mode))
 

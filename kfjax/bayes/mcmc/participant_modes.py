@@ -34,7 +34,10 @@ from kfjax.optimize.solver import Status
 _STARTS = 24  # within the group's range, and as many again within the priors'
 _START_RADIUS, _SEARCH_RADIUS = 3.0, 8.0  # in the SDs of either
 _SAME_POSITION, _SAME_LOG_DENSITY = 0.05, 0.01  # two optima within both are one mode
-_IMPORTANT, _NEGLIGIBLE = 6.0, 15.0  # in log density below a participant's best mode
+# In log density below a participant's best mode: those that fill spare slots, and those that get a slot.
+_IMPORTANT_GAP, _MAX_GAP = 6.0, 15.0
+_MEAN_SD_OVER_SIGMA = 1.5  # by default, the prior SD of μ is e^0.4 ≈ 1.5 times the prior median of σ
+_UNITS_PER_PRIOR_SD = 3  # the optimiser's unit is the group's SD, but at least a third of its prior median
 _MAX_LEFT_OUT = 0.02  # the fraction of the modes' summed densities that may go without a slot
 _MAX_DEVIATION = 4  # in the group's SDs, of a mode while its surrogate is fitted
 _STEP_SIZES = 0.5, 0.4, 0.3  # of the variational steps at each mode
@@ -47,7 +50,7 @@ class _NegLogPosterior(eqx.Module):
     distant modes that a small group could widen to include.
 
     Attributes:
-        scale: By parameter, its column of the matrix in u = loc + scaleᵀ ε.
+        scale: By parameter, its column of the matrix in η = loc + scaleᵀ ε.
     """
 
     scan: Scan
@@ -58,7 +61,10 @@ class _NegLogPosterior(eqx.Module):
 
     def __call__(self, x: Float[Array, "lanes local"], rows: tuple[Trials, dict[str, Any]], _: None) -> Array:
         (trials, loc), noncentered, df = rows, x * self.unit[None], self.degrees_of_freedom
-        params = {name: link(loc[name] + noncentered @ self.scale[name]) for name, link in self.links.items()}
+        params = {
+            name: link.from_linked(loc[name] + noncentered @ self.scale[name])
+            for name, link in self.links.items()
+        }
         neg_log_prior = (df + 1) / 2 * jnp.log1p(noncentered**2 / df).sum(axis=1)
         return neg_log_prior - self.scan.log_likelihood(params, trials)
 
@@ -105,28 +111,24 @@ def _optimize(
     (loc,), (scale,), (prior_loc,), (prior_scale,) = fitted.loc, fitted.scale, prior.loc, prior.scale
     # Where the group is much narrower than its prior, steps of one group SD would be too short.
     sd_ratio = np.linalg.norm(prior_scale, axis=1) / np.linalg.norm(scale, axis=1)
-    unit = np.maximum(sd_ratio / 3, 1)
+    unit = np.maximum(sd_ratio / _UNITS_PER_PRIOR_SD, 1)
 
     def draw_starts() -> np.ndarray:
         return _START_RADIUS * (2 * qmc.LatinHypercube(len(scale), rng=rng).random(_STARTS) - 1)
 
     near, far = draw_starts(), draw_starts()
-    if (
-        joint.random_effects
-    ):  # spread the second set over the prior of the group's mean, whose SD is about 1.5 σ's
-        far = far * 1.5 * sd_ratio + (prior_loc - loc).mean(axis=1) @ np.linalg.pinv(scale, 1e-100)
+    if joint.random_effects:  # spread the second set over the prior of the group's mean
+        prior_center = (prior_loc - loc).mean(axis=1) @ np.linalg.pinv(scale, 1e-100)
+        far = far * _MEAN_SD_OVER_SIGMA * sd_ratio + prior_center
     starts = np.concatenate([near, far]) / unit
     bound = np.abs(starts).max(axis=0) * _SEARCH_RADIUS / _START_RADIUS
 
     def by_name(rows: Any) -> dict[str, Any]:
         return dict(zip(joint.names, rows, strict=True))
 
-    df = np.asarray(
-        n_participants - 1.0 if joint.random_effects else 1e6
-    )  # without a group, the prior is Gaussian
-    objective = _NegLogPosterior(
-        likelihood.scan, by_name(joint.product_reparam.links), by_name(scale.T), unit, df
-    )
+    # Without a group, the prior is Gaussian.
+    df = np.asarray(n_participants - 1.0 if joint.random_effects else 1e6)
+    objective = _NegLogPosterior(likelihood.scan, by_name(joint.links), by_name(scale.T), unit, df)
     trials = jax.tree.map(
         lambda array: array.reshape(-1, *array.shape[2:])[:n_participants], likelihood.trials
     )
@@ -146,14 +148,14 @@ def _assign_slots(solutions: Solutions) -> _Slots:
     with np.errstate(invalid="ignore"):
         gap = np.nan_to_num(ranked.value - ranked.value[:, :1], nan=np.inf, posinf=np.inf)  # below the best
         gap[:, 0] = 0
-        is_mode = gap < _NEGLIGIBLE
+        is_mode = gap < _MAX_GAP
         for index in range(1, gap.shape[1]):
             same_position = np.abs(ranked.x[:, :index] - ranked.x[:, index, None]).max(-1) < _SAME_POSITION
             same_density = gap[:, index, None] - gap[:, :index] < _SAME_LOG_DENSITY
             is_mode[:, index] &= ~(same_position & same_density).any(axis=1)
 
     n_modes = is_mode.sum(axis=1, keepdims=True)
-    n_important = (is_mode & (gap < _IMPORTANT)).sum(axis=1, keepdims=True)
+    n_important = (is_mode & (gap < _IMPORTANT_GAP)).sum(axis=1, keepdims=True)
     slot = np.arange(MAX_PARTICIPANT_MODES)
     rank = np.where(slot < n_modes, slot, (slot - n_modes) % n_important)
     start_by_rank = np.take_along_axis(order, np.argsort(~is_mode, axis=1, kind="stable"), axis=1)
@@ -193,8 +195,8 @@ def _widen_group(
     """
     group, _ = transport.group_forward(joint.sigma_indices, np.zeros((1, transport.n_group)))
     noncentered, first = noncentered.copy(), 0
-    for sigma, term in zip(joint.sigma_indices, joint.random_effects, strict=True):
-        rows = slice(first, first + len(term.loadings))
+    for sigma, random_effect in zip(joint.sigma_indices, joint.random_effects, strict=True):
+        rows = slice(first, first + len(random_effect.loadings))
         factor = max(np.abs(noncentered[rows]).max() / _MAX_DEVIATION, 1)
         noncentered[rows] /= factor
         group[0, sigma] += np.log(factor)

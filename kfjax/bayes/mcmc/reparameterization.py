@@ -2,22 +2,22 @@
 
 The model
 ---------
-η holds the group's sites (means, effects, SDs and shared parameters), each on its unconstrained scale.
-Participant i has non-centred effects εᵢ, which give their unconstrained parameters
+φ holds the group's sites (means, effects, SDs and shared parameters), each on its linked scale, such
+as log σ. Participant i has non-centred effects εᵢ, which give their linked parameters
 
-    uᵢ = locᵢ(η) + scale(η)ᵀ εᵢ,
+    ηᵢ = locᵢ(φ) + scale(φ)ᵀ εᵢ,
 
-as in μ + σ εᵢ; see `HierarchicalModel.affine`. Their log-likelihood is ℓᵢ(uᵢ). The posterior is
+as in μ + σ εᵢ; see `HierarchicalModel.affine`. Their log-likelihood is ℓᵢ(ηᵢ). The posterior is
 
-    log π(η, ε) = log p(η) + ∑ᵢ [log p(εᵢ) + ℓᵢ(uᵢ)] + constant.
+    log π(φ, ε) = log p(φ) + ∑ᵢ [log p(εᵢ) + ℓᵢ(ηᵢ)] + constant.
 
 As in Stan, the priors include the Jacobians of the constraints (`Site.log_density`). p(εᵢ) is N(0, I), except
 that a parameter without pooling has its own prior, standardised to about that.
 
-Sampling εᵢ leaves a funnel where a participant's data are strong, and sampling uᵢ leaves one where they are
+Sampling εᵢ leaves a funnel where a participant's data are strong, and sampling ηᵢ leaves one where they are
 weak (Papaspiliopoulos, Roberts & Sköld 2007; Betancourt & Girolami 2015). Both can hold in one participant.
-So NUTS moves z = (z₀, z₁, …, z_N), and a transport map (Parno & Marzouk 2018) gives (η, ε) = T(z). Like
-Kleppe's (2019) dynamic rescaling, T standardises each εᵢ by an approximation of its posterior given η.
+So NUTS moves z = (z₀, z₁, …, z_N), and a transport map (Parno & Marzouk 2018) gives (φ, ε) = T(z). Like
+Kleppe's (2019) dynamic rescaling, T standardises each εᵢ by an approximation of its posterior given φ.
 
 The map, from z to the sites
 ----------------------------
@@ -25,11 +25,11 @@ The map, from z to the sites
 
        v = m + L z₀,                            log J₁ = log |det L|.
 
-2. Softplus, for each random-effect SD σ (`SoftplusTransform`). Other elements have η = v. With a knee k,
+2. Softplus, for each random-effect SD σ (`SoftplusTransform`). Other elements have φ = v. With a knee κ,
 
-       η = log σ = k + log softplus(v − k),     log J₂ = ∑ [log sigmoid(v − k) − log softplus(v − k)].
+       φ = log σ = κ + log softplus(v − κ),     log J₂ = ∑ [log sigmoid(v − κ) − log softplus(v − κ)].
 
-3. Triangular, for each participant given η (`ConditionalMap`). Replace ℓᵢ by a quadratic in some coordinates
+3. Triangular, for each participant given φ (`ConditionalMap`). Replace ℓᵢ by a quadratic in some coordinates
    ψ (`GaussianSurrogate`), ℓ̃(ψ) = hᵀψ − ½ ψᵀΛψ. If ψ = a + Bᵀε, then N(ε; 0, I) exp ℓ̃(ψ) is a Gaussian with
 
        precision P = I + B Λ Bᵀ,    information b = B (h − Λ a),    mean P⁻¹ b.
@@ -39,36 +39,37 @@ The map, from z to the sites
 
        εⱼ = (rⱼ − ∑ₖ Rⱼₖ εₖ) / Rⱼⱼ + zⱼ / √Rⱼⱼ  over k > j,     log J₃ = −½ ∑ⱼ log Rⱼⱼ.
 
-   For one parameter with ψ = u = μ + σ ε, this is ε = σ (h − Λμ) / (1 + σ²Λ) + z / √(1 + σ²Λ). Weak data
-   (σ²Λ → 0) give ε = z, the non-centred form. Strong data (σ²Λ → ∞) give u = h/Λ + z/√Λ, the centred form.
+   For one parameter with ψ = η = μ + σ ε, this is ε = σ (h − Λμ) / (1 + σ²Λ) + z / √(1 + σ²Λ). Weak data
+   (σ²Λ → 0) give ε = z, the non-centred form. Strong data (σ²Λ → ∞) give η = h/Λ + z/√Λ, the centred form.
 
-   In general ψ is not u, because choices determine products such as bonus × inverse temperature × √variance
-   better than their factors. ψ = u ⊙ c(u), with the multipliers c of `ProductReparam`. A *scaled* parameter
-   is one with c ≠ 1, and c depends only on the *unscaled* ones. ψ is not affine in ε, so the step has two
-   blocks, whose log Jacobians add:
+   In general ψ is not η, because choices determine products such as bonus × inverse temperature × √variance
+   better than their factors. ψ = η ⊙ c(η), with the multipliers c of `ProductReparam`. A parameter is
+   *multiplied* if its c is not 1, and otherwise *plain*. c depends only on the plain ones, and each element
+   of ε loads on parameters of one kind only. ψ is not affine in ε, so the step has two blocks, whose log
+   Jacobians add:
 
-   a. The unscaled elements of ε come from their marginal, with ψ linearised at a point that depends on η.
-   b. Those fix c, so that ψ is exactly affine in the scaled elements, which come from their conditional.
+   a. The plain elements of ε come from their marginal, with ψ linearised at a point that depends on φ.
+   b. Those fix c, so that ψ is exactly affine in the multiplied elements, which come from their conditional.
 
-4. The sites follow from (η, ε) by the model's own transforms (`ReparameterizedPosterior.constrain`).
+4. The sites follow from (φ, ε) by the model's own transforms (`ReparameterizedPosterior.constrain`).
 
 Why the target is exact
 -----------------------
-η depends on z₀ alone, and εᵢ on z₀ and zᵢ alone. Within εᵢ, element j depends on zⱼ and the later elements.
-So ∂(η, ε)/∂z is block triangular, and its determinant is J₁ J₂ ∏ᵢ J₃ᵢ: the way in which P and b vary with η,
-or with the unscaled block, lies off the diagonal. Since Λ is positive semi-definite, Rⱼⱼ ≥ 1, and T is a
-smooth bijection for any m, invertible L, k, h and Λ. NUTS is given the potential
+φ depends on z₀ alone, and εᵢ on z₀ and zᵢ alone. With εᵢ in `elimination_order`, element j depends on zⱼ
+and the later elements. So ∂(φ, ε)/∂z is block triangular, and its determinant is J₁ J₂ ∏ᵢ J₃ᵢ: the way in
+which P and b vary with φ, or with the plain block, lies off the diagonal. Since Λ is positive semi-definite,
+Rⱼⱼ ≥ 1, and T is a smooth bijection for any m, invertible L, κ, h and Λ. NUTS is given the potential
 
     U(z) = −log π(T(z)) − log J₂ − ∑ᵢ log J₃ᵢ,
 
 with the true ℓᵢ in π, so T(z) has the distribution π. The surrogate, the products and the linearisation only
 choose T, and ψ needs no Jacobian, as no density is written in it. T is fixed once the warm-up ends. U omits
-the constant log J₁, which matters only where two maps are compared.
+constants that are common to all maps, and log J₁, which matters only where two maps are compared.
 
 Conventions
 -----------
-In the code, ε is `noncentered` and u is `unconstrained`. Participants are on the last axis, where they fill a
-CPU's vector registers. A position is z₀, followed by the flattened local × participants array of the zᵢ.
+In the code, φ is `group`, ε is `noncentered` and η is `linked`. Participants are on the last axis, where they
+fill a CPU's vector registers. A position is z₀, and then the flattened local × participants array of the zᵢ.
 """
 
 import math
@@ -92,11 +93,11 @@ FAR_KNEE = 20.0  # a knee this far above log σ makes the softplus transform the
 
 
 class SoftplusTransform(NamedTuple):
-    """Step 2: σ = exp(k) softplus(v − k), which is exp(v) far below the knee k, and linear in v far above it.
+    """Step 2: σ = exp(κ) softplus(v − κ), which is exp(v) far below the knee κ, and linear in v far above it.
 
     Where the data allow σ ≈ 0, log σ has a long lower tail and a short, steep upper one, and a step size that
     suits the first diverges in the second. The transform stretches the upper tail. If a prior bounds σ on
-    both sides, its unconstrained value takes the place of log σ.
+    both sides, its linked value takes the place of log σ.
     """
 
     knee: Float[np.ndarray, " sigmas"]
@@ -119,7 +120,7 @@ class GaussianSurrogate(NamedTuple):
         precision: Λ, which is positive semi-definite.
         information: h.
         expansion_point: The mean ψ of the points that it was fitted to, near which step 3a linearises.
-        trust_radius: How far from there step 3a may linearise. It is 0 for scaled parameters.
+        trust_radius: How far from there step 3a may linearise. It is 0 for multiplied parameters.
     """
 
     precision: Float[np.ndarray, "parameters parameters participants"]
@@ -142,8 +143,9 @@ class TransportMap(NamedTuple):
         scale_matrix: L of step 1, which need not be triangular.
         softplus: Step 2.
         surrogate: That of step 3.
-        mode_surrogates: One for each mode of each participant, stacked on a first axis. They are no part of
-            T, and serve the proposals of `mode_jump.jump_participants`.
+        mode_surrogates: One for each of a participant's `MAX_PARTICIPANT_MODES` slots, stacked on a first
+            axis. Someone with fewer modes has repeats. They are no part of T, and serve the proposals of
+            `mode_jump.jump_participants`.
     """
 
     loc: Float[np.ndarray, " group"]
@@ -157,9 +159,7 @@ class TransportMap(NamedTuple):
         """The non-centred form, with the group at its prior means, and its prior SDs divided by √N."""
 
         def pack(field: str) -> np.ndarray:
-            arrays = [
-                np.broadcast_to(getattr(site, field), site.shape).ravel() for site in joint.global_sites
-            ]
+            arrays = [np.broadcast_to(getattr(site, field), site.shape).ravel() for site in joint.group_sites]
             return np.concatenate([np.zeros(0), *arrays])
 
         loc, flat = pack("loc"), GaussianSurrogate.flat(joint)
@@ -177,13 +177,13 @@ class TransportMap(NamedTuple):
         return len(self.loc)
 
     def group_forward(self, sigmas: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Steps 1 and 2 in NumPy: η and log J₂ for rows of positions. `sigmas` indexes the SDs in η."""
+        """Steps 1 and 2 in NumPy: φ and log J₂ for rows of positions. `sigmas` indexes the SDs in φ."""
         group = self.loc + positions[:, : self.n_group] @ self.scale_matrix.T
         group[:, sigmas], log_derivatives = self.softplus.forward(group[:, sigmas])
         return group, log_derivatives.sum(axis=1)
 
     def group_inverse(self, sigmas: np.ndarray, group: np.ndarray) -> np.ndarray:
-        """z₀ for rows of η."""
+        """z₀ for rows of φ."""
         v = group.copy()
         v[:, sigmas] = self.softplus.inverse(group[:, sigmas])
         return np.linalg.solve(self.scale_matrix, (v - self.loc).T).T
@@ -216,10 +216,10 @@ class _Row(NamedTuple):
 
 
 class ConditionalMap(NamedTuple):
-    """Step 3: the map between zᵢ and εᵢ given η, for all participants at once, in NumPy or JAX.
+    """Step 3: the map between zᵢ and εᵢ given φ, for all participants at once, in NumPy or JAX.
 
     Attributes:
-        loc, scale: u = loc + scaleᵀ ε, at this η.
+        loc, scale: η = loc + scaleᵀ ε, at this φ.
     """
 
     joint: HierarchicalModel
@@ -229,29 +229,29 @@ class ConditionalMap(NamedTuple):
 
     def forward(self, z: Local) -> tuple[Local, PerParticipant]:
         """ε and log J₃."""
-        n_scaled = self._is_scaled.sum()
-        unscaled, log_j_unscaled = _back_substitute(self._unscaled_marginal(), z[n_scaled:])
-        scaled, log_j_scaled = _back_substitute(self._scaled_conditional(unscaled), z[:n_scaled])
-        noncentered = _concatenate([scaled, unscaled])[np.argsort(elimination_order(self.joint))]
-        return noncentered, log_j_unscaled + log_j_scaled
+        n_multiplied = self._is_multiplied.sum()
+        plain, log_j_plain = _back_substitute(self._plain_marginal(), z[n_multiplied:])
+        multiplied, log_j_multiplied = _back_substitute(self._multiplied_conditional(plain), z[:n_multiplied])
+        noncentered = _concatenate([multiplied, plain])[np.argsort(elimination_order(self.joint))]
+        return noncentered, log_j_plain + log_j_multiplied
 
     def inverse(self, noncentered: Local) -> tuple[Local, PerParticipant]:
         """z, and the log J₃ of `forward` there."""
-        scaled, unscaled = noncentered[self._is_scaled], noncentered[~self._is_scaled]
-        z_scaled, log_j_scaled = _standardize(self._scaled_conditional(unscaled), scaled)
-        z_unscaled, log_j_unscaled = _standardize(self._unscaled_marginal(), unscaled)
-        return _concatenate([z_scaled, z_unscaled]), log_j_unscaled + log_j_scaled
+        multiplied, plain = noncentered[self._is_multiplied], noncentered[~self._is_multiplied]
+        z_multiplied, log_j_multiplied = _standardize(self._multiplied_conditional(plain), multiplied)
+        z_plain, log_j_plain = _standardize(self._plain_marginal(), plain)
+        return _concatenate([z_multiplied, z_plain]), log_j_plain + log_j_multiplied
 
-    def unconstrained(self, noncentered: Local) -> Float[Array, "parameters participants"]:
-        """u = loc + scaleᵀ ε."""
+    def linked(self, noncentered: Local) -> Float[Array, "parameters participants"]:
+        """η = loc + scaleᵀ ε."""
         return self.loc + _matvec(self.scale.T[..., None], noncentered)
 
     @property
-    def _is_scaled(self) -> np.ndarray:
-        """Which elements of ε belong to scaled parameters."""
-        return self.joint.is_scaled
+    def _is_multiplied(self) -> np.ndarray:
+        """Which elements of ε belong to multiplied parameters."""
+        return self.joint.is_multiplied
 
-    def _unscaled_marginal(self) -> list[_Row]:
+    def _plain_marginal(self) -> list[_Row]:
         """Step 3a.
 
         A small σ pulls a participant away from the surrogate's expansion point, where the linearisation is
@@ -260,41 +260,42 @@ class ConditionalMap(NamedTuple):
         """
         point, radius = self.surrogate.expansion_point, self.surrogate.trust_radius
         marginal = self._linearized_marginal(point)
-        if not self._is_scaled.any():
+        if not self._is_multiplied.any():
             return marginal
         zeros = self.loc.__array_namespace__().zeros((len(marginal), self.joint.likelihood.n_participants))
         mean, _ = _back_substitute(marginal, zeros)
+        # η = ψ for the plain parameters, and their radius of 0 discards the others' steps.
         step = self._loc_given(mean) - point
         return self._linearized_marginal(point + step * radius / (radius**2 + step**2 + 1e-12) ** 0.5)
 
     def _linearized_marginal(self, products: Any) -> list[_Row]:
-        """The unscaled elements' rows, with ψ ≈ ψ₀ + D (u − u₀) around ψ₀ = `products`, where D = ∂ψ/∂u.
+        """The plain elements' rows, with ψ ≈ ψ₀ + D (η − η₀) around ψ₀ = `products`, where D = ∂ψ/∂η.
 
-        So a = ψ₀ + D (loc − u₀) and Bᵀ = D scaleᵀ. Eliminating the scaled elements integrates them out.
+        So a = ψ₀ + D (loc − η₀) and Bᵀ = D scaleᵀ. Eliminating the multiplied elements integrates them out.
         """
         reparam = self.joint.product_reparam
-        unconstrained = reparam.inverse(products)
-        a = products + reparam.jvp(unconstrained, (self.loc - unconstrained)[None])[0]
-        B = reparam.jvp(unconstrained, self.scale[elimination_order(self.joint)][..., None])
-        return _eliminate(_information_form(self.surrogate, a, B))[self._is_scaled.sum() :]
+        linked = reparam.inverse(products)
+        a = products + reparam.jvp(linked, (self.loc - linked)[None])[0]
+        B = reparam.jvp(linked, self.scale[elimination_order(self.joint)][..., None])
+        return _eliminate(_information_form(self.surrogate, a, B))[self._is_multiplied.sum() :]
 
-    def _scaled_conditional(self, unscaled: Local) -> list[_Row]:
-        """Step 3b. Given the `unscaled` elements, ψ = c ⊙ (loc + scaleᵀ ε) with a known c."""
-        if not self._is_scaled.any():
+    def _multiplied_conditional(self, plain: Local) -> list[_Row]:
+        """Step 3b. Given the `plain` elements, ψ = c ⊙ (loc + scaleᵀ ε) with a known c."""
+        if not self._is_multiplied.any():
             return []
-        loc = self._loc_given(unscaled)
+        loc = self._loc_given(plain)
         multipliers = self.joint.product_reparam.multipliers(loc)
-        B = self.scale[self._is_scaled][..., None] * multipliers[None]
+        B = self.scale[self._is_multiplied][..., None] * multipliers[None]
         return _eliminate(_information_form(self.surrogate, loc * multipliers, B))
 
-    def _loc_given(self, unscaled: Local) -> Any:
-        """u with these unscaled elements of ε, and the scaled ones at 0."""
-        return self.loc + _matvec(self.scale[~self._is_scaled].T[..., None], unscaled)
+    def _loc_given(self, plain: Local) -> Any:
+        """η with these plain elements of ε, and the multiplied ones at 0."""
+        return self.loc + _matvec(self.scale[~self._is_multiplied].T[..., None], plain)
 
 
 def elimination_order(joint: HierarchicalModel) -> np.ndarray:
-    """The element of εᵢ that each element of zᵢ stands for: the scaled ones, and then the unscaled."""
-    return np.argsort(~joint.is_scaled, kind="stable")
+    """The element of εᵢ that each element of zᵢ stands for: the multiplied ones, and then the plain."""
+    return np.argsort(~joint.is_multiplied, kind="stable")
 
 
 def _information_form(surrogate: GaussianSurrogate, a: Any, B: Any) -> Any:
@@ -308,7 +309,7 @@ def _information_form(surrogate: GaussianSurrogate, a: Any, B: Any) -> Any:
 def _eliminate(augmented: Any) -> list[_Row]:
     """[R | r] from [P | b]. Each pass takes a Schur complement, which integrates out the first element.
 
-    This is a Cholesky factorisation, unrolled so that each operation is elementwise over participants.
+    This is P = LDLᵀ with R = DLᵀ, unrolled so that each operation is elementwise over participants.
     """
     rows = []
     for _ in range(len(augmented)):
@@ -353,8 +354,8 @@ def _concatenate(arrays: list[Any], axis: int = 0) -> Any:
 class Point(NamedTuple):
     """T(z), and what follows from it."""
 
-    sites: dict[str, Array]  # every site, on its unconstrained scale
-    unconstrained: Float[Array, "parameters participants"]
+    sites: dict[str, Array]  # every site, on its linked scale
+    linked: Float[Array, "parameters participants"]
     noncentered: Local
     log_jacobian: Scalar  # log J₂ + ∑ᵢ log J₃ᵢ
 
@@ -368,7 +369,7 @@ class ReparameterizedPosterior(eqx.Module):
     def potential(self, position: Position) -> Scalar:
         """U(z)."""
         point = self.forward(position)
-        return -self.log_prior(point) - self.log_likelihoods(point.unconstrained).sum()
+        return -self.log_prior(point) - self.log_likelihoods(point.linked).sum()
 
     def forward(self, position: Position) -> Point:
         """Steps 1 to 3."""
@@ -378,19 +379,17 @@ class ReparameterizedPosterior(eqx.Module):
             return Point(sites, conditional.loc, conditional.loc[:0], log_j_group)
         noncentered, log_j_local = conditional.forward(self.local_part(position))
         sites |= self.unpack_local(noncentered)
-        return Point(
-            sites, conditional.unconstrained(noncentered), noncentered, log_j_group + log_j_local.sum()
-        )
+        return Point(sites, conditional.linked(noncentered), noncentered, log_j_group + log_j_local.sum())
 
     def group_forward(self, position: Position) -> tuple[dict[str, Array], Scalar]:
-        """Steps 1 and 2: η by site, and log J₂."""
+        """Steps 1 and 2: φ by site, and log J₂."""
         transport, sigmas = self.transport, self.joint.sigma_indices
         v = jnp.asarray(transport.loc + transport.scale_matrix @ position[: transport.n_group])
         log_sds, log_derivatives = transport.softplus.forward(v[sigmas])
-        return _unpack(self.joint.global_sites, v.at[sigmas].set(log_sds)), log_derivatives.sum()
+        return _unpack(self.joint.group_sites, v.at[sigmas].set(log_sds)), log_derivatives.sum()
 
     def conditional_map(self, group: dict[str, Array]) -> ConditionalMap:
-        """Step 3, given η by site."""
+        """Step 3, given φ by site."""
         return ConditionalMap(self.joint, self.transport.surrogate, *self.joint.affine(group))
 
     def local_part(self, position: Position) -> Local:
@@ -400,31 +399,32 @@ class ReparameterizedPosterior(eqx.Module):
         return jnp.concatenate([position[: self.transport.n_group], z.ravel()])
 
     def unpack_local(self, noncentered: Local) -> dict[str, Array]:
-        """The participants' unconstrained sites: ε itself, or a fixed affine map of it without pooling."""
+        """The participants' linked sites: ε itself, or a fixed affine map of it without pooling."""
         parts = _unpack(self.joint.local_sites, noncentered.T)
         return {site.name: site.loc + site.scale * parts[site.name] for site in self.joint.local_sites}
 
     def log_prior(self, point: Point) -> Scalar:
-        """The prior's log density of z: log p(η) + ∑ᵢ log p(εᵢ), plus the log Jacobian."""
-        sites = self.joint.global_sites + self.joint.local_sites
+        """The prior's log density of z: log p(φ) + ∑ᵢ log p(εᵢ), plus the log Jacobian."""
+        sites = self.joint.group_sites + self.joint.local_sites
         return sum((site.log_density(point.sites[site.name]).sum() for site in sites), point.log_jacobian)
 
-    def log_likelihoods(self, unconstrained: Array) -> PerParticipant:
-        """The true ℓᵢ(uᵢ)."""
-        return self.joint.likelihood(self.joint.unlink(unconstrained))
+    def log_likelihoods(self, linked: Array) -> PerParticipant:
+        """The true ℓᵢ(ηᵢ)."""
+        return self.joint.likelihood(self.joint.from_linked(linked))
 
     def constrain(self, point: Point) -> dict[str, Array]:
         """Step 4: every site and every parameter, in natural units."""
         joint = self.joint
         sites = {
-            site.name: site.link(point.sites[site.name]) for site in joint.global_sites + joint.local_sites
+            site.name: site.link.from_linked(point.sites[site.name])
+            for site in joint.group_sites + joint.local_sites
         }
-        return joint.unlink(point.unconstrained) | sites
+        return joint.from_linked(point.linked) | sites
 
 
 def position_size(joint: HierarchicalModel) -> int:
     """The length of z."""
-    return count_elements(joint.global_sites + joint.local_sites)
+    return count_elements(joint.group_sites + joint.local_sites)
 
 
 def count_elements(sites: list[Site]) -> int:

@@ -128,7 +128,7 @@ class Sampler:
         """The whole algorithm, with so many iterations of each chain."""
         nuts_compiled, jump_compiled = self._compile_ahead()
         search = self._find_group_modes()
-        # A variational fit has no knee within reach, so its affine step describes η itself.
+        # A variational fit still has `FAR_KNEE`, so φ = v, and its affine step describes φ itself.
         modes = GroupModes.unaligned(
             [each.loc for each in search.transports], [each.scale_matrix for each in search.transports]
         )
@@ -177,7 +177,7 @@ class Sampler:
         return ModeSearch(transports, log_masses, bool(complete))
 
     def _initialize(self, transport: TransportMap) -> ModeTuning:
-        """Start from variational draws, with the group's SDs doubled so that R-hat can see poor mixing."""
+        """Start from variational draws, with z₀ twice as dispersed so that R-hat can see poor mixing."""
         size, chains = position_size(self.executor.joint), self.executor.chains
         z = self._rng("starts").standard_normal((8 * chains, size))
         z[:, : transport.n_group] *= 2
@@ -253,7 +253,7 @@ class Sampler:
                 like=Alignment(phase.modes, np.zeros(0), np.zeros(0)),
             )
             phase = phase._replace(modes=alignment.modes)
-            coverage = coverage._replace(crossings=float(alignment.spectral_gap) * seeds.size)
+            coverage = coverage._replace(predicted_crossings=float(alignment.spectral_gap) * seeds.size)
             mode = np.searchsorted(alignment.masses.cumsum(), (np.arange(chains) + 0.5) / chains)
         _, trace = self._run_chains(phase, mode, seeds)
         return Draws(trace["values"], trace["statistics"], coverage)
@@ -342,7 +342,7 @@ class Sampler:
         return GroupJumps(self.executor.joint, phase.transports, phase.modes)
 
     def _rng(self, stream: str) -> np.random.Generator:
-        """A generator that depends only on the seed and this name, so that renaming it changes the draws."""
+        """A generator for one purpose. The streams' names are part of the seed: do not rename them."""
         return np.random.default_rng([self.seed, *stream.encode()])
 
     def _checkpointed(self, compute: Callable[[], Any], *, like: Any) -> Any:

@@ -85,7 +85,7 @@ def update_surrogate(
 
     precision = _make_semidefinite(neg_hessian, whitener, reflect=not from_posterior)
     gradient -= _excess_gradient(reparam, evaluations, precision, gradient, mean, whitener)
-    radius = np.where(from_posterior & ~reparam.scaled, _TRUST_RADIUS * sd, 0)
+    radius = np.where(from_posterior & ~reparam.is_multiplied, _TRUST_RADIUS * sd, 0)
     surrogate = GaussianSurrogate(
         precision=np.moveaxis(precision, 0, -1),
         information=(gradient + mean @ precision)[:, 0].T,
@@ -98,20 +98,20 @@ def update_surrogate(
 def _in_product_coordinates(
     reparam: ProductReparam, evaluations: Evaluation
 ) -> tuple[Vectors, Vectors, np.ndarray]:
-    """ψ, the gradient by ψ, which is (∂ψ/∂u)⁻ᵀ ∇ℓ(u), and a mask of the points at which both are finite."""
-    unconstrained = evaluations.unconstrained.transpose(2, 0, 1)
+    """ψ, the gradient by ψ, which is (∂ψ/∂η)⁻ᵀ ∇ℓ(η), and a mask of the points at which both are finite."""
+    linked = evaluations.linked.transpose(2, 0, 1)
     gradients = evaluations.likelihood_gradient.transpose(2, 0, 1)
     with np.errstate(all="ignore"):
-        log_multipliers = np.log(reparam.multipliers(unconstrained.T).T)
-        usable = np.isfinite(gradients + unconstrained + log_multipliers).all(axis=-1, keepdims=True)
-    unconstrained, gradients = np.where(usable, unconstrained, 0), np.where(usable, gradients, 0)
-    gradients = np.linalg.solve(_jacobian(reparam, unconstrained).mT, gradients[..., None])[..., 0]
-    return reparam.forward(unconstrained.T).T, gradients, usable
+        log_multipliers = np.log(reparam.multipliers(linked.T).T)
+        usable = np.isfinite(gradients + linked + log_multipliers).all(axis=-1, keepdims=True)
+    linked, gradients = np.where(usable, linked, 0), np.where(usable, gradients, 0)
+    gradients = np.linalg.solve(_jacobian(reparam, linked).mT, gradients[..., None])[..., 0]
+    return reparam.forward(linked.T).T, gradients, usable
 
 
-def _jacobian(reparam: ProductReparam, unconstrained: Vectors) -> np.ndarray:
-    """The matrix ∂ψ/∂u at each point."""
-    return reparam.jvp(unconstrained.T, np.eye(unconstrained.shape[-1])[..., None, None]).T
+def _jacobian(reparam: ProductReparam, linked: Vectors) -> np.ndarray:
+    """The matrix ∂ψ/∂η at each point."""
+    return reparam.jvp(linked.T, np.eye(linked.shape[-1])[..., None, None]).T
 
 
 def _moments(points: Vectors, usable: np.ndarray, n_usable: np.ndarray) -> _Moments:
@@ -149,10 +149,10 @@ def _excess_gradient(
     N(0, I) prior and the surrogate, with the group's loc and scale at their averages over the points.
     """
     loc, scale = evaluations.loc.mean(axis=0), evaluations.scale.mean(axis=0)
-    unconstrained = reparam.inverse(mean.T).T
-    jacobian, scale_inverse = _jacobian(reparam, unconstrained)[:, 0], np.linalg.pinv(scale, 1e-100)
-    # The log posterior of ε at the points' mean, by the chain rule through ψ(u) and u(ε).
-    noncentered = (unconstrained - loc.T[:, None]) @ scale_inverse
+    linked = reparam.inverse(mean.T).T
+    jacobian, scale_inverse = _jacobian(reparam, linked)[:, 0], np.linalg.pinv(scale, 1e-100)
+    # The log posterior of ε at the points' mean, by the chain rule through ψ(η) and η(ε).
+    noncentered = (linked - loc.T[:, None]) @ scale_inverse
     posterior_gradient = gradient @ jacobian @ scale.T - noncentered
     posterior_precision = np.eye(len(scale)) + scale @ (jacobian.mT @ precision @ jacobian) @ scale.T
     newton_step = np.linalg.solve(posterior_precision, posterior_gradient.mT).mT

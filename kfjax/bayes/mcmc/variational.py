@@ -33,10 +33,14 @@ _STEP_SIZES = [0.4] * 14 + [0.3] * 16 + [1 / (4 + step) for step in range(14)]
 # participants. An SD that shrank earlier would hold them in the wrong places.
 _POPULATION_DELAY = 14
 _MAX_STEP = 1.5  # of the group's mean, as a root mean square in SDs of q
+_START_NARROWING = 30  # divides q's first SDs of the shared parameters, when it starts at a given mode
+_LAPLACE_NARROWING = 100  # divides the prior's SDs, for a cloud that measures the Hessian at one point
+_MIN_RELATIVE_SPREAD = 0.2  # the group's regression ignores directions with less, relative to the widest
+_MAX_PRECISION_CHANGE = 30  # one step multiplies a precision by at most 1 + ρ times this
 
 
 class Start(NamedTuple):
-    """A point near one mode: η and ε."""
+    """A point near one mode: φ and ε."""
 
     group: Float[np.ndarray, " group"]
     noncentered: Float[np.ndarray, "local participants"]
@@ -49,7 +53,7 @@ def fit_variational(
     transport, stats = TransportMap.initial(joint), SurrogateStats.zeros(joint)
     n_group, is_shared = transport.n_group, shared_mask(joint)
     if start is not None:  # a narrow q keeps the points from straying into another mode
-        narrow = transport.scale_matrix / np.where(is_shared, 30, 1)
+        narrow = transport.scale_matrix / np.where(is_shared, _START_NARROWING, 1)
         transport = transport._replace(loc=start.group, scale_matrix=narrow)
         if joint.local_sites:
             stats, surrogate = laplace_surrogate(joint, transport, start.noncentered, evaluate, rng)
@@ -78,7 +82,7 @@ def laplace_surrogate(
 
     The group is held at z₀ = 0. `transport` must have a flat surrogate, so that zᵢ is εᵢ.
     """
-    z = antithetic_draws(joint, rng) / 100
+    z = antithetic_draws(joint, rng) / _LAPLACE_NARROWING
     z[:, : transport.n_group] = 0
     z[:, transport.n_group :] += noncentered[elimination_order(joint)].ravel()
     return update_surrogate(SurrogateStats.zeros(joint), joint.product_reparam, evaluate(transport, z), 1.0)
@@ -91,8 +95,8 @@ def antithetic_draws(joint: HierarchicalModel, rng: np.random.Generator) -> np.n
 
 
 def shared_mask(joint: HierarchicalModel) -> np.ndarray:
-    """Which elements of η are parameters that all participants share. They come last."""
-    n_group = count_elements(joint.global_sites)
+    """Which elements of φ are parameters that all participants share. They come last."""
+    n_group = count_elements(joint.group_sites)
     return np.arange(n_group) >= n_group - len(joint.shared)
 
 
@@ -108,10 +112,10 @@ def _update_group(
     if not len(free) or usable.sum() < 4:
         return transport
     z, residuals = z[usable], (gradients + z)[usable]
-    precision_change = -np.linalg.lstsq(z - z.mean(axis=0), residuals, rcond=0.2)[0]
+    precision_change = -np.linalg.lstsq(z - z.mean(axis=0), residuals, rcond=_MIN_RELATIVE_SPREAD)[0]
     eigenvalues, eigenvectors = np.linalg.eigh((precision_change + precision_change.T) / 2)
     # The lower limit keeps the new precision positive. The upper one guards against a single steep point.
-    scale = eigenvectors / np.sqrt(1 + step_size * np.clip(eigenvalues, -1, 30))
+    scale = eigenvectors / np.sqrt(1 + step_size * np.clip(eigenvalues, -1, _MAX_PRECISION_CHANGE))
     step = step_size * scale.T @ residuals.mean(axis=0)  # in SDs of the new q
     step *= min(1, _MAX_STEP * np.sqrt(len(step)) / max(np.linalg.norm(step), 1e-12))
     columns, scale_matrix = transport.scale_matrix[:, free] @ scale, transport.scale_matrix.copy()

@@ -53,15 +53,16 @@ def build_model(
     for row in table.free:
         links[row.name] = row.link
         if row.name not in pooled:
-            is_global = pooling == "complete" or row.scope == "shared"
-            prior, shape = priors[row.name], () if is_global else (n_participants,)
+            is_shared = pooling == "complete" or row.scope == "shared"
+            prior, shape = priors[row.name], () if is_shared else (n_participants,)
             site = Site.normal(row.name, shape, prior["loc"], prior["scale"], row.link).with_prior(row.prior)
             links[row.name] = site.link  # a user's prior may have a narrower support
-            (shared if is_global else separate)[row.name] = site
+            (shared if is_shared else separate)[row.name] = site
     return HierarchicalModel(
         random_effects=random_effects,
         shared=list(shared.values()),
         unpooled=list(separate.values()),
+        links=list(links.values()),
         product_reparam=ProductReparam.of(
             model, list(links.values()), [name not in shared for name in links]
         ),

@@ -1,4 +1,4 @@
-"""The generative model that `kf.sample` samples, as a pytree that is also a NumPyro model.
+"""The generative model that `kf.sample` samples, as a pytree. `Hierarchy` wraps it as a NumPyro model.
 
 Each parameter θ has a link, which maps its support or the user's bounds onto the real line, and η = link(θ).
 N(m, s) is the normal that puts 95% of η on the parameter's typical range. For participant n, in Stan's
@@ -45,6 +45,7 @@ from jaxtyping import Array, Float
 
 from kfjax.bayes.model.likelihood import Likelihood
 from kfjax.bayes.model.product_reparam import ProductReparam
+from kfjax.models.transforms import Link
 from kfjax.population.distribution import NormalPopulation
 from kfjax.population.sites import Site
 from kfjax.population.terms import Term, build_population
@@ -68,7 +69,7 @@ class RandomEffect(eqx.Module):
         return self.term.columns
 
     @property
-    def global_sites(self) -> list[Site]:
+    def group_sites(self) -> list[Site]:
         """Those that describe the population, ending with sigma."""
         return [site for site in (self.mu, self.effect, self.sigma) if site is not None]
 
@@ -80,42 +81,45 @@ class HierarchicalModel(eqx.Module):
         random_effects: Those of the partially pooled parameters.
         shared: A scalar site for each parameter that has one value for everyone.
         unpooled: A site with an element for each participant, for each parameter that is not pooled.
-        product_reparam: Each parameter's link, and the products of parameters that NUTS works in.
+        links: Each free parameter's link.
+        product_reparam: The products of parameters in which the sampler's surrogates are quadratic. They are
+            no part of the posterior.
         names: The free parameters in order.
     """
 
     random_effects: list[RandomEffect]
     shared: list[Site]
     unpooled: list[Site]
+    links: list[Link]
     product_reparam: ProductReparam
     likelihood: Likelihood
     names: tuple[str, ...] = eqx.field(static=True)
 
     @property
-    def global_sites(self) -> list[Site]:
-        """The global sites, which all participants depend on."""
-        return [site for term in self.random_effects for site in term.global_sites] + self.shared
+    def group_sites(self) -> list[Site]:
+        """The sites that all participants depend on: the population's, and then the shared parameters."""
+        return [site for each in self.random_effects for site in each.group_sites] + self.shared
 
     @property
     def local_sites(self) -> list[Site]:
         """The local sites, whose first axis is the participants."""
-        return [term.offset for term in self.random_effects] + self.unpooled
+        return [each.offset for each in self.random_effects] + self.unpooled
 
     @property
     def sigma_indices(self) -> np.ndarray:
-        """The index of each term's sigma among the global sites' elements, laid end to end."""
-        sizes = [sum(math.prod(site.shape) for site in term.global_sites) for term in self.random_effects]
+        """The index of each random effect's sigma among the group sites' elements, laid end to end."""
+        sizes = [sum(math.prod(site.shape) for site in each.group_sites) for each in self.random_effects]
         return np.cumsum(sizes, dtype=int) - 1
 
     @property
-    def is_scaled(self) -> np.ndarray:
+    def is_multiplied(self) -> np.ndarray:
         """For each local coordinate, whether `product_reparam` multiplies its parameter."""
-        scaled = self.product_reparam.scaled
-        pooled = [scaled[term.columns[0]] for term in self.random_effects for _ in range(len(term.loadings))]
-        return np.array(pooled + [scaled[self.names.index(site.name)] for site in self.unpooled], bool)
+        pooled = [each.columns[0] for each in self.random_effects for _ in range(len(each.loadings))]
+        unpooled = [self.names.index(site.name) for site in self.unpooled]
+        return self.product_reparam.is_multiplied[pooled + unpooled]
 
     def population(self, values: dict[str, Any]) -> NormalPopulation:
-        """That of the pooled parameters, given the global sites' values. The others have rows of 0."""
+        """That of the pooled parameters, given the group sites' values. The others have rows of 0."""
         n_participants, n_parameters = self.likelihood.n_participants, len(self.names)
         loc = jnp.zeros((n_participants, n_parameters))
         if not self.random_effects:
@@ -125,7 +129,7 @@ class HierarchicalModel(eqx.Module):
 
     def sample_parameters(self) -> dict[str, Array]:
         """Run the prior as a NumPyro model. Gives each participant's parameters."""
-        sites = self.global_sites + self.local_sites
+        sites = self.group_sites + self.local_sites
         values = {site.name: numpyro.sample(site.name, site.distribution) for site in sites}
         for name, value in (params := self.params(values)).items():
             if name not in values:
@@ -135,28 +139,29 @@ class HierarchicalModel(eqx.Module):
     def params(self, values: dict[str, Any]) -> dict[str, Array]:
         """Each participant's θ, given every site's value."""
         n_participants = self.likelihood.n_participants
-        offsets = [values[term.offset.name].reshape(n_participants, -1) for term in self.random_effects]
+        offsets = [values[each.offset.name].reshape(n_participants, -1) for each in self.random_effects]
         noncentered = jnp.hstack([jnp.zeros((n_participants, 0)), *offsets])
-        params = self.unlink(self.population(values).from_noncentered(noncentered).T)
+        params = self.from_linked(self.population(values).from_noncentered(noncentered).T)
         for site in self.shared + self.unpooled:
             params[site.name] = jnp.broadcast_to(values[site.name], n_participants)
         return params
 
-    def unlink(self, linked: Float[Array, "parameters participants"]) -> dict[str, Any]:
+    def from_linked(self, linked: Float[Array, "parameters participants"]) -> dict[str, Any]:
         """θ by name, from η."""
-        return {
-            name: self.product_reparam.links[index](linked[index]) for index, name in enumerate(self.names)
-        }
+        return {name: self.links[index].from_linked(linked[index]) for index, name in enumerate(self.names)}
 
     def affine(
         self, group: dict[str, Array]
     ) -> tuple[Float[Array, "parameters participants"], Float[Array, "local parameters"]]:
-        """`loc` and `scale` in η = loc + scaleᵀ·ε for all parameters, given the global sites, unconstrained.
+        """`loc` and `scale` in η = loc + scaleᵀ·ε for all parameters, given the group sites' linked values.
 
         ε holds a participant's local sites. Those are the offsets, and then the unpooled parameters
-        standardised by their priors, so that under the prior ε is about N(0, I).
+        standardised by their priors, so that under the prior ε is about N(0, I). For the pooled parameters,
+        `scale` is the transpose of `NormalPopulation.scale`.
         """
-        population = self.population({site.name: site.link(group[site.name]) for site in self.global_sites})
+        population = self.population(
+            {site.name: site.link.from_linked(group[site.name]) for site in self.group_sites}
+        )
         unit_row = dict(zip(self.names, np.eye(len(self.names))[:, None], strict=True))
         loc = population.loc + sum(group[site.name] * unit_row[site.name] for site in self.shared)
         loc += sum(site.loc * unit_row[site.name] for site in self.unpooled)

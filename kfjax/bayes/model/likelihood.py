@@ -26,7 +26,7 @@ class Likelihood(eqx.Module):
 
     Attributes:
         trials: As batches × participants × trials, with repeated participants as padding.
-        count: The number of participants.
+        n_participants: Their number without that padding.
     """
 
     scan: Scan

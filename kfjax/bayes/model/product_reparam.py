@@ -2,15 +2,15 @@
 
 Under UCB, the log-odds of a choice hold the term γ·β·√variance, for an inverse temperature γ and a bonus β.
 The data determine that product, so the posterior of β narrows into a funnel as γ or the variances grow.
-The sampler therefore fits its surrogate likelihoods not in the unconstrained parameters u, but in
+The sampler therefore fits its surrogate likelihoods not in the linked parameters η, but in
 
-    ψⱼ = uⱼ cⱼ(u),    cⱼ = V^aⱼ γ^bⱼ,
+    ψⱼ = ηⱼ cⱼ(η),    cⱼ = V^aⱼ γ^bⱼ,
 
 where V is a rough measure of the belief's variance. The exponents cancel the units that parameter j declares,
 so they follow for a user's own rule too. β is in rewards per √variance, and gets c = √V γ.
 
-Only unbounded parameters with a value for each participant are *scaled*, and not locations such as the prior
-mean. The others have c = 1. V and γ are positive, and so no multiplier depends on a scaled parameter. All of
+Only unbounded parameters with a value for each participant are *multiplied*, and not locations such as the
+prior mean. The others have c = 1. V and γ are positive, and so no c depends on a multiplied parameter. All of
 this changes the sampler's efficiency alone; see `bayes/mcmc/reparameterization.py`.
 """
 
@@ -35,10 +35,10 @@ class Exponents(NamedTuple):
 
 
 class ProductReparam(eqx.Module):
-    """The map from u to ψ, for NumPy or JAX arrays with the free parameters on their first axis.
+    """The map from η to ψ, for NumPy or JAX arrays with the free parameters on their first axis.
 
     Attributes:
-        links: From each element of u to its natural units.
+        links: The model's own, by which V and γ are computed from η.
         variance_weights: By index, the weight of each free variance in the sum that is V.
         fixed_variance: The fixed variances' part of V.
         inverse_temperature_index: That of γ, if it is free.
@@ -76,49 +76,53 @@ class ProductReparam(eqx.Module):
         return cls(links, weights, np.asarray(fixed_variance, float), index, each)
 
     @property
-    def scaled(self) -> np.ndarray:
+    def is_multiplied(self) -> np.ndarray:
         """Which parameters have a multiplier other than 1."""
         return np.any(self.exponents, axis=1)
 
-    def multipliers(self, unconstrained: Any) -> Any:
-        """c(u)."""
-        xp = np if isinstance(unconstrained, np.ndarray) else jnp
-        one, index = xp.ones_like(unconstrained[0]), self.inverse_temperature_index
-        variance = self._variance(unconstrained)
-        gamma = one if index is None else self.links[index](unconstrained[index])
+    def multipliers(self, linked: Any) -> Any:
+        """c(η)."""
+        xp = np if isinstance(linked, np.ndarray) else jnp
+        one, index = xp.ones_like(linked[0]), self.inverse_temperature_index
+        variance = self._variance(linked)
+        gamma = one if index is None else self.links[index].from_linked(linked[index])
         return xp.stack([(variance**a if a else one) * (gamma**b if b else one) for a, b in self.exponents])
 
-    def forward(self, unconstrained: Any) -> Any:
-        """ψ from u."""
-        return unconstrained * self.multipliers(unconstrained)
+    def forward(self, linked: Any) -> Any:
+        """ψ from η."""
+        return linked * self.multipliers(linked)
 
     def inverse(self, products: Any) -> Any:
-        """u from ψ. The multipliers read only the elements in which the two agree."""
+        """η from ψ. The multipliers read only the elements in which the two agree."""
         return products / self.multipliers(products)
 
-    def jvp(self, unconstrained: Any, tangents: Any) -> Any:
-        """dψⱼ = cⱼ (duⱼ + uⱼ (aⱼ d log V + bⱼ d log γ)), for each du along the first axis of `tangents`.
+    def jvp(self, linked: Any, tangents: Any) -> Any:
+        """dψⱼ = cⱼ (dηⱼ + ηⱼ (aⱼ d log V + bⱼ d log γ)), for each dη along the first axis of `tangents`.
 
         It is written out so that it also runs in NumPy.
         """
         xp, index = tangents.__array_namespace__(), self.inverse_temperature_index
 
         def d_natural(i: int) -> Any:
-            return xp.exp(self.links[i].log_jacobian(unconstrained[i]))[None] * tangents[:, i]
+            return xp.exp(self.links[i].log_jacobian(linked[i]))[None] * tangents[:, i]
 
-        variance = self._variance(unconstrained)
+        variance = self._variance(linked)
         d_log_variance = sum(w * d_natural(i) / variance[None] for i, w in self.variance_weights.items())
-        d_log_gamma = 0 if index is None else d_natural(index) / self.links[index](unconstrained[index])[None]
+        d_log_gamma = (
+            0 if index is None else d_natural(index) / self.links[index].from_linked(linked[index])[None]
+        )
         rows = [
             tangents[:, j]
-            + unconstrained[j][None] * ((a * d_log_variance if a else 0) + (b * d_log_gamma if b else 0))
+            + linked[j][None] * ((a * d_log_variance if a else 0) + (b * d_log_gamma if b else 0))
             for j, (a, b) in enumerate(self.exponents)
         ]
-        return xp.stack(rows, axis=1) * self.multipliers(unconstrained)[None]
+        return xp.stack(rows, axis=1) * self.multipliers(linked)[None]
 
-    def _variance(self, unconstrained: Any) -> Any:
+    def _variance(self, linked: Any) -> Any:
         """V."""
-        free = sum(weight * self.links[i](unconstrained[i]) for i, weight in self.variance_weights.items())
+        free = sum(
+            weight * self.links[i].from_linked(linked[i]) for i, weight in self.variance_weights.items()
+        )
         return self.fixed_variance + free
 
 

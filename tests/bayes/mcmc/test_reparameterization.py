@@ -56,7 +56,7 @@ def arbitrary_target(joint, rng):
         precision=np.moveaxis(root @ root.mT, 0, -1),
         information=rng.normal(size=(size, PARTICIPANTS)) / 10,
         expansion_point=rng.normal(size=(size, PARTICIPANTS)),
-        trust_radius=np.outer(~joint.product_reparam.scaled, np.ones(PARTICIPANTS)),
+        trust_radius=np.outer(~joint.product_reparam.is_multiplied, np.ones(PARTICIPANTS)),
     )
     mixing = np.eye(initial.n_group) + 0.1 * rng.normal(size=initial.scale_matrix.shape)
     transport = initial._replace(
@@ -69,7 +69,7 @@ def arbitrary_target(joint, rng):
 
 def test_the_log_jacobian_and_the_potential_are_exact_for_an_arbitrary_map(hierarchy):
     rng, joint = np.random.default_rng(0), hierarchy.joint
-    target, sites = arbitrary_target(joint, rng), joint.global_sites + joint.local_sites
+    target, sites = arbitrary_target(joint, rng), joint.group_sites + joint.local_sites
     log_j1 = np.linalg.slogdet(target.transport.scale_matrix).logabsdet
 
     def flat_sites(position):
@@ -81,9 +81,9 @@ def test_the_log_jacobian_and_the_potential_are_exact_for_an_arbitrary_map(hiera
     potential = jax.jit(lambda position: target.potential(position))
 
     @jax.jit
-    def by_numpyro(unconstrained):
-        values = {site.name: site.link(unconstrained[site.name]) for site in sites}
-        constraints = sum(jnp.sum(site.link.log_jacobian(unconstrained[site.name])) for site in sites)
+    def by_numpyro(linked):
+        values = {site.name: site.link.from_linked(linked[site.name]) for site in sites}
+        constraints = sum(jnp.sum(site.link.log_jacobian(linked[site.name])) for site in sites)
         return log_density(hierarchy, (), {}, values)[0] + constraints, joint.params(values)
 
     for position in rng.normal(size=(3, position_size(joint))):
@@ -137,11 +137,11 @@ def test_the_softplus_transform_can_be_inverted_and_has_the_stated_derivative():
 
 def test_the_products_can_be_inverted_and_their_jvp_matches_autodiff(hierarchy):
     rng, reparam = np.random.default_rng(2), hierarchy.joint.product_reparam
-    unconstrained, tangent = rng.normal(size=(2, len(hierarchy.joint.names), PARTICIPANTS))
-    products, expected = jax.jvp(lambda at: reparam.forward(at), (unconstrained,), (tangent,))
-    assert reparam.scaled.any()
-    np.testing.assert_allclose(reparam.jvp(unconstrained, tangent[None])[0], expected, rtol=1e-12)
-    np.testing.assert_allclose(reparam.inverse(np.asarray(products)), unconstrained, rtol=1e-12)
+    linked, tangent = rng.normal(size=(2, len(hierarchy.joint.names), PARTICIPANTS))
+    products, expected = jax.jvp(lambda at: reparam.forward(at), (linked,), (tangent,))
+    assert reparam.is_multiplied.any()
+    np.testing.assert_allclose(reparam.jvp(linked, tangent[None])[0], expected, rtol=1e-12)
+    np.testing.assert_allclose(reparam.inverse(np.asarray(products)), linked, rtol=1e-12)
 
 
 def test_the_surrogate_of_a_likelihood_that_is_quadratic_in_the_products_is_that_quadratic(hierarchy):
@@ -149,16 +149,14 @@ def test_the_surrogate_of_a_likelihood_that_is_quadratic_in_the_products_is_that
     reparam, size = joint.product_reparam, len(joint.names)
     truth = arbitrary_target(joint, rng).transport.surrogate
 
-    def gradient_at(unconstrained):
-        by_products = truth.information - np.einsum(
-            "ijn,jn->in", truth.precision, reparam.forward(unconstrained)
-        )
-        jacobian = reparam.jvp(unconstrained, np.eye(size)[..., None])
+    def gradient_at(linked):
+        by_products = truth.information - np.einsum("ijn,jn->in", truth.precision, reparam.forward(linked))
+        jacobian = reparam.jvp(linked, np.eye(size)[..., None])
         return np.einsum("ijn,jn->in", jacobian, by_products)
 
     points = 0.5 * rng.normal(size=(40, size, PARTICIPANTS))
     evaluations = Evaluation(*[None] * len(Evaluation._fields))._replace(
-        unconstrained=points,
+        linked=points,
         likelihood_gradient=np.array([gradient_at(point) for point in points]),
         loc=points,
         scale=np.tile(0.1 * np.eye(size), (len(points), 1, 1)),  # a narrow group, so that no step is limited
