@@ -48,11 +48,11 @@ def _check_printed(options: list[str], command: str) -> None:
 def _check_files(files: dict[str, str], arguments: Namespace) -> None:
     data = input_files(getattr(arguments, "file", []))
     models = [spec.rpartition(":")[0] for spec in getattr(arguments, "model", None) or () if ":" in spec]
-    _refuse_repeats(files)
+    _check_distinct(files)
     for option, path in files.items():
-        destinations.refuse_inputs(path, [*data, *models])
+        destinations.check_not_an_input(path, [*data, *models])
         if option == "save":
-            destinations.refuse_other_kinds(path)
+            destinations.check_replaceable(path)
         elif arguments.command not in _PAGES:
             _check_suffix(path, is_table=option != "checkpoint")
     paths = list(files.values())
@@ -63,7 +63,7 @@ def _check_files(files: dict[str, str], arguments: Namespace) -> None:
             tried.enter_context(destinations.trying(path))
 
 
-def _refuse_repeats(files: dict[str, str]) -> None:
+def _check_distinct(files: dict[str, str]) -> None:
     seen: dict[str, str] = {}
     for option, path in files.items():
         # Windows and macOS ignore letter case.

@@ -110,7 +110,7 @@ class Source:
             codes, labels = self._accept_na_as_name(name, codes, labels)
             remedy += ' If each file is one person, pass `participant="file"`.' if self.file else ""
         self.refuse(name, codes < 0, remedy)
-        self.refuse_errors(name, codes, labels, role)
+        self.check_spreadsheet_errors(name, codes, labels, role)
         if self.text:
             codes, labels = cells.merge_labels(codes, cells.parse_integers(labels))
         if twins := cells.find_near_duplicates(labels):
@@ -122,7 +122,7 @@ class Source:
             )
         return codes, labels
 
-    def refuse_errors(self, name: str, codes: np.ndarray, labels: list[Any], role: str) -> None:
+    def check_spreadsheet_errors(self, name: str, codes: np.ndarray, labels: list[Any], role: str) -> None:
         """Refuse a label such as #REF!."""
         errors = [code for code, label in enumerate(labels) if _SPREADSHEET_ERROR.fullmatch(str(label))]
         self.refuse(name, np.isin(codes, errors), f"That is a spreadsheet's error. Write the {role} there.")

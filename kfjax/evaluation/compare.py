@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from kfjax.bayes.pointwise import UNITS
 from kfjax.errors import DataError, unknown
 from kfjax.evaluation import comparability, criteria, loo
 from kfjax.evaluation.criteria import CRITERIA
@@ -181,8 +182,8 @@ def compare(
         'UCB'
     """
     check_named(results, "results")
-    if unit not in loo.UNITS:
-        raise ValueError(unknown("unit", unit, loo.UNITS))
+    if unit not in UNITS:
+        raise ValueError(unknown("unit", unit, UNITS))
     _check_comparable(results)
     criterion = _choose_criterion(results, criterion)
     tables, notes, problems = (

@@ -25,7 +25,6 @@ from kfjax.bayes import pointwise
 if TYPE_CHECKING:
     from kfjax.bayes.posterior import Posterior
 
-UNITS = pointwise.UNITS
 _MIN_DRAWS = 100  # below which a Pareto tail cannot be fitted
 _MAX_PARETO_K = 0.7
 _BATCH_SIZE = 32  # units, whose arrays then fit in the cache

@@ -77,12 +77,14 @@ class BlockNoiseReplay(Replay):
     def draw(self, participants: int, seed: int) -> Data:
         study = super().draw(participants, seed).study
         residuals, block = _find_residuals(study), study.block
-        total, count = np.zeros((2, block.max() + 1, len(study.arms)))
+        total, n_rewards = np.zeros((2, block.max() + 1, len(study.arms)))
         np.add.at(total, (residuals.block, residuals.arm), residuals.square)
-        np.add.at(count, (residuals.block, residuals.arm), 1)
-        arm_total, arm_count = total.sum(axis=0), count.sum(axis=0)
-        arm_variance = np.where(arm_count > 0, arm_total / np.maximum(arm_count, 1), residuals.square.mean())
-        variance = np.where(count > 0, total / np.maximum(count, 1), arm_variance)[block]
+        np.add.at(n_rewards, (residuals.block, residuals.arm), 1)
+        arm_total, arm_n_rewards = total.sum(axis=0), n_rewards.sum(axis=0)
+        arm_variance = np.where(
+            arm_n_rewards > 0, arm_total / np.maximum(arm_n_rewards, 1), residuals.square.mean()
+        )
+        variance = np.where(n_rewards > 0, total / np.maximum(n_rewards, 1), arm_variance)[block]
         payoffs = add_noise(np.array(study.payoffs), variance, np.random.default_rng([seed, 1]))
         return Data(dataclasses.replace(study, payoffs=payoffs))
 

@@ -2,8 +2,8 @@
 
     θₙ ~ population        yₙ ~ model(θₙ) on the task        θ̂ₙ = fit(yₙ)
 
-as in Wilson and Collins (2019). `populations.py` draws θ, `designs.py` gives the task, `recovery_measures.py`
-compares θ̂ with θ, and `power.py` tests for a difference that was planted between two groups.
+as in Wilson and Collins (2019). `true_parameters.py` draws θ, `designs.py` gives the task,
+`recovery_measures.py` compares θ̂ with θ, and `power.py` tests for a simulated difference between two groups.
 """
 
 import dataclasses

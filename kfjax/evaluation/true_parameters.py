@@ -30,9 +30,9 @@ def model_of(source: Any) -> Model:
 
 
 def draw_true_parameters(
-    model: Model, source: Any, given: Mapping[str, Any] | None, people: int, rng: np.random.Generator
+    model: Model, source: Any, given: Mapping[str, Any] | None, n_participants: int, rng: np.random.Generator
 ) -> TrueParameters:
-    """The parameters of so many `people` under the resolved `model`.
+    """The parameters of `n_participants` under the resolved `model`.
 
     Each comes from the first of these that has it: the settings `given`, the population that `source`
     estimates, the user's prior, and the default prior.
@@ -40,10 +40,10 @@ def draw_true_parameters(
     given, rows = by_parameter(model, given, "params"), model.table.free
     estimated = TrueParameters({}, {}, "the priors")
     if not isinstance(source, Model) and len(given) < len(rows):
-        estimated = draw_from_result(source, people, rng)
+        estimated = draw_from_result(source, n_participants, rng)
     values, spreads, defaulted = {}, {}, []
     for row, stream in zip(rows, rng.spawn(len(rows)), strict=True):
-        name, size, spread = row.name, 1 if row.scope == "shared" else people, STATED
+        name, size, spread = row.name, 1 if row.scope == "shared" else n_participants, STATED
         if name in given:
             drawn = _draw_given(model, name, given[name], size, stream)
         elif name in estimated.values:
@@ -53,7 +53,7 @@ def draw_true_parameters(
         else:
             drawn, spread = _draw_default_prior(model, name, size, stream), UNKNOWN
             defaulted.append(name)
-        values[name], spreads[name] = np.broadcast_to(drawn, people).copy(), spread
+        values[name], spreads[name] = np.broadcast_to(drawn, n_participants).copy(), spread
     return TrueParameters(values, spreads, _describe_origin(model, estimated.origin, list(given), defaulted))
 
 

@@ -13,8 +13,8 @@ SQRT_2PI = math.sqrt(2 * math.pi)
 # Φ(8.5) = 1 − 1e-17, so Φ counts as constant from here on.
 SATURATION = 8.5
 
-# φ(x)/Φ(−x) = x + P(x)/Q(x) for x ≥ 0, lowest power first. The coefficients minimise the largest relative
-# error of the left side against mpmath, by Lawson's iteratively reweighted least squares.
+# A minimax rational approximation of the normal hazard, φ(x)/Φ(−x) = x + P(x)/Q(x) for x ≥ 0, lowest power
+# first. It was fitted to mpmath's values in relative error, by Lawson's iteratively reweighted least squares.
 _P = (0.797884562002266, 0.5239023449597817, 0.1771205392308017, 0.03276001779833951, 0.002841602605769849)
 _Q = (
     1.0,
@@ -33,7 +33,7 @@ _MANTISSA_BITS, _EXPONENT_BIAS = 52, 1023
 
 
 def reversed_hazard(t: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """φ(t)/Φ(t), the derivative of log Φ(t), held constant above `SATURATION`.
+    """The inverse Mills ratio φ(t)/Φ(t), which is the derivative of log Φ(t). Constant above `SATURATION`.
 
     It grows like −t on the left, where φ and Φ both underflow. The right side follows from the left by
     Φ(t) = 1 − Φ(−t). The relative error is under 2e-9 down to t = −1000, and under 3e-7 beyond.
@@ -64,7 +64,7 @@ def _log_cdf_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, 
 def fast_exp(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """exp(x) for x < 700, to a relative 1e-11, in less time than XLA's float64 exp takes on a CPU.
 
-    It writes exp(x) = 2ⁿ·exp(r) with |r| ≤ log(2)/2, and sums the Taylor series of exp(r).
+    Range reduction gives exp(x) = 2ⁿ·exp(r) with |r| ≤ log(2)/2, and exp(r) is a Taylor polynomial.
     """
     if x.dtype != jnp.float64:
         return jnp.exp(x)

@@ -1,14 +1,14 @@
 """The probability that one of several independent normal draws is the largest.
 
 Measure every draw in SDs of the chosen arm, from its mean. Each other arm, a *rival*, then puts a smooth
-step into the integrand, at `step` = (its mean − own mean)/own SD and with `slope` = own SD/its SD:
+step into the integrand, at `step` = (its mean − chosen mean)/chosen SD, with `slope` = chosen SD/its SD:
 
     p = ∫ φ(z) ∏ⱼ Φ(tⱼ) dz,    tⱼ = slopeⱼ·(z − stepⱼ).
 
 Steps can be thousands of times narrower than φ, and the mass can lie far out in φ's tail, so no fixed set of
 nodes will do. Instead, with no iteration to convergence and so at a fixed cost:
 
-1. `_find_peak` locates the mass, from an upper bound on the integrand whose log is piecewise quadratic.
+1. `_find_mode` finds the mode of an upper bound on the integrand whose log is piecewise quadratic.
 2. `_find_window` finds the interval outside which that bound is negligible.
 3. `_cut_at_shoulders` or `_cut_geometrically` splits it into panels that each hold one length scale.
 4. `_integrate` applies a Gauss rule to each panel, for the value and the gradient in one pass.
@@ -40,10 +40,11 @@ RivalNodes = Float[Array, "rivals panels nodes"]
 
 _NODES_PER_PANEL = 16
 _NODE_SPREAD = 0.75  # 0 is Gauss–Legendre; towards 1, the nodes become evenly spaced
-_REACH = 5.5  # the window ends where the integrand has fallen as far as a normal density at this many SDs
+# The window ends where the integrand has fallen as far as a normal density does at this many SDs.
+_WINDOW_SDS = 5.5
 _SHOULDER = 4.8  # a step has levelled off once t passes this: Φ(4.8) = 1 − 8e-7
 _FEW_RIVALS = 7  # up to here, each rival gets its own unrolled code
-_OWN_PANELS = 5  # up to so many rivals, each gets its own panel
+_MAX_SHOULDER_PANELS = 5  # up to so many rivals, each gets its own panel
 _GEOMETRIC_PANELS = 14  # for more rivals than that
 _FINEST_PANEL = 2.5  # the scale of the first geometric panels, in SDs of the narrowest rival
 _ABSENT_STEP = -100.0  # a rival this far behind has Φ = 1 throughout the window
@@ -80,8 +81,8 @@ def _log_probability(mean: Arms, variance: Arms, chosen: ArmMask, available: Arm
 @_log_probability.defjvp
 def _log_probability_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Scalar, Scalar]:
     """Reverse mode stores only the gradient for each trial, and none of the nodes."""
-    log_p, by_mean, by_variance = checkpoint_name(_value_and_gradient(*primals), COSTLY)
-    return log_p, jnp.sum(by_mean * tangents[0] + by_variance * tangents[1])
+    log_p, grad_mean, grad_variance = checkpoint_name(_value_and_gradient(*primals), COSTLY)
+    return log_p, jnp.sum(grad_mean * tangents[0] + grad_variance * tangents[1])
 
 
 @jax.jit
@@ -89,12 +90,12 @@ def _value_and_gradient(
     mean: Arms, variance: Arms, chosen: ArmMask, available: ArmMask
 ) -> tuple[Scalar, Arms, Arms]:
     """log p and its derivatives by the means and variances, in plain JAX that can be differentiated again."""
-    contested = jnp.any(chosen & available) & jnp.any(~chosen & available)
-    standardise = functools.partial(_standardise, chosen=chosen, available=available & contested)
-    (step, slope), pull_back = jax.vjp(standardise, mean, variance)
-    log_p, by_step, by_slope = (_closed_form if len(step) == 1 else _integrate)(step, slope)
-    by_mean, by_variance = pull_back((by_step, by_slope))
-    return jnp.where(~contested | (log_p > 0), 0, log_p), by_mean, by_variance
+    has_rival = jnp.any(chosen & available) & jnp.any(~chosen & available)
+    standardise = functools.partial(_standardise, chosen=chosen, available=available & has_rival)
+    (step, slope), vjp_fn = jax.vjp(standardise, mean, variance)
+    log_p, grad_step, grad_slope = (_closed_form if len(step) == 1 else _integrate)(step, slope)
+    grad_mean, grad_variance = vjp_fn((grad_step, grad_slope))
+    return jnp.where(~has_rival | (log_p > 0), 0, log_p), grad_mean, grad_variance
 
 
 def _standardise(mean: Arms, variance: Arms, *, chosen: ArmMask, available: ArmMask) -> tuple[Rivals, Rivals]:
@@ -102,32 +103,32 @@ def _standardise(mean: Arms, variance: Arms, *, chosen: ArmMask, available: ArmM
 
     Certain arms all get the same negligible variance, which is what shares their ties equally.
     """
-    precision = jnp.finfo(mean.dtype)
-    eps, tiny = float(precision.eps), float(precision.tiny)
+    finfo = jnp.finfo(mean.dtype)
+    eps, tiny = float(finfo.eps), float(finfo.tiny)
     mean, variance = jnp.where(available, mean, 0), jnp.where(available, variance, 0)
     floor = jax.lax.stop_gradient(jnp.maximum(eps**2 * jnp.max(variance), math.sqrt(tiny)))
     sd = jnp.sqrt(jnp.where(variance <= floor, floor, variance))
 
-    own_mean, rival_mean = _split(mean, chosen)
-    own_sd, rival_sd = _split(sd, chosen)
-    gap, widest_gap = rival_mean - own_mean, (own_sd + rival_sd) / eps
+    chosen_mean, rival_mean = _split(mean, chosen)
+    chosen_sd, rival_sd = _split(sd, chosen)
+    gap, widest_gap = rival_mean - chosen_mean, (chosen_sd + rival_sd) / eps
     # Between two certain arms p jumps, and is flat on either side. A gap of rounding error is a tie.
-    both_certain = jnp.maximum(own_sd, rival_sd) ** 2 < 2 * floor
-    tied = jnp.abs(gap) <= 16 * eps * jnp.abs(own_mean)
+    both_certain = jnp.maximum(chosen_sd, rival_sd) ** 2 < 2 * floor
+    tied = jnp.abs(gap) <= 16 * eps * jnp.abs(chosen_mean)
     gap = jnp.where(both_certain, jax.lax.stop_gradient(jnp.where(tied, 0, gap)), gap)
     gap = jnp.where(jnp.abs(gap) > widest_gap, jnp.sign(gap) * widest_gap, gap)
-    narrowest = own_sd * eps**0.6
+    narrowest = chosen_sd * eps**0.6
     rival_sd = jnp.where(rival_sd < narrowest, narrowest, rival_sd)
     _, on_offer = _split(available, chosen)
-    return jnp.where(on_offer, gap / own_sd, _ABSENT_STEP), jnp.where(on_offer, own_sd / rival_sd, 1)
+    return jnp.where(on_offer, gap / chosen_sd, _ABSENT_STEP), jnp.where(on_offer, chosen_sd / rival_sd, 1)
 
 
 def _split(values: Array, chosen: ArmMask) -> tuple[Array, Array]:
     """The chosen arm's value (the first arm's, if none is chosen) and the others', without a gather."""
     arm = jnp.arange(len(values))
-    own_arm = jnp.sum(jnp.where(chosen, arm, 0))
-    own = jnp.sum(values, where=arm == own_arm)
-    return own, jnp.where(arm[:-1] < own_arm, values[:-1], values[1:])
+    chosen_arm = jnp.sum(jnp.where(chosen, arm, 0))
+    value = jnp.sum(values, where=arm == chosen_arm)
+    return value, jnp.where(arm[:-1] < chosen_arm, values[:-1], values[1:])
 
 
 def _closed_form(step: Rivals, slope: Rivals) -> tuple[Scalar, Rivals, Rivals]:
@@ -136,57 +137,58 @@ def _closed_form(step: Rivals, slope: Rivals) -> tuple[Scalar, Rivals, Rivals]:
     def log_p(step: Rivals, slope: Rivals) -> Scalar:
         return log_cdf(-step * slope / jnp.sqrt(1 + slope**2))[0]
 
-    value, (by_step, by_slope) = jax.value_and_grad(log_p, argnums=(0, 1))(step, slope)
-    return value, by_step, by_slope
+    value, (grad_step, grad_slope) = jax.value_and_grad(log_p, argnums=(0, 1))(step, slope)
+    return value, grad_step, grad_slope
 
 
-class _Peak(NamedTuple):
+class _Mode(NamedTuple):
     """The maximum of exp(−q/2), where q(z) = z² + ∑ⱼ min(tⱼ, 0)². It bounds the integrand from above."""
 
     z: Scalar
-    below: Rivals  # min(t, 0) at the peak
-    above: Rivals  # max(t, 0) at the peak
-    curvature: Scalar  # q″/2 at the peak
+    below: Rivals  # min(t, 0) at the mode
+    above: Rivals  # max(t, 0) at the mode
+    precision: Scalar  # q″/2 at the mode: the precision of the bound's Laplace approximation
 
 
-def _find_peak(step: Rivals, slope: Rivals) -> _Peak:
-    """Minimise q exactly: the peak is the precision-weighted mean of 0 and the steps that lie ahead of it."""
+def _find_mode(step: Rivals, slope: Rivals) -> _Mode:
+    """Minimise q exactly: the mode is the precision-weighted mean of 0 and the steps that lie ahead of it."""
 
-    def pull(weight: Rivals, lead: Callable[[Array], Array]) -> Rivals:
-        return _sum_over_rivals(lambda w, other: w * lead(other - step), weight, step)
+    def weighted_sum(weight: Rivals, transform: Callable[[Array], Array]) -> Rivals:
+        """For each rival i, ∑ⱼ weightⱼ·transform(stepⱼ − stepᵢ)."""
+        return _sum_over_rivals(lambda w, other: w * transform(other - step), weight, step)
 
-    # A step lies ahead of the peak if q is still falling there.
-    ahead = step > pull(slope**2, lambda lead: jnp.maximum(lead, 0))
+    # A step lies ahead of the mode if q is still falling there.
+    ahead = step > weighted_sum(slope**2, lambda difference: jnp.maximum(difference, 0))
     weight = jnp.where(ahead, slope**2, 0)
-    curvature = 1 + jnp.sum(weight)
+    precision = 1 + jnp.sum(weight)
     # Differences between steps keep the digits that slope·(z − step) would lose for a sharp, distant step.
-    t = slope * (pull(weight, lambda lead: lead) - step) / curvature
+    t = slope * (weighted_sum(weight, lambda difference: difference) - step) / precision
     below, above = jnp.where(ahead & (t <= 0), t, 0), jnp.where(~ahead & (t >= 0), t, 0)
-    return _Peak(jnp.sum(weight * step) / curvature, below, above, curvature)
+    return _Mode(jnp.sum(weight * step) / precision, below, above, precision)
 
 
-def _find_window(peak: _Peak, slope: Rivals) -> tuple[Scalar, Scalar]:
-    """How far the integrand extends to the left and to the right of the peak. Both err on the wide side."""
-    # Leftwards, q rises at least as fast as its parabola at the peak, and as any one rival's term.
-    left = jnp.minimum(_REACH / jnp.sqrt(peak.curvature), jnp.min((peak.above + _REACH) / slope))
+def _find_window(mode: _Mode, slope: Rivals) -> tuple[Scalar, Scalar]:
+    """How far the integrand extends to the left and to the right of the mode. Both err on the wide side."""
+    # Leftwards, q rises at least as fast as its parabola at the mode, and as any one rival's term.
+    left = jnp.minimum(_WINDOW_SDS / jnp.sqrt(mode.precision), jnp.min((mode.above + _WINDOW_SDS) / slope))
 
     # Rightwards, each Φ also gains a factor of about 2 on its bound, which q has to make up.
-    rise = _REACH**2 + 2 * math.log(2) * len(slope)
-    # Any one rival's term limits how far that takes.
-    depth = jnp.minimum(-peak.below, math.sqrt(rise))
-    nearness = jnp.maximum(jnp.max(2 * depth * slope / (rise + depth**2)), 1 / math.sqrt(rise))
+    rise = _WINDOW_SDS**2 + 2 * math.log(2) * len(slope)
+    # Any one rival's term limits the distance that takes; keep the inverse of the nearest limit.
+    depth = jnp.minimum(-mode.below, math.sqrt(rise))
+    inverse_limit = jnp.maximum(jnp.max(2 * depth * slope / (rise + depth**2)), 1 / math.sqrt(rise))
     # Knowing which steps end within that limit makes q's rise a quadratic, a·y² + 2b·y = c.
-    passed = slope >= -peak.below * nearness
+    passed = slope >= -mode.below * inverse_limit
     a = 1 + jnp.sum(jnp.where(passed, 0, slope**2))
-    b = -jnp.sum(jnp.where(passed, slope * peak.below, 0))
-    c = rise + jnp.sum(jnp.where(passed, peak.below**2, 0))
+    b = -jnp.sum(jnp.where(passed, slope * mode.below, 0))
+    c = rise + jnp.sum(jnp.where(passed, mode.below**2, 0))
     return left, c / (b + jnp.sqrt(b**2 + a * c))
 
 
 def _cut_at_shoulders(t_start: Rivals, slope: Rivals, width: Scalar) -> Cuts:
     """Panel edges, as distances from the window's start, with one where each step levels off.
 
-    No t is far below −`_REACH` at the start unless it stays negative, so a step is about as wide as the
+    No t is far below −`_WINDOW_SDS` at the start unless it stays negative, so a step is about as wide as the
     distance to its shoulder. Cuts that would crowd together move left, where the integrand is steepest.
     """
     shoulders = list(jnp.clip((_SHOULDER - t_start) / slope, 0, width))
@@ -195,8 +197,8 @@ def _cut_at_shoulders(t_start: Rivals, slope: Rivals, width: Scalar) -> Cuts:
         # One pass of a bubble sort brings the furthest to the end, and fuses where `jnp.sort` would not.
         for i in range(len(shoulders) - 1):
             shoulders[i : i + 2] = jnp.minimum(*shoulders[i : i + 2]), jnp.maximum(*shoulders[i : i + 2])
-        even_share = len(shoulders) / (len(shoulders) + 1)
-        cuts.append(jnp.minimum(shoulders.pop(), even_share * cuts[-1]))
+        even_fraction = len(shoulders) / (len(shoulders) + 1)
+        cuts.append(jnp.minimum(shoulders.pop(), even_fraction * cuts[-1]))
     return jnp.stack([jnp.zeros_like(width), *reversed(cuts)])
 
 
@@ -210,48 +212,53 @@ def _cut_geometrically(t_start: Rivals, slope: Rivals, width: Scalar) -> Cuts:
 def _place_nodes(cuts: Cuts) -> tuple[Nodes, Nodes]:
     """Nodes and weights on each panel.
 
-    Gauss–Legendre crowds its nodes at a panel's ends. The Kosloff–Tal-Ezer map, arcsin(αx)/arcsin(α), moves
-    them inwards, which suits bell-shaped integrands and gains about a digit.
+    Gauss–Legendre crowds its nodes at a panel's ends. The map arcsin(αx)/arcsin(α) of Kosloff and Tal-Ezer
+    (1993) moves them inwards, which suits bell-shaped integrands and gains about a digit.
     """
     x, weight = np.polynomial.legendre.leggauss(_NODES_PER_PANEL)
     weight = weight / np.sqrt(1 - (_NODE_SPREAD * x) ** 2)
     x = np.arcsin(_NODE_SPREAD * x) / np.arcsin(_NODE_SPREAD)
     # Python floats, since a NumPy constant would be cached in whichever precision traced it first.
-    fraction, share = (jnp.array([row.tolist()], cuts.dtype) for row in ((x + 1) / 2, weight / weight.sum()))
+    fraction, unit_weight = (
+        jnp.array([row.tolist()], cuts.dtype) for row in ((x + 1) / 2, weight / weight.sum())
+    )
     start, width = cuts[:-1, None], (cuts[1:] - cuts[:-1])[:, None]
-    return start + width * fraction, width * share
+    return start + width * fraction, width * unit_weight
 
 
 def _integrate(step: Rivals, slope: Rivals) -> tuple[Scalar, Rivals, Rivals]:
     """log p and its derivatives by step and slope, by quadrature.
 
-    With h = φ/Φ, the integrand is φ(z)·∏ φ(tⱼ)/h(tⱼ): one exponential of a sum of squares, over factors that
-    cannot underflow. The derivatives are means under it of the same h: −slope·E[h] and E[h·t]/slope.
+    With the reversed hazard h = φ/Φ, the integrand is φ(z)·∏ φ(tⱼ)/h(tⱼ): one exponential of a sum of
+    squares, over factors that cannot underflow. The derivatives are expectations under the normalised
+    integrand: −slope·E[h] and E[h·t]/slope.
     """
-    peak = _find_peak(step, slope)
-    left, right = _find_window(peak, slope)
-    rise_start = peak.above - slope * left
-    t_start = peak.below + rise_start
-    cut = _cut_at_shoulders if len(slope) <= _OWN_PANELS else _cut_geometrically
+    mode = _find_mode(step, slope)
+    left, right = _find_window(mode, slope)
+    rise_start = mode.above - slope * left
+    t_start = mode.below + rise_start
+    cut = _cut_at_shoulders if len(slope) <= _MAX_SHOULDER_PANELS else _cut_geometrically
     # Distances run from the window's start because the sharpest steps lie there, and need the digits.
     # Only the start has to move with the steps for second derivatives to be right.
     distance, weight = _place_nodes(cut(*jax.lax.stop_gradient((t_start, slope, left + right))))
 
     def excess_square(below: Scalar, rise_start: Scalar, slope: Scalar) -> Nodes:
-        """min(t, SATURATION)² less its tangent at the peak. The tangents' slopes cancel that of z²."""
+        """min(t, SATURATION)² less its tangent at the mode. The tangents' slopes cancel that of z²."""
         rise, headroom = rise_start + slope * distance, SATURATION - below
         capped = jnp.where(rise < headroom, rise, headroom)
         return capped**2 - 2 * below * (rise - capped)
 
-    squares = (distance - left) ** 2 + _sum_over_rivals(excess_square, peak.below, rise_start, slope)
+    squares = (distance - left) ** 2 + _sum_over_rivals(excess_square, mode.below, rise_start, slope)
     hazard = reversed_hazard(t_start[:, None, None] + slope[:, None, None] * distance[None])
     mass, log_scale = _node_masses(weight, -squares / 2, hazard)
     total = mass.sum(1).sum()  # XLA has a slow path for sums of over 32 terms
-    log_height = -(peak.z**2 + jnp.sum(peak.below**2)) / 2 - (len(slope) + 1) * math.log(SQRT_2PI)
+    log_bound = -(mode.z**2 + jnp.sum(mode.below**2)) / 2 - (len(slope) + 1) * math.log(SQRT_2PI)
     # A rival that is saturated throughout has h = 0, not the constant that stands in for it.
-    share = jnp.where(t_start < SATURATION, 1 / total, 0)
-    h, h_distance = (share * jnp.tensordot(hazard, m, precision="highest") for m in (mass, mass * distance))
-    return jnp.log(total) + log_scale + log_height, -slope * h, t_start * h / slope + h_distance
+    normalizer = jnp.where(t_start < SATURATION, 1 / total, 0)
+    h, h_distance = (
+        normalizer * jnp.tensordot(hazard, m, precision="highest") for m in (mass, mass * distance)
+    )
+    return jnp.log(total) + log_scale + log_bound, -slope * h, t_start * h / slope + h_distance
 
 
 def _node_masses(weight: Nodes, exponent: Nodes, hazard: RivalNodes) -> tuple[Nodes, Scalar | float]:

@@ -142,14 +142,19 @@ def _profile(fitted: Fit, settings: Settings) -> tuple[Fit, Profile, int]:
 
 def _recover_parameters(fitted: Fit, settings: Settings) -> ParameterRecovery:
     # A shared parameter's precision depends on the number of people, so that must be the study's.
-    people = None if fitted.model.shared else settings.subset
-    return recover_parameters(fitted, participants=people, seed=settings.seed, progress=settings.progress)
+    n_participants = None if fitted.model.shared else settings.subset
+    return recover_parameters(
+        fitted, participants=n_participants, seed=settings.seed, progress=settings.progress
+    )
 
 
 def _recover_models(fits: dict[str, Fit], settings: Settings) -> ModelRecovery:
-    people = None if any(each.model.shared for each in fits.values()) else settings.subset
+    n_participants = None if any(each.model.shared for each in fits.values()) else settings.subset
     return recover_models(
-        fits, participants=people and people // 2, seed=settings.seed, progress=settings.progress
+        fits,
+        participants=n_participants and n_participants // 2,
+        seed=settings.seed,
+        progress=settings.progress,
     )
 
 

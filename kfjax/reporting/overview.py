@@ -92,12 +92,12 @@ def find_anomalies(data: Data) -> list[str]:
         f"missed more than {_MAX_MISSED_FRACTION:.0%} of their trials": many_missed,
         "had fewer than half the usual number of trials": short,
     }
-    people = [
+    sentences = [
         f"{count(int(who.sum()), 'participant')} {what}: {listing(table.index[who])}."
         for what, who in marked.items()
         if who.any()
     ]
-    return [*people, *_find_design_anomalies(data)]
+    return [*sentences, *_find_design_anomalies(data)]
 
 
 def _find_design_anomalies(data: Data) -> list[str]:

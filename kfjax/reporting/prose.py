@@ -126,8 +126,8 @@ def _describe_evidence(model: ModelAnalysis, name: str, row: pd.Series) -> str:
     if name in (common := shared_intervals(model)).index:
         estimate, *ends = ("no limit" if np.isnan(each) else number(each) for each in common.loc[name])
         return f"shared: {estimate}, with a 95% interval from {' to '.join(ends)}"
-    people, recovery = model.profile.table["participant"].nunique(), model.recovery.table.loc[name]
-    text = f"interval closed for {row['interval closed'] * people:,.0f} of {people:,} profiled"
+    n_profiled, recovery = model.profile.table["participant"].nunique(), model.recovery.table.loc[name]
+    text = f"interval closed for {row['interval closed'] * n_profiled:,.0f} of {n_profiled:,} profiled"
     if np.isnan(row["recovery"]):
         return text
     if recovery["verdict"] in _NO_VERDICT:

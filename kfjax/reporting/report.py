@@ -128,6 +128,6 @@ def _check_destination(out: str | os.PathLike[str], data: Data) -> Path:
     if taken := [file for file in inputs if exports.could_write(path, Path(file))]:
         raise ValueError(f"A table of {path} could replace the data in {taken[0]}. Choose another `out`.")
     for output in [path, *exports.find_existing(path)]:
-        destinations.refuse_inputs(output, inputs)
+        destinations.check_not_an_input(output, inputs)
         destinations.require_writable(output)
     return path

@@ -22,7 +22,7 @@ def files_of(data: Any) -> list[str]:
     return [*map(str, index.levels[0])] if index.nlevels == 2 else [data.study.file]
 
 
-def refuse_inputs(output: Name, inputs: Iterable[Name]) -> None:
+def check_not_an_input(output: Name, inputs: Iterable[Name]) -> None:
     """Raise a `ValueError` if `output` is one of the `inputs`, under any spelling or through any link."""
     target = real(output)
     if not target.is_file():
@@ -36,7 +36,7 @@ def refuse_inputs(output: Name, inputs: Iterable[Name]) -> None:
             )
 
 
-def refuse_other_kinds(output: Name) -> None:
+def check_replaceable(output: Name) -> None:
     """Raise a `ValueError` if a result that is saved as `output` would replace a table or a script."""
     target = real(output)
     if not target.is_file() or not target.stat().st_size:

@@ -51,8 +51,8 @@ class Result(Record, abc.ABC):
             >>> fit.save("fit.kf")
         """
         if (data := getattr(self, "data", None)) is not None:
-            destinations.refuse_inputs(path, destinations.files_of(data))
-        destinations.refuse_other_kinds(path)
+            destinations.check_not_an_input(path, destinations.files_of(data))
+        destinations.check_replaceable(path)
         archive.write(path, self.saved_as, self.to_record())
 
     def __repr__(self) -> str:

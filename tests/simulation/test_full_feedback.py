@@ -101,17 +101,17 @@ def test_sequences_are_as_frequent_as_the_filter_says():
     frame[["a", "b", "c"]] = [[2, 0, 1], [-1, 3, 0], [1, -1, 2], [0, 1, 2], [3, 1, 1], [1, 1, 1]]
     frame = frame.assign(on_a=1, on_b=1, on_c=[1, 1, 0, 1, 1, 1])
     per_arm = {"reward": list("abc"), "schedule": list("abc"), "available": ["on_a", "on_b", "on_c"]}
-    design, people = kf.read(frame, feedback="both", forced=1, **per_arm), 320_000
-    data = kf.simulate(MODEL, SOFTMAX, design, participants=people)
+    design, n_participants = kf.read(frame, feedback="both", forced=1, **per_arm), 320_000
+    data = kf.simulate(MODEL, SOFTMAX, design, participants=n_participants)
     sequence = (data.trials().choice + 1) @ 4 ** np.arange(6)
     _, first, counts = np.unique(sequence, return_index=True, return_counts=True)
     distinct = data.select(first + 1)
     probability = np.exp(kf.filter(MODEL, SOFTMAX, distinct).log_probability.sum(axis=1))
     assert_allclose(probability.sum(), 1, atol=1e-3)
-    assert stats.chisquare(counts, people * probability / probability.sum()).pvalue > 0.01
+    assert stats.chisquare(counts, n_participants * probability / probability.sum()).pvalue > 0.01
     partial = kf.read(distinct.to_frame(), feedback="partial", forced=1, available=per_arm["available"])
     other = np.exp(kf.filter(MODEL, SOFTMAX, partial).log_probability.sum(axis=1))
-    assert stats.chisquare(counts, people * other / other.sum()).pvalue < 1e-6
+    assert stats.chisquare(counts, n_participants * other / other.sum()).pvalue < 1e-6
 
 
 def responding(column):

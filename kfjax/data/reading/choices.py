@@ -85,7 +85,7 @@ def read_sides(source: Source, offered: list[str], arms: list[Any]) -> np.ndarra
 def _read_labels(source: Source, name: str, stated: Sequence[Any]) -> tuple[np.ndarray, list[Any]]:
     """A column's codes and labels, where a list such as PsychoPy's `['left', 'left']` is its one item."""
     codes, labels = cells.factorize(source.table[name])
-    source.refuse_errors(name, codes, labels, "arm")
+    source.check_spreadsheet_errors(name, codes, labels, "arm")
     known = set(map(str, stated))
     lists = [None if label in known else cells.parse_list(label) for label in labels]
     if all(each and len(each) == 2 and np.isfinite(cells.parse_numbers(each)).all() for each in lists):

@@ -71,7 +71,7 @@ def open_source(source: Any, request: Request) -> Source:
     given = [Path(each).expanduser() for each in given]
     if not given:
         raise DataError("The list of files is empty. Check the path.")
-    paths = [path for each in given for path in _find_files(each) or _refuse_no_files(each)]
+    paths = [path for each in given for path in _check_found(_find_files(each), each)]
     if not several and paths == given and not bids.parse_entities(paths[0]):
         parts = _open(paths[0], request)
         if len(parts) == 1 and not {"file", "sheet"} & request.expected.named - parts[0].names:
@@ -116,8 +116,10 @@ def _is_temporary(path: Path) -> bool:
     return path.name.startswith((".", "~$"))
 
 
-def _refuse_no_files(path: Path) -> list[Path]:
-    """Refuse a folder or pattern that matches no table."""
+def _check_found(files: list[Path], path: Path) -> list[Path]:
+    """The `files` that a folder or pattern matches, of which there must be one."""
+    if files:
+        return files
     message = f"Found no {listing(_TABLE_SUFFIXES, 'or')} files in {path}. Check the path."
     if deeper := next((each for each in path.glob("*/**/*") if each.suffix.lower() in _TABLE_SUFFIXES), None):
         message += f" To read those in its subfolders, give the pattern '{path / '**' / '*'}{deeper.suffix}'."
@@ -249,11 +251,11 @@ def _columns_from_names(parts: list[_Part], name_participants: bool) -> pd.DataF
     stems = [
         part.path.parent.name if _SITTING.fullmatch(part.path.stem) else part.path.stem for part in parts
     ]
-    people = [
+    owners = [
         _SITTING.sub("", stem).strip("-_. ") or folder for stem, folder in zip(stems, folders, strict=True)
     ]
-    if len(set(people)) < len({(person, part.path.stem) for person, part in zip(people, parts, strict=True)}):
-        found["file_person"] = people
+    if len(set(owners)) < len({(owner, part.path.stem) for owner, part in zip(owners, parts, strict=True)}):
+        found["file_person"] = owners
     return found.assign(participant=found["file"]) if name_participants else found
 
 
@@ -310,13 +312,15 @@ def _align_columns(
     """The tables, which must all have the columns that are read. Only a trial number can be made up."""
     if not (spellings.keys() & expected.choice and spellings.keys() & expected.reward):
         return tables  # the error that follows proposes the columns
-    people = [name for key, name in spellings.items() if key in ("participant", "subjid")]
+    id_columns = [name for key, name in spellings.items() if key in ("participant", "subjid")]
     for key, name in spellings.items():
         has = np.array([name in table for table in tables])
         if key not in expected.names or has.all():
             continue
         if key == "trial" and key not in expected.named:
-            tables = [table if name in table else _add_trial_numbers(table, name, people) for table in tables]
+            tables = [
+                table if name in table else _add_trial_numbers(table, name, id_columns) for table in tables
+            ]
         elif has.mean() < 0.5:
             place = places[has.argmax()]
             raise DataError(
@@ -328,9 +332,9 @@ def _align_columns(
     return tables
 
 
-def _add_trial_numbers(table: pd.DataFrame, name: str, people: list[str]) -> pd.DataFrame:
+def _add_trial_numbers(table: pd.DataFrame, name: str, id_columns: list[str]) -> pd.DataFrame:
     """The table with a column `name` that counts each participant's rows."""
-    keys = [table[each].astype(str) for each in people if each in table] or np.zeros(len(table))
+    keys = [table[each].astype(str) for each in id_columns if each in table] or np.zeros(len(table))
     return table.assign(**{name: table.groupby(keys).cumcount().add(1).astype(str)})
 
 

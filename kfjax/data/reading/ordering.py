@@ -100,11 +100,11 @@ def number_trials(source: Source, rows: Rows, order: Order, gaps: Gaps | None) -
     gathered = order.gathered
     step = np.ones_like(gathered) if gaps is None else _check_steps(source, rows, gaps.step)[gathered]
     new_participant, first = run_starts(rows.participant[gathered]), run_starts(order.beliefs[gathered])
-    count = np.cumsum(np.where(first, 1, step))
+    counter = np.cumsum(np.where(first, 1, step))
     block, position = order.block[gathered], np.arange(len(gathered))
     places = Places(*np.empty((len(Places._fields), len(gathered)), dtype=np.intp))
-    places.trial[gathered] = count - _value_at_run_start(count, new_participant)
-    places.trial_in_block[gathered] = count - _value_at_run_start(count, first)
+    places.trial[gathered] = counter - _value_at_run_start(counter, new_participant)
+    places.trial_in_block[gathered] = counter - _value_at_run_start(counter, first)
     places.block[gathered] = block - _value_at_run_start(block, new_participant)
     places.time[order.in_time] = position - _value_at_run_start(position, new_participant)
     return places

@@ -112,9 +112,9 @@ class DiagnosticContext:
         """Each coordinate's SD given the others, from E[(∂ log p)²] = E[−∂² log p]. It is at most `sd`."""
         return 1 / np.maximum(np.sqrt(np.nanmean(self.gradients(POSTERIOR) ** 2, axis=0)), 1 / self.sd)
 
-    def thin(self, count: int) -> Float[np.ndarray, "count coordinates"]:
+    def thin(self, n_draws: int) -> Float[np.ndarray, "draws coordinates"]:
         """Positions that are spaced evenly through all chains."""
-        rows = (np.arange(count) + 0.5) * len(self.pooled_positions) / count
+        rows = (np.arange(n_draws) + 0.5) * len(self.pooled_positions) / n_draws
         return self.pooled_positions[rows.astype(int)]
 
     def gradients(self, weights: Terms) -> Float[np.ndarray, "draws coordinates"]:

@@ -220,6 +220,6 @@ def _group_coordinates(precision: Precision, candidates: Indices) -> list[Indice
     """The sets that share a ridge: connected components of the projection onto the low-precision subspace."""
     _, basis = _low_precision_directions(precision, candidates)
     projection = basis.T @ basis
-    count, labels = connected_components(np.abs(projection) > 1e-3 / max(len(candidates), 1))
-    groups = [np.flatnonzero(labels == label) for label in range(count)]
+    n_groups, labels = connected_components(np.abs(projection) > 1e-3 / max(len(candidates), 1))
+    groups = [np.flatnonzero(labels == label) for label in range(n_groups)]
     return [group for group in groups if len(group) > 1 and _count_directions(precision, group)]

@@ -76,8 +76,8 @@ def _redraw_from_prior(context: DiagnosticContext, index: int) -> tuple[np.ndarr
     density = context.density
     others = np.array([index not in range(density.size)[site.coordinates] for site in density.sites.values()])
     changes, is_hyperparameter = [], False
-    redrawn = context.rng.choice(context.prior_draws.positions[:, index], _N_REDRAWS)
-    for position, value in zip(context.thin(_N_REDRAWS), redrawn, strict=True):
+    prior_values = context.rng.choice(context.prior_draws.positions[:, index], _N_REDRAWS)
+    for position, value in zip(context.thin(_N_REDRAWS), prior_values, strict=True):
         moved = position.copy()
         moved[index] = value if np.isfinite(value) else position[index]
         before, after = density.trace(position), density.trace(moved)

@@ -243,19 +243,19 @@ def describe_low_ess(names: Iterable[str], lowest: float, needed: int) -> str:
     )
 
 
-def describe_divergences(count: int, total: int) -> str:
+def describe_divergences(n_divergent: int, n_transitions: int) -> str:
     return (
-        f"{count:,} of {total:,} transitions ({count / total:.2%}) diverged: the sampler could not follow "
-        "the posterior somewhere, so estimates may be biased. Raise `target_acceptance`, up to 0.99. If they "
-        "persist, give the SDs narrower priors, or simplify the model."
+        f"{n_divergent:,} of {n_transitions:,} transitions ({n_divergent / n_transitions:.2%}) diverged: the sampler "
+        "could not follow the posterior somewhere, so estimates may be biased. Raise `target_acceptance`, "
+        "up to 0.99. If they persist, give the SDs narrower priors, or simplify the model."
     )
 
 
-def describe_tree_depth_hits(count: int, total: int) -> str:
+def describe_tree_depth_hits(n_hits: int, n_transitions: int) -> str:
     return (
-        f"{count:,} of {total:,} transitions ({count / total:.0%}) stopped at the largest tree depth. That "
-        "is slow rather than wrong. It usually means that some parameters trade off against each other, so "
-        "fix one of them."
+        f"{n_hits:,} of {n_transitions:,} transitions ({n_hits / n_transitions:.0%}) stopped at the largest "
+        "tree depth. That is slow rather than wrong. It usually means that some parameters trade off against "
+        "each other, so fix one of them."
     )
 
 

@@ -37,7 +37,8 @@ class Choices(NamedTuple):
         """The argument that says that these are the arms."""
         return format_argument("arms", self.arms) if len(self.arms) <= FEW_ARMS else "`arms`"
 
-    def refuse(self, arm: Any, problem: str) -> None:
+    def check_never_chosen(self, arm: Any, problem: str) -> None:
+        """Raise a `DataError` at the first choice of this doubtful `arm`."""
         self.source.refuse(
             self.name,
             self.choice == self.arms.index(arm),
@@ -51,7 +52,9 @@ def check_words(choices: Choices) -> None:
     """Refuse a label unlike the others, and a word or a sign for no response beside two or more arms."""
     texts = [arm for arm in choices.arms if isinstance(arm, str)]
     if texts and len(choices.arms) - len(texts) > 1:
-        choices.refuse(texts[0], "The other choices are numbers, so it needs a place in `missing` or `arms`.")
+        choices.check_never_chosen(
+            texts[0], "The other choices are numbers, so it needs a place in `missing` or `arms`."
+        )
     rare = [
         arm for index, arm in enumerate(choices.arms[:FEW_ARMS]) if (choices.choice == index).mean() < 0.2
     ]
@@ -60,7 +63,7 @@ def check_words(choices: Choices) -> None:
         and choices.arms[0] in rare
         and not 0 < choices.arms[0] < 9
     ):
-        choices.refuse(choices.arms[0], "The other choices are text, so it looks like a code.")
+        choices.check_never_chosen(choices.arms[0], "The other choices are text, so it looks like a code.")
     for arm in texts if len(choices.arms) > 2 else ():
         lone_sign = arm in ("-", "--", ".", "?") and all(each.isalnum() for each in texts if each != arm)
         if (
@@ -68,9 +71,9 @@ def check_words(choices: Choices) -> None:
             or NO_RESPONSE.search(normalize_name(arm))
             or (arm in rare and _MAYBE_NO_RESPONSE.fullmatch(normalize_name(arm)))
         ):
-            choices.refuse(arm, "That looks like a mark for no response.")
+            choices.check_never_chosen(arm, "That looks like a mark for no response.")
         if len(parts := re.split(r"\s*[,;|]\s*", arm)) > 1 and set(parts) <= set(texts):
-            choices.refuse(arm, "That lists more than one response.")
+            choices.check_never_chosen(arm, "That lists more than one response.")
 
 
 def check_unpaid(choices: Choices, reward: np.ndarray) -> None:
@@ -90,7 +93,9 @@ def check_unpaid(choices: Choices, reward: np.ndarray) -> None:
         and (blank == 0).sum() > 1
         and len(arms) <= FEW_ARMS
     ):
-        choices.refuse(arms[blank.idxmax()], "That choice never has a reward, as a missed trial has none.")
+        choices.check_never_chosen(
+            arms[blank.idxmax()], "That choice never has a reward, as a missed trial has none."
+        )
     for index, size, least, most in paid[paid["min"] == paid["max"]].itertuples():
         arm, usual = arms[index], unpaid.drop(index)
         code = type(arm) is int and (arm <= 0 or bool(re.fullmatch("99+", str(arm))))
@@ -98,14 +103,16 @@ def check_unpaid(choices: Choices, reward: np.ndarray) -> None:
         outermost = len(arms) <= FEW_ARMS and (last_or_odd or (index == 0 and not _are_consecutive(arms)))
         unlikely = usual.max() ** size < 0.01 and size >= (5 if usual.max() else 2)
         if most == 0 and (usual < 1).any() and (code or (outermost and unlikely)):
-            choices.refuse(arm, "That choice never pays, so it looks like a code for a missed trial.")
+            choices.check_never_chosen(
+                arm, "That choice never pays, so it looks like a code for a missed trial."
+            )
         odd_word = (
             isinstance(arm, str)
             and 4 < size < 0.15 * chosen.sum()
             and (paid["min"] == paid["max"]).sum() == 1
         )
         if (code or odd_word) and size > 1 and least < min(0, paid["min"].drop(index).min()):
-            choices.refuse(arm, "That choice always costs the same, as a missed trial may.")
+            choices.check_never_chosen(arm, "That choice always costs the same, as a missed trial may.")
 
 
 def check_rare_choices(choices: Choices, participant: np.ndarray, reward: np.ndarray) -> None:
@@ -127,7 +134,9 @@ def check_rare_choices(choices: Choices, participant: np.ndarray, reward: np.nda
         low = reward[rows] < np.nanmedian(np.append(reward[choices.choice >= 0], np.inf))
         poor = low.mean() >= 0.75 and len(set(reward[rows][low])) > 1
         if not (tried or (_are_consecutive(arms) and (poor or common[0] < index < common[-1]))):
-            choices.refuse(arms[index], f"It is only {counts[index]:,} of {counts.sum():,} choices.")
+            choices.check_never_chosen(
+                arms[index], f"It is only {counts[index]:,} of {counts.sum():,} choices."
+            )
 
 
 def check_far_numbers(choices: Choices) -> None:
@@ -136,11 +145,11 @@ def check_far_numbers(choices: Choices) -> None:
     if len(arms) < 3 or not _are_uneven_numbers(arms):
         return
     if arms[0] <= 0 < arms[1] and not (arms[0] == 0 and arms[1] < 3):
-        choices.refuse(arms[0], f"The other choices are {brief(arms[1:])}.")
+        choices.check_never_chosen(arms[0], f"The other choices are {brief(arms[1:])}.")
     often_chosen = (choices.choice == len(arms) - 1).mean() > 0.7 / len(arms)
     on_keyboard = arms[-1] < 10 and often_chosen and len(arms) > 3  # as with the keys 1, 2, 9 and 0
     if arms[0] <= 1 and _is_range(arms[:-1]) and arms[-1] > 2 * arms[-2] + 1 and not on_keyboard:
-        choices.refuse(arms[-1], f"The other choices are {brief(arms[:-1])}.")
+        choices.check_never_chosen(arms[-1], f"The other choices are {brief(arms[:-1])}.")
 
 
 def _are_uneven_numbers(arms: list[Any]) -> bool:

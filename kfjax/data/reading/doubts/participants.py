@@ -62,8 +62,8 @@ def _check_practice(source: Source) -> None:
 def _check_runs(source: Source) -> None:
     """Names such as s01_run1 and s01_run2."""
     if "file_person" in source.from_names:
-        people = source.table[["file_person", "file"]].drop_duplicates()
-        files = people["file"][people["file_person"].duplicated(keep=False)].tolist()
+        pairs = source.table[["file_person", "file"]].drop_duplicates()
+        files = pairs["file"][pairs["file_person"].duplicated(keep=False)].tolist()
         raise DataError(
             f"The files {brief(files[:2])} look like parts of one person's data. If they are, pass "
             f'`participant="file_person"`. {_EACH_FILE}'
