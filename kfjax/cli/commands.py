@@ -7,6 +7,7 @@ from typing import Any
 
 import kfjax as kf
 from kfjax.cli import inputs
+from kfjax.cli.options import respell_keywords
 from kfjax.storage.csv import write_csv
 
 _DEFAULT_MODELS = ["kf-softmax", "kf-ucb", "kf-thompson"]
@@ -33,7 +34,8 @@ def check(arguments: Namespace) -> None:
         raise ValueError(f"--level must be between 0 and 1, such as 0.95, not {arguments.level:g}.")
     data = _read(arguments) if arguments.file else None
     model = inputs.build_model(arguments, data)
-    print(kf.check_identifiability(model, data, seed=arguments.seed), flush=True)
+    identifiability = kf.check_identifiability(model, data, seed=arguments.seed)
+    print(respell_keywords(str(identifiability), arguments), flush=True)
     if data is not None and model.parameters:
         options = _verb_options(arguments, "starts")
         result = kf.profile(
@@ -42,7 +44,7 @@ def check(arguments: Namespace) -> None:
             progress=options["progress"],
             checkpoint=arguments.checkpoint,
         )
-        print(result)
+        print(respell_keywords(str(result), arguments))
         if arguments.out:
             write_csv(result.table, arguments.out, index=False)
 
@@ -115,4 +117,4 @@ def _verb_options(arguments: Namespace, *names: str) -> dict[str, Any]:
 
 def _print_summary(arguments: Namespace, *summaries: object) -> None:
     if not arguments.quiet:
-        print(*summaries, sep="\n", file=sys.stderr)
+        print(respell_keywords("\n".join(map(str, summaries)), arguments), file=sys.stderr)

@@ -27,13 +27,43 @@ def parse_pairs(option: str, given: list[str] | None) -> dict[str, str]:
     """Each `name=value`, of which one argument may hold several, separated by commas."""
     found: dict[str, str] = {}
     for text in given or ():
-        for part in [text] if option == "effects" else re.split(r",\s*(?=[^,=()]+=)", text):
+        for part in [text] if option == "effects" else _split_pairs(text):
             name, equals, value = part.partition("=")
             if not (equals and name.strip() and value.strip()):
                 raise ValueError(f"--{option} takes NAME=VALUE, not {part!r}.")
             if found.setdefault(name.strip(), value.strip()) != value.strip():
                 raise ValueError(f"--{option} gives {name.strip()} two values. Keep one.")
     return found
+
+
+def _split_pairs(text: str) -> list[str]:
+    """Each `name=value`. An item without an equals sign continues the value before it, as in `decay=0,1`."""
+    pairs: list[str] = []
+    for item in _split_names(text):
+        if "=" in item or not pairs:
+            pairs.append(item)
+        else:
+            pairs[-1] += f",{item}"
+    return pairs
+
+
+def _split_names(text: str) -> list[str]:
+    """The items between commas, where a comma within a parameter's name does not end the item."""
+
+    def starts_with_whole_name(item: str) -> bool:
+        name = item.partition("=")[0].strip()
+        return str(names.parse(name)) == name
+
+    pieces, items = text.split(","), []
+    while pieces:
+        candidates = (",".join(pieces[: n + 1]) for n in range(len(pieces)))
+        items.append(next(filter(starts_with_whole_name, candidates), pieces[0]))
+        del pieces[: items[-1].count(",") + 1]
+    return items
+
+
+def _parse_names(given: list[str] | None) -> list[str]:
+    return [name.strip() for text in given or () for name in _split_names(text) if name.strip()]
 
 
 def parse_number(name: str, text: str) -> float:
@@ -74,7 +104,7 @@ def _parse_keywords(arguments: Namespace, options: dict[str, Option]) -> dict[st
 
 
 def _split_list(given: list[str]) -> list[str]:
-    """The items between commas. "" is an empty list, and a comma within brackets belongs to its item."""
+    """Columns or labels between commas. "" is an empty list, and a position such as [0,1] is one label."""
     return [item.strip() for each in given for item in re.split(r",(?![^\[]*\])", each) if item.strip()]
 
 
@@ -148,18 +178,17 @@ def _build_preset(name: str, options: dict[str, Any]) -> kf.Model:
 def _parse_settings(arguments: Namespace) -> dict[str, dict[str, Any]]:
     """For each method of `Model`, in the order in which they apply, the parameters and values to give it."""
     settings: dict[str, dict[str, Any]] = {
-        "free": dict.fromkeys(_split_list(arguments.free or [])),
+        "free": dict.fromkeys(_parse_names(arguments.free)),
         "vary": parse_pairs("vary", arguments.vary),
         "fix": {name: _parse_fixed(name, text) for name, text in parse_pairs("fix", arguments.fix).items()},
         "bound": {
             name: _parse_bounds(name, text) for name, text in parse_pairs("bound", arguments.bound).items()
         },
-        "share": dict.fromkeys(_split_list(arguments.share or [])),
+        "share": dict.fromkeys(_parse_names(arguments.share)),
     }
     if both := [name for name in settings["vary"] if name in settings["fix"]]:
-        raise ValueError(
-            f"{both[0]} is in both --fix and --vary. To fix one level, name it as {both[0]}[LEVEL]."
-        )
+        one_level = names.Name(both[0], level="LEVEL")
+        raise ValueError(f"{both[0]} is in both --fix and --vary. To fix one level, name it as {one_level}.")
     return settings
 
 

@@ -1,8 +1,6 @@
 """The `kfjax` command: parse, run, and turn bad input into a message. JAX loads only when a command runs."""
 
-import ast
 import os
-import re
 import sys
 import warnings
 from argparse import Namespace
@@ -10,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kfjax.cli import interrupts
-from kfjax.cli.options import as_option, option_name
+from kfjax.cli.options import respell_keywords
 from kfjax.utils import console
 
 _BAD_INPUT = 2
@@ -53,27 +51,7 @@ def _run(arguments: Namespace) -> int:
 
 
 def _print_problem(kind: str, message: object, arguments: Namespace) -> None:
-    print(f"kfjax: {kind}: {_respell_keywords(str(message), arguments)}", file=sys.stderr)
-
-
-def _respell_keywords(text: str, arguments: Namespace) -> str:
-    """The library's advice in this command's terms: `missing=[0]` becomes `--missing 0`."""
-
-    def option(match: re.Match[str]) -> str:
-        name, written = match[1], match[2]
-        if name not in arguments:
-            return match[0]
-        if written is None:
-            return f"`{option_name(name)}`"
-        if ends := re.fullmatch(r"range\((-?\d+), (\d+)\)", written):
-            return f"`{as_option(name, list(range(*map(int, ends.groups()))))}`"
-        try:
-            return f"`{as_option(name, ast.literal_eval(written))}`"
-        except (ValueError, SyntaxError):
-            return f"`{option_name(name)} {written}`"
-
-    text = re.sub(r"model\.(fix|free|bound|identified)\((?:\.\.\.)?\)", r"`\1`", text)
-    return re.sub(r"`(\w+)(?:=([^`]+))?`", option, text)
+    print(f"kfjax: {kind}: {respell_keywords(str(message), arguments)}", file=sys.stderr)
 
 
 def _enable_compilation_cache() -> None:

@@ -3,7 +3,10 @@
 These tables repeat what the library knows, so that `--help` need not import JAX. Tests keep them in step.
 """
 
+import ast
+import re
 import shlex
+from argparse import Namespace
 from typing import Any, Literal, NamedTuple
 
 
@@ -115,3 +118,23 @@ def quote(word: str) -> str:
     if shlex.quote(word) == word or any(sign in word for sign in '"$`!') or word.endswith("\\"):
         return shlex.quote(word)
     return f'"{word}"'
+
+
+def respell_keywords(text: str, arguments: Namespace) -> str:
+    """The library's advice in this command's terms: `missing=[0]` becomes `--missing 0`."""
+
+    def option(match: re.Match[str]) -> str:
+        name, written = match[1], match[2]
+        if name not in arguments:
+            return match[0]
+        if written is None:
+            return f"`{option_name(name)}`"
+        if ends := re.fullmatch(r"range\((-?\d+), (\d+)\)", written):
+            return f"`{as_option(name, list(range(*map(int, ends.groups()))))}`"
+        try:
+            return f"`{as_option(name, ast.literal_eval(written))}`"
+        except (ValueError, SyntaxError):
+            return f"`{option_name(name)} {written}`"
+
+    text = re.sub(r"model\.(fix|free|bound|identified)\((?:\.\.\.)?\)", r"`\1`", text)
+    return re.sub(r"`(\w+)(?:=([^`]+))?`", option, text)

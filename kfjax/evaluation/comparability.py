@@ -10,6 +10,17 @@ from kfjax.errors import DataError
 from kfjax.models.model import Model
 from kfjax.utils.text import listing
 
+_MAY_DIFFER = {"first"}  # every other field of `Trials` is compared
+_FIELD_WORDS = {  # only for the message
+    "choice": "choices",
+    "reward": "rewards",
+    "feedback": "rewards",
+    "scored": "scored trials",
+    "available": "arms on offer",
+    "unchosen_reward": "unchosen arms' rewards",
+    "unchosen_feedback": "unchosen arms' rewards",
+}
+
 
 def check_same_data(studies: Mapping[str, Data]) -> None:
     """Refuse data that differ in what people chose or saw. Blocks may differ: a reset is part of a model."""
@@ -60,19 +71,18 @@ def _first_difference(one: Data, other: Data) -> str:
         return "participants, or their order,"
     if one.arms != other.arms:
         return "arms"
-    ours, theirs = _observations(one), _observations(other)
-    return next((part for part in ours if not all(map(np.array_equal, ours[part], theirs[part]))), "")
+    ours, theirs = one.trials()._asdict(), other.trials()._asdict()
+    for field in ours:
+        if field not in _MAY_DIFFER and not _are_equal(ours[field], theirs[field]):
+            return _FIELD_WORDS.get(field, f"values of {field!r}")
+    return ""
 
 
-def _observations(data: Data) -> dict[str, list[Any]]:
-    trials = data.trials()
-    return {
-        "choices": [trials.choice],
-        "rewards": [trials.reward, trials.feedback],
-        "unchosen arms' rewards": [trials.n_shown, *trials.shown_rewards()],  # the chosen arms' agree by now
-        "scored trials": [trials.scored],
-        "arms on offer": [trials.available],
-    }
+def _are_equal(one: Any, other: Any) -> bool:
+    """Whether two fields of `Trials` agree. One that is absent agrees with one that is all zero or false."""
+    if one is None or other is None:
+        return not np.any(one) and not np.any(other)
+    return np.array_equal(one, other)
 
 
 def _response_columns(model: Model) -> dict[str, str]:

@@ -149,3 +149,18 @@ def test_bad_input_gets_a_message_and_status_2(line, message, capsys):
     assert err.startswith("kfjax: error: ")
     assert message in err
     assert Path("study.csv").read_text() == STUDY
+
+
+def test_a_comma_within_a_parameters_name_does_not_end_it():
+    pairs = inputs.parse_pairs("bound", ["decay=0,1, bias[a,b][c (d)]=-1,,lapse=per_arm(1,2)"])
+    assert pairs == {"decay": "0,1", "bias[a,b][c (d)]": "-1,", "lapse": "per_arm(1,2)"}
+    settings = inputs._parse_settings(parsed("report study.csv --share 'bias[a,b], decay,'"))
+    assert list(settings["share"]) == ["bias[a,b]", "decay"]
+
+
+def test_the_summarys_advice_names_options(capsys):
+    Path("both.csv").write_text("participant,choice,reward,outcome_unchosen\n1,1,5,6\n1,2,7,3\n")
+    main(["fit", "both.csv", "--model", "no-such-model"])
+    printed = capsys.readouterr().err
+    assert printed.count("`--unchosen outcome_unchosen`") == 2  # the warning and the summary
+    assert "unchosen=" not in printed

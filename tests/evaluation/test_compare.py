@@ -1,11 +1,13 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 import kfjax as kf
+from kfjax.evaluation.comparability import check_same_data
 from kfjax.evaluation.group_selection import exceedance_probability, mark_best, select_models
 from tests.evaluation.sticky import GUESS, PEOPLE, STICKY, TASK, TRIALS, log_probabilities, simulated, stays
 
@@ -170,3 +172,11 @@ def test_no_other_criterion_stands_in_for_one_that_is_lacking(data, fits):
         kf.compare(list(fits.values()))
     with pytest.raises(ValueError, match="two or more"):
         kf.compare({"one": fits["guess"]})
+
+
+def test_the_same_rewards_on_other_trials_are_different_data():
+    frame = pd.DataFrame({"participant": 1, "choice": [1, 2, 1], "reward": [3, 4, 5], "game": [1, 1, 2]})
+    one, other = (kf.read(frame.assign(rest=rest), unchosen="rest") for rest in ([0, None, 2], [None, 0, 2]))
+    with pytest.raises(kf.DataError, match="unchosen arms' rewards differ"):
+        check_same_data({"one": one, "other": other})
+    check_same_data({"one": kf.read(frame), "blocks": kf.read(frame, block="game")})

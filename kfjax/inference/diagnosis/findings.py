@@ -128,6 +128,12 @@ def _match_rows(parameters: list[str], rows: pd.Index) -> list[str]:
     """The row that shows each parameter: its own, its group mean's, or else its first participant's."""
     matches = []
     for name in parameters:
-        candidates = name, f"mu_{name}", f"mu_{names.base(name)}", *rows[rows.str.startswith(f"{name}[")]
+        elements = [row for row in rows if _is_element(row, name)]
+        candidates = name, f"mu_{name}", f"mu_{names.base(name)}", *elements
         matches += [row for row in candidates if row in rows][:1]
     return list(dict.fromkeys(matches))
+
+
+def _is_element(row: str, name: str) -> bool:
+    """Whether `row` is `name` with nothing added but indices or levels."""
+    return row.startswith(name) and not names.base(row.removeprefix(name))
