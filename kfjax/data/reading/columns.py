@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kfjax.data.source import Source
-from kfjax.errors import DataError
+from kfjax.errors import DataError, unknown
 
 USUAL_NAMES = {
     "participant": ("participant", "subjID"),
@@ -41,6 +41,11 @@ _UNCHOSEN_REWARD = re.compile(
     rf"{_UNCHOSEN}( arm| option)? {_OUTCOME}|{_OUTCOME}( of)? {_UNCHOSEN}( arm| option)?|fore?gone"
 )
 _SINGLE = ("choice", "forced", "scored", "feedback")
+_INSTEAD_OF_COLUMN = {
+    "feedback": '`feedback="full"` or `feedback="partial"`',
+    "offered": '`offered="chosen"`',
+    "forced": "a number of trials, such as `forced=2`",
+}
 
 
 class Roles(NamedTuple):
@@ -119,7 +124,9 @@ def guess_role(name: str) -> str | None:
 
 def find_roles(source: Source, given: dict[str, Any]) -> Roles:
     """Look up the columns that the user named, and then those left out under their usual names."""
-    found = {role: [source.column(name, role) for name in as_list(value)] for role, value in given.items()}
+    found = {
+        role: [_find_named(source, name, role) for name in as_list(value)] for role, value in given.items()
+    }
     taken = {name for role in USUAL_NAMES for name in found[role]}
     for role, usual in USUAL_NAMES.items():
         if given[role] is None:
@@ -133,6 +140,16 @@ def find_roles(source: Source, given: dict[str, Any]) -> Roles:
             "`choice` is the column of chosen arms, and `reward` that of what they paid."
         )
     return Roles(**found)
+
+
+def _find_named(source: Source, name: Any, role: str) -> str:
+    """The column that the user named. If there is none, the error also says what else the keyword takes."""
+    if role in _INSTEAD_OF_COLUMN and source.find(name) is None:
+        raise DataError(
+            f"{unknown('column', name, source.table.columns)} Name one of them as `{role}`, or pass "
+            f"{_INSTEAD_OF_COLUMN[role]}."
+        )
+    return source.column(name, role)
 
 
 def _find_first(source: Source, names: Iterable[str], taken: set[str]) -> list[str]:

@@ -68,6 +68,8 @@ def _read_unchosen(
         return None, [*notes, "No unchosen arm's reward is given, so only the chosen arms learn."]
     if "missing_reward" not in options.stated and not simulated:
         doubts.feedback.check_placeholder(source, unchosen, study.reward, options.reward_as)
+    if roles.unchosen and options.reward_as is None:
+        doubts.feedback.check_arm_labels(roles.unchosen[0], unchosen, study)
     if roles.unchosen and "feedback" not in options.stated:
         doubts.feedback.check_condition(source, roles.unchosen[0], unchosen)
     return unchosen, notes

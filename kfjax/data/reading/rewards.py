@@ -72,34 +72,81 @@ def find_codes(source: Source, name: str, codes: Sequence[Any]) -> np.ndarray:
 
 
 def move_up_feedback_rows(selection: Selection, roles: Roles, chosen: np.ndarray) -> Source:
-    """The trials, with the rewards of the rows after them if the log has a row of its own for feedback."""
+    """The trials, with the outcomes of the rows after them if the log has a row of its own for feedback."""
+    if selection.kept.all() or not chosen.any():
+        return selection.source
+    selection = selection._replace(source=_move_up_rewards(selection, roles, chosen))
+    for names in roles.unchosen, roles.feedback:
+        if names:
+            selection = selection._replace(source=_move_up_unchosen(selection, roles, names, chosen))
+    return selection.source
+
+
+def _move_up_rewards(selection: Selection, roles: Roles, chosen: np.ndarray) -> Source:
+    """Take the rewards from below, and whatever their rows say of the unchosen arms."""
     source, whole, kept = selection
-    if kept.all() or not chosen.any() or not _all_blank(source, roles.reward)[chosen].all():
+    if not _all_blank(source, roles.reward)[chosen].all():
         return source
-    filled = np.flatnonzero(~_all_blank(whole, roles.reward) & ~kept)
-    rows, part = np.flatnonzero(kept), whole.part
-    later = np.append(filled, len(kept))[np.searchsorted(filled, rows)]
-    found = later < np.append(rows[1:], len(kept))
-    found[found] = part[later[found]] == part[rows[found]]
-    if 2 * (found & chosen).sum() <= chosen.sum():
+    distance = _find_rows_below(selection, ~_all_blank(whole, roles.reward), kept)
+    found = distance[(distance > 0) & chosen]
+    if 2 * len(found) <= chosen.sum():
         return source  # these trials had no feedback
-    distance = (later - rows)[found & chosen]
-    usual = int(np.bincount(distance).argmax())
     # Rewards written before each choice would also lie between the trials, but none would follow the last.
+    if np.ptp(found) or not _follows_last_trials(source, distance, chosen):
+        raise _placement_error(roles.reward[0], "Keep rows that hold both a choice and its reward.")
+    source = _copy_from_below(selection, [*roles.reward, *roles.unchosen, *roles.feedback], distance, chosen)
+    return source.with_notes(f"Each reward was taken from {count(int(found[0]), 'row')} below its choice.")
+
+
+def _move_up_unchosen(selection: Selection, roles: Roles, names: list[str], chosen: np.ndarray) -> Source:
+    """Take the columns of `unchosen` or `feedback` from below. Unlike rewards, few trials may have them."""
+    source, whole, kept = selection
+    if not _all_blank(source, names)[chosen].all():
+        return source
+    filled, trials = ~_all_blank(whole, names), kept | ~_all_blank(whole, roles.choice)
+    distance = _find_rows_below(selection, filled, trials)
+    found = distance[(distance > 0) & chosen]
+    if not len(found):
+        return source  # only trials that `where` left out have them
+    marked = np.flatnonzero(filled | trials)
+    precedes_first_trial = not trials[marked[run_starts(whole.part[marked])]].all()
+    if np.ptp(found) or (precedes_first_trial and not _follows_last_trials(source, distance, chosen)):
+        raise _placement_error(names[0], "Put each value on the row of its choice.")
+    note = f"Column {names[0]!r} was taken from {count(int(found[0]), 'row')} below each choice."
+    return _copy_from_below(selection, names, distance, chosen).with_notes(note)
+
+
+def _find_rows_below(selection: Selection, filled: np.ndarray, trials: np.ndarray) -> np.ndarray:
+    """For each kept row, how far below it a `filled` row is, or 0 if a trial or another file comes first."""
+    rows, part = np.flatnonzero(selection.kept), selection.whole.part
+    marked = np.flatnonzero(filled | trials)
+    following = marked[np.minimum(np.searchsorted(marked, rows, "right"), len(marked) - 1)]
+    return np.where(~trials[following] & (part[following] == part[rows]), following - rows, 0)
+
+
+def _follows_last_trials(source: Source, distance: np.ndarray, chosen: np.ndarray) -> bool:
+    """Whether at least half the files have a value below their last trial."""
     last = np.append(run_starts(source.part)[1:], True) & chosen
-    if (distance != usual).any() or 2 * found[last].sum() < last.sum():
-        raise DataError(
-            f"Column {roles.reward[0]!r} is blank on every row that `where` keeps, and its values on the "
-            "other rows do not follow the trials at a fixed distance. Keep rows that hold both a choice and "
-            "its reward."
-        )
-    table = source.table.copy()
-    for name in [*roles.reward, *roles.unchosen, *roles.feedback]:
+    return bool(2 * np.count_nonzero(distance[last]) >= last.sum())
+
+
+def _copy_from_below(
+    selection: Selection, names: list[str], distance: np.ndarray, chosen: np.ndarray
+) -> Source:
+    """The trials, with those of these columns that were blank on every choice filled in from below."""
+    source, whole, kept = selection
+    table, below = source.table.copy(), np.flatnonzero(kept) + distance
+    for name in names:
         if _all_blank(source, [name])[chosen].all():
-            column = whole.table[name].astype(object).to_numpy()
-            table[name] = np.where(found, column[np.where(found, later, 0)], None)
-    note = f"Each reward was taken from {count(usual, 'row')} below its choice."
-    return dataclasses.replace(source, table=table).with_notes(note)
+            table[name] = np.where(distance > 0, whole.table[name].astype(object).to_numpy()[below], None)
+    return dataclasses.replace(source, table=table)
+
+
+def _placement_error(name: str, remedy: str) -> DataError:
+    return DataError(
+        f"Column {name!r} is blank on every row that `where` keeps, and its values on the other rows do not "
+        f"follow the trials at a fixed distance. {remedy}"
+    )
 
 
 def _all_blank(source: Source, names: list[str]) -> np.ndarray:

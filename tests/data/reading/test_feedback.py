@@ -195,6 +195,10 @@ FULL = {"reward": PAYS, "feedback": "full"}
         ({}, FULL | {"reward_as": "sum"}, "only the chosen arm's"),
         ({}, {"feedback": True}, '"full", "partial" or a true/false column'),
         ({}, {"feedback": "ful"}, "no column 'ful'"),
+        ({}, {"feedback": "Full"}, "no column 'Full'.*`feedback=\"full\"`"),
+        ({}, {"offered": "Chosen"}, '`offered="chosen"`'),
+        ({"rest": [2, 1, 1, 2]}, OTHER, 'label of the other arm.*`reward_as="payoff"`'),
+        ({"rest": [1, 2, 2, 1]}, OTHER, "label of the chosen arm"),
         ({"full": [1, 0, 1, 0]}, FULL, "Rename that column"),
         ({"both": [1, None, 1, 1]}, OTHER | {"feedback": "both"}, "'both' is blank on row 1"),
         ({}, OTHER | {"feedback": "partial"}, "Give only one"),
@@ -224,3 +228,35 @@ def test_a_zero_that_only_unchosen_arms_pay_is_doubted():
         kf.read(frame, **OTHER)
     assert kf.read(frame, missing_reward=[0], **OTHER).trials().n_shown.sum() == 60
     assert kf.read(frame, missing_reward=[], **OTHER).trials().n_shown.sum() == 80
+
+
+def test_rewards_may_equal_the_arms_labels():
+    frame = table(rest=[2, 1, 1, 2])
+    assert kf.read(frame, reward_as="payoff", **OTHER).study.unchosen is not None
+    assert kf.read(frame.assign(reward=frame["choice"]), **OTHER).study.unchosen is not None
+    assert kf.read(frame.assign(reward=[1, 1, 2, 2]), **OTHER).study.unchosen is not None
+
+
+def interleave(frame, *rows):
+    """A log with several rows for each trial, each of which has some of the columns."""
+    parts = [frame[["participant", *names]] for names in rows]
+    return pd.concat(parts).sort_index(kind="stable").reset_index(drop=True)
+
+
+@pytest.mark.parametrize(
+    "rows", [(["choice", "reward"], ["rest", "both"]), (["choice"], ["reward"], ["rest"], ["both"])]
+)
+@pytest.mark.parametrize("rest", [[7, 5, 3, 2], [None, 5, None, None]])
+def test_unchosen_rewards_on_a_row_of_their_own(rows, rest):
+    frame, options = table(rest=rest, both=[1, 1, 0, 1]), OTHER | {"feedback": "both"}
+    data = kf.read(interleave(frame, *rows), where="choice", **options)
+    assert_array_equal(data.study.shown, shown(frame, **options))
+    assert "'rest' was taken from" in str(data)
+
+
+def test_unchosen_rewards_are_not_taken_from_another_trial():
+    with pytest.raises(kf.DataError, match="'rest' is blank on every row that `where` keeps"):
+        kf.read(interleave(table(), ["rest"], ["choice", "reward"]), where="choice", **OTHER)
+    frame = table(choice=[1, 1, 2, 2], rest=[None, 5, None, 2], kind=list("abab"))
+    for log in frame, interleave(frame, ["choice", "reward", "kind"], ["rest"]):
+        assert kf.read(log, where={"kind": "a"}, **OTHER).study.unchosen is None

@@ -8,6 +8,8 @@ import numpy as np
 from kfjax.data import cells
 from kfjax.data.reading.columns import Roles, names_unchosen_reward, normalize_name
 from kfjax.data.source import Source, format_argument
+from kfjax.data.study import Study
+from kfjax.data.trials import as_number
 from kfjax.errors import DataError
 
 _FEEDBACK_CONDITION = re.compile(
@@ -58,6 +60,24 @@ def check_placeholder(
                 "elsewhere, but a chosen arm never does, so it looks like a code. If no reward was shown, "
                 f"pass {format_argument('missing_reward', [code])}. If it is a real payoff, pass "
                 "`missing_reward=[]`."
+            )
+
+
+def check_arm_labels(name: str, unchosen: np.ndarray, study: Study) -> None:
+    """Refuse an `unchosen` column whose every value is the label of the other arm, or of the chosen one."""
+    labels = np.array([as_number(str(arm)) for arm in study.arms], float)
+    rows, other = np.nonzero(~np.isnan(unchosen))
+    values, paid = unchosen[rows, other], ~np.isnan(study.reward)
+    if len(np.unique(values)) < 2 or (study.reward == labels[study.choice])[paid].all():
+        return  # the arms may be named for what they pay
+    # Rewards of 0 and 1 can match a few choices of the arms 0 and 1 by chance.
+    enough = len(values) >= (20 if np.isin(study.reward[paid], labels).all() else 4)
+    for which, arm in ("other", other), ("chosen", study.choice[rows]):
+        if enough and (values == labels[arm]).all():
+            raise DataError(
+                f"Column {name!r} always holds the label of the {which} arm, but `unchosen` is the column of "
+                "what the other arm paid. Name that column, or none if it was not shown. If these are its "
+                'rewards, pass `reward_as="payoff"`.'
             )
 
 
