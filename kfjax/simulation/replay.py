@@ -6,8 +6,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from kfjax.data import cells
 from kfjax.data.data import Data, as_data
 from kfjax.data.reward_scale import inliers
+from kfjax.data.source import format_argument
 from kfjax.data.study import Study
 from kfjax.data.trials import Trials
 from kfjax.errors import DataError
@@ -46,10 +48,7 @@ class Replay(AbstractTask):
     def __post_init__(self) -> None:
         study = as_data(self.data).study
         if study.payoffs is None and self.payoffs is None:
-            raise DataError(
-                "The data do not say what the unchosen arms would have paid. Read them with "
-                "`schedule=[...]`, one column for each arm, or give a task such as kf.tasks.restless(...)."
-            )
+            raise DataError(_explain_missing_schedule(study))
         check_variance("noise_variance", self.noise_variance, self.data.n_arms)
         if self.feedback is not None:
             check_feedback(self.feedback)
@@ -132,6 +131,25 @@ class Matched(AbstractTask):
 
     def example(self) -> Data:
         return self.data if self.feedback is None else super().example()
+
+
+def _explain_missing_schedule(study: Study) -> str:
+    """The refusal to replay, which proposes the reward columns if they hold every arm's payoffs."""
+    problem = "The data have no schedule of what the unchosen arms would have paid."
+    names, chosen = list(study.outcome_columns), study.choice >= 0
+    if len(names) == len(study.arms):
+        values = np.column_stack([cells.as_numbers(study.table[name])[0] for name in names])[chosen]
+        paid = values[np.arange(len(values)), study.choice[chosen]]
+        by_arm = any(np.array_equal(sign * paid, study.reward[chosen]) for sign in (1, -1))  # or as losses
+        if by_arm and np.isfinite(values).all():
+            return (
+                f"{problem} The reward columns are filled in on every trial, so if they hold that, read the "
+                f"data with {format_argument('schedule', names)} too."
+            )
+    return (
+        f"{problem} Read them with `schedule=[...]`, one column for each arm, or give a task such as "
+        "kf.tasks.restless(...)."
+    )
 
 
 def _set_feedback(study: Study, feedback: Feedback | None) -> Study:

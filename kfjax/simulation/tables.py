@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pandas as pd
 
+from kfjax.data import cells
 from kfjax.data.data import Data
+from kfjax.data.reading.availability import on_offer_columns
 from kfjax.data.study import Study, one_hot_rows
 from kfjax.data.trials import Response, unchosen_after_switch
 from kfjax.errors import DataError
@@ -30,6 +32,7 @@ def record_responses(template: Data, response: Response, keep: Iterable[str]) ->
         unchosen = np.where(shown, study.payoffs, np.nan)
     study = study.drop_columns(_stale_columns(study, {*_STANDARD_COLUMNS, *map(template.find, keep)}))
     study = study.with_outcomes(choice, np.where(np.isnan(study.reward), np.nan, paid), unchosen)
+    study = _write_availability(study)
     parts = dict(
         _response_column(template, name, np.asarray(drawn)) for name, drawn in response.values.items()
     )
@@ -42,6 +45,16 @@ def record_responses(template: Data, response: Response, keep: Iterable[str]) ->
             notes=(),  # they were about reading the old choices
         )
     )
+
+
+def _write_availability(study: Study) -> Study:
+    """The study with a column for each arm of whether it was on offer, which `kf.read` knows."""
+    if study.available is None:
+        return study
+    names = on_offer_columns(study.arms)
+    available = pd.DataFrame(study.available, index=study.table.index, columns=names)
+    study = study.drop_columns(names)
+    return dataclasses.replace(study, table=pd.concat([study.table, available], axis=1))
 
 
 def _response_column(template: Data, name: str, drawn: np.ndarray) -> tuple[str, np.ndarray]:
@@ -72,25 +85,35 @@ def _stale_columns(study: Study, keep: set[str]) -> list[str]:
     are_schedule = all(any(_equals(table[name], arm) for name in outcomes) for arm in study.payoffs.T)
     stale = [] if are_schedule else [name for name in outcomes if name not in keep]
     others = [name for name in table if name not in keep and name not in stale]
-    design = list(_design_arrays(study)) if others else []
-    if unknown := [name for name in others if not any(_equals(table[name], each) for each in design)]:
-        varies = table[unknown].groupby(study.block).nunique().max() > 1
-        stale += list(varies.index[varies])
+    if others:
+        varies = table[others].groupby(study.block).nunique().max() > 1
+        stale += [name for name in varies.index[varies] if not _is_design(table[name], study)]
     return stale
 
 
-def _design_arrays(study: Study) -> Iterator[np.ndarray]:
-    """Which trials are forced, scored or of full feedback, and each arm's availability and payoffs."""
-    yield from (study.forced, study.scored)
+def _is_design(column: pd.Series, study: Study) -> bool:
+    """Whether a column holds an arm's payoffs, or one of the `_design_flags` in any spelling."""
+    assert study.payoffs is not None
+    if any(_equals(column, arm) for arm in study.payoffs.T):
+        return True
+    flags = cells.as_flags(column)
+    return any(rows.any() and (flags == values)[rows].all() for values, rows in _design_flags(study))
+
+
+def _design_flags(study: Study) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Which trials are forced, scored, of full feedback or offer each arm, and the rows where that counts."""
+    chosen = study.choice >= 0
+    yield study.forced, chosen
+    yield study.scored, chosen & ~study.forced
     if study.unchosen is not None:
-        yield ~np.isnan(study.unchosen).all(axis=1)
-    for per_arm in study.available, study.payoffs:
-        if per_arm is not None:
-            yield from per_arm.T
+        yield ~np.isnan(study.unchosen).all(axis=1), chosen
+    if study.available is not None:
+        yield from ((arm, chosen) for arm in study.available.T)
 
 
 def _equals(column: pd.Series, values: np.ndarray) -> bool:
     if column.dtype.kind not in "biuf":
         return False
     own = column.to_numpy(float, na_value=np.nan)
-    return bool(own[0] == values[0] and (own == values).all())  # most differ at once
+    same_start = np.array_equal(own[0], values[0], equal_nan=True)  # most differ at once
+    return same_start and np.array_equal(own, values, equal_nan=True)

@@ -142,3 +142,36 @@ def test_the_command_writes_a_file_that_reads_back(option, tmp_path):
     data = kf.simulate(MODEL, SOFTMAX, kf.tasks.restless(arms=2, trials=6, feedback="full"), participants=8)
     for options in {}, {"reward": ["payoff_1", "payoff_2"], "feedback": "full"}:
         np.testing.assert_equal(kf.read(path, **options).trials(), data.trials())
+
+
+@pytest.mark.parametrize("arms", [["a", "b", "C d"], [2, 10, 11]])
+def test_the_arms_on_offer_read_back(arms, tmp_path):
+    left, right = (np.array(arms, object)[each] for each in ([0, 1, 2, 0, 1, 2], [1, 2, 0, 2, 0, 1]))
+    frame = FRAME.assign(left=left, right=right, choice=left, outcome=2.0, rest=3.0)
+    design = kf.read(frame, offered=["left", "right"], unchosen="rest")
+    data = kf.simulate(MODEL, SOFTMAX, kf.simulate(MODEL, SOFTMAX, design), seed=1)
+    data.to_frame().to_csv(tmp_path / "simulated.csv", index=False)
+    for source in data.to_frame(), tmp_path / "simulated.csv":
+        again = kf.read(source)
+        assert again.arms == data.arms
+        np.testing.assert_equal(again.trials(), data.trials())
+    reverse = kf.read(data.to_frame(), arms=data.arms[::-1])
+    assert_array_equal(reverse.study.available, data.study.available[:, ::-1])
+    assert kf.read(data.to_frame(), available=[], arms=arms).study.available is None
+
+
+def test_the_designs_columns_are_kept_in_any_spelling():
+    frame = FRAME.assign(told=["yes", "no", None, "no", "no", "no"], counts=[1, 0, 1, 1, 1, 1])
+    frame = frame.assign(a=[2, 1, NAN, 4, 2, 2], correct=[1, 0, 0, 0, 1, 1])
+    options = {"forced": "told", "scored": "counts", "schedule": ["a", "b"], "arms": [1, 2]}
+    data = kf.simulate(MODEL, SOFTMAX, kf.read(frame, **options))
+    assert_reads_back(data, **options)
+    assert "correct" not in data.to_frame()
+
+
+def test_filled_reward_columns_are_proposed_as_the_schedule():
+    options = {"reward": ["a", "b"], "feedback": "both", "arms": [1, 2]}
+    with pytest.raises(kf.DataError, match=r'`schedule=\["a", "b"\]`'):
+        kf.tasks.replay(kf.read(FRAME, **options))
+    with pytest.raises(kf.DataError, match=r"`schedule=\[\.\.\.\]`"):
+        kf.tasks.replay(kf.read(FRAME.assign(b=FRAME["rest"]), **options))

@@ -5,11 +5,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from kfjax.data import cells
 from kfjax.data.reading import choices
 from kfjax.data.reading.columns import Roles
 from kfjax.data.reading.options import Options
 from kfjax.data.reading.ordering import Order, Rows
 from kfjax.data.source import Source
+
+ON_OFFER_PREFIX = "arm_on_offer_"
+
+
+def on_offer_columns(arms: list[Any]) -> list[str]:
+    """The names under which simulated data say whether each arm was on offer."""
+    return [f"{ON_OFFER_PREFIX}{arm}" for arm in arms]
+
+
+def use_simulated_columns(source: Source, roles: Roles, options: Options) -> tuple[Roles, Options]:
+    """Take the `on_offer_columns` as `available`, and their labels as `arms`, unless those are stated."""
+    names = [name for name in source.table if name.startswith(ON_OFFER_PREFIX)]
+    if len(names) < 2 or options.stated & {"offered", "available"}:
+        return roles, options
+    if options.arms is None:
+        labels = [name.removeprefix(ON_OFFER_PREFIX) for name in names]
+        keys = zip(labels, cells.match_keys(cells.parse_integers(labels)), strict=True)
+        options = options._replace(arms=[label if isinstance(key, str) else key for label, key in keys])
+    return roles._replace(available=names), options
 
 
 def read_availability(

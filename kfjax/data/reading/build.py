@@ -10,7 +10,7 @@ import pandas as pd
 
 from kfjax.data import cells
 from kfjax.data.reading import choices, doubts, feedback, ordering, rewards, totals
-from kfjax.data.reading.availability import read_availability
+from kfjax.data.reading.availability import read_availability, use_simulated_columns
 from kfjax.data.reading.columns import Roles
 from kfjax.data.reading.grouping import group_rows
 from kfjax.data.reading.options import Options
@@ -27,6 +27,7 @@ MAX_PADDED_TRIALS = 10**9
 
 def build_study(selection: Selection, roles: Roles, options: Options) -> Study:
     """Read the choices, their order, their rewards, the design, and last what the unchosen arms showed."""
+    roles, options = use_simulated_columns(selection.source, roles, options)
     choice, arms = choices.encode(selection.source, roles, options.arms, options.missing)
     chosen = choice >= 0
     by_side = _match_rewards_to_sides(roles, arms, options)
