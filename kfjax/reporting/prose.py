@@ -110,8 +110,8 @@ def describe_behaviour(model: ModelAnalysis) -> str:
     if model.fit.data.schedule is not None:
         return model.one_step.conclusion()
     return (
-        f"{model.one_step.conclusion()} That is untested, as the data do not say what every arm would have "
-        "paid on every trial."
+        f"{model.one_step.conclusion()} That is untested, as the data have no schedule of what every arm "
+        "would have paid on every trial."
     )
 
 

@@ -30,6 +30,7 @@ def record_responses(template: Data, response: Response, keep: Iterable[str]) ->
         before, after = (one_hot_rows(each, len(study.arms)) for each in (study.choice, choice))
         shown = unchosen_after_switch(~np.isnan(study.unchosen), before, after)
         unchosen = np.where(shown, study.payoffs, np.nan)
+    study = study.drop_columns(on_offer_columns(study.arms))
     study = study.drop_columns(_stale_columns(study, {*_STANDARD_COLUMNS, *map(template.find, keep)}))
     study = study.with_outcomes(choice, np.where(np.isnan(study.reward), np.nan, paid), unchosen)
     study = _write_availability(study)
@@ -51,9 +52,7 @@ def _write_availability(study: Study) -> Study:
     """The study with a column for each arm of whether it was on offer, which `kf.read` knows."""
     if study.available is None:
         return study
-    names = on_offer_columns(study.arms)
-    available = pd.DataFrame(study.available, index=study.table.index, columns=names)
-    study = study.drop_columns(names)
+    available = pd.DataFrame(study.available, index=study.table.index, columns=on_offer_columns(study.arms))
     return dataclasses.replace(study, table=pd.concat([study.table, available], axis=1))
 
 
@@ -85,19 +84,16 @@ def _stale_columns(study: Study, keep: set[str]) -> list[str]:
     are_schedule = all(any(_equals(table[name], arm) for name in outcomes) for arm in study.payoffs.T)
     stale = [] if are_schedule else [name for name in outcomes if name not in keep]
     others = [name for name in table if name not in keep and name not in stale]
-    if others:
-        varies = table[others].groupby(study.block).nunique().max() > 1
-        stale += [name for name in varies.index[varies] if not _is_design(table[name], study)]
+    if others := [name for name in others if not any(_equals(table[name], arm) for arm in study.payoffs.T)]:
+        varies, design = table[others].groupby(study.block).nunique().max() > 1, list(_design_flags(study))
+        stale += [name for name in varies.index[varies] if not _holds_flags(table[name], design)]
     return stale
 
 
-def _is_design(column: pd.Series, study: Study) -> bool:
-    """Whether a column holds an arm's payoffs, or one of the `_design_flags` in any spelling."""
-    assert study.payoffs is not None
-    if any(_equals(column, arm) for arm in study.payoffs.T):
-        return True
-    flags = cells.as_flags(column)
-    return any(rows.any() and (flags == values)[rows].all() for values, rows in _design_flags(study))
+def _holds_flags(column: pd.Series, design: list[tuple[np.ndarray, np.ndarray]]) -> bool:
+    """Whether a column is one of the `_design_flags`, in any spelling of true and false."""
+    flags = column.to_numpy(float, na_value=np.nan) if column.dtype.kind in "biuf" else cells.as_flags(column)
+    return any(rows.any() and np.all(flags == values, where=rows) for values, rows in design)
 
 
 def _design_flags(study: Study) -> Iterator[tuple[np.ndarray, np.ndarray]]:

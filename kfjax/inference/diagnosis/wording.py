@@ -244,8 +244,9 @@ def describe_low_ess(names: Iterable[str], lowest: float, needed: int) -> str:
 
 
 def describe_divergences(n_divergent: int, n_transitions: int) -> str:
+    fraction = n_divergent / n_transitions
     return (
-        f"{n_divergent:,} of {n_transitions:,} transitions ({n_divergent / n_transitions:.2%}) diverged: the sampler "
+        f"{n_divergent:,} of {n_transitions:,} transitions ({fraction:.2%}) diverged: the sampler "
         "could not follow the posterior somewhere, so estimates may be biased. Raise `target_acceptance`, "
         "up to 0.99. If they persist, give the SDs narrower priors, or simplify the model."
     )
