@@ -49,8 +49,11 @@ def record_responses(template: Data, response: Response, keep: Iterable[str]) ->
 
 
 def _write_availability(study: Study) -> Study:
-    """The study with a column for each arm of whether it was on offer, which `kf.read` knows."""
+    """The study with a column for each arm of whether it was on offer, unless it has such columns already."""
     if study.available is None:
+        return study
+    columns = [_read_flags(study.table[name]) for name in study.table if name not in _STANDARD_COLUMNS]
+    if all(any(_agree(flags, arm, study) for flags in columns) for arm in study.available.T):
         return study
     available = pd.DataFrame(study.available, index=study.table.index, columns=on_offer_columns(study.arms))
     return dataclasses.replace(study, table=pd.concat([study.table, available], axis=1))
@@ -86,25 +89,30 @@ def _stale_columns(study: Study, keep: set[str]) -> list[str]:
     others = [name for name in table if name not in keep and name not in stale]
     if others := [name for name in others if not any(_equals(table[name], arm) for arm in study.payoffs.T)]:
         varies, design = table[others].groupby(study.block).nunique().max() > 1, list(_design_flags(study))
-        stale += [name for name in varies.index[varies] if not _holds_flags(table[name], design)]
+        for name in varies.index[varies]:
+            flags = _read_flags(table[name])
+            if not any(_agree(flags, each, study) for each in design):
+                stale.append(name)
     return stale
 
 
-def _holds_flags(column: pd.Series, design: list[tuple[np.ndarray, np.ndarray]]) -> bool:
-    """Whether a column is one of the `_design_flags`, in any spelling of true and false."""
-    flags = column.to_numpy(float, na_value=np.nan) if column.dtype.kind in "biuf" else cells.as_flags(column)
-    return any(rows.any() and np.all(flags == values, where=rows) for values, rows in design)
-
-
-def _design_flags(study: Study) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Which trials are forced, scored, of full feedback or offer each arm, and the rows where that counts."""
-    chosen = study.choice >= 0
-    yield study.forced, chosen
-    yield study.scored, chosen & ~study.forced
+def _design_flags(study: Study) -> Iterator[np.ndarray]:
+    """Which trials are forced, scored or of full feedback, and which offer each arm."""
+    yield from (study.forced, study.scored)
     if study.unchosen is not None:
-        yield ~np.isnan(study.unchosen).all(axis=1), chosen
+        yield ~np.isnan(study.unchosen).all(axis=1)
     if study.available is not None:
-        yield from ((arm, chosen) for arm in study.available.T)
+        yield from study.available.T
+
+
+def _read_flags(column: pd.Series) -> np.ndarray:
+    """A column with any spelling of true and false as 1 and 0."""
+    return column.to_numpy(float, na_value=np.nan) if column.dtype.kind in "biuf" else cells.as_flags(column)
+
+
+def _agree(flags: np.ndarray, design: np.ndarray, study: Study) -> bool:
+    """Whether the `flags` equal the `design` on every trial with a choice, where `kf.read` needs them."""
+    return bool(np.all(flags == design, where=study.choice >= 0))
 
 
 def _equals(column: pd.Series, values: np.ndarray) -> bool:

@@ -161,7 +161,7 @@ def test_the_arms_on_offer_read_back(arms, tmp_path):
 
 
 def test_the_designs_columns_are_kept_in_any_spelling():
-    frame = FRAME.assign(told=["yes", "no", None, "no", "no", "no"], counts=[1, 0, 1, 1, 1, 1])
+    frame = FRAME.assign(told=["yes", "no", None, "no", "no", "no"], counts=[0, 0, 1, 1, 1, 1])
     frame = frame.assign(a=[2, 1, NAN, 4, 2, 2], correct=[1, 0, 0, 0, 1, 1])
     options = {"forced": "told", "scored": "counts", "schedule": ["a", "b"], "arms": [1, 2]}
     data = kf.simulate(MODEL, SOFTMAX, kf.read(frame, **options))
