@@ -25,6 +25,7 @@ class _Leaves(NamedTuple):
     trials: Trials  # with every column of the table, since a model may read any under `jit`
     schedule: Any
     keys: Keys
+    text: dict[str, Any]  # for each column, where it `holds_text`
 
 
 @dataclasses.dataclass(frozen=True)
@@ -204,13 +205,14 @@ class Data:
 
     def _scoring_arrays(self, rows: Any) -> "Data":
         """`scoring` for traced data or rows, which changes the arrays and leaves the table behind."""
-        trials, schedule, keys = _new_views(self._arrays)
+        leaves = _new_views(self._arrays)
+        trials, keys = leaves.trials, leaves.keys
         message = "`scoring` needs true or false for each row of these data's `to_frame()`."
         if rows.dtype != bool or rows.ndim != 1:
             raise DataError(message)
         row = refuse_if(keys.n_rows != len(rows), message, keys.row)
         scored = jnp.logical_and(trials.scored, jnp.asarray(rows)[row])
-        return Data(self._study, _Leaves(trials._replace(scored=scored), schedule, keys))
+        return Data(self._study, leaves._replace(trials=trials._replace(scored=scored)))
 
     def levels(self, column: str) -> tuple[str, ...]:
         """A condition's levels, sorted or as an ordered categorical has them. See also `level_code`."""
@@ -230,6 +232,11 @@ class Data:
             order = [str(cells.as_label(each)) for each in dtype.categories.to_numpy()]
             levels.sort(key=order.index)
         return tuple(levels)
+
+    def holds_text(self, column: str) -> np.ndarray:
+        """Participants × trials: where a cell is neither blank nor a finite number. Works under `jit`."""
+        name = self.find(column)
+        return _new_views(self._arrays.text[name]) if self.traced else self._study.holds_text(name)
 
     def require_numbers(self, column: str) -> None:
         """Raise a `DataError` unless `column` holds a finite number on every trial with a choice."""
@@ -262,8 +269,9 @@ class Data:
         study = self._study
         columns = {name: study.column(name) for name in study.table}
         recorded = {name: study.recorded(name) for name in study.table}
+        text = {name: study.holds_text(name) for name in study.table}
         return _Leaves(
-            study.trials._replace(columns=columns, recorded=recorded), study.schedule, Keys.of(study)
+            study.trials._replace(columns=columns, recorded=recorded), study.schedule, Keys.of(study), text
         )
 
     def __repr__(self) -> str:

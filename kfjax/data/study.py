@@ -170,6 +170,11 @@ class Study:
         """Where a column of the table is not blank, as a padded array."""
         return self.grid.pad(~np.isnan(_encode_column(self.table[name])), False)
 
+    def holds_text(self, name: str) -> np.ndarray:
+        """Where `column` has a code that stands for text or an infinity, as a padded array."""
+        encoded, (numbers, _) = _encode_column(self.table[name]), cells.as_numbers(self.table[name])
+        return self.grid.pad(~np.isnan(encoded) & (encoded != numbers), False)
+
     def fields(self) -> dict[str, Any]:
         """The fields by name, without the cached arrays."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}

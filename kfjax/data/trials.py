@@ -4,6 +4,7 @@ import math
 import zlib
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Scalar
 
@@ -51,6 +52,25 @@ class Outcome(NamedTuple):
     feedback: Bool[Array, ""]
     unchosen_reward: Float[Array, " arms"] | None = None
     unchosen_feedback: Bool[Array, " arms"] | None = None
+
+    # In both methods a choice is true for its one arm. They take NumPy or JAX arrays, of one trial or many.
+
+    def by_arm(self, chosen: Any) -> Any:
+        """What each arm showed, chosen or not, with NaN for nothing."""
+        xp = np if isinstance(chosen, np.ndarray) else jnp
+        others: Any = np.nan
+        if self.unchosen_reward is not None and self.unchosen_feedback is not None:
+            others = xp.where(self.unchosen_feedback, self.unchosen_reward, np.nan)
+        return xp.where(chosen & self.feedback[..., None], self.reward[..., None], others)
+
+    def after_switch(self, before: Any, after: Any, payoffs: Any) -> "Outcome":
+        """What the trial shows of each arm's `payoffs`, if `after` is chosen instead of `before`."""
+        xp = np if isinstance(after, np.ndarray) else jnp
+        reward: Any = xp.where(after & self.feedback[..., None], payoffs, 0).sum(axis=-1)
+        if self.unchosen_feedback is None:
+            return Outcome(reward, self.feedback)
+        shown = unchosen_after_switch(self.unchosen_feedback, before, after)
+        return Outcome(reward, self.feedback, xp.where(shown, payoffs, 0), shown)
 
 
 class Trial(NamedTuple):

@@ -9,6 +9,7 @@ import pandas as pd
 from kfjax.data.data import Data
 from kfjax.identifiability.structural import Identifiability
 from kfjax.inference.fit_result import Fit
+from kfjax.inference.zero_likelihood import explain_zero_likelihood
 from kfjax.models.model import Model
 from kfjax.utils.text import listing
 
@@ -71,10 +72,9 @@ def draw_parameters(result: Fitted, count: int, seed: int) -> list[Values]:
 
 def _impute_estimates(fit: Fit) -> Values:
     """The estimates, with the group's median for any that none of a participant's choices bear on."""
-    if len(failed := fit.table.index[~np.isfinite(fit.table["log_likelihood"])]):
-        raise ValueError(
-            f"The fit has no estimates for participant {listing(failed)}, whose likelihood is zero. "
-            "Allow for their choices with `lapse=True`, or leave them out with data.select(...)."
-        )
+    if failed := fit.table.index[~np.isfinite(fit.table["log_likelihood"])].tolist():
+        lacking = f"The fit has no estimates for participant {listing(failed)}, whose likelihood is zero."
+        reasons = explain_zero_likelihood(fit.model, fit.data, failed)
+        raise ValueError(" ".join([lacking, *reasons, "To go on without them, fit data.select(...)."]))
     estimates = pd.DataFrame(dict(fit.params))
     return {name: values.to_numpy() for name, values in estimates.fillna(estimates.median()).items()}

@@ -4,7 +4,6 @@ Structural identifiability is a property of the model and the design. Someone's 
 but that is a fact about them, so the check keeps a study's design and draws its choices anew.
 """
 
-import contextlib
 import dataclasses
 from typing import Any
 
@@ -18,10 +17,9 @@ from jaxtyping import Array
 from kfjax.data.data import Data
 from kfjax.data.reading.read import read
 from kfjax.data.reward_scale import inliers
-from kfjax.data.trials import Response, Trial, Trials, unchosen_after_switch
-from kfjax.errors import DataError
+from kfjax.data.trials import Response, Trial, Trials
 from kfjax.models.fixed_values import Columns
-from kfjax.models.influence import level_observed
+from kfjax.models.influence import level_observed, where_recorded
 from kfjax.models.likelihood import Params, prepare
 from kfjax.models.model import Model
 from kfjax.models.scan import Scan, Step
@@ -35,11 +33,9 @@ _MAX_REWARD_POOL = 100_000
 def synthetic_design(model: Model, rng: np.random.Generator) -> tuple[Model, Data]:
     """A design with as many arms as `model` needs, every column that it reads, and rewards on its scale.
 
-    The model comes back too, with random positions for its arms if it would read those from data.
+    The model comes back too, with a random layout of its arms if it would read that from data.
     """
-    if isinstance(getattr(model.learner, "positions", None), Columns):
-        positions = rng.uniform(0, 3, (model.n_arms, 2))
-        model = replace(model, learner=replace(model.learner, positions=positions))
+    model = replace(model, learner=model.learner.with_random_layout(model.n_arms, rng))
     table, n_trials = model.table, sum(_BLOCK_LENGTHS)
     n_rows = _N_HISTORIES * n_trials
     labelled = [axes.elements for axes in table.axes.values() if axes.elements]
@@ -106,26 +102,19 @@ def resample_choices(model: Model, data: Data, rng: np.random.Generator) -> tupl
     offered = np.ones((*trials.choice.shape, data.n_arms)) if trials.available is None else trials.available
     drawn, queried = np.argmax(offered * rng.random((2, *offered.shape)), axis=-1).astype(np.int32)
     free = (trials.choice >= 0) & ~data.study.grid.pad(data.study.forced, False)[chosen]
-    choice, reward = np.where(free, drawn, trials.choice), trials.reward.copy()
-    redrawn = free & trials.feedback
-    reward[redrawn] = _resample_rewards(everyone, choice[redrawn], rng)
-    if trials.unchosen_feedback is not None and trials.unchosen_reward is not None:
-        before, after = (np.arange(data.n_arms) == each[..., None] for each in (trials.choice, choice))
-        shown = unchosen_after_switch(trials.unchosen_feedback, before, after)
-        unchosen, newly_shown = np.where(shown, trials.unchosen_reward, 0), shown & before
-        unchosen[newly_shown] = _resample_rewards(everyone, trials.choice[newly_shown.any(axis=2)], rng)
-        trials = trials._replace(unchosen_reward=unchosen, unchosen_feedback=shown)
-    return trials._replace(choice=choice, reward=reward), Response(queried, {}, recorded)
+    choice, outcome = np.where(free, drawn, trials.choice), trials.grouped().outcome
+    before, after = (np.arange(data.n_arms) == each[..., None] for each in (trials.choice, choice))
+    payoffs = outcome.by_arm(before)
+    resampled = free[..., None] & ~np.isnan(outcome.after_switch(before, after, 0.0).by_arm(after))
+    _, _, arms = np.nonzero(resampled)
+    payoffs[resampled] = _resample_rewards(everyone, arms, rng)
+    outcome = outcome.after_switch(before, after, payoffs)
+    return trials._replace(choice=choice, **outcome._asdict()), Response(queried, {}, recorded)
 
 
 def _find_recorded(model: Model, data: Data) -> dict[str, Any]:
-    """Where each further part of the response is scored. A task has no such column, and records all."""
-    scored, recorded = data.trials().scored, {}
-    for name in model.response_columns:
-        recorded[name] = scored
-        with contextlib.suppress(DataError):
-            recorded[name] = scored & data.trials(responses=[name]).recorded[name]
-    return recorded
+    """Where each further part of the response is scored."""
+    return {name: data.trials().scored & where_recorded(data, name) for name in model.response_columns}
 
 
 def _select_participants(model: Model, data: Data, recorded: dict[str, np.ndarray]) -> list[int]:

@@ -22,7 +22,6 @@ from kfjax.inference.uncertainty import Uncertainty, find_arbitrary, quantify_un
 from kfjax.models.influence import level_observed
 from kfjax.models.likelihood import log_likelihoods
 from kfjax.models.model import Model
-from kfjax.models.scan import trials_for
 from kfjax.optimize.solver import Status
 
 Columns = dict[str, np.ndarray]
@@ -120,12 +119,8 @@ def _is_response_parameter(model: Model) -> np.ndarray:
 
 def _find_observed(model: Model, data: Data) -> np.ndarray:
     """Which parameters bear on any of each participant's scored responses."""
-    trials = trials_for(model, data)
     observed = np.column_stack([level_observed(model, data, name) for name in model.parameters])
-    any_recorded = np.any([*trials.recorded.values()], axis=0)
-    has_choices = trials.scored.any(axis=1, keepdims=True)
-    has_parts = (trials.scored & any_recorded).any(axis=1, keepdims=True)
-    return observed & np.where(_is_response_parameter(model), has_parts, has_choices)
+    return observed & data.trials().scored.any(axis=1, keepdims=True)
 
 
 def _tabulate_estimates(
@@ -178,7 +173,8 @@ def _assess(
     columns, of_choices = {"log_likelihood": log_likelihood + 0.0}, log_likelihood  # + 0.0 turns −0 into 0
     if model.response_columns:
         of_choices = log_likelihoods(model, model.transform.named(values), data, choices_only=True)
-        columns["choice_log_likelihood"] = of_choices
+        # Where the likelihood is zero, the search never moved, so `values` are no estimates.
+        columns["choice_log_likelihood"] = np.where(np.isfinite(log_likelihood), of_choices, np.nan)
     columns["n_trials"], columns["n_parameters"] = n_trials, k.per_participant
     columns["aic"], columns["bic"] = aic(log_likelihood, k), bic(log_likelihood, k, n_trials)
     k_choices = count_parameters(structure, observed & ~_is_response_parameter(model), shared)

@@ -24,13 +24,13 @@ from kfjax.inference.fit_result import Fit
 from kfjax.inference.hyperpriors import check_priors_suit_em
 from kfjax.inference.objective import build_minimizer, default_starts, hop_lengths, prior_box
 from kfjax.inference.prepare import checkpoint_identity, open_checkpoint, prepare_model, warn_of_symmetry
+from kfjax.inference.zero_likelihood import explain_zero_likelihood
 from kfjax.models.model import Model
 from kfjax.optimize.batched import Progress
 from kfjax.optimize.limits import MAX_STARTS
 from kfjax.optimize.multistart import Multistart
 from kfjax.storage.checkpoint import VERSION
 from kfjax.utils.progress import bar
-from kfjax.utils.text import count, listing
 from kfjax.utils.validation import check_int
 
 METHODS = ("ml", "map", "em")
@@ -188,18 +188,6 @@ def _needs_float64(model: Model) -> bool:
 
 
 def _warn_of_zero_likelihood(result: Fit) -> None:
-    by_choices = ~np.isfinite(result.choice_log_likelihood)
-    by_responses = ~np.isfinite(result.table["log_likelihood"]) & ~by_choices
-    if by_choices.any() and not result.model.fits_lapse:
-        warnings.warn(
-            f"The likelihood is zero for {count(by_choices.sum(), 'participant')}: whatever the parameters, "
-            "the rule never makes one of their choices. Allow for such choices with `lapse=True`.",
-            stacklevel=3,
-        )
-    if by_responses.any():
-        warnings.warn(
-            f"The likelihood is zero for {count(by_responses.sum(), 'participant')}: at every start, the "
-            f"response cannot give one of their values of {listing(result.model.response_columns, 'or')}. "
-            "Leave such values blank, or bound the parameters that set the response's range.",
-            stacklevel=3,
-        )
+    failed = result.table.index[~np.isfinite(result.table["log_likelihood"])].tolist()
+    for sentence in explain_zero_likelihood(result.model, result.data, failed):
+        warnings.warn(sentence, stacklevel=3)

@@ -141,10 +141,11 @@ def _describe_likelihood(fit: FitFields) -> Parts:
         f"Log-likelihood {table['log_likelihood'].sum():,.2f} on {scored}; "
         f"AIC {table['aic'].sum():,.1f}; BIC {table['bic'].sum():,.1f}."
     ]
-    if responses:
+    if responses and (fitted := table["choice_log_likelihood"].notna().to_numpy()).any():
+        whose = "" if fitted.all() else f" of the {count(fitted.sum(), 'participant')} with estimates"
         parts.append(
-            f"The choices alone have a log-likelihood of {table['choice_log_likelihood'].sum():,.2f}, "
-            f"against {chance_log_likelihood(fit.data).sum():,.2f} for random choice."
+            f"The choices alone{whose} have a log-likelihood of {table['choice_log_likelihood'].sum():,.2f}, "
+            f"against {chance_log_likelihood(fit.data)[fitted].sum():,.2f} for random choice."
         )
     return parts
 

@@ -1,18 +1,21 @@
 """`kf.latents`: what the model believed on each trial, as a table for regressors and plots."""
 
+import contextlib
 import functools
 from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jaxtyping import Array
 
 from kfjax.data.data import Data, as_data
 from kfjax.data.trials import Trial, Trials
+from kfjax.errors import DataError
 from kfjax.models.chunks import Values
-from kfjax.models.learner_latents import OWN
+from kfjax.models.learner_latents import OWN, add_prefix
 from kfjax.models.likelihood import Params, prepare
 from kfjax.models.model import Model
 from kfjax.models.parameters import LIMITS
@@ -20,6 +23,8 @@ from kfjax.models.scan import Scan, Step
 from kfjax.utils import devices
 
 _STEP = 0.1  # along a symmetry, in a parameter's unit or relative to its value
+_DENSITY = "log_density_"  # and then the column of a further response
+_STANDARD_COLUMNS = ("participant", "block", "trial", "choice", "reward", "forced", "scored")
 
 
 def latents(model: Any, params: Params | None = None, data: Data | None = None) -> pd.DataFrame:
@@ -56,10 +61,23 @@ def latents(model: Any, params: Params | None = None, data: Data | None = None) 
     reward = frame["reward"].to_numpy()
     offered = np.ones(rows["mean"].shape, bool) if study.available is None else study.available
     columns = _columns(rows, study.choice, reward, offered, data.arms)
-    columns |= _own_columns(rows, study.choice, data.arms, taken={*frame, *columns})
-    frame = frame.rename(columns={name: f"{name}_original" for name in columns})
+    columns |= {name: values for name, values in rows.items() if name.startswith(_DENSITY)}
+    # What a field is called must not depend on which of these the data have.
+    taken = {*_STANDARD_COLUMNS, *columns, *(f"prediction_error_{arm}" for arm in data.arms)}
+    columns |= _own_columns(rows, study.choice, data.arms, taken)
+    frame = _rename_originals(frame, set(columns))
     frame = pd.concat([frame, pd.DataFrame(columns)], axis=1)
     frame.attrs.update({"note": note} if note else {})
+    return frame
+
+
+def _rename_originals(frame: pd.DataFrame, taken: set[str]) -> pd.DataFrame:
+    """The data's table, with a suffix on each column whose name is `taken`."""
+    for name in [name for name in frame if name in taken]:
+        other = name
+        while other in taken or other in frame:
+            other += "_original"
+        frame = frame.rename(columns={name: other})
     return frame
 
 
@@ -71,12 +89,21 @@ def _blank_arbitrary(
     for symmetry in symmetries:
         other = trial_arrays(model, {**params, **_equivalent(model, params, symmetry)}, data)
         for name, moved in found.items():
-            size = np.max(np.abs(arrays[name]), where=np.isfinite(arrays[name]), initial=0)
-            rounding = 0 if name in ("variance", "total_uncertainty") else 1e-10 * size
-            moved |= ~np.isclose(other[name], arrays[name], rtol=1e-6, atol=rounding, equal_nan=True)
+            moved |= _find_moved(arrays[name], other[name])
     found["log_probability"][data.trials().scored] = False  # a symmetry keeps these, by its definition
     arrays |= {name: np.where(moved, np.nan, arrays[name]) for name, moved in found.items()}
     return any(moved[data.positions()].any() for moved in found.values())
+
+
+def _find_moved(values: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Where two arrays differ, for each participant whose arrays differ anywhere by more than rounding error.
+
+    One quantity can span many powers of ten. So once it is known to move, no change is too small to count.
+    """
+    axes = tuple(range(1, values.ndim))
+    size = np.max(np.abs(values), axes, where=np.isfinite(values), initial=0, keepdims=True)
+    close: Any = functools.partial(np.isclose, other, values, rtol=1e-6, equal_nan=True)
+    return ~close(atol=0) & ~close(atol=1e-10 * size).all(axes, keepdims=True)
 
 
 def _equivalent(model: Model, params: Params, symmetry: Any) -> dict[str, np.ndarray]:
@@ -96,9 +123,14 @@ def _equivalent(model: Model, params: Params, symmetry: Any) -> dict[str, np.nda
 
 
 def trial_arrays(model: Any, params: Params, data: Data) -> dict[str, np.ndarray]:
-    """Each trial's latents, with each arm's `log_probability`, as padded arrays."""
+    """Each trial's latents as padded arrays, with each arm's `log_probability` and each part's density."""
     with jax.enable_x64(True):
         scan, values, trials = prepare(model, params, data, specialise=True, responses=False)
+        for name in model.bind_data(data, params.keys()).response_columns:
+            with contextlib.suppress(DataError):  # the beliefs do not need the column
+                own = data.trials(responses=[name])
+                trials.responses[name] = own.responses[name]
+                trials.recorded[name] = own.recorded[name] & ~data.holds_text(name) & (own.choice >= 0)
         batch = min(scan.batch_size(trials.choice.shape[1]), 1024)
         return devices.map_rows(functools.partial(_arrays, scan), (values, trials), batch)
 
@@ -106,9 +138,11 @@ def trial_arrays(model: Any, params: Params, data: Data) -> dict[str, np.ndarray
 @eqx.filter_jit
 def _arrays(scan: Scan, rows: tuple[Values, Trials]) -> dict[str, Array]:
     def record(step: Step, trial: Trial) -> dict[str, Array]:
-        return step.agent.latents(step.state, trial) | {
-            "log_probability": step.distribution.choice_log_probs()
-        }
+        found, response = step.agent.latents(step.state, trial), trial.response
+        for name, value in response.values.items():
+            log_density = step.distribution.part_log_prob(name, value, response.choice)
+            found[_DENSITY + name] = jnp.where(response.recorded[name], log_density, jnp.nan)
+        return found | {"log_probability": step.distribution.choice_log_probs()}
 
     return scan.record(*rows, record)
 
@@ -132,7 +166,7 @@ def _own_columns(
     for key in (key for key in rows if key.startswith(OWN)):
         name = key.removeprefix(OWN)
         while not name[:1].isalpha() or spread(name, rows[key]).keys() & {*taken, *columns}:
-            name = f"state_{name}".rstrip("_")
+            name = add_prefix(name)
         columns |= spread(name, rows[key])
     return columns
 
@@ -150,6 +184,8 @@ def _columns(
     feedback = (choice >= 0) & ~np.isnan(reward)
     columns["gain"] = np.where(feedback, rows["gain"], np.nan)
     columns["prediction_error"] = np.where(feedback, reward - rows["prediction"], np.nan)
+    if "prediction_errors" in rows:
+        columns |= {f"prediction_error_{arm}": rows["prediction_errors"][:, i] for i, arm in enumerate(arms)}
     if len(arms) == 2:
         columns["value_difference"] = rows["mean"][:, 0] - rows["mean"][:, 1]
     if "variance" in rows:

@@ -22,7 +22,7 @@ from kfjax.models.modifiers import AbstractModifier
 from kfjax.models.response_spec import ResponseSpec
 from kfjax.models.responses import AbstractResponseDistribution, JointResponse, LapseMixture, RuleChoice
 from kfjax.models.rule_spec import RuleSpec
-from kfjax.models.rules import Available, total_uncertainty
+from kfjax.models.rules import total_uncertainty
 
 _MOST_ARMS_UNROLLED = 4
 
@@ -46,11 +46,21 @@ class AbstractAgent(eqx.Module):
         """The state from `predict`, after the response and its outcome. Both may be missing."""
 
     @abc.abstractmethod
-    def latents(self, state: Any, trial: Trial) -> dict[str, Array]:
-        """Named quantities of one trial, given the state that `predict` gets.
+    def belief(self, state: Any, inputs: Inputs) -> Belief:
+        """What it believes of the arms when it responds, given the state that `predict` gets."""
 
-        Each is one number or one for each arm. `mean` and `exploited` are always among them.
-        """
+    def latents(self, state: Any, trial: Trial) -> dict[str, Array]:
+        """Named quantities of one trial, each one number or one for each arm. Only `kf.latents` needs all."""
+        belief = self.belief(state, trial.inputs)
+        found = {"mean": belief.mean, "exploited": self.exploits(state, trial)}
+        return found if belief.variance is None else found | {"variance": belief.variance}
+
+    def exploits(self, state: Any, trial: Trial) -> Array:
+        """Whether no arm on offer has a higher mean than the chosen one, beyond rounding error."""
+        mean, available = self.belief(state, trial.inputs).mean, trial.inputs.available
+        best = jnp.max(mean if available is None else jnp.where(available, mean, -jnp.inf))
+        rounding = 16 * jnp.finfo(mean.dtype).eps * jnp.max(jnp.abs(mean))
+        return jnp.any(one_hot(trial.response.choice, len(mean)) & (mean >= best - rounding))
 
 
 class AgentState(NamedTuple):
@@ -118,17 +128,18 @@ class Agent(AbstractAgent):
         modifiers = tuple(modifier.update(memory, response.choice) for modifier, memory in memories)
         return state._replace(learner=learned, modifiers=modifiers)
 
+    def belief(self, state: AgentState, inputs: Inputs) -> Belief:
+        _, _, belief = self._drift(state, inputs)
+        return belief
+
     def latents(self, state: AgentState, trial: Trial) -> dict[str, Array]:
+        found = super().latents(state, trial)
         state, believed, belief = self._drift(state, trial.inputs)
-        chosen = one_hot(trial.response.choice, self.n_arms)
-        found = {
-            "mean": belief.mean,
-            "exploited": _exploits(belief.mean, chosen, trial.inputs.available),
-            "prediction": learner_latents.chosen_mean(self.learner, state.learner, chosen),
-            "gain": learner_latents.gain(self.learner, state.learner, chosen, trial.outcome.reward),
-        }
-        if belief.variance is not None:
-            found["variance"] = belief.variance
+        chosen, outcome = one_hot(trial.response.choice, self.n_arms), trial.outcome
+        found["prediction"] = learner_latents.chosen_mean(self.learner, state.learner, chosen)
+        found["gain"] = learner_latents.gain(self.learner, state.learner, chosen, outcome.reward)
+        if outcome.unchosen_feedback is not None:
+            found["prediction_errors"] = outcome.by_arm(chosen) - self.learner.belief(state.learner).mean
         if state.first_variance is not None:
             found["total_uncertainty"] = total_uncertainty(jnp.sum(belief.variance), state.first_variance)
         return found | learner_latents.own_state(self.learner, believed, self.n_arms)
@@ -159,9 +170,3 @@ class Agent(AbstractAgent):
         for arm in range(self.n_arms):
             state = learn(arm, state)
         return state
-
-
-def _exploits(mean: Array, chosen: Array, available: Available) -> Array:
-    """Whether no arm on offer has a higher mean than the chosen one, beyond rounding error."""
-    best = jnp.max(mean if available is None else jnp.where(available, mean, -jnp.inf))
-    return jnp.any(chosen & (mean >= best - 16 * jnp.finfo(mean.dtype).eps * jnp.max(jnp.abs(mean))))

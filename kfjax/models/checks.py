@@ -12,8 +12,8 @@ from kfjax.models.fixed_values import Columns, Known, check_support
 from kfjax.models.learners import AbstractLearner, Belief, one_hot
 from kfjax.models.parameters import (
     LIMITS,
-    ONE_FOR_ALL_ARMS,
     Parameter,
+    ScalarParameter,
     bind_parameters,
     declared_in,
     parameter,
@@ -62,14 +62,13 @@ def check_rule_suits(learner: AbstractLearner, rule: RuleSpec, belief: Belief, m
 
 def belief_shapes(learner: AbstractLearner, arms: int) -> Belief:
     """The shapes of the learner's belief, once it is known to keep to the interface."""
-    name = learner.name
+    name, learner = learner.name, learner.with_random_layout(arms, np.random.default_rng(0))
 
     def one_trial() -> Any:
         bound = bind_parameters(learner, dict.fromkeys(declared_in(learner), jnp.ones((), float)))
         state = bound.start(arms)
-        if not isinstance(getattr(bound, "positions", None), Columns):
-            _check_layout(f"{name}.drift", state, bound.drift(state))
-            _check_layout(f"{name}.learn", state, bound.learn(state, one_hot(0, arms), jnp.ones((), float)))
+        _check_layout(f"{name}.drift", state, bound.drift(state))
+        _check_layout(f"{name}.learn", state, bound.learn(state, one_hot(0, arms), jnp.ones((), float)))
         return bound.belief(state)
 
     belief = jax.eval_shape(one_trial)
@@ -106,7 +105,7 @@ def check_fixable(table: ParameterTable, name: str, value: Known) -> None:
     one_column = isinstance(value, Columns) and len(value.names) == 1
     if name != row.base and not single:
         raise ValueError(f"One level of a parameter, such as {name}, can only be fixed at a number.")
-    if name in ONE_FOR_ALL_ARMS and not single and not one_column:
+    if isinstance(row.declaration, ScalarParameter) and not single and not one_column:
         raise ValueError(f"{name} has one value for all arms.")
     if name == row.base and table.axes[name].indexed and (one_column or (single and _nonzero(value))):
         raise ValueError(

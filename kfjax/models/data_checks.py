@@ -1,10 +1,10 @@
 """Refuse data that a model cannot describe, and warn of a model that seems meant for other rewards."""
 
-import jax
 import numpy as np
 
-from kfjax.data import cells
 from kfjax.data.data import Data
+from kfjax.data.keys import refuse_if
+from kfjax.data.trials import Trials
 from kfjax.errors import DataError
 from kfjax.models import names
 from kfjax.models.fixed_values import Columns, check_support, describe
@@ -35,29 +35,33 @@ def check_data(table: ParameterTable, arm_counts: dict[str, int], data: Data) ->
                 raise DataError(f"{error} It is read from column {column!r}.") from None
 
 
-def check_responses(response: ResponseSpec, data: Data) -> None:
-    """Check that each of the response's columns is there, and holds only values that it can give."""
+def check_responses(response: ResponseSpec, data: Data) -> Trials:
+    """The trials with the response's columns, which must be there and hold only values that it can give.
+
+    Under `jit` the error comes only when the arrays that are returned here are used.
+    """
     for column in response.columns:
         try:
-            name = data.find(column)
+            data.find(column)
         except DataError as error:
             raise DataError(f"The response {response.name} describes a column of the data. {error}") from None
-        if data.traced:
-            continue
-        study = data.study
-        values, _ = cells.as_numbers(study.table[name])
-        counts = study.recorded(name)[data.positions()] & study.scored
-        wrong = ~np.isfinite(values) | (values != study.column(name)[data.positions()])
-        remedy = f"The response {response.name} needs a number there. Leave it blank if none was recorded."
-        study.source.refuse(name, counts & wrong, remedy)
-        if column in response.supports:
-            with jax.ensure_compile_time_eval():
-                possible = np.asarray(response.supports[column](values))
-            remedy = (
-                f"The response {response.name} cannot give that value. Leave it blank if it is a code or a "
-                "fault, or choose a distribution that allows it."
-            )
-            study.source.refuse(name, counts & ~possible, remedy)
+    trials = data.trials(responses=response.columns)
+    for column, support in response.supports.items():
+        values, counts = trials.responses[column], trials.recorded[column] & trials.scored
+        faults = {
+            "needs a number there. Leave it blank if none was recorded.": data.holds_text(column),
+            f"cannot give that value, but only {support}. Recode the column, leave the cell blank if it is a "
+            "code or a fault, or choose a distribution that allows it.": ~support.contains(values),
+        }
+        for fault, wrong in faults.items():
+            remedy = f"The response {response.name} {fault}"
+            if data.traced:
+                message = f"Column {column!r} holds a bad value, whose row is named outside `jit`. {remedy}"
+                values = refuse_if(counts & wrong, message, values)
+            else:
+                data.study.source.refuse(data.find(column), (counts & wrong)[data.positions()], remedy)
+        trials.responses[column] = values
+    return trials
 
 
 def off_scale(table: ParameterTable, scales: Scales | None, data: Data, *, scale_free: bool) -> str:

@@ -141,6 +141,11 @@ class GaussianProcess(AbstractLearner):
         positions = np.column_stack([_coordinate(data, name) for name in self.positions.names])
         return replace(self, positions=_as_positions(positions))
 
+    def with_random_layout(self, arms: int, rng: np.random.Generator) -> Self:
+        if not isinstance(self.positions, Columns):
+            return self
+        return replace(self, positions=rng.uniform(0, 3, (arms, 2)))
+
     def with_block_length(self, rewards: int) -> Self:
         return replace(self, rows=rewards if rewards < len(self.positions) else None)
 

@@ -1,4 +1,4 @@
-"""On which trials a parameter's value can reach a scored choice."""
+"""On which trials a parameter's value can reach a scored response."""
 
 import functools
 from collections.abc import Callable
@@ -10,6 +10,7 @@ import numpy as np
 
 from kfjax.data.data import Data
 from kfjax.data.trials import Trials, level_code
+from kfjax.errors import DataError
 from kfjax.models.learners import AbstractLearner
 from kfjax.models.model import Model
 from kfjax.models.parameters import bind_parameters, declared_in
@@ -21,14 +22,29 @@ def level_observed(model: Model, data: Data, name: str) -> np.ndarray:
     """For each participant, whether the level that `name` is for bears on any of their scored responses.
 
     A rule's parameter acts only on its own trial. A learner's also acts through what is learned, so a level
-    that is only seen on forced trials counts if a scored choice follows in the block.
+    that is only seen on forced trials counts if a scored choice follows in the block. A response function's
+    acts only where a column that reads it is recorded.
     """
-    row = model.table[name]
-    if row.column is None or row.level is None:
+    row, response = model.table[name], model.response
+    if response is not None and row.base in response.declared:
+        recorded = [where_recorded(data, column) for column in response.columns_reading(row.base)]
+        reaching = data.trials().scored & np.any(recorded, axis=0)
+    elif row.column is None or row.level is None:
         return np.ones(len(data.participants), bool)
-    trials = data.trials([row.column])
-    reaching = _reaching(trials, _where_read(model, row.base, data.n_arms))
-    return np.any(reaching & (trials.columns[row.column] == level_code(row.level)), axis=1)
+    else:
+        reaching = _reaching(data.trials(), _where_read(model, row.base, data.n_arms))
+    if row.column is not None and row.level is not None:
+        reaching = reaching & (data.trials([row.column]).columns[row.column] == level_code(row.level))
+    return np.any(reaching, axis=1)
+
+
+def where_recorded(data: Data, column: str) -> np.ndarray:
+    """The trials that have a choice and this further response. A task has no such column, and records all."""
+    chosen = data.trials().choice >= 0
+    try:
+        return chosen & data.trials(responses=[column]).recorded[column]
+    except DataError:
+        return chosen
 
 
 def _where_read(model: Model, base: str, arms: int) -> set[str]:

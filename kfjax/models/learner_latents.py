@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Scalar
 
 from kfjax.models.gaussian_process import GaussianProcess
@@ -46,13 +47,29 @@ def gain(learner: AbstractLearner, state: Any, chosen: Chosen, reward: Scalar) -
 def own_state(learner: AbstractLearner, state: Any, arms: int) -> dict[str, Array]:
     """The arrays of `learner.latents(state)` that are one number or one for each arm, named by their path.
 
-    One that is already reported, as the belief's own mean or variance, is left out.
+    One that is already reported, as the belief's own mean or variance, is left out, and so is anything but
+    real numbers and booleans. Of two whose paths spell one name, the deeper gets the prefix `state_`.
     """
     belief, found = learner.belief(state), {}
-    for path, leaf in jax.tree.leaves_with_path(learner.latents(state)):
+    leaves = jax.tree.leaves_with_path(learner.latents(state))
+    for path, leaf in sorted(leaves, key=lambda pair: len(pair[0])):
         name = jax.tree_util.keystr(path, simple=True, separator="_")
         fields = [field for field, each in belief._asdict().items() if each is leaf]
         reported = name in fields or (fields and not name.isidentifier())
-        if jnp.shape(leaf) in ((), (arms,)) and not reported:
+        if _is_real(leaf) and jnp.shape(leaf) in ((), (arms,)) and not reported:
+            while OWN + name in found:
+                name = add_prefix(name)
             found[OWN + name] = jnp.asarray(leaf, float)
     return found
+
+
+def add_prefix(name: str) -> str:
+    """The name for a field whose own is taken, or does not start with a letter."""
+    return f"state_{name.lstrip('_')}".rstrip("_")
+
+
+def _is_real(leaf: Any) -> bool:
+    """Whether it holds real numbers or booleans, as text and a random key do not."""
+    if not isinstance(leaf, jax.Array | np.ndarray | np.generic):
+        return isinstance(leaf, int | float)
+    return any(jnp.issubdtype(leaf.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool_))

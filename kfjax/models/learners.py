@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Scalar
 
 from kfjax.data.data import Data
@@ -110,6 +111,10 @@ class AbstractLearner(eqx.Module):
 
     def bind_data(self, data: Data) -> Self:
         """This learner with whatever it must know of the arms in `data`."""
+        return self
+
+    def with_random_layout(self, arms: int, rng: np.random.Generator) -> Self:
+        """This learner with random stand-ins for whatever it still awaits from `bind_data`."""
         return self
 
     def with_block_length(self, rewards: int) -> Self:

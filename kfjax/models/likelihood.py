@@ -14,9 +14,10 @@ from kfjax.data.data import Data, as_data
 from kfjax.data.keys import arms_checksum, refuse_if
 from kfjax.data.trials import Trial, Trials
 from kfjax.models import labels
+from kfjax.models.data_checks import check_responses
 from kfjax.models.fixed_values import check_support
 from kfjax.models.model import Model, as_model
-from kfjax.models.scan import Scan, Step, log_prob, trials_for
+from kfjax.models.scan import Scan, Step, log_prob
 from kfjax.models.table import Row
 from kfjax.utils import devices
 
@@ -29,8 +30,8 @@ IMPOSSIBLE = -1e18
 class Filtered(NamedTuple):
     """Beliefs before each choice, in arrays padded to the longest participant.
 
-    `log_probability` is 0 wherever `scored` is false, so it sums to the log-likelihood. `variance` is None
-    for a learner without one.
+    `log_probability` is 0 wherever `scored` is false, so it sums to the log-likelihood, with any further
+    response's density. `variance` is None for a learner without one.
     """
 
     mean: Float[Array, "participants trials arms"]
@@ -112,7 +113,9 @@ def prepare(
     table = model.table
     table.check_given(params)
     params = labels.aligned(params, data, [name for name in params if table[name].scope == "shared"])
-    trials = trials_for(model, data) if responses else data.trials(table.columns)
+    trials = data.trials(table.columns)
+    if responses and model.response is not None:
+        trials = check_responses(model.response, data)._replace(columns=trials.columns)
     for base, axes in table.axes.items():
         if data.traced and axes.elements:
             other = (data.array_keys.arms != arms_checksum(axes.elements)[None]).any()
@@ -150,8 +153,8 @@ def _log_likelihood(scan: Scan, params: dict[str, Array], trials: Trials) -> Arr
 @eqx.filter_jit
 def _filter(scan: Scan, params: dict[str, Array], trials: Trials) -> Filtered:
     def record(step: Step, trial: Trial) -> Filtered:
-        latents = step.agent.latents(step.state, trial)
-        return Filtered(latents["mean"], latents.get("variance"), log_prob(step, trial), trial.scored)
+        belief = step.agent.belief(step.state, trial.inputs)
+        return Filtered(belief.mean, belief.variance, log_prob(step, trial), trial.scored)
 
     return scan.record(params, trials, record)
 

@@ -22,6 +22,7 @@ from kfjax.models.modifiers import MODIFIERS
 from kfjax.models.parameters import STANDARD, Parameter, declared_in, name_with_role
 from kfjax.models.ranges import Range, Scales, resolve_range, variance_unit
 from kfjax.models.response_spec import ResponseSpec, as_response
+from kfjax.models.responses import LAPSE
 from kfjax.models.rule_spec import RuleSpec, as_rule
 from kfjax.models.table import Axes, ParameterTable
 from kfjax.models.transforms import ParameterTransform
@@ -30,6 +31,7 @@ from kfjax.utils.modules import assemble, replace
 
 BELIEFS = ("predictive", "posterior", "outcome")
 USUAL_ARMS = 4  # where neither data nor the model say how many there are
+_MOST_ARMS_TRIED = 64  # on a response function, in search of a number that it works with
 
 
 class Model(eqx.Module):
@@ -90,7 +92,7 @@ class Model(eqx.Module):
             raise ValueError(unknown("belief", belief, BELIEFS))
         if drift_first not in (True, False):
             raise ValueError(f"`drift_first` is True or False, not {drift_first!r}.")
-        options = {"perseveration": perseveration, "bias": bias, "lapse": lapse}
+        options = {"perseveration": perseveration, "bias": bias, LAPSE: lapse}
         options = {name: value for name, value in options.items() if value is not False}
         self.learner, self.rule, self.response = checks.as_learner(learner), as_rule(rule), None
         self.belief, self.drift_first, self.modifiers = belief, bool(drift_first), tuple(options)
@@ -100,7 +102,10 @@ class Model(eqx.Module):
         self.axes = _initial_axes(self)
         shapes = _check_parts(self)
         if response is not None:
-            self.response = as_response(response, self.declared, shapes)
+            counts = [self.n_arms] if self.arm_counts else [USUAL_ARMS, *range(2, _MOST_ARMS_TRIED + 1)]
+            self.response = as_response(
+                response, self.declared, counts, has_variance=shapes.variance is not None
+            )
             checks.check_distinct(dict(self.axes), self.response.declared)
             self.axes = _initial_axes(self)
 
@@ -402,7 +407,8 @@ class Model(eqx.Module):
     @property
     def n_arms(self) -> int:
         """The number of arms to assume without data."""
-        return next(iter(self.arm_counts.values()), USUAL_ARMS)
+        usual = (self.response and self.response.n_arms) or USUAL_ARMS
+        return next(iter(self.arm_counts.values()), usual)
 
     @property
     def smooth(self) -> bool:
@@ -412,17 +418,17 @@ class Model(eqx.Module):
     @property
     def fits_lapse(self) -> bool:
         """Whether a lapse is estimated, which makes every choice possible."""
-        return "lapse" in self.parameters
+        return any(row.base == LAPSE for row in self.table.free)
 
     def with_least_lapse(self, least: float) -> "Model":
         """This model with that fixed lapse, unless it has a lapse above 0 already."""
-        if "lapse" in self.declared and not np.array_equal(np.asarray(self.fixed.get("lapse")), 0):
+        if LAPSE in self.declared and not np.array_equal(np.asarray(self.fixed.get(LAPSE)), 0):
             return self
         modifiers, axes = (
-            tuple(dict.fromkeys([*self.modifiers, "lapse"])),
-            dict(self.axes) | {"lapse": Axes()},
+            tuple(dict.fromkeys([*self.modifiers, LAPSE])),
+            dict(self.axes) | {LAPSE: Axes()},
         )
-        fixed = self.fixed | {"lapse": np.asarray(least)}
+        fixed = self.fixed | {LAPSE: np.asarray(least)}
         return replace(self, modifiers=modifiers, fixed=fixed, axes=tuple(axes.items()))
 
     def agent(self, arms: int, most_rewards: int) -> Agent:
@@ -435,7 +441,7 @@ class Model(eqx.Module):
             learner=self.learner.with_block_length(most_rewards),
             modifiers=tuple(MODIFIERS[name]() for name in self.modifiers if name in MODIFIERS),
             rule=self.rule,
-            lapse=STANDARD["lapse"] if "lapse" in self.modifiers else None,
+            lapse=STANDARD[LAPSE] if LAPSE in self.modifiers else None,
             response=self.response,
             arguments={name: declared[name] for name in [*taken, noise] if name is not None},
             noise=noise,
@@ -445,11 +451,13 @@ class Model(eqx.Module):
         )
 
     def bind_data(self, data: Data, given: Iterable[str] = ()) -> "Model":
-        """This model with the levels and positions in `data`, and any levels among the `given` names."""
+        """This model for the arms and the levels in `data`, and any levels among the `given` names."""
         axes = find_axes(self.table, data, list(given), self.categorical)
         model = replace(self, learner=self.learner.bind_data(data), axes=tuple(axes.items()), categorical=())
         data_checks.check_data(model.table, model.arm_counts, data)
-        return model
+        return (
+            model if self.response is None else replace(model, response=self.response.for_arms(data.n_arms))
+        )
 
     def off_scale(self, data: Data) -> str:
         """A warning if the fixed values suit other rewards than those of `data`, or else ""."""

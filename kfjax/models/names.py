@@ -35,6 +35,11 @@ def base(name: str) -> str:
     return parse(name).base
 
 
+def is_labelled(name: str) -> bool:
+    """Whether `name` ends in an index or a level."""
+    return name.endswith("]")
+
+
 def lookup(settings: Mapping[str, Any], name: str) -> Any:
     """The setting for `name`, or else that for its whole base, or else None."""
     return settings.get(name, settings.get(base(name)))

@@ -41,6 +41,11 @@ class Parameter:
         return (self.support, self.variance, self.reward) == ("positive", 1, 0)
 
 
+@jax.tree_util.register_static
+class ScalarParameter(Parameter):
+    """The declaration of a parameter that has one value for all arms, and so cannot be fixed for each."""
+
+
 def parameter(
     support: Support = "real",
     *,
@@ -92,6 +97,10 @@ def parameter(
     )
 
 
+def _scalar(support: Support = "real", **options: Any) -> ScalarParameter:
+    return ScalarParameter(**vars(parameter(support, **options)))
+
+
 # Declarations by name. A rule's keyword argument with one of these names needs no default.
 STANDARD: dict[str, Any] = {
     "prior_mean": parameter(location=True, bounds=(-20, 20), typical=(-3, 3)),
@@ -100,21 +109,20 @@ STANDARD: dict[str, Any] = {
     "noise_variance": parameter("positive", variance=1, bounds=(1e-7, 1e3), typical=(1e-2, 1)),
     "decay": parameter("unit", typical=(0.5, 0.995)),
     "decay_center": parameter(location=True, bounds=(-20, 20), typical=(-3, 3)),
-    "length_scale": parameter("positive", distance=1, bounds=(0.05, 200), typical=(0.4, 6)),
+    "length_scale": _scalar("positive", distance=1, bounds=(0.05, 200), typical=(0.4, 6)),
     "learning_rate": parameter("unit"),
     "inverse_temperature": parameter("positive", reward=-1, bounds=(1e-3, 1e3), typical=(0.3, 20)),
     "exploration_bonus": parameter(reward=1, variance=-0.5, bounds=(-50, 50), typical=(-2, 2)),
-    "value_weight": parameter(reward=-1, bounds=(-1e3, 1e3), typical=(-3, 3)),
-    "directed_weight": parameter(variance=-0.5, bounds=(-1e3, 1e3), typical=(-3, 3)),
-    "random_weight": parameter(reward=-1, variance=0.5, bounds=(-1e3, 1e3), typical=(-2, 2)),
-    "lapse": parameter("unit", typical=(0.005, 0.4)),
+    "value_weight": _scalar(reward=-1, bounds=(-1e3, 1e3), typical=(-3, 3)),
+    "directed_weight": _scalar(variance=-0.5, bounds=(-1e3, 1e3), typical=(-3, 3)),
+    "random_weight": _scalar(reward=-1, variance=0.5, bounds=(-1e3, 1e3), typical=(-2, 2)),
+    "lapse": _scalar("unit", typical=(0.005, 0.4)),
     "perseveration": parameter(reward=1, bounds=(-50, 50), typical=(-1.5, 1.5)),
     "bias": parameter(reward=1, bounds=(-50, 50), typical=(-1, 1)),
 }
 
 # What some standard names mean beyond their declarations, in a user's own learner too.
 ROLES: dict[str, Role] = {"prior_variance": "initial variance", "noise_variance": "observation noise"}
-ONE_FOR_ALL_ARMS = ("lapse", "length_scale", "value_weight", "directed_weight", "random_weight")
 
 
 def name_with_role(declared: Iterable[str], role: Role) -> str | None:

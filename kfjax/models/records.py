@@ -5,6 +5,7 @@ either from a model that the user supplies or as a placeholder that cannot compu
 """
 
 import collections
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from typing import Any, NoReturn
@@ -13,6 +14,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from kfjax.errors import DataError
 from kfjax.models.fixed_values import Columns
 from kfjax.models.gaussian_process import GaussianProcess
 from kfjax.models.learners import AbstractLearner, DeltaRule, KalmanFilter, NoLearning
@@ -127,6 +129,9 @@ def from_record(record: dict[str, Any], supplied: list[Any]) -> dict[str, Any]:
         kind: getattr(own, kind) if own and "declared" in part else builders[kind](part)
         for kind, part in saved.items()
     }
+    if own and "n_arms" in saved.get("response", ()):  # its columns can depend on the data's arms
+        with contextlib.suppress(DataError):  # a changed function is refused when it computes
+            parts["response"] = own.response.for_arms(saved["response"]["n_arms"])
     return {
         "response": None,
         **parts,
@@ -220,7 +225,8 @@ def _rule(record: dict[str, Any]) -> RuleSpec:
 
 def _response_record(response: ResponseSpec) -> dict[str, Any]:
     names = {"borrowed": response.borrowed, "columns": response.columns}
-    return {"name": response.name, "declared": _declarations(response.declared), **names}
+    arms = {} if response.n_arms is None else {"n_arms": response.n_arms}
+    return {"name": response.name, "declared": _declarations(response.declared), **names, **arms}
 
 
 def _response(record: dict[str, Any]) -> ResponseSpec:

@@ -5,7 +5,7 @@ was not recorded just drops out, and the parts can be drawn given a forced choic
 """
 
 import abc
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import equinox as eqx
 import jax
@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray, Scalar
 
 from kfjax.data.trials import Response
 from kfjax.models.learners import Belief, one_hot, select
+from kfjax.models.response_parts import Part
 from kfjax.models.response_spec import ResponseSpec
 from kfjax.models.rule_spec import RuleSpec
 from kfjax.models.rules import Available, LogProbabilities
@@ -22,7 +23,7 @@ Arm = Int[Array, ""]
 Tree = TypeVar("Tree")
 
 # Each use of a trial's random key folds in its own number.
-_RULE, _LAPSE, _GUESS, _FIRST_PART = range(4)
+_RULE, _LAPSES, _GUESS, _FIRST_PART = range(4)
 
 
 class AbstractResponseDistribution(eqx.Module):
@@ -81,6 +82,9 @@ class RuleChoice(AbstractResponseDistribution):
         return self.rule.choose(self.belief, self.arguments, self.available, jax.random.fold_in(key, _RULE))
 
 
+LAPSE = "lapse"  # the name of the parameter of `LapseMixture`, and of the option of `Model` that adds it
+
+
 class LapseMixture(AbstractResponseDistribution):
     """P(i) = (1 − ε)·P_rule(i) + ε/(arms on offer) (Wichmann and Hill 2001)."""
 
@@ -96,7 +100,7 @@ class LapseMixture(AbstractResponseDistribution):
     def sample_choice(self, key: PRNGKeyArray) -> Arm:
         arm = self.attentive.sample_choice(key)
         guess = jax.random.categorical(jax.random.fold_in(key, _GUESS), jnp.log(self._guess()))
-        lapses = jax.random.uniform(jax.random.fold_in(key, _LAPSE)) < self.lapse
+        lapses = jax.random.uniform(jax.random.fold_in(key, _LAPSES)) < self.lapse
         return jnp.where((arm < 0) | jnp.isnan(self.lapse), -1, jnp.where(lapses, guess, arm))
 
     def _guess(self) -> Array:
@@ -130,18 +134,16 @@ class JointResponse(AbstractResponseDistribution):
         return self.marginal.sample_choice(key)
 
     def part_log_prob(self, name: str, value: Scalar, choice: Arm) -> Scalar:
-        distribution = self._given(choice)[name]
-        discrete = getattr(distribution, "is_discrete", False)
-        return distribution.log_prob(value.astype(jnp.int32) if discrete else value)
+        return self._given(choice)[name].log_prob(value)
 
     def sample_parts(self, key: PRNGKeyArray, choice: Arm) -> dict[str, Scalar]:
         return {
-            name: jnp.asarray(distribution.sample(jax.random.fold_in(key, number)), float)
-            for number, (name, distribution) in enumerate(self._given(choice).items(), _FIRST_PART)
+            name: part.sample(jax.random.fold_in(key, number))
+            for number, (name, part) in enumerate(self._given(choice).items(), _FIRST_PART)
         }
 
-    def _given(self, choice: Arm) -> dict[str, Any]:
+    def _given(self, choice: Arm) -> dict[str, Part]:
         chosen = one_hot(choice, len(self.belief.mean))
-        return self.response.distributions(
+        return self.response.parts(
             self.belief, chosen, self.arguments, self.available, self.marginal.choice_log_probs
         )

@@ -150,7 +150,7 @@ class ParameterTable:
             raise TypeError(f"Name each parameter as a separate piece of text, not as {name!r}.")
         axes, known = self.axes.get(names.base(name), Axes()), [*self.declared, *(row.name for row in self)]
         awaits_labels = not axes.elements if axes.indexed else axes.column and not axes.levels
-        if name not in known and not (awaits_labels and name.endswith("]")):
+        if name not in known and not (awaits_labels and names.is_labelled(name)):
             raise ValueError(unknown("parameter", name, dict.fromkeys(known)))
         return self[name]
 

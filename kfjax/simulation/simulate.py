@@ -19,10 +19,10 @@ from jaxtyping import Array
 from kfjax.data import cells
 from kfjax.data.data import Data
 from kfjax.data.study import Study
-from kfjax.data.trials import Outcome, Response, Trial, Trials, unchosen_after_switch
+from kfjax.data.trials import Response, Trial, Trials
 from kfjax.errors import DataError
 from kfjax.models import checks, labels
-from kfjax.models.influence import level_observed
+from kfjax.models.influence import level_observed, where_recorded
 from kfjax.models.learners import one_hot
 from kfjax.models.likelihood import Params, prepare
 from kfjax.models.model import Model
@@ -104,6 +104,7 @@ def simulate_on(
             f"trial {trial + 1}, so their choices cannot be simulated. Check their parameters for NaN, and "
             "your own rule or learner for an overflow."
         )
+    _check_draws(response, template)
     return record_responses(template, response, [*model.table.columns, *keep]), exploited
 
 
@@ -132,23 +133,26 @@ def _sample_responses(scan: Scan, key: Array, batch: _Batch) -> tuple[Response, 
         free = step.distribution.sample_choice(key).astype(jnp.int32)
         choice = jnp.where(forced | (planned < 0), planned, free)
         response = Response(choice, step.distribution.sample_parts(key, choice), {})
-        outcome = _look_up_outcome(trial.outcome, planned, choice, payoffs)
+        before, after = one_hot(planned, len(payoffs)), one_hot(choice, len(payoffs))
+        outcome = trial.outcome.after_switch(before, after, payoffs)
         trial = trial._replace(response=response, outcome=outcome)
-        return trial, jnp.zeros(()), (response, step.agent.latents(step.state, trial)["exploited"])
+        return trial, jnp.zeros(()), (response, step.agent.exploits(step.state, trial))
 
     extra = batch.forced, batch.payoffs, jax.vmap(trial_keys)(batch.participant)
     _, records = scan.run(batch.params, batch.trials, step_fn, extra)
     return records
 
 
-def _look_up_outcome(planned: Outcome, before: Array, after: Array, payoffs: Array) -> Outcome:
-    """What a trial shows of these payoffs, if the arm `after` is chosen instead of `before`."""
-    chosen = one_hot(after, len(payoffs))
-    outcome = planned._replace(reward=jnp.sum(jnp.where(chosen & planned.feedback, payoffs, 0)))
-    if planned.unchosen_feedback is None:
-        return outcome
-    shown = unchosen_after_switch(planned.unchosen_feedback, one_hot(before, len(payoffs)), chosen)
-    return outcome._replace(unchosen_reward=jnp.where(shown, payoffs, 0), unchosen_feedback=shown)
+def _check_draws(response: Response, template: Data) -> None:
+    """Refuse a further response that is not finite, since a NaN would pass for one that was not recorded."""
+    for name, drawn in response.values.items():
+        if (undefined := ~np.isfinite(drawn) & where_recorded(template, name)).any():
+            participant, trial = np.argwhere(undefined)[0]
+            raise ValueError(
+                f"The response draws {drawn[participant, trial]} as {name!r} for participant "
+                f"{template.participants[participant]!r} on trial {trial + 1}. Check its distribution's "
+                "arguments there. An arm that is not on offer has `log_probabilities` of -inf."
+            )
 
 
 def _count_participants(params: Params, task: AbstractTask) -> int:

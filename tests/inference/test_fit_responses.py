@@ -77,9 +77,30 @@ def test_an_impossible_time_is_not_blamed_on_the_rule():
     def uniform(belief, chosen, *, slowest=SLOWEST):
         return {"rt": distributions.Uniform(jnp.zeros(()), slowest, validate_args=True)}
 
-    with pytest.warns(UserWarning, match="1 participant: at every start, the response cannot give"):
-        table = kf.fit(with_response(uniform), kf.read(frame()).select([GUESSER, SLOW])).table
-    assert table.loc[SLOW, "flags"] == "likelihood is zero"
+    times = frame().assign(rt=1.5)
+    times.loc[170, "rt"] = 3
+    message = "1 participant: at every start, the response cannot give .* participant 3 on row 170"
+    with pytest.warns(UserWarning, match=message):
+        failed = kf.fit(with_response(uniform), kf.read(times).select([GUESSER, SLOW]))
+    assert failed.table.loc[SLOW, "flags"] == "likelihood is zero"
+    assert failed.table["choice_log_likelihood"].isna().tolist() == [False, True]
+    assert f"against {-TRIALS * np.log(4):.2f} for random" in " ".join(str(failed).split())
+    with pytest.raises(ValueError, match=message) as raised:
+        kf.predictive_check(failed, task=TASK)
+    assert "lapse" not in str(raised.value)
+
+
+def test_a_parameter_counts_only_where_a_column_that_reads_it_is_recorded():
+    def two(belief, chosen, *, log_time=LOG_TIME, usual_rating=LOG_TIME):
+        return {"rt": distributions.LogNormal(log_time, SD), "rating": distributions.Normal(usual_rating)}
+
+    table = frame().assign(rating=0.5, asked=frame()["trial"] % 2)
+    table.loc[(table["participant"] == GUESSER) & (table["asked"] == 0), "rating"] = np.nan
+    model = with_response(two).fix(learning_rate=0.6, inverse_temperature=0.1).vary(usual_rating="asked")
+    found = kf.fit(model, kf.read(table), starts=2).table
+    assert found["n_parameters"].tolist() == [2, 2, 3, 3]
+    assert "no data: log_time" in found.loc[UNTIMED, "flags"]
+    assert "no data: usual_rating[0]" in found.loc[GUESSER, "flags"]
 
 
 def test_a_checkpoint_knows_the_times_and_the_function_that_describes_them(tmp_path):

@@ -168,3 +168,65 @@ def test_a_learners_own_state_gets_columns_and_replaces_none():
         "volatility_b": [1, 1, 9],
         "chosen_volatility": [1, 1, 4],
     }
+
+
+class Cluttered(kf.learners.AbstractLearner):
+    def start(self, arms):
+        return {"key": jax.random.key(0), "fast": {"rate": 1.0}, "fast_rate": 2.0, "_t": jnp.zeros(arms)}
+
+    def learn(self, state, chosen, reward):
+        return state | {"key": jax.random.split(state["key"])[0]}
+
+    def belief(self, state):
+        return kf.Belief(state["_t"])
+
+    def latents(self, state):
+        return state | {"label": "text", "_t": 3}
+
+
+def test_own_fields_keep_their_names_whatever_the_data_and_only_numbers_are_reported():
+    table = {
+        "participant": 1,
+        "choice": [1, 2],
+        "reward": [2.0, -3.0],
+        "fast_rate": 7,
+        "fast_rate_original": 8,
+    }
+    frame = kf.latents(kf.Model(Cluttered(), kf.rules.random), {}, kf.read(pd.DataFrame(table)))
+    assert frame.filter(regex="fast|state|key|label").iloc[0].to_dict() == {
+        "fast_rate_original_original": 7,
+        "fast_rate_original": 8,
+        "fast_rate": 2,
+        "state_fast_rate": 1,
+        "state_t": 3,
+    }
+
+
+def test_simulating_and_filtering_do_not_ask_for_a_learners_latents():
+    class Secretive(Cluttered):
+        def latents(self, state):
+            raise AssertionError
+
+    model = kf.Model(Secretive(), kf.rules.random)
+    assert kf.filter(model, {}, kf.simulate(model, {}, kf.tasks.restless(trials=3))).mean.shape == (1, 3, 4)
+
+
+def test_each_arm_that_was_shown_has_a_prediction_error():
+    table = {"participant": 1, "choice": [1, 2, 1], "reward": [2.0, -3.0, 1.0], "other": [4.0, 5.0, None]}
+    params = {"prior_mean": 0, "learning_rate": 0.5, "inverse_temperature": 1}
+    frame = kf.latents(kf.preset("delta-softmax"), params, kf.read(pd.DataFrame(table), unchosen="other"))
+    assert_allclose(frame[["prediction_error_1", "prediction_error_2"]], [[2, 4], [4, -5], [-2, np.nan]])
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+def test_an_own_field_that_a_symmetry_scales_is_blank_however_small():
+    class Precise(kf.learners.KalmanFilter):
+        def latents(self, state):
+            return {"wide": state.variance * jnp.array([1e12, 1, 1e-12, 0])}
+
+    model = kf.Model(Precise(), kf.rules.softmax).fix(prior_mean=50, innovation_variance=0)
+    truth = {"prior_variance": 100, "noise_variance": 16, "inverse_temperature": 0.1}
+    with pytest.warns(kf.IdentifiabilityWarning):
+        fit = kf.fit(model, kf.simulate(model, truth, kf.tasks.restless(trials=30), participants=2), starts=2)
+    assert kf.latents(fit).filter(regex="^wide_|^mean_1").count().tolist() == [60, 0, 0, 0, 60]

@@ -230,3 +230,16 @@ def test_a_shared_parameter_is_one_number_for_your_own_optimiser():
     )
     with pytest.raises(ValueError, match="learning_rate is shared"):
         model.constrain(start | {"learning_rate": np.arange(3.0)})
+
+
+def test_a_lapse_that_varies_is_still_fitted():
+    assert kf.preset("kf-ucb", lapse=True).vary(lapse="horizon").resolve(kf.tasks.horizon()).fits_lapse
+
+
+def test_a_users_parameter_with_a_standard_name_can_be_fixed_for_each_arm():
+    weight = kf.parameter()
+
+    def weighted(belief, *, value_weight=weight):
+        return jax.nn.log_softmax(value_weight * belief.mean)
+
+    assert kf.Model(kf.learners.DeltaRule(), weighted).fix(value_weight=kf.per_arm(1, 2)).n_arms == 2

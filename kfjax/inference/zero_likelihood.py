@@ -1,0 +1,63 @@
+"""Say why a fit found no parameters under which some participants' responses are possible."""
+
+from typing import Any
+
+import numpy as np
+
+from kfjax.data.data import Data
+from kfjax.models.likelihood import trial_log_probabilities
+from kfjax.models.model import Model
+from kfjax.utils.text import count, listing
+
+_N_TYPICAL_POINTS = 8
+
+
+def explain_zero_likelihood(model: Model, data: Data, failed: list[Any]) -> list[str]:
+    """A sentence on those of the `failed` participants whom the rule fails, and one on the response's."""
+    by_response = (
+        _find_impossible_rows(model, data.select(failed)) if failed and model.response_columns else {}
+    )
+    by_rule, sentences = [label for label in failed if label not in by_response], []
+    if by_rule and not model.fits_lapse:
+        sentences.append(
+            f"The likelihood is zero for {count(len(by_rule), 'participant')}: whatever the parameters, the "
+            f"rule never makes one of their choices. See participant {listing(by_rule)}. Allow for such "
+            "choices with `lapse=True`."
+        )
+    if by_response:
+        places = [f"participant {label} on {place}" for label, place in by_response.items()]
+        sentences.append(
+            f"The likelihood is zero for {count(len(places), 'participant')}: at every start, the response "
+            f"cannot give one of their values of {listing(model.response_columns, 'or')}. See "
+            f"{listing(places)}. Leave such values blank, mix in a distribution that allows them, or bound "
+            "the parameters that set the response's range."
+        )
+    return sentences
+
+
+def _find_impossible_rows(model: Model, data: Data) -> dict[Any, str]:
+    """For each participant whom a further response fails, the row that is impossible at the most points."""
+    points = _spread_points(model)
+    joint, choice = (  # whether each term is finite, as points × participants × trials
+        np.isfinite([trial_log_probabilities(model, each, data, choices_only=only) for each in points])
+        for only in (False, True)
+    )
+    impossible = (choice & ~joint).sum(axis=0)
+    rule_suffices = np.asarray(choice.all(axis=2).any(axis=0))
+    never_possible = ((impossible > 0) & ~joint.any(axis=0)).any(axis=1)
+    rows, source = data.array_keys.row, data.study.source
+    return {
+        label: source.place(int(rows[index, impossible[index].argmax()]))
+        for index, label in enumerate(data.participants)
+        if impossible[index].any() and (rule_suffices[index] or never_possible[index])
+    }
+
+
+def _spread_points(model: Model) -> list[dict[str, Any]]:
+    """Typical parameters, and the first of those with each parameter on each of its bounds in turn."""
+    if not model.parameters:
+        return [{}]
+    transform = model.transform
+    typical, alone = transform.starts(_N_TYPICAL_POINTS, 0), np.eye(len(transform), dtype=bool)
+    points = np.concatenate([typical, *(np.where(alone, side, typical[0]) for side in transform.box)])
+    return [transform.named(values) for values in transform.values(points)]
