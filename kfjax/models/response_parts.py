@@ -76,7 +76,7 @@ class Part(NamedTuple):
         if self.is_discrete and "total_count" in getattr(distribution, "arg_constraints", ()):
             # Every parameter is a float, but NumPyro draws a binomial only for an integer count.
             distribution = copy.copy(distribution)
-            vars(distribution)["total_count"] = jnp.asarray(distribution.total_count).astype(jnp.int32)
+            vars(distribution)["total_count"] = jnp.asarray(distribution.total_count).astype(int)
         draw = self._one_number(jnp.asarray(distribution.sample(key), float))
         return jnp.where(jnp.isnan(self.log_prob(draw)), jnp.nan, draw) if self.is_discrete else draw
 
