@@ -11,7 +11,7 @@ from scipy import stats
 import kfjax as kf
 from benchmarks.common import Rows, bahrami, timed
 from kfjax.models.scan import Scan
-from kfjax.utils.devices import compiler_options
+from kfjax.utils.compilation import compiler_options
 from kfjax.utils.workload import slow_on_cpu
 
 VALUES = {"prior_mean": 50.0, "prior_variance": 100.0, "innovation_variance": 8.0, "noise_variance": 16.0}

@@ -269,7 +269,7 @@ def _fit_map_without_gradients(model: Model, data: Data, training: Mask, options
     minimizer = build_minimizer(model, _score_only(data, training), priors=priors)
     starts = transform.starts(options.n_starts(model), options.seed)
     search = Multistart(minimizer, prior_box(transform, priors), starts)
-    modes = NestedMinimizer(search, np.flatnonzero(shared), default_prior(shared, search.count)).solve()
+    modes = NestedMinimizer(search, np.flatnonzero(shared), default_prior(shared, search.n_rows)).solve()
     params = transform.named(transform.values(modes.x))
     return _evaluate(model, params, data, training, modes.status == Status.CONVERGED)
 

@@ -52,13 +52,16 @@ def build_fit(
         columns["log_evidence"] = result.log_evidence
     columns["converged"] = converged
     columns["at_bound"] = np.asarray(uncertainty.constrained.any(axis=1))
-    columns["starts_agreed"] = np.minimum(optima.agreed, n_starts)
+    columns["starts_agreed"] = np.minimum(optima.n_starts_at_best, n_starts)
 
     no_error = uncertainty.no_standard_error | np.isin(transform.names, structure.entangled)
     errors = np.sqrt(np.where(no_error, np.nan, np.diagonal(uncertainty.covariance, axis1=1, axis2=2)))
     names = functools.partial(flags.list_names, transform.names)
     raised = flags.flag_participants(data, columns, quality.at_chance) | {
-        "best start not repeated": (optima.agreed < 2) & estimated.any(axis=1) & (n_starts > 1) & smooth,
+        "best start not repeated": (optima.n_starts_at_best < 2)
+        & estimated.any(axis=1)
+        & (n_starts > 1)
+        & smooth,
         "twin optimum": flags.has_equivalent_optimum(model, data, result, errors),
         "on a bound": names(uncertainty.on_bound),
         "likelihood is NaN beyond": names(uncertainty.borders_nan),
@@ -77,7 +80,7 @@ def build_fit(
         on_bound=pd.DataFrame(transform.named(uncertainty.constrained), index=data.study.index),
         covariance=uncertainty.covariance,
         without_error=uncertainty.no_standard_error,
-        peaks=transform.values(optima.peaks),
+        peaks=transform.values(optima.local_optima),
         group=_tabulate_group(model, structure, result, observed) if method == "em" else None,
     )
 

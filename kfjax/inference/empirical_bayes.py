@@ -159,10 +159,10 @@ class MarginalLikelihood:
         """
         columns = np.flatnonzero(self.shared)
         phi = np.concatenate([np.where(self.shared, modes.x[0], 0), np.zeros(np.sum(~self.shared))])
-        surrogate, _ = self._expand_at_modes(modes, default_prior(self.shared, self.search.count))
+        surrogate, _ = self._expand_at_modes(modes, default_prior(self.shared, self.search.n_rows))
         for _ in range(_MAX_RESTARTS):
             best = self.maximize(phi, surrogate)
-            modes = self.search.pinned(columns, best.shared_values).solve(best.prior, warm=modes.x)
+            modes = self.search.fix(columns, best.shared_values).solve(best.prior, warm=modes.x)
             at_modes, log_evidence = self._expand_at_modes(modes, best.prior)
             missed = log_evidence > best.marginal.value + _MISSED_LOG_MASS
             if missed.mean() < 0.01:
@@ -249,7 +249,7 @@ class MarginalLikelihood:
         point = Integrator(self.search, self.shared).from_optimizer(modes.x)
 
         local_prior = prior._replace(weight=np.where(self.shared, 0.0, 1.0))
-        log_joint = -self.search.minimizer.evaluate(np.arange(self.search.count), modes.x, local_prior).value
+        log_joint = -self.search.minimizer.evaluate(np.arange(self.search.n_rows), modes.x, local_prior).value
         log_volume = np.linalg.slogdet(2 * np.pi * covariance).logabsdet / 2
         return Surrogate(point, gradient, neg_hessian), log_joint + log_volume
 
@@ -303,8 +303,8 @@ def maximize_marginal_likelihood(
     box, starts = prior_box(transform, {}), transform.starts(4 + len(transform), 0)
     search = Multistart(build_minimizer(model, fit.data), box, starts, **options)
     optima = np.clip(transform.to_optimizer(fit.peaks), *box)
-    given_shared = search.pinned(np.flatnonzero(shared), optima[0, 0, shared])
-    modes = given_shared.solve(default_prior(shared, search.count), warm=optima, cold=False)
+    given_shared = search.fix(np.flatnonzero(shared), optima[0, 0, shared])
+    modes = given_shared.solve(default_prior(shared, search.n_rows), warm=optima, cold=False)
     likelihood = MarginalLikelihood.of(model, search, "ml")
     best, _ = likelihood.estimate(modes)
     return likelihood, best

@@ -9,6 +9,7 @@
 Maximising over the local parameters biases a shared one by O(1/trials), however many participants there are
 (Neyman and Scott 1948). So under every method the shared parameters come from the marginal likelihood, with
 the local ones integrated out over their estimated population. The local ones are then fitted given them.
+Only where there is no population to estimate (`has_population`) are all parameters maximised together.
 """
 
 import dataclasses
@@ -45,13 +46,15 @@ def estimate(
 ) -> OptimizationResult:
     """Fit by `method`, from the starts of `search` and each participant's `warm` ones."""
     shared, population = model.table.is_shared, None
-    prior = None if method == "ml" else default_prior(shared, search.count)
-    if has_population(model, search.count) and (method == "em" or shared.any()):
+    prior = None if method == "ml" else default_prior(shared, search.n_rows)
+    if has_population(model, search.n_rows) and (method == "em" or shared.any()):
         search, population, shared_values, optima = _estimate_population(model, search, method, warm)
         prior = population.prior if method == "em" else prior
         if method != "em" or search.minimizer.objective.priors:  # otherwise they are the modes already
-            starts = optima.peaks if warm is None else np.concatenate([optima.peaks, warm], axis=1)
-            optima = search.pinned(np.flatnonzero(shared), shared_values).solve(prior, warm=starts)
+            starts = (
+                optima.local_optima if warm is None else np.concatenate([optima.local_optima, warm], axis=1)
+            )
+            optima = search.fix(np.flatnonzero(shared), shared_values).solve(prior, warm=starts)
     else:
         search, optima = _maximize_jointly(model, search, prior, warm)
     log_evidence = None if prior is None else _log_evidence(search, optima, prior, shared)
@@ -69,7 +72,7 @@ def _estimate_population(
     shared, inner_box = model.table.is_shared, prior_box(model.transform, search.minimizer.objective.priors)
     # These modes are only a start, so they need no basin hopping.
     rough = dataclasses.replace(search, box=inner_box, hop=None)
-    rough, modes = _maximize_jointly(model, rough, default_prior(shared, search.count), warm)
+    rough, modes = _maximize_jointly(model, rough, default_prior(shared, search.n_rows), warm)
     search = dataclasses.replace(search, minimizer=rough.minimizer)
     likelihood = MarginalLikelihood.of(model, dataclasses.replace(search, box=inner_box), method)
     population, modes = likelihood.estimate(modes)
@@ -83,18 +86,22 @@ def _maximize_jointly(
 ) -> tuple[Multistart, Optima]:
     """The optimum over all parameters at once, polished by BFGS in float64, and the search that does that.
 
-    For a rule without gradients, polishing settles the lapse.
+    For a rule without gradients, BFGS still refines a free lapse, in which the likelihood is smooth.
     """
     columns = np.flatnonzero(model.table.is_shared)
     optima = NestedMinimizer(search, columns, prior).solve(warm)
     if search.minimizer.x64 and model.smooth:
         return search, optima
-    minimizer = dataclasses.replace(search.minimizer, method=BFGS(), x64=True)
+    minimizer = dataclasses.replace(search.minimizer, solver=BFGS(), x64=True)
     search = dataclasses.replace(search, minimizer=minimizer)
     silent = dataclasses.replace(search, progress=None)
     polished = NestedMinimizer(silent, columns, prior).solve(optima.x, cold=False)
-    local_optima = np.concatenate([polished.x[:, None], optima.peaks[:, 1:]], axis=1)
-    return search, polished._replace(agreed=optima.agreed, peaks=local_optima, equals=optima.equals)
+    local_optima = np.concatenate([polished.x[:, None], optima.local_optima[:, 1:]], axis=1)
+    if not model.smooth:  # BFGS is at rest on any plateau, so only the first search can have failed
+        polished = polished._replace(status=np.maximum(polished.status, optima.status))
+    return search, polished._replace(
+        n_starts_at_best=optima.n_starts_at_best, local_optima=local_optima, tied_optima=optima.tied_optima
+    )
 
 
 def _log_evidence(search: Multistart, optima: Optima, prior: Prior, shared: np.ndarray) -> np.ndarray:
@@ -104,7 +111,7 @@ def _log_evidence(search: Multistart, optima: Optima, prior: Prior, shared: np.n
     """
     with_jacobian = prior._replace(jacobian=np.ones(1))
     if search.minimizer.objective.priors:
-        optima = NestedMinimizer(search, np.flatnonzero(shared), with_jacobian).solve(optima.peaks)
+        optima = NestedMinimizer(search, np.flatnonzero(shared), with_jacobian).solve(optima.local_optima)
     normal = laplace.approximate(search, optima, with_jacobian, shared)
     if shared.any() and not shared.all():
         normal = laplace.with_marginal_gradient(search, optima, with_jacobian, shared, normal)

@@ -1,7 +1,7 @@
 """`kf.fit`: point estimates for everybody. Data pass through four stages; `fit_prepared` is the last three.
 
 prepare    prepare.py      resolve the model on the data, and check its structure
-search     objective.py    set up the negative log-likelihood, its bounds and the starts
+set up     objective.py    the negative log-likelihood, its bounds and the starts
 estimate   estimation.py   minimise it, by maximum likelihood, MAP or EM
 build      build_fit.py    add standard errors, information criteria and flags, to make a `Fit`
 """
@@ -57,12 +57,14 @@ def fit(
         model: The learner and the rule, with what is fixed, bounded, varied or shared.
         data: From `kf.read` or `kf.simulate`.
         method: `"ml"` for maximum likelihood, `"map"` for the posterior mode under the model's priors, or
-            `"em"` for that under a normal group distribution that is estimated too.
-        starts: For each participant. The default is 4, and 4 more for each free parameter.
+            `"em"` for that under a normal group distribution that is estimated too. Under all three, shared
+            parameters come from the marginal likelihood, with each participant's own integrated out.
+        starts: For each participant. The default is 4, and 4 more for each free parameter, or 8 for a rule
+            without a gradient.
         seed: Shifts the starts.
-        optimizer: Any Optax optimiser, in place of the built-in bounded BFGS.
+        optimizer: Any Optax optimiser, in place of the built-in bounded BFGS with basin hopping.
         progress: Show a bar. By default it shows in a terminal or a notebook.
-        precision: Of the search. The optimum is always polished and measured in float64.
+        precision: Of the search. An optimum from float32 is polished and measured in float64.
         checkpoint: A file that keeps the finished work, so that the same call resumes after a kill.
 
     Returns:

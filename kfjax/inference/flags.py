@@ -41,14 +41,14 @@ def has_equivalent_optimum(
     A candidate is an optimum of equal value that lies more than a standard error away in some parameter.
     """
     transform, search, optima = model.transform, result.search, result.optima
-    distance = np.abs(np.diagonal(optima.equals, axis1=1, axis2=2) - optima.x)
+    distance = np.abs(np.diagonal(optima.tied_optima, axis1=1, axis2=2) - optima.x)
     distance = distance * transform.optimizer_jacobian(transform.from_optimizer(optima.x))
     distance = np.nan_to_num(distance / np.where(errors > 0, errors, np.nan))
     rows, equivalent = np.flatnonzero(distance.max(axis=1) > 1), np.zeros(len(distance), bool)
     if not len(rows):
         return equivalent
     column = distance[rows].argmax(axis=1)
-    best, other = optima.x[rows], optima.equals[rows, column]
+    best, other = optima.x[rows], optima.tied_optima[rows, column]
     labels = data.participants
     subset = data.select([labels[row] for row in rows])
     p_best, p_other = (

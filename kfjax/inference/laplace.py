@@ -52,7 +52,7 @@ def approximate(search: Multistart, optima: Optima, prior: Prior, shared: np.nda
     """The approximation at these modes, with an evidence that ignores the bounds."""
     transform, local = search.minimizer.objective.transform, np.flatnonzero(~shared)
     hessian = search.checkpoint.step(
-        lambda: hessians(search.minimizer, np.arange(search.count), optima.x, search.box, prior)
+        lambda: hessians(search.minimizer, np.arange(search.n_rows), optima.x, search.box, prior)
     )
     undefined = borders_nan(hessian) & np.isfinite(optima.value)[:, None]
     mode = transform.to_standard(transform.from_optimizer(optima.x))
@@ -63,7 +63,7 @@ def approximate(search: Multistart, optima: Optima, prior: Prior, shared: np.nda
     shared_covariance, shared_log_volume = _invert(schur, prior.sd[shared])
     covariance[:, shared, shared] = np.diagonal(shared_covariance)
     gradient[:, shared] = gradient[:, shared].sum(axis=0)
-    log_evidence = log_volume + shared_log_volume / search.count - optima.value
+    log_evidence = log_volume + shared_log_volume / search.n_rows - optima.value
     log_evidence = np.where(undefined.any(axis=1), np.nan, log_evidence)
     return Laplace(mode, covariance, gradient, log_evidence, undefined)
 
@@ -83,7 +83,7 @@ def with_marginal_gradient(
 
     def neg_log_marginal(point: np.ndarray) -> float:
         shared_values = np.clip(transform.to_optimizer(transform.from_standard(point)), *search.box)[columns]
-        modes = search.pinned(columns, shared_values).solve(prior, warm=optima.x, cold=False)
+        modes = search.fix(columns, shared_values).solve(prior, warm=optima.x, cold=False)
         covariance = approximate(search, modes, prior, shared).covariance
         log_volume = np.linalg.slogdet(covariance[:, local][:, :, local]).logabsdet / 2
         return float(np.sum((modes.value - log_volume)[usable]))

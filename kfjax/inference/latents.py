@@ -20,7 +20,7 @@ from kfjax.models.likelihood import Params, prepare
 from kfjax.models.model import Model
 from kfjax.models.parameters import LIMITS
 from kfjax.models.scan import Scan, Step
-from kfjax.utils import devices
+from kfjax.utils.batching import map_rows
 
 _STEP = 0.1  # along a symmetry, in a parameter's unit or relative to its value
 _DENSITY = "log_density_"  # and then the column of a further response
@@ -131,8 +131,8 @@ def trial_arrays(model: Any, params: Params, data: Data) -> dict[str, np.ndarray
                 own = data.trials(responses=[name])
                 trials.responses[name] = own.responses[name]
                 trials.recorded[name] = own.recorded[name] & ~data.holds_text(name) & (own.choice >= 0)
-        batch = min(scan.batch_size(trials.choice.shape[1]), 1024)
-        return devices.map_rows(functools.partial(_arrays, scan), (values, trials), batch)
+        batch = scan.batch_size(trials.choice.shape[1])
+        return map_rows(functools.partial(_arrays, scan), (values, trials), batch)
 
 
 @eqx.filter_jit

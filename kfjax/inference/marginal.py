@@ -82,7 +82,7 @@ class Integrator:
         """Everyone's integral under `population`, with the nodes placed by `surrogate`."""
 
         def compute() -> list[np.ndarray]:
-            n_participants, (nodes, _) = self.search.count, _nodes(len(population.cholesky))
+            n_participants, (nodes, _) = self.search.n_rows, _nodes(len(population.cholesky))
             n_batches = -(-n_participants * len(nodes) // _NODES_AT_ONCE)
             parts = []
             for rows in np.array_split(np.arange(n_participants), n_batches):

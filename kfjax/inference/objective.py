@@ -4,7 +4,8 @@ For one participant, at optimiser coordinates x that stand for the parameters θ
 
     f(x) = −∑ₜ log p(responseₜ | the trials before, θ) − ∑ᵢ weightᵢ · log prior(θᵢ)
 
-Maximum likelihood has no prior term.
+Maximum likelihood has no prior term. The default prior is a density of θᵢ's standard coordinate, so its mode
+is the middle of the typical range. A prior that the user states is a density of θᵢ itself.
 """
 
 from typing import Any, NamedTuple
@@ -28,7 +29,7 @@ from kfjax.optimize.differential_evolution import DifferentialEvolution
 from kfjax.optimize.solver import AbstractSolver
 
 _SEARCH_LAPSE = 1e-9
-_MAX_PRIOR_SDS = 8.0  # from the prior's mean toward 0 or 1, which a normal on a log or logit never reaches
+_MAX_PRIOR_SDS = 8.0  # the default prior has no density at 0 or 1, so such a bound moves in to here
 _HOP = 0.6  # of each parameter's typical range
 
 
@@ -71,7 +72,7 @@ class Objective(eqx.Module):
 def build_minimizer(
     model: Model,
     data: Data,
-    method: AbstractSolver | None = None,
+    solver: AbstractSolver | None = None,
     *,
     priors: dict[str, Any] | None = None,
     x64: bool = True,
@@ -81,11 +82,11 @@ def build_minimizer(
     # counts the choices that it misses, which gives the search something to go by.
     searched = model if model.smooth else model.with_least_lapse(_SEARCH_LAPSE)
     scan, trials = Scan.of(searched, data, specialise=True), trials_for(model, data)
-    if method is None:
-        method = BFGS(tolerance=1e-4 if x64 else 1e-3) if model.smooth else DifferentialEvolution()
+    if solver is None:
+        solver = BFGS(tolerance=1e-4 if x64 else 1e-3) if model.smooth else DifferentialEvolution()
     objective = Objective(scan, model.transform, priors or {})
     lanes = scan.batch_size(trials.choice.shape[1])
-    return BatchedMinimizer(objective, trials, method, lanes, data.study.lengths, x64)
+    return BatchedMinimizer(objective, trials, solver, lanes, data.study.lengths, x64)
 
 
 def default_starts(n_parameters: int) -> int:

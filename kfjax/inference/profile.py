@@ -178,7 +178,7 @@ class _Target:
             bases=[name for name, shape in function.shapes for _ in np.ndindex(shape)],
             shared=np.zeros(len(transform), bool),
             participants=[1],
-            local_optima=optima.peaks,
+            local_optima=optima.local_optima,
             standard_errors=errors * transform.optimizer_jacobian(transform.values(optima.x)),
         )
 
@@ -374,7 +374,7 @@ def _profile_joint(target: _Target, quantities: list[Quantity], settings: _Setti
     table, curves = (_repeat_for_everyone(frame.drop(columns="row"), target) for frame in (table, curves))
     if np.array_equal(after, before):
         return Intervals(table, curves, target.local_optima)
-    return Intervals(table, curves, nested.at(after[0, 0, columns], target.local_optima).peaks)
+    return Intervals(table, curves, nested.at(after[0, 0, columns], target.local_optima).local_optima)
 
 
 def _repeat_for_everyone(frame: pd.DataFrame, target: _Target) -> pd.DataFrame:

@@ -135,8 +135,8 @@ def build_outer_minimize(nested: NestedMinimizer, warm: np.ndarray) -> Minimize:
     def solve(*problem: tuple[float, ...]) -> tuple[np.ndarray, float, np.ndarray]:
         start, lower, upper = map(np.array, problem)
         # Away from the optimum, someone's local parameters may be best in a basin that the fit never saw.
-        fresh = nested.search.pinned(columns, np.clip(start, lower, upper)).solve(warm=warm)
-        optima = nested.descend(start, fresh.peaks, (lower, upper))
+        fresh = nested.search.fix(columns, np.clip(start, lower, upper)).solve(warm=warm)
+        optima = nested.descend(start, fresh.local_optima, (lower, upper))
         return optima.x[0, columns], total_value(optima), optima.gradient[:, columns].sum(axis=0)
 
     def minimize(row: np.ndarray, start: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> Solutions:

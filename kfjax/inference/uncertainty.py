@@ -57,7 +57,7 @@ def quantify_uncertainty(
 ) -> Uncertainty:
     """The uncertainty of the values that are `estimated`. If `pooled`, the population was their prior."""
     transform, shared, search, x = model.transform, model.table.is_shared, result.search, result.optima.x
-    hessian = hessians(search.minimizer, np.arange(search.count), x, search.box, result.prior)
+    hessian = hessians(search.minimizer, np.arange(search.n_rows), x, search.box, result.prior)
     at_bound = estimated & np.logical_or(*on_bound(x, search.box))
     at_nan = estimated & borders_nan(hessian) & model.smooth
     constrained = at_bound | at_nan
@@ -116,7 +116,7 @@ def _move_off_bounds(result: OptimizationResult, binding: np.ndarray, shared: np
     where the bound only cuts off a ridge, whose curvature is too slight to measure.
     """
     search, optima, moves = result.search, result.optima, np.zeros((*binding.shape, len(shared)))
-    row, column = np.nonzero(binding & search.minimizer.method.needs_gradient)
+    row, column = np.nonzero(binding & search.minimizer.solver.needs_gradient)
     if len(row):
         x, leaving, (lower, upper) = optima.x[row], np.arange(len(shared)) == column[:, None], search.box
         start = x + leaving * np.clip((lower + upper) / 2 - x, -_STEP_OFF_BOUND, _STEP_OFF_BOUND)

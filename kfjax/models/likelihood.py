@@ -19,7 +19,7 @@ from kfjax.models.fixed_values import check_support
 from kfjax.models.model import Model, as_model
 from kfjax.models.scan import Scan, Step, log_prob
 from kfjax.models.table import Row
-from kfjax.utils import devices
+from kfjax.utils.batching import map_rows
 
 Params = Mapping[str, Any]
 
@@ -88,8 +88,8 @@ def trial_log_probabilities(
         scan, values, trials = prepare(model, params, data, specialise=True)
         if choices_only:
             trials = trials._replace(responses={}, recorded={})
-        batch = min(scan.batch_size(trials.choice.shape[1]), 4096)
-        log_p = devices.map_rows(functools.partial(_pointwise, scan), (values, trials), batch)
+        batch = scan.batch_size(trials.choice.shape[1])
+        log_p = map_rows(functools.partial(_pointwise, scan), (values, trials), batch)
     return np.where(log_p < IMPOSSIBLE, -np.inf, log_p)
 
 

@@ -5,7 +5,7 @@ the processes. In each process, one thread for each core or device repeatedly cl
 a queue of fixed size, runs its lanes until that queue is empty, and collects what has ended. Lanes keep their
 unfinished problems from one queue to the next, so they idle only at the very end.
 
-All shapes are fixed, so the compiled program and its memory do not depend on the number of problems.
+Shapes come from a few fixed sizes, so neither compilation nor memory grows with the number of problems.
 """
 
 import concurrent.futures
@@ -51,7 +51,6 @@ class BatchedMinimizer:
         objective: A callable pytree that takes a batch of problems and gives each one's value. Its arrays
             are arguments, so new numbers do not compile again.
         rows: A pytree of NumPy arrays that share their first axis.
-        method: The solver.
         lanes: The most problems that each core or device works on at once.
         lengths: How much of each row's second axis is not padding, so that short rows can run apart.
         x64: Whether to compute in float64.
@@ -59,7 +58,7 @@ class BatchedMinimizer:
 
     objective: Any
     rows: Any
-    method: AbstractSolver = dataclasses.field(default_factory=BFGS)
+    solver: AbstractSolver = dataclasses.field(default_factory=BFGS)
     lanes: int = workload.DEFAULT_BATCH_SIZE
     lengths: np.ndarray | None = None
     x64: bool = True
@@ -87,7 +86,7 @@ class BatchedMinimizer:
         rows = np.broadcast_to(row, shape).ravel()
 
         def solve(numbers: np.ndarray) -> Solutions:
-            run = _Run(self, request, shape, numbers, max_steps or self.method.max_steps, progress)
+            run = _Run(self, request, shape, numbers, max_steps or self.solver.max_steps, progress)
             lengths = self._padded_lengths[rows[numbers]]
             for length in np.flatnonzero(np.bincount(lengths)):
                 run.solve(np.flatnonzero(lengths == length), int(length))
@@ -119,6 +118,7 @@ class BatchedMinimizer:
         padded = np.full(len(table), length)
         while (length := (length + 1) // 2) > 1:
             fit = self.lengths <= length
+            # A length is skipped if every row that fits it would also fit half of it.
             if np.sum(padded[fit] - length) >= _WORTH_COMPILING and np.any(fit & (2 * self.lengths > length)):
                 padded[fit] = length
         return padded
@@ -187,7 +187,7 @@ class _Run:
         with self.compiling[device]:
             if key not in cache:
                 empty = self._make_queue(np.zeros(0, int), self.width, device)
-                lanes = jax.device_put(make_idle(self.minimizer.method, empty, self.width), device)
+                lanes = jax.device_put(make_idle(self.minimizer.solver, empty, self.width), device)
                 cache[key] = self._advance(lanes, empty, 0)
         return cache[key]
 
@@ -210,7 +210,7 @@ class _Run:
 
     def _advance(self, lanes: Lane, queue: Problem, max_busy: int) -> Lane:
         """Run the compiled loop, and store the solutions of the problems that ended in it."""
-        objective, solver = self.minimizer.objective, self.minimizer.method
+        objective, solver = self.minimizer.objective, self.minimizer.solver
         lanes, finished = _advance(
             objective, solver, lanes, queue, self.max_steps, np.asarray(max_busy, np.int32)
         )

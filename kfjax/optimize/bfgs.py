@@ -39,6 +39,8 @@ _MAX_MOVE = 2.0  # of any coordinate in one step. Callers scale coordinates to b
 _DAMPING = 0.2
 _MIN_SCALING = 0.2
 _ACTIVE_SET_PASSES = 2
+_SMALL_GRADIENT = 1e-2  # counts as converged, if no step can lower the value any more
+_LARGE_CURVATURE = 500.0
 
 
 class BFGSState(NamedTuple):
@@ -79,14 +81,17 @@ class BFGS(AbstractSolver):
         shortened = box.project(state.x + s * _backtrack(value - state.value, predicted_decrease))
         x, value, gradient = state.accept_if(accepted, value, gradient)
 
-        # A reset to B = max(‖g‖∞, 1) I gives steepest descent, in which no coordinate moves by more than 1.
+        # A reset to B = cI gives steepest descent. c is the largest |gᵢ|, where an active constraint counts
+        # as 1, so no coordinate moves by more than 1.
         reset = first | (line_search_failed & ~just_reset)
         scale = jnp.max(jnp.where(box.active(x, -gradient), 1, jnp.abs(gradient)))
         hessian = jnp.where(reset, scale * jnp.eye(len(x)), jnp.where(accepted, updated, hessian))
         candidate = jnp.where(accepted | reset, _propose(x, gradient, hessian, box), shortened)
 
         norm = box.projected_gradient_norm(x, gradient)
-        at_noise_floor = line_search_failed & (norm**2 <= jnp.maximum(1e-4, 1e3 * noise))
+        # A Newton step gains about g²/2c at a curvature c, so rounding error hides any g² below 2c · noise.
+        hidden = jnp.maximum(_SMALL_GRADIENT**2, 2 * _LARGE_CURVATURE * noise)
+        at_noise_floor = line_search_failed & (norm**2 <= hidden)
         status = make_status(
             not_finite=first & ~finite,
             converged=(norm <= self.tolerance) | at_noise_floor,

@@ -1,6 +1,6 @@
 """The global minimum of every row: local searches from many starts, and then basin hopping from the best.
 
-Rows go through in groups, of which only the `Optima` are kept. A group is also a checkpoint's step.
+Rows go through in chunks, of which only the `Optima` are kept. A chunk is also a checkpoint's step.
 """
 
 import dataclasses
@@ -16,11 +16,12 @@ from kfjax.optimize.solver import Status
 from kfjax.storage.checkpoint import Checkpoint
 from kfjax.utils import distributed, workload
 
-AGREEMENT = 0.01  # two searches whose values are this close have found the same optimum
+AGREEMENT = 0.01  # two searches whose values are this close count as having reached the same one
 _TIE = 1e-4  # two points whose values are this close are equally good
 _N_LOCAL_OPTIMA = 4
-_MAX_HOPS = 3
-_STEPS_WHILE_FIXED = 20
+_MAX_HOP_ROUNDS = 3
+_STEPS_WHILE_FIXED = 20  # enough to get near the ridge, since the search after the release does the rest
+_N_PROBES = 128  # random points of the whole box, for a row that is not finite at any start
 _BOUND_TOLERANCE = 1e-3
 
 
@@ -28,18 +29,18 @@ class Optima(NamedTuple):
     """Each row's best solution, and what its other searches found.
 
     Attributes:
-        agreed: How many starts came within `AGREEMENT` of it, or 1 if only a hop did.
-        peaks: The best few points of different value, from `x` on, and padded with `x`.
-        equals: For each coordinate, the point that ties with `x` and differs most from it there.
+        n_starts_at_best: How many starts came within `AGREEMENT` of it, or 1 if only a hop did.
+        local_optima: The best few points of different value, from `x` on, and padded with `x`.
+        tied_optima: For each coordinate, the point that ties with `x` and differs most from it there.
     """
 
     x: Float[np.ndarray, "rows dimensions"]
     value: Float[np.ndarray, " rows"]
     gradient: Float[np.ndarray, "rows dimensions"]
     status: Int[np.ndarray, " rows"]
-    agreed: Int[np.ndarray, " rows"]
-    peaks: Float[np.ndarray, "rows optima dimensions"]
-    equals: Float[np.ndarray, "rows dimensions dimensions"]
+    n_starts_at_best: Int[np.ndarray, " rows"]
+    local_optima: Float[np.ndarray, "rows optima dimensions"]
+    tied_optima: Float[np.ndarray, "rows dimensions dimensions"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,11 +59,10 @@ class Multistart:
     hop: np.ndarray | None = None
 
     @property
-    def count(self) -> int:
-        """The number of rows."""
+    def n_rows(self) -> int:
         return len(jax.tree.leaves(self.minimizer.rows)[0])
 
-    def pinned(self, columns: np.ndarray, values: np.ndarray) -> "Multistart":
+    def fix(self, columns: np.ndarray, values: np.ndarray) -> "Multistart":
         """The same search with the coordinates at `columns` fixed at `values`."""
         lower, upper = (bound.copy() for bound in self.box)
         lower[columns] = upper[columns] = values
@@ -76,32 +76,53 @@ class Multistart:
             warm: Each row's own starts, as rows × dimensions or rows × starts × dimensions.
             cold: Whether to search from the common starts too, and then hop.
         """
-        starts = [np.broadcast_to(self.starts, (self.count, *self.starts.shape))] if cold else []
+        starts = [np.broadcast_to(self.starts, (self.n_rows, *self.starts.shape))] if cold else []
         if warm is not None:
-            starts.append(warm.reshape(self.count, -1, self.starts.shape[1]))
+            starts.append(warm.reshape(self.n_rows, -1, self.starts.shape[1]))
         n_starts = sum(each.shape[1] for each in starts)
 
-        def solve_group(rows: np.ndarray) -> list[np.ndarray]:
+        def solve_chunk(rows: np.ndarray) -> list[np.ndarray]:
             start = np.concatenate([each[rows] for each in starts], axis=1)
             found = self.minimizer.minimize(rows[:, None], start, *self.box, extra, progress=self.progress)
+            if cold:
+                found = self._restart_infeasible(rows, found, extra)
             if cold and self.hop is not None:
                 found = self._hop(rows, found, self.hop, extra)
             return list(_optima(found, n_starts))
 
         lanes = self.minimizer.lanes * distributed.worker_count()
-        size = max(workload.problems_per_group(lanes, self.checkpoint.path is not None) // n_starts, 1)
-        begin, groups = 0, []
-        while begin < self.count:
-            rows, saved = np.arange(begin, min(begin + size, self.count)), self.checkpoint.replaying
-            groups.append(Optima(*self.checkpoint.step(functools.partial(solve_group, rows))))
-            n_rows = len(groups[-1].x)  # a saved group has the size that suited the machine it ran on
-            begin += n_rows
+        size = max(workload.problems_per_chunk(lanes, self.checkpoint.path is not None) // n_starts, 1)
+        begin, chunks = 0, []
+        while begin < self.n_rows:
+            rows, saved = np.arange(begin, min(begin + size, self.n_rows)), self.checkpoint.replaying
+            chunks.append(Optima(*self.checkpoint.step(functools.partial(solve_chunk, rows))))
+            n_done = len(chunks[-1].x)  # a saved chunk has the size that suited the machine it ran on
+            begin += n_done
             if saved and self.progress:
-                self.progress(n_rows * n_starts // jax.process_count())
-        return Optima(*map(np.concatenate, zip(*groups, strict=True)))
+                self.progress(n_done * n_starts // jax.process_count())
+        return Optima(*map(np.concatenate, zip(*chunks, strict=True)))
+
+    def _restart_infeasible(self, rows: np.ndarray, found: Solutions, extra: Any) -> Solutions:
+        """`found`, in which each row without a finite value has searched again from its best random points.
+
+        The starts lie where most optima do. A row can be infinite all over that range and finite beyond it,
+        as when one very fast response caps a non-decision time.
+        """
+        failed = np.flatnonzero(~np.isfinite(found.value).any(axis=1))
+        if not len(failed):
+            return found
+        (lower, upper), row, n_starts = self.box, rows[failed, None], found.value.shape[1]
+        fractions = np.random.default_rng(0).random((max(_N_PROBES, n_starts), len(lower)))
+        probes = lower + (upper - lower) * fractions
+        best = np.argsort(self.minimizer.evaluate(row, probes, extra).value, axis=1)[:, :n_starts]
+        again = self.minimizer.minimize(row, probes[best], *self.box, extra)
+        feasible = np.isfinite(again.value).any(axis=1)
+        for field, new in zip(found, again, strict=True):
+            field[failed[feasible]] = new[feasible]
+        return found
 
     def _hop(self, rows: np.ndarray, found: Solutions, hop: np.ndarray, extra: Any) -> Solutions:
-        """`found`, followed by the solutions of basin hopping (Wales and Doye 1997) along each coordinate.
+        """`found`, followed by those of a greedy, coordinate-wise basin hopping (after Wales and Doye 1997).
 
         A hop moves one coordinate of the best point to one side and fixes it while the others adjust, which
         follows that coordinate's profile. Then it releases the coordinate. That finds the narrow optima at
@@ -114,7 +135,7 @@ class Multistart:
         best, rounds = found.best(), [found]
         hopping = np.flatnonzero(np.isfinite(best.value))
         x, value = best.x[hopping], best.value[hopping]
-        while len(hopping) and len(rounds) <= _MAX_HOPS:
+        while len(hopping) and len(rounds) <= _MAX_HOP_ROUNDS:
             row, start = rows[hopping, None], np.clip(x[:, None] + moves, *self.box)
             lower, upper = (np.where(fixed, start, bound) for bound in self.box)
             start = self.minimizer.minimize(row, start, lower, upper, extra, max_steps=_STEPS_WHILE_FIXED).x

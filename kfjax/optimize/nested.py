@@ -1,4 +1,4 @@
-"""Minimise a sum over rows in which some *global* coordinates g are common to all, and the rest are *local*.
+"""Minimise a sum over rows in which some coordinates g are common to all, and the rest, l, are local.
 
 Given g, the rows are independent problems for `Multistart`. That leaves an outer problem in g alone:
 
@@ -25,14 +25,14 @@ _GRADIENT_TOLERANCE = 1e-2  # times √rows
 
 @dataclasses.dataclass(frozen=True)
 class NestedMinimizer:
-    """A search in which the coordinates at `columns` are global. `extra` is the objective's last argument."""
+    """A search in which the coordinates at `columns` are common. `extra` is the objective's last argument."""
 
     search: Multistart
     columns: np.ndarray
     extra: Any = None
 
     def solve(self, warm: np.ndarray | None = None, *, cold: bool = True) -> Optima:
-        """Like `Multistart.solve`. Rows have converged only if the outer search has too."""
+        """Like `Multistart.solve`. With gradients, rows have converged only if the outer search has too."""
         search, columns = self.search, self.columns
         if not len(columns):
             return search.solve(self.extra, warm=warm, cold=cold)
@@ -42,16 +42,18 @@ class NestedMinimizer:
             return self.descend(warm.reshape(-1, warm.shape[-1])[0, columns], warm, box)
 
         def descend_from(optima: Optima) -> Optima:
-            return self.descend(self._global(optima), optima.x, box)
+            return self.descend(self._common(optima), optima.x, box)
 
         # Letting each row have its own g gives a first guess of g, and warm starts for the rows.
         unpooled = search.solve(self.extra, warm=warm)
         guesses = [np.median(unpooled.x, axis=0), *search.starts[:_OUTER_STARTS]]
-        ranked = sorted((self.at(guess[columns], unpooled.peaks) for guess in guesses), key=total_value)
+        ranked = sorted(
+            (self.at(guess[columns], unpooled.local_optima) for guess in guesses), key=total_value
+        )
         best = min(map(descend_from, ranked[:_OUTER_SEARCHES]), key=total_value)
         # As g moves, a row's best optimum can change to one that its warm start does not lead to.
         for _ in range(_MAX_RESTARTS):
-            restarted = search.pinned(columns, self._global(best)).solve(self.extra, warm=best.x)
+            restarted = search.fix(columns, self._common(best)).solve(self.extra, warm=best.x)
             if total_value(restarted) > total_value(best) - AGREEMENT:
                 return restarted._replace(status=np.maximum(restarted.status, best.status))
             best = descend_from(restarted)
@@ -59,7 +61,7 @@ class NestedMinimizer:
 
     def at(self, g: np.ndarray, warm: np.ndarray) -> Optima:
         """The inner problem: every row's optimum given `g`, from its `warm` starts."""
-        return self.search.pinned(self.columns, g).solve(self.extra, warm=warm, cold=False)
+        return self.search.fix(self.columns, g).solve(self.extra, warm=warm, cold=False)
 
     def descend(self, g: np.ndarray, warm: np.ndarray, box: tuple[np.ndarray, np.ndarray]) -> Optima:
         """The outer problem: a local search of F from `g`, within `box`."""
@@ -77,8 +79,8 @@ class NestedMinimizer:
             total, _ = value_and_gradient(g)
             return total
 
-        start, bounds = self._global(best), optimize.Bounds(lower, upper)
-        if self.search.minimizer.method.needs_gradient:
+        start, bounds = self._common(best), optimize.Bounds(lower, upper)
+        if self.search.minimizer.solver.needs_gradient:
             options: dict[str, Any] = {"ftol": 1e-12, "gtol": _GRADIENT_TOLERANCE / 10, "maxfun": 200}
             optimize.minimize(
                 value_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
@@ -87,14 +89,14 @@ class NestedMinimizer:
             simplex = np.vstack([start, start + np.diag(np.where(start + 1 < upper, 1, -1))])
             options = {"initial_simplex": simplex, "xatol": 0.02, "fatol": 0.1, "maxfev": 30 * len(start)}
             optimize.minimize(value, start, method="Nelder-Mead", bounds=bounds, options=options)
-        g = self._global(best)
+        g = self._common(best)
         projected_gradient = np.clip(self._gradient(best), g - upper, g - lower)
         converged = np.abs(projected_gradient).max() <= _GRADIENT_TOLERANCE * np.sqrt(len(best.x))
         return best._replace(
             status=np.maximum(best.status, Status.CONVERGED if converged else Status.STALLED)
         )
 
-    def _global(self, optima: Optima) -> np.ndarray:
+    def _common(self, optima: Optima) -> np.ndarray:
         return optima.x[0, self.columns]
 
     def _gradient(self, optima: Optima) -> np.ndarray:

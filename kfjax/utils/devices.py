@@ -1,6 +1,5 @@
 """The cores and devices of this process."""
 
-import importlib
 import os
 from typing import Any
 
@@ -25,13 +24,5 @@ def on_accelerator() -> bool:
 def describe() -> str:
     """The hardware in words, such as `2 CPU cores` or `4 × NVIDIA H100`."""
     local = f"{jax.local_device_count()} × {jax.local_devices()[0].device_kind}"
-    local = local if on_accelerator() else f"{cores()} CPU core{'s' * (cores() > 1)}"
+    local = local if on_accelerator() else ("1 CPU core" if cores() == 1 else f"{cores()} CPU cores")
     return local if jax.process_count() == 1 else f"{jax.process_count()} processes, each with {local}"
-
-
-def __getattr__(name: str) -> Any:
-    moved = {"map_rows": "batching", "tuned": "compilation", "compiler_options": "compilation"}
-    moved |= dict.fromkeys(["checksum", "require_same"], "distributed")
-    if name not in moved:
-        raise AttributeError(name)
-    return getattr(importlib.import_module(f"kfjax.utils.{moved[name]}"), name)

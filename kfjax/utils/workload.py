@@ -104,10 +104,10 @@ def narrow(batch_size: int, rows: float) -> int:
     return batch_size
 
 
-def problems_per_group(lanes: int, checkpointed: bool) -> int:
+def problems_per_chunk(lanes: int, checkpointed: bool) -> int:
     """How many searches a multistart runs, on so many lanes in all, before it keeps only each row's best.
 
-    Lanes idle at the end of each group, so groups are small only when there is a checkpoint to write.
+    Lanes idle at the end of each chunk, so chunks are small only when there is a checkpoint to write.
     """
     return min(lanes * (16 if checkpointed else 512), _SOLUTIONS_IN_MEMORY)
 

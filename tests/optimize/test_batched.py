@@ -117,10 +117,10 @@ def test_short_rows_run_apart_from_long_ones(monkeypatch):
     matrix[5:, 20:], target[5:, 20:] = 0, 0
     widths, advance = {}, batched._advance
 
-    def watched(objective, method, lanes, queue, *rest):
+    def watched(objective, solver, lanes, queue, *rest):
         width = queue.arguments[0][1].shape[1]
         widths[width] = widths.get(width, 0) + np.sum(queue.number >= 0)
-        return advance(objective, method, lanes, queue, *rest)
+        return advance(objective, solver, lanes, queue, *rest)
 
     monkeypatch.setattr(batched, "_advance", watched)
     found = solved((matrix, target), lengths=lengths)
@@ -129,7 +129,7 @@ def test_short_rows_run_apart_from_long_ones(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "method",
+    "solver",
     [
         OptaxSolver(optimizer=optax.adam(0.05)),
         pytest.param(OptaxSolver(optimizer=optax.lbfgs()), marks=pytest.mark.slow),
@@ -137,10 +137,10 @@ def test_short_rows_run_apart_from_long_ones(monkeypatch):
     ],
     ids=["adam", "lbfgs", "evolution"],
 )
-def test_other_methods_reach_the_same_minima(method):
+def test_other_solvers_reach_the_same_minima(solver):
     rows = regressions(12)
     least = np.sum((np.einsum("lij,lj->li", rows[0], exact(rows)) - rows[1]) ** 2, axis=1) / 2
-    np.testing.assert_allclose(solved(rows, method=method).value, least, atol=1e-4)
+    np.testing.assert_allclose(solved(rows, solver=solver).value, least, atol=1e-4)
 
 
 def test_hessians_and_their_inverses_are_those_of_least_squares():
@@ -188,6 +188,6 @@ def test_many_starts_find_the_deeper_well_and_count_who_agrees():
     )
     low, _, high = np.sort(np.roots([4, 0, -4, 0.1]))
     found = search.solve()
-    np.testing.assert_allclose(found.peaks[:, :2, 0], [[low, high], [-low, -high]], atol=1e-4)
-    assert found.agreed.tolist() == [2, 3]
+    np.testing.assert_allclose(found.local_optima[:, :2, 0], [[low, high], [-low, -high]], atol=1e-4)
+    assert found.n_starts_at_best.tolist() == [2, 3]
     assert dataclasses.replace(search, starts=starts[2:]).solve().x[0, 0] == pytest.approx(high, abs=1e-4)
