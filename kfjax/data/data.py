@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from kfjax.data import cells
-from kfjax.data.keys import Keys, refuse_if
+from kfjax.data.keys import Keys, error_if
 from kfjax.data.study import Study
 from kfjax.data.trials import Trials, level_code
 from kfjax.errors import DataError, unknown
@@ -210,7 +210,7 @@ class Data:
         message = "`scoring` needs true or false for each row of these data's `to_frame()`."
         if rows.dtype != bool or rows.ndim != 1:
             raise DataError(message)
-        row = refuse_if(keys.n_rows != len(rows), message, keys.row)
+        row = error_if(keys.n_rows != len(rows), message, keys.row)
         scored = jnp.logical_and(trials.scored, jnp.asarray(rows)[row])
         return Data(self._study, leaves._replace(trials=trials._replace(scored=scored)))
 
@@ -219,7 +219,7 @@ class Data:
         name, source = self.find(column), self.study.source
         codes, labels = cells.factorize(source.table[name])
         chosen = self._study.choice >= 0
-        source.refuse(
+        source.check_cells(
             name, chosen & (codes < 0), "Every trial with a choice needs its condition. Fill it in."
         )
         levels = sorted({str(labels[code]) for code in np.unique(codes[codes >= 0])}, key=cells.sort_key)
@@ -244,7 +244,7 @@ class Data:
         values = cells.as_numbers(source.table[name])[0]
         wrong = ~np.isfinite(values) | (values != self._study.column(name)[self.positions()])
         remedy = "The model reads a number from it on every trial with a choice. Write one, such as 1.5."
-        source.refuse(name, wrong & (self._study.choice >= 0), remedy)
+        source.check_cells(name, wrong & (self._study.choice >= 0), remedy)
 
     def to_record(self) -> dict[str, Any]:
         """Everything that `from_record` needs, as values that the saved format can hold."""

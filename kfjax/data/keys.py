@@ -50,7 +50,7 @@ def arms_checksum(arms: Iterable[Any]) -> UInt32[np.ndarray, " 2"]:
     return checksums([[str(arm) for arm in arms]])[0]
 
 
-def refuse_if(wrong: Any, message: str, value: Any) -> Any:
+def error_if(wrong: Any, message: str, value: Any) -> Any:
     """`value`, unless anything is `wrong`. Under `jit` the error comes when the value is computed."""
     if isinstance(wrong, jax.core.Tracer):
         return eqx.error_if(value, wrong, message)

@@ -54,7 +54,7 @@ class Source:
             return f"{unit} {number} of {file}"
         return f"row {label!r}" if self.table.index.is_unique else f"row {label!r} (position {row})"
 
-    def refuse(self, name: str, wrong: np.ndarray, remedy: str) -> None:
+    def check_cells(self, name: str, wrong: np.ndarray, remedy: str) -> None:
         """Raise a `DataError` that names the first cell of the column that is `wrong`, if any is."""
         if wrong.any():
             row, others = int(wrong.argmax()), int(wrong.sum()) - 1
@@ -93,13 +93,13 @@ class Source:
                 "Its separator could mark thousands or decimals. "
                 "Write 1234 for thousands, or 1.2340 for a decimal."
             )
-        self.refuse(name, wrong, remedy)
+        self.check_cells(name, wrong, remedy)
         return np.where(finite, values, np.nan)
 
     def flags(self, name: str, *, needed: np.ndarray) -> np.ndarray:
         """A true/false column, which may hold anything, taken as true, on rows that are not `needed`."""
         values = cells.as_flags(self.table[name])
-        self.refuse(name, needed & np.isnan(values), "Write true or false, or 1 or 0.")
+        self.check_cells(name, needed & np.isnan(values), "Write true or false, or 1 or 0.")
         return values != 0
 
     def labels(self, name: str, *, role: str) -> tuple[np.ndarray, list[Any]]:
@@ -109,12 +109,12 @@ class Source:
         if role == "participant" and (codes < 0).any():
             codes, labels = self._accept_na_as_name(name, codes, labels)
             remedy += ' If each file is one person, pass `participant="file"`.' if self.file else ""
-        self.refuse(name, codes < 0, remedy)
+        self.check_cells(name, codes < 0, remedy)
         self.check_spreadsheet_errors(name, codes, labels, role)
         if self.text:
             codes, labels = cells.merge_labels(codes, cells.parse_integers(labels))
         if twins := cells.find_near_duplicates(labels):
-            self.refuse(
+            self.check_cells(
                 name,
                 codes == labels.index(twins[1]),
                 f"It differs from {twins[0]!r} only in letter case or punctuation. "
@@ -125,7 +125,9 @@ class Source:
     def check_spreadsheet_errors(self, name: str, codes: np.ndarray, labels: list[Any], role: str) -> None:
         """Refuse a label such as #REF!."""
         errors = [code for code, label in enumerate(labels) if _SPREADSHEET_ERROR.fullmatch(str(label))]
-        self.refuse(name, np.isin(codes, errors), f"That is a spreadsheet's error. Write the {role} there.")
+        self.check_cells(
+            name, np.isin(codes, errors), f"That is a spreadsheet's error. Write the {role} there."
+        )
 
     def _accept_na_as_name(
         self, name: str, codes: np.ndarray, labels: list[Any]

@@ -61,13 +61,13 @@ def check_named(items: Any, noun: str) -> None:
         raise ValueError(f"Give two or more {noun}, not {len(items)}.")
 
 
-def draw_parameters(result: Fitted, count: int, seed: int) -> list[Values]:
-    """`count` sets of everyone's parameters: a posterior's joint draws, or a fit's estimates repeated."""
+def draw_parameters(result: Fitted, n_draws: int, seed: int) -> list[Values]:
+    """`n_draws` sets of everyone's parameters: a posterior's joint draws, or a fit's estimates repeated."""
     if is_posterior(result):
-        draws = result.draws(count, seed=seed)
-        return [{name: np.asarray(each[index]) for name, each in draws.items()} for index in range(count)]
+        draws = result.draws(n_draws, seed=seed)
+        return [{name: np.asarray(each[index]) for name, each in draws.items()} for index in range(n_draws)]
     assert isinstance(result, Fit)
-    return [_impute_estimates(result)] * count
+    return [_impute_estimates(result)] * n_draws
 
 
 def _impute_estimates(fit: Fit) -> Values:

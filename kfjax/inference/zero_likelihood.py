@@ -27,8 +27,8 @@ def explain_zero_likelihood(model: Model, data: Data, failed: list[Any]) -> list
     if by_response:
         places = [f"participant {label} on {place}" for label, place in by_response.items()]
         sentences.append(
-            f"The likelihood is zero for {count(len(places), 'participant')}: at every start, the response "
-            f"cannot give one of their values of {listing(model.response_columns, 'or')}. See "
+            f"The likelihood is zero for {count(len(places), 'participant')}: wherever the search looked, "
+            f"the response cannot give one of their values of {listing(model.response_columns, 'or')}. See "
             f"{listing(places)}. Leave such values blank, mix in a distribution that allows them, or bound "
             "the parameters that set the response's range."
         )

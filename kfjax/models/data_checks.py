@@ -3,7 +3,7 @@
 import numpy as np
 
 from kfjax.data.data import Data
-from kfjax.data.keys import refuse_if
+from kfjax.data.keys import error_if
 from kfjax.data.trials import Trials
 from kfjax.errors import DataError
 from kfjax.models import names
@@ -57,9 +57,9 @@ def check_responses(response: ResponseSpec, data: Data) -> Trials:
             remedy = f"The response {response.name} {fault}"
             if data.traced:
                 message = f"Column {column!r} holds a bad value, whose row is named outside `jit`. {remedy}"
-                values = refuse_if(counts & wrong, message, values)
+                values = error_if(counts & wrong, message, values)
             else:
-                data.study.source.refuse(data.find(column), (counts & wrong)[data.positions()], remedy)
+                data.study.source.check_cells(data.find(column), (counts & wrong)[data.positions()], remedy)
         trials.responses[column] = values
     return trials
 

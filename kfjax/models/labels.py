@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from kfjax.data.data import Data
-from kfjax.data.keys import checksums, refuse_if
+from kfjax.data.keys import checksums, error_if
 from kfjax.utils.text import brief
 
 Labels = tuple[Any, ...]
@@ -173,7 +173,7 @@ def _positions(labels: Labels, data: Data) -> Any:
     if data.traced:
         positions, found = _search(labels, data.array_keys.participant)
         message = f"`params` has no values for some of the data's participants. {_BY_POSITION}"
-        return refuse_if(~found, message, positions)
+        return error_if(~found, message, positions)
     position = {str(label): index for index, label in enumerate(labels)}
     if absent := [label for label in data.participants if str(label) not in position]:
         raise ValueError(
@@ -214,5 +214,5 @@ def _in_order(name: str, value: Any, data: Data) -> Any:
     if data.traced:
         positions, found = _search(labels, data.array_keys.participant)
         wrong = found.all() & (positions != np.arange(len(labels))).any()
-        return refuse_if(wrong, message, jnp.asarray(np.asarray(value, float)))
-    return refuse_if(labels != data.participants and set(labels) == set(data.participants), message, value)
+        return error_if(wrong, message, jnp.asarray(np.asarray(value, float)))
+    return error_if(labels != data.participants and set(labels) == set(data.participants), message, value)

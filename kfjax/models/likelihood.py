@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from kfjax.data.data import Data, as_data
-from kfjax.data.keys import arms_checksum, refuse_if
+from kfjax.data.keys import arms_checksum, error_if
 from kfjax.data.trials import Trial, Trials
 from kfjax.models import labels
 from kfjax.models.data_checks import check_responses
@@ -120,7 +120,7 @@ def prepare(
         if data.traced and axes.elements:
             other = (data.array_keys.arms != arms_checksum(axes.elements)[None]).any()
             message = f"The model's {base} is for the arms {axes.elements}, but the data have others."
-            trials = trials._replace(choice=refuse_if(other, message, trials.choice))
+            trials = trials._replace(choice=error_if(other, message, trials.choice))
     values = {name: _per_participant(table[name], params[name], len(trials.choice)) for name in params}
     return jax.tree.map(_in_precision, (Scan.of(model, data, specialise=specialise), values, trials))
 

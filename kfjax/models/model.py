@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from kfjax.data.data import Data
-from kfjax.data.keys import refuse_if
+from kfjax.data.keys import error_if
 from kfjax.errors import unknown
 from kfjax.models import checks, data_checks, labels, names, records, summary
 from kfjax.models.agent import Agent
@@ -551,4 +551,4 @@ def _one_for_all(name: str, value: Any) -> Any:
         return value
     value = jnp.asarray(value, float)
     message = f"{name} is shared, but its values differ between participants. Give one number."
-    return refuse_if(jnp.nanmax(value) > jnp.nanmin(value), message, jnp.nanmax(value))
+    return error_if(jnp.nanmax(value) > jnp.nanmin(value), message, jnp.nanmax(value))

@@ -75,7 +75,7 @@ def _check_no_stray_text(data: Data, column: str) -> None:
     text, known = np.isnan(numbers) & ~blank, numbers[~np.isnan(numbers)]
     distinct = len(np.unique(known))
     if distinct > _MAX_GROUPS or len(known) > text.sum() * (1 if distinct > 2 else 9):
-        source.refuse(
+        source.check_cells(
             name,
             text,
             "Its other cells are numbers. If it is a quantity, write a number there, or leave that "

@@ -53,7 +53,7 @@ def read_availability(
             "That arm was chosen, so it was on offer. Check that `available` follows the order of `arms`."
         )
         for arm, name in enumerate(roles.available):
-            source.refuse(name, (choice == arm) & ~available[:, arm], remedy)
+            source.check_cells(name, (choice == arm) & ~available[:, arm], remedy)
     else:
         return None
     return available | ~available.any(axis=1, keepdims=True)  # a rule needs an arm even on a missed trial

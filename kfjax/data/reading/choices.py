@@ -49,7 +49,7 @@ def encode(
         remedy = (
             f"The columns of `offered` name {brief(listed)}. If it marks a missed trial, add it to `missing`."
         )
-    source.refuse(name, choice == _OUTSIDE, remedy)
+    source.check_cells(name, choice == _OUTSIDE, remedy)
     return choice, listed
 
 
@@ -61,9 +61,9 @@ def read_offered(
     missed = set(cells.match_keys([cells.as_label(code) for code in missing]))
     for name in roles.offered:
         shown = _index_arms(source, *_read_labels(source, name, arms), arms, missed)
-        source.refuse(name, shown == _OUTSIDE, f"The arms are {brief(arms)}. Add it to `arms`.")
+        source.check_cells(name, shown == _OUTSIDE, f"The arms are {brief(arms)}. Add it to `arms`.")
         available[np.flatnonzero(shown >= 0), shown[shown >= 0]] = True
-    source.refuse(
+    source.check_cells(
         roles.choice[0],
         (choice >= 0) & ~available[np.arange(len(choice)), choice],
         f"That arm is not in the row's {brief(roles.offered)}. With `offered`, the choice must name one of "
@@ -92,7 +92,7 @@ def _read_labels(source: Source, name: str, stated: Sequence[Any]) -> tuple[np.n
         return codes, labels  # positions on a grid
     several = [code for code, each in enumerate(lists) if each and len(set(cells.match_keys(each))) > 1]
     if several:
-        source.refuse(
+        source.check_cells(
             name,
             np.isin(codes, several),
             "That names more than one arm. Keep the one that counted, or make such trials missed with "
@@ -127,7 +127,7 @@ def _replace_sides_by_arms(
     chosen = cells.as_objects([*labels, None])[codes]
     for side, name in zip(sides, names, strict=True):
         rows = np.array([*(key == side for key in keys), False])[codes]
-        source.refuse(
+        source.check_cells(
             name, rows & (shown[name][0] < 0), "That side was chosen, so it showed an arm. Fill it in."
         )
         chosen[rows] = cells.as_objects([*shown[name][1], None])[shown[name][0][rows]]

@@ -125,7 +125,7 @@ def _full_feedback_rows(source: Source, roles: Roles, chosen: np.ndarray) -> np.
     remedy = (
         "`feedback` needs true or full where the unchosen arms were shown, and false or partial elsewhere."
     )
-    source.refuse(roles.feedback[0], chosen & np.isnan(flags), remedy)
+    source.check_cells(roles.feedback[0], chosen & np.isnan(flags), remedy)
     return flags == 1
 
 
@@ -145,7 +145,7 @@ def _from_unchosen_column(
     other = ~one_hot_rows(study.choice, len(study.arms))
     if study.available is not None:
         other &= study.available
-    source.refuse(
+    source.check_cells(
         roles.unchosen[0],
         filled & chosen & (other.sum(axis=1) != 1),
         f"`unchosen` needs exactly two arms on offer, or that reward could be any of {brief(study.arms)}. "
@@ -184,7 +184,7 @@ def _from_simulated_columns(
     """Like reward columns for each arm, but they must agree with the single `reward` column."""
     values = _read_columns(source, names, options, np.ones(len(rows), bool))
     repeated = values[np.arange(len(rows)), study.choice]
-    source.refuse(
+    source.check_cells(
         reward,
         (study.choice >= 0) & ~np.isclose(repeated, study.reward, rtol=1e-9, atol=0, equal_nan=True),
         f"The columns {brief(names)} give the chosen arm another reward. Change them alike, or pass "

@@ -73,7 +73,7 @@ def _rank_in_time(source: Source, roles: Roles, name: str, group: np.ndarray) ->
     if cells.sorts_by_time(labels):
         return cells.rank_labels(labels, cells.time_key)[codes]
     if name not in (*roles.trial, *roles.block, *roles.context, *roles.participant):
-        source.refuse(
+        source.check_cells(
             name,
             pd.Series(codes).groupby(group).transform("nunique").to_numpy() > 1,
             f"The names do not say which {name} came first. If each had new arms, pass "
@@ -84,5 +84,5 @@ def _rank_in_time(source: Source, roles: Roles, name: str, group: np.ndarray) ->
     returns = np.zeros(len(rank), bool)
     returns[order] = ~run_starts(group[order]) & (np.diff(rank[order], prepend=0) < 0)
     remedy = "Its labels do not say which came first, and the rows are not in order. Number them instead."
-    source.refuse(name, returns, remedy)
+    source.check_cells(name, returns, remedy)
     return rank

@@ -64,7 +64,7 @@ def difference_totals(
         unknown[first] |= _detect_starting_sums(change[first], np.append(change, np.nan)[first + 1], within)
     wrong = np.zeros(len(time), bool)
     wrong[time] = ~opening & find_restarts(total, change)
-    source.refuse(
+    source.check_cells(
         roles.reward[0],
         wrong,
         "The total only rises elsewhere, so it seems to start again there. Name the column of blocks as "

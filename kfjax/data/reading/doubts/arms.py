@@ -39,7 +39,7 @@ class Choices(NamedTuple):
 
     def check_never_chosen(self, arm: Any, problem: str) -> None:
         """Raise a `DataError` at the first choice of this doubtful `arm`."""
-        self.source.refuse(
+        self.source.check_cells(
             self.name,
             self.choice == self.arms.index(arm),
             f"{problem} If it marks a missed trial, pass {format_argument('missing', [arm])}. If it is an "
@@ -166,7 +166,7 @@ def check_numbering(choices: Choices) -> None:
     every = range(min(arms[0], 1), arms[-1] + 1)
     if len(every) < 2 * len(arms) or arms[0] < FEW_ARMS < len(arms):
         after = int(np.argmax(np.diff(arms) > 1)) + 1
-        choices.source.refuse(
+        choices.source.check_cells(
             choices.name,
             choices.choice == after,
             f"The choices are {brief(arms)}, which skip {arms[after - 1] + 1}. If nobody chose that arm, "
@@ -180,7 +180,7 @@ def check_lettering(choices: Choices) -> None:
     letters = "".join(map(str, choices.arms))
     if letters.upper() in ("ABD", "ACD", "ABCE", "ABDE", "ACDE") and len(letters) == len(choices.arms):
         every = [chr(code) for code in range(ord(letters[0]), ord(letters[0]) + len(letters) + 1)]
-        choices.source.refuse(
+        choices.source.check_cells(
             choices.name,
             choices.choice == len(letters) - 1,
             f"The choices are {brief(choices.arms)}, which skip a letter. If nobody chose that arm, pass "

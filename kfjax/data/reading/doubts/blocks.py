@@ -127,13 +127,13 @@ def check_steps(source: Source, name: str, gaps: Gaps, participant: np.ndarray) 
     )
     all_skip = (step > 1).sum() > max(1, len(step) / 2) or (step - 1).sum() > max(20, len(gaps.step))
     if all_skip or skips.any():
-        source.refuse(
+        source.check_cells(
             name,
             (gaps.step > 1) & (all_skip | skips[participant]),
             f"The trial numbers rise in steps of up to {step.max():,.15g}. If they also count other events, "
             'pass `gaps="ignore"`. If every skipped number is a missed trial, pass `gaps="missed"`.',
         )
-    source.refuse(
+    source.check_cells(
         name,
         gaps.unowned,
         'A trial number is skipped before it, and no row says whose context it was. Pass `gaps="ignore"` to '

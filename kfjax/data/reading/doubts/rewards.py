@@ -52,7 +52,7 @@ def find_loss_column(source: Source, name: str) -> str | None:
 def check_unused_losses(source: Source, name: str) -> None:
     """Refuse a column of gains beside a column of losses."""
     if loss := find_loss_column(source, name):
-        source.refuse(
+        source.check_cells(
             loss,
             _read_amounts(source, loss) != 0,
             f"Column {name!r} leaves such losses out. To count them, pass "
@@ -79,7 +79,7 @@ def check_codes(source: Source, name: str, reward: np.ndarray, peers: ArrayLike 
     alone_below = len(values) > 5 and values[1] > max(10, extent / 4) and (reward == values[0]).sum() > 1
     if alone_below and values[0] in (-1, -9) and values[0] not in far:
         far.append(int(values[0]))
-    source.refuse(
+    source.check_cells(
         name,
         np.isin(reward, far),
         "That lies far from the other rewards, so it looks like a code. If no reward was shown, pass "

@@ -40,7 +40,7 @@ def check_summaries(source: Source) -> None:
         if _SUMMARY.fullmatch(str(first.iloc[row]).strip()):
             alike = (first == first.iloc[row]).to_numpy(bool, na_value=False) & (part == part[row])
             remedy = "That row looks like a summary, not a trial. Delete it, or leave it out with `where`."
-            source.refuse(first.name, alike & (alike.sum() == 1), remedy)
+            source.check_cells(first.name, alike & (alike.sum() == 1), remedy)
 
 
 def check_other_rows(source: Source, roles: Roles, *, add: bool) -> None:
@@ -49,7 +49,7 @@ def check_other_rows(source: Source, roles: Roles, *, add: bool) -> None:
         verb, every = (
             ("add", "add a column that is never blank to `where`") if add else ("pass", "pass `where={}`")
         )
-        source.refuse(
+        source.check_cells(
             markers[0].name,
             markers[0].others,
             f"Such rows do not look like trials of the task. To keep only the trials, {verb} "
