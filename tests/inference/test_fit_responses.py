@@ -79,7 +79,9 @@ def test_an_impossible_time_is_not_blamed_on_the_rule():
 
     times = frame().assign(rt=1.5)
     times.loc[170, "rt"] = 3
-    message = "1 participant: at every start, the response cannot give .* participant 3 on row 170"
+    message = (
+        "1 participant: wherever the search looked, the response cannot give .* participant 3 on row 170"
+    )
     with pytest.warns(UserWarning, match=message):
         failed = kf.fit(with_response(uniform), kf.read(times).select([GUESSER, SLOW]))
     assert failed.table.loc[SLOW, "flags"] == "likelihood is zero"
