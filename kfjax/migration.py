@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.interpolate import make_interp_spline
+import scipy
 
 from kfjax.data.data import Data
 from kfjax.models import names
@@ -51,7 +51,9 @@ def _with_slopes(effects: Any, data: Data) -> Any:
         if "mean + 1 SD" in rows:
             slopes[column] = np.array([rows["mean"], rows["mean + 1 SD"]])
         elif values.dtype.kind in "iuf" and len(rows) > 2 and not grouped:
-            line = make_interp_spline([float(label) for label in rows], list(rows.values()), k=1)
+            line = scipy.interpolate.make_interp_spline(
+                [float(label) for label in rows], list(rows.values()), k=1
+            )
             slopes[column] = line([values.mean(), values.mean() + values.std()])
     return dataclasses.replace(effects, slopes=slopes)
 

@@ -25,7 +25,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy  # its modules load on first use, which keeps a plain fit's start short
 
 from kfjax.data.data import Data
 from kfjax.inference import laplace
@@ -352,7 +352,7 @@ def _sd_intervals(estimate: PopulationEstimate) -> dict[str, np.ndarray]:
     total = np.sqrt(n_effective / (2 * information))
     error = total - variance
     total_at_maximum = total + np.maximum(score / information, -variance)  # by one step of Fisher scoring
-    chi_square = stats.chi2.ppf([[0.975], [0.025]], n_effective - 1)
+    chi_square = scipy.stats.chi2.ppf([[0.975], [0.025]], n_effective - 1)
     lower, upper = total_at_maximum * n_effective / chi_square - error
     return {
         "sd_lower": np.sqrt(np.clip(lower, 0, variance)),

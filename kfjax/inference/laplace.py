@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy import special
+import scipy  # its modules load on first use, which keeps a plain fit's start short
 
 from kfjax.inference.objective import Prior
 from kfjax.models import checks
@@ -140,7 +140,7 @@ def _invert(hessian: np.ndarray, prior_sd: np.ndarray) -> tuple[np.ndarray, np.n
 
 def _log_normal_mass(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
     """log(Φ(upper) − Φ(lower)), mirrored into the left tail, where Φ keeps its digits."""
-    low, high = special.log_ndtr(np.where(lower > 0, [-upper, -lower], [lower, upper]))
+    low, high = scipy.special.log_ndtr(np.where(lower > 0, [-upper, -lower], [lower, upper]))
     return high + np.log(-np.expm1(low - high))
 
 

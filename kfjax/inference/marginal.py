@@ -25,8 +25,8 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # its modules load on first use, which keeps a plain fit's start short
 from jaxtyping import Float
-from scipy import special, stats
 
 from kfjax.inference.objective import Prior
 from kfjax.optimize.multistart import Multistart
@@ -111,8 +111,8 @@ class Integrator:
         log_weights = log_likelihood + population.log_density(points) - (log_proposal - log_jacobian[:, None])
         usable = np.isfinite(log_weights).any(axis=1)
         log_weights[~usable] = 0
-        value = np.where(usable, special.logsumexp(log_weights, axis=1) - np.log(len(nodes)), -np.inf)
-        weights = special.softmax(log_weights, axis=1)
+        value = np.where(usable, scipy.special.logsumexp(log_weights, axis=1) - np.log(len(nodes)), -np.inf)
+        weights = scipy.special.softmax(log_weights, axis=1)
 
         scores = np.concatenate([epsilon, gradient[..., self.shared]], axis=-1)
         mean, covariance = _moments(weights, scores, gradient @ population.scale - epsilon, proposal)
@@ -171,13 +171,13 @@ def _nodes(dimensions: int) -> tuple[np.ndarray, np.ndarray]:
     The density's constant is set so that the nodes integrate a standard normal to exactly 1.
     """
     exponent = max(6, int(np.ceil(np.log2(16 * dimensions))))
-    uniform = stats.qmc.Sobol(dimensions + 1, rng=0).random_base2(exponent)
-    radius = np.sqrt(_DEGREES_OF_FREEDOM / stats.chi2.ppf(uniform[:, :1], _DEGREES_OF_FREEDOM))
-    nodes = radius * special.ndtri(uniform[:, 1:])
+    uniform = scipy.stats.qmc.Sobol(dimensions + 1, rng=0).random_base2(exponent)
+    radius = np.sqrt(_DEGREES_OF_FREEDOM / scipy.stats.chi2.ppf(uniform[:, :1], _DEGREES_OF_FREEDOM))
+    nodes = radius * scipy.special.ndtri(uniform[:, 1:])
     nodes = np.vstack([nodes, -nodes])
     log_t = -(_DEGREES_OF_FREEDOM + dimensions) / 2 * np.log1p(np.sum(nodes**2, axis=1) / _DEGREES_OF_FREEDOM)
-    log_normal = stats.norm.logpdf(nodes).sum(axis=1)
-    return nodes, log_t + special.logsumexp(log_normal - log_t) - np.log(len(nodes))
+    log_normal = scipy.stats.norm.logpdf(nodes).sum(axis=1)
+    return nodes, log_t + scipy.special.logsumexp(log_normal - log_t) - np.log(len(nodes))
 
 
 def _propose(surrogate: Surrogate, population: NormalPopulation) -> _Proposal:

@@ -12,7 +12,7 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from scipy import optimize
+import scipy  # its modules load on first use, which keeps a plain fit's start short
 
 from kfjax.optimize.multistart import AGREEMENT, Multistart, Optima
 from kfjax.optimize.solver import Status
@@ -79,16 +79,16 @@ class NestedMinimizer:
             total, _ = value_and_gradient(g)
             return total
 
-        start, bounds = self._common(best), optimize.Bounds(lower, upper)
+        start, bounds = self._common(best), scipy.optimize.Bounds(lower, upper)
         if self.search.minimizer.solver.needs_gradient:
             options: dict[str, Any] = {"ftol": 1e-12, "gtol": _GRADIENT_TOLERANCE / 10, "maxfun": 200}
-            optimize.minimize(
+            scipy.optimize.minimize(
                 value_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
             )
         else:
             simplex = np.vstack([start, start + np.diag(np.where(start + 1 < upper, 1, -1))])
             options = {"initial_simplex": simplex, "xatol": 0.02, "fatol": 0.1, "maxfev": 30 * len(start)}
-            optimize.minimize(value, start, method="Nelder-Mead", bounds=bounds, options=options)
+            scipy.optimize.minimize(value, start, method="Nelder-Mead", bounds=bounds, options=options)
         g = self._common(best)
         projected_gradient = np.clip(self._gradient(best), g - upper, g - lower)
         converged = np.abs(projected_gradient).max() <= _GRADIENT_TOLERANCE * np.sqrt(len(best.x))

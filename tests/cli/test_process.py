@@ -22,6 +22,13 @@ def test_usage_needs_no_heavy_import(arguments, status):
     assert not {"jax", "numpy", "pandas"} & imported
 
 
+def test_fitting_imports_no_library_that_only_other_verbs_need():
+    code = "import sys, kfjax as kf; kf.read, kf.preset, kf.fit; print(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    others = {"scipy.stats", "scipy.optimize", "numpyro", "optax", "matplotlib", "formulaic", "xarray"}
+    assert not others & set(imported.split())
+
+
 def test_a_second_run_takes_its_programs_from_the_cache(tmp_path):
     arguments = "simulate", "--model", "random", "--participants", "1", "--trials", "5"
     first, second = (run(*arguments, KFJAX_CACHE=str(tmp_path), JAX_LOG_COMPILES="1") for _ in range(2))
