@@ -176,6 +176,7 @@ def test_a_shared_parameter_has_its_interval_and_no_count_of_people(data, tmp_pa
 
 
 @pytest.mark.slow
+@pytest.mark.ci
 def test_a_symmetry_is_removed_and_named(data, tmp_path):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Profiles of")
