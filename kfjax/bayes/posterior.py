@@ -49,7 +49,7 @@ class Posterior(ModelResult):
         values: Arrays of chain × draw × their own axes. `tree` has them with labels.
         group: For each of the group's arrays, its meaning and the labels of its own axes.
         statistics: The sampler's, as chain × draw. If the group has several modes, `mode` numbers them. A
-            variational fit has no others.
+            variational fit has no others. `n_gradients` exceeds `n_steps` where steps were subdivided.
         convergence: The checks of the sampler and the group's parameters (without pooling, everyone's).
         participant_convergence: R-hat and ESS of each participant's parameters.
         hardware: Where the chains ran, in words.

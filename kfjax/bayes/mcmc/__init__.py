@@ -26,7 +26,8 @@ Warm-up, in four windows, for each mode of the group
     6. At the end, fit the maps between the group's modes.           mode_alignment.py
 
 Sampling, with all of that fixed. Each iteration is:
-    7. One NUTS transition of z.                                     kernels.py
+    7. One NUTS transition of z, whose leapfrog steps are            kernels.py, integrator.py
+       subdivided where the posterior is steep.
     8. If the group has several modes, accept or reject that move    mode_jump.py
        by the ratio of the memberships p(label | group).
     9. Metropolis–Hastings jumps of each participant between         mode_jump.py

@@ -1,4 +1,4 @@
-"""Two compiled kernels: an evaluation of the posterior, and one transition of NumPyro's NUTS.
+"""Two compiled kernels: an evaluation of the posterior, and one transition of NUTS on NumPyro's tree.
 
 A kernel is a pure function of a `ReparameterizedPosterior` and one chain's inputs. `executor.py` compiles it.
 """
@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.infer.hmc import hmc
-from numpyro.infer.util import ParamInfo
+from numpyro.infer.hmc_util import build_tree
 
+from kfjax.bayes.mcmc.integrator import MAX_ENERGY_ERROR, Hamiltonian, PhasePoint, kinetic_energy, macro_step
 from kfjax.bayes.mcmc.reparameterization import Position, ReparameterizedPosterior, TransportMap
 
 MAX_TREE_DEPTH = 10
@@ -91,27 +91,66 @@ def evaluate(target: ReparameterizedPosterior, position: Position) -> Evaluation
     )
 
 
+class _TrajectoryEnd(NamedTuple):
+    """What NumPyro's tree keeps for each end in place of the gradient, which it only hands to the integrator.
+
+    All but the first two are sums over the macro steps from the trajectory's start to this end.
+    """
+
+    potential: Any
+    gradient: Any
+    n_steps: Any = 0
+    n_gradients: Any = 0
+    log_ratio: Any = 0.0
+    acceptance: Any = 0.0
+
+
 def nuts_step(target: ReparameterizedPosterior, inputs: KernelInputs) -> tuple[Position, dict[str, Any]]:
-    """The next position by NUTS (Hoffman & Gelman 2014), and its statistics under ArviZ's names."""
-    init_kernel, sample_kernel = hmc(target.potential, algo="NUTS")
-    state = init_kernel(
-        ParamInfo(*inputs.state),
-        num_warmup=1,
-        step_size=inputs.step_size,
-        inverse_mass_matrix=inputs.inverse_mass,
-        adapt_step_size=False,
-        adapt_mass_matrix=False,
-        trajectory_length=None,
-        max_tree_depth=(_EARLY_TREE_DEPTH, MAX_TREE_DEPTH),
-        rng_key=jax.random.key(inputs.seed),
+    """The next position by NUTS (Hoffman & Gelman 2014) over macro steps, and its statistics.
+
+    They have ArviZ's names, and `n_steps` counts macro steps. In `acceptance_rate`, one that was halved k
+    times counts 2⁻ᵏ as much, or else the adaptation could lengthen the step until all were halved.
+    """
+    hamiltonian, state = Hamiltonian(target.potential, inputs.inverse_mass), inputs.state
+    momentum_key, tree_key, step_key = jax.random.split(jax.random.key(inputs.seed), 3)
+    momentum = jax.random.normal(momentum_key, state.position.shape) / jnp.sqrt(inputs.inverse_mass)
+    first_energy = state.potential + kinetic_energy(inputs.inverse_mass, momentum)
+
+    def extend(step_size: Any, _inverse_mass: Any, leaf: tuple[Any, ...]) -> tuple[Any, ...]:
+        position, momentum, _, old = leaf
+        start = PhasePoint(position, momentum, old.potential, old.gradient)
+        uniform = jax.random.uniform(jax.random.fold_in(step_key, 2 * old.n_steps + (step_size > 0)))
+        step = macro_step(hamiltonian, start, step_size, uniform)
+        log_ratio = old.log_ratio + step.log_ratio
+        weight = jnp.nan_to_num(jnp.exp(first_energy - hamiltonian.energy(step.end) + log_ratio))
+        new = _TrajectoryEnd(
+            step.end.potential,
+            step.end.gradient,
+            n_steps=old.n_steps + 1,
+            n_gradients=old.n_gradients + step.n_gradients,
+            log_ratio=log_ratio,
+            acceptance=old.acceptance + jnp.minimum(weight, 1) / (1 << step.halvings),
+        )
+        # The tree weights a point by exp(−potential − kinetic energy), so the ratio enters as a potential.
+        return step.end.position, step.end.momentum, step.end.potential - log_ratio, new
+
+    tree = build_tree(
+        extend,
+        kinetic_energy,
+        (state.position, momentum, state.potential, _TrajectoryEnd(state.potential, state.gradient)),
+        inputs.inverse_mass,
+        inputs.step_size,
+        tree_key,
+        max_delta_energy=MAX_ENERGY_ERROR,
+        max_tree_depth=(jnp.where(inputs.early, _EARLY_TREE_DEPTH, MAX_TREE_DEPTH), MAX_TREE_DEPTH),
     )
-    # NumPyro uses the first depth while i < num_warmup. So setting i picks a depth without compiling twice.
-    state = sample_kernel(state._replace(i=jnp.where(inputs.early, 0, 1)))
+    left, right = tree.z_left_grad, tree.z_right_grad
     statistics = {
-        "diverging": state.diverging,
-        "energy": state.energy,
-        "n_steps": state.num_steps,
-        "acceptance_rate": state.accept_prob,
+        "diverging": tree.diverging,
+        "energy": tree.z_proposal_energy + tree.z_proposal_grad.log_ratio,
+        "n_steps": tree.num_proposals,
+        "n_gradients": left.n_gradients + right.n_gradients,
+        "acceptance_rate": (left.acceptance + right.acceptance) / tree.num_proposals,
         "step_size": inputs.step_size,
     }
-    return state.z, statistics
+    return tree.z_proposal, statistics

@@ -1,7 +1,10 @@
 """Search for each participant's modes given the group, and fit a surrogate at each, for `mode_jump.py`.
 
 With the group at the centre of its transport map, BFGS maximises each participant's posterior of ε from
-dispersed starts. Compiled code needs one shape for all, so everybody has `MAX_PARTICIPANT_MODES` *slots*.
+dispersed starts, and from where each chain is. A mode that holds a chain is kept however improbable it is,
+since a jump can only leave a mode that has a surrogate.
+
+Compiled code needs one shape for all, so everybody has `MAX_PARTICIPANT_MODES` *slots*.
 A participant with fewer modes repeats the important ones, which are then proposed more often.
 """
 
@@ -84,12 +87,19 @@ class _Slots(NamedTuple):
 
 
 def find_participant_modes(
-    joint: HierarchicalModel, transport: TransportMap, evaluate: Evaluator, rng: np.random.Generator
+    joint: HierarchicalModel,
+    transport: TransportMap,
+    positions: np.ndarray,
+    evaluate: Evaluator,
+    rng: np.random.Generator,
 ) -> tuple[TransportMap, Bool[np.ndarray, " participants"]]:
-    """`transport` with its `mode_surrogates`, and who has more modes that matter than it can hold."""
+    """`transport` with its `mode_surrogates`, and who has more modes that matter than it can hold.
+
+    `positions` has a row of z for each chain.
+    """
     flat = transport._replace(surrogate=GaussianSurrogate.flat(joint))
-    solutions, unit = _optimize(joint, flat, evaluate, rng)
-    slots = _assign_slots(solutions)
+    solutions, unit = _optimize(joint, flat, evaluate(transport, positions).linked, evaluate, rng)
+    slots = _assign_slots(solutions, n_chains=len(positions))
     # Slots beyond the most modes that anybody has only repeat others, and need no fit of their own.
     modes = (solutions.take(slots.start).x * unit).transpose(1, 2, 0)[: slots.rank.max() + 1]
     by_rank = [_fit_at_mode(joint, flat, noncentered, evaluate, rng) for noncentered in modes]
@@ -102,9 +112,16 @@ def find_participant_modes(
 
 
 def _optimize(
-    joint: HierarchicalModel, flat: TransportMap, evaluate: Evaluator, rng: np.random.Generator
+    joint: HierarchicalModel,
+    flat: TransportMap,
+    linked: Float[np.ndarray, "chains parameters participants"],
+    evaluate: Evaluator,
+    rng: np.random.Generator,
 ) -> tuple[Solutions, np.ndarray]:
-    """The optima for participants × starts, and the `unit` that turns their x into ε."""
+    """The optima for participants × starts, and the `unit` that turns their x into ε.
+
+    The first starts are the chains' values of η, which are `linked`.
+    """
     likelihood, n_participants = joint.likelihood, joint.likelihood.n_participants
     origin = np.zeros((1, position_size(joint)))
     fitted, prior = evaluate(flat, origin), evaluate(TransportMap.initial(joint), origin)
@@ -116,12 +133,14 @@ def _optimize(
     def draw_starts() -> np.ndarray:
         return _START_RADIUS * (2 * qmc.LatinHypercube(len(scale), rng=rng).random(_STARTS) - 1)
 
-    near, far = draw_starts(), draw_starts()
+    near, far, scale_inverse = draw_starts(), draw_starts(), np.linalg.pinv(scale, 1e-100)
     if joint.random_effects:  # spread the second set over the prior of the group's mean
-        prior_center = (prior_loc - loc).mean(axis=1) @ np.linalg.pinv(scale, 1e-100)
+        prior_center = (prior_loc - loc).mean(axis=1) @ scale_inverse
         far = far * _MEAN_SD_OVER_SIGMA * sd_ratio + prior_center
-    starts = np.concatenate([near, far]) / unit
-    bound = np.abs(starts).max(axis=0) * _SEARCH_RADIUS / _START_RADIUS
+    dispersed = np.concatenate([near, far]) / unit
+    bound = np.abs(dispersed).max(axis=0) * _SEARCH_RADIUS / _START_RADIUS
+    at_chains = np.clip((linked - loc).transpose(2, 0, 1) @ scale_inverse / unit, -bound, bound)
+    starts = np.concatenate([at_chains, np.tile(dispersed, (n_participants, 1, 1))], axis=1)
 
     def by_name(rows: Any) -> dict[str, Any]:
         return dict(zip(joint.names, rows, strict=True))
@@ -135,11 +154,11 @@ def _optimize(
     lanes = likelihood.scan.batch_size(trials.choice.shape[1])
     solver = BFGS(tolerance=1e-2, max_steps=100)
     minimizer = BatchedMinimizer(objective, (trials, by_name(loc)), solver, lanes)
-    return minimizer.minimize(np.arange(n_participants)[:, None], starts[None], -bound, bound), unit
+    return minimizer.minimize(np.arange(n_participants)[:, None], starts, -bound, bound), unit
 
 
-def _assign_slots(solutions: Solutions) -> _Slots:
-    """Give each participant's distinct modes a slot each, from the best down.
+def _assign_slots(solutions: Solutions, n_chains: int) -> _Slots:
+    """Give each participant's distinct modes a slot each, from the best down. The chains' starts are first.
 
     Optima of equal density at different positions are distinct, since a symmetry makes such modes.
     """
@@ -148,11 +167,12 @@ def _assign_slots(solutions: Solutions) -> _Slots:
     with np.errstate(invalid="ignore"):
         gap = np.nan_to_num(ranked.value - ranked.value[:, :1], nan=np.inf, posinf=np.inf)  # below the best
         gap[:, 0] = 0
-        is_mode = gap < _MAX_GAP
+        is_candidate = (gap < _MAX_GAP) | ((order < n_chains) & np.isfinite(gap))
+        is_mode = is_candidate.copy()
         for index in range(1, gap.shape[1]):
             same_position = np.abs(ranked.x[:, :index] - ranked.x[:, index, None]).max(-1) < _SAME_POSITION
             same_density = gap[:, index, None] - gap[:, :index] < _SAME_LOG_DENSITY
-            is_mode[:, index] &= ~(same_position & same_density).any(axis=1)
+            is_mode[:, index] &= ~(same_position & same_density & is_candidate[:, :index]).any(axis=1)
 
     n_modes = is_mode.sum(axis=1, keepdims=True)
     n_important = (is_mode & (gap < _IMPORTANT_GAP)).sum(axis=1, keepdims=True)

@@ -35,7 +35,7 @@ from kfjax.bayes.mcmc.reparameterization import TransportMap, position_size
 from kfjax.bayes.mcmc.variational import fit_variational
 from kfjax.storage.checkpoint import Checkpoint
 
-REVISION = 2  # raise it when the same seed stops giving the same steps, so that no checkpoint mixes two
+REVISION = 3  # raise it when the same seed stops giving the same steps, so that no checkpoint mixes two
 _WINDOW_BOUNDARIES = np.array([0.12, 0.35, 0.8])  # as fractions of the warm-up
 _EARLY_WINDOWS = 2  # these have a lower tree depth
 _SEGMENT = 25  # iterations between two checkpoints
@@ -233,9 +233,10 @@ class Sampler:
         return tuning._replace(transport=transport, inverse_mass=inverse_mass, draws=draws)
 
     def _find_participant_modes(self, tuning: ModeTuning) -> ModeTuning:
+        positions = tuning.draws[: self.executor.chains]
         transport, overflows = self._checkpointed(
             lambda: find_participant_modes(
-                self.executor.joint, tuning.transport, self.executor.evaluate, self._rng("peaks")
+                self.executor.joint, tuning.transport, positions, self.executor.evaluate, self._rng("peaks")
             ),
             like=(tuning.transport, 0),
         )

@@ -125,13 +125,14 @@ def _moments(points: Vectors, usable: np.ndarray, n_usable: np.ndarray) -> _Mome
 
 
 def _make_semidefinite(neg_hessian: Matrix, whitener: Matrix, *, reflect: bool) -> Matrix:
-    """H, with the negative eigenvalues of Wᵀ H W reflected or set to 0, for the whitener W.
+    """H, with the negative eigenvalues of W⁻¹ H W⁻ᵀ reflected or set to 0, for the whitener W.
 
-    A congruence keeps the signs of the eigenvalues, so an H that is already semi-definite is unchanged. For
-    any other H, the result depends on the units of ψ, with the most weight on the narrowest directions.
+    That is the negative Hessian in the whitened coordinates (ψ − ψ̄) W, so the result does not depend on the
+    units of ψ. A congruence keeps the signs of the eigenvalues, so a semi-definite H is unchanged.
     """
-    eigenvalues, eigenvectors = np.linalg.eigh(whitener.mT @ neg_hessian @ whitener)
-    basis = np.linalg.inv(whitener).mT @ eigenvectors
+    root = np.linalg.inv(whitener)
+    eigenvalues, eigenvectors = np.linalg.eigh(root @ neg_hessian @ root.mT)
+    basis = whitener @ eigenvectors
     return (basis * np.maximum(eigenvalues, -eigenvalues if reflect else 0)[:, None]) @ basis.mT
 
 

@@ -164,3 +164,30 @@ def test_the_surrogate_of_a_likelihood_that_is_quadratic_in_the_products_is_that
     _, fitted = update_surrogate(SurrogateStats.zeros(joint), reparam, evaluations, 1.0)
     np.testing.assert_allclose(fitted.precision, truth.precision, atol=1e-9)
     np.testing.assert_allclose(fitted.information, truth.information, atol=1e-9)
+
+
+@pytest.mark.parametrize("from_posterior", [False, True])
+def test_an_indefinite_hessian_gives_the_same_surrogate_in_any_units(hierarchy, from_posterior):
+    model = kf.preset("delta-softmax").fix(prior_mean=50)  # none of its parameters is multiplied
+    rng, joint = np.random.default_rng(4), kf.numpyro_model(model, hierarchy.data).joint
+    points, neg_hessian = rng.normal(size=(40, 2, PARTICIPANTS)), np.array([[1.0, 2], [2, 1]])
+
+    def precision(units):
+        """Fitted to the points times `units`, and converted back."""
+        evaluations = Evaluation(*[None] * len(Evaluation._fields))._replace(
+            linked=points * units[:, None],
+            likelihood_gradient=-neg_hessian @ points / units[:, None],
+            loc=points * units[:, None],
+            scale=np.tile(np.diag(units), (len(points), 1, 1)),
+        )
+        _, fitted = update_surrogate(
+            SurrogateStats.zeros(joint),
+            joint.product_reparam,
+            evaluations,
+            1.0,
+            from_posterior=from_posterior,
+        )
+        return np.moveaxis(fitted.precision, -1, 0) * np.outer(units, units)
+
+    assert np.linalg.eigvalsh(precision(np.ones(2))).min() > -1e-12
+    np.testing.assert_allclose(precision(np.array([10, 0.5])), precision(np.ones(2)), atol=1e-9)
