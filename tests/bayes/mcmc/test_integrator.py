@@ -55,6 +55,8 @@ def test_exact_draws_stay_exact_and_do_not_diverge():
     assert stats.kstest(np.exp(position[:, 0]), "expon").pvalue > 0.001
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_cliff_that_no_subdivision_resolves_is_a_divergence():
     def cliff(position):
         return (
