@@ -15,6 +15,7 @@ NAMES = (
     "recovery",
     "scaling",
     "report",
+    "sampling",
     "stan",
     "gpu",
 )

@@ -16,7 +16,7 @@ class ModeCoverage(NamedTuple):
 
     Attributes:
         n_modes: How many of the group's modes the chains could jump between.
-        complete: False if the search found more than that.
+        complete: False if the search found more than that, or one that it could not fit.
         predicted_crossings: About how often in the whole run the jumps mix the modes that they connect worst,
             as the trial jumps at the end of the warm-up predict.
         overflowing: The indices of the participants who have more modes than the jumps can hold.
@@ -35,7 +35,8 @@ class ModeCoverage(NamedTuple):
         problems = []
         if not self.complete:
             problems.append(
-                f"The posterior has too many modes to sample them all, so some are left out. {remedy}"
+                "The posterior has too many modes to sample them all, or one that could not be approximated, "
+                f"so some are left out. {remedy}"
             )
         if self.predicted_crossings < _MIN_CROSSINGS:
             problems.append(

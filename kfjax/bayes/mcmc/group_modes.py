@@ -35,6 +35,7 @@ _MARGIN_PER_PARTICIPANT = 5  # added to that
 # These two multiply √n for the n elements of all εᵢ, as the SD of a sum of n independent errors would.
 _MASS_ERROR, _BARRIER_ERROR = 2.0, 0.5
 
+_LOG_ZERO = -1e300
 _DRAWS_FOR_MASS, _DRAWS_FOR_BARRIER = 64, 16
 
 
@@ -43,7 +44,7 @@ class ModeSearch(NamedTuple):
 
     transports: list[TransportMap]
     log_masses: np.ndarray  # rough, and up to a constant
-    complete: bool  # False if there were more than `MAX_GROUP_MODES`
+    complete: bool  # False if there were more than `MAX_GROUP_MODES`, or one could not be fitted
 
 
 class _Subspace(NamedTuple):
@@ -81,7 +82,8 @@ def find_group_modes(executor: ChainExecutor, default: TransportMap, rng: np.ran
             for other in distinct
         ):
             distinct.append(index)
-    complete = max(len(distinct), *map(len, searches)) <= MAX_GROUP_MODES
+    # A fit without one finite draw says nothing of its mode's mass.
+    complete = max(len(distinct), *map(len, searches)) <= MAX_GROUP_MODES and log_masses.min() > _LOG_ZERO / 2
     kept = distinct[:MAX_GROUP_MODES]
     return ModeSearch([fits[index] for index in kept], log_masses[kept], complete)
 
@@ -213,5 +215,5 @@ def _fits_are_separated(
 def _log_mass(executor: ChainExecutor, transport: TransportMap, z: np.ndarray) -> float:
     """log ∫ π up to a constant, by importance sampling with z ~ N(0, I). It restores the log J₁ of U."""
     log_weights = (z**2).sum(axis=1) / 2 - executor.evaluate(transport, z).potential
-    log_weights = np.where(np.isfinite(log_weights), log_weights, -1e300)
+    log_weights = np.where(np.isfinite(log_weights), log_weights, _LOG_ZERO)
     return float(special.logsumexp(log_weights) + np.linalg.slogdet(transport.scale_matrix).logabsdet)

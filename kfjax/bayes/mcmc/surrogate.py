@@ -76,7 +76,8 @@ def update_surrogate(
     n_usable = np.maximum(usable.sum(axis=1, keepdims=True), 1)
     mean, sd, whitener = _moments(points, usable, n_usable)
 
-    whitened = (points - mean) * usable @ whitener
+    # The whitener would magnify the mean's rounding error in a parameter that does not vary.
+    whitened = (points - mean) * usable * (sd > _sd_floor(mean)) @ whitener
     measured = -whitener @ whitened.mT @ gradients / n_usable
     neg_hessian = (1 - step_size) * stats.neg_hessian + step_size * (measured + measured.mT) / 2
     # The old gradient is first carried to the new mean, along the old quadratic.
@@ -119,9 +120,14 @@ def _moments(points: Vectors, usable: np.ndarray, n_usable: np.ndarray) -> _Mome
     mean = np.sum(points * usable, axis=1, keepdims=True) / n_usable
     centered = (points - mean) * usable
     sd = np.sqrt(np.sum(centered**2, axis=1, keepdims=True) / n_usable)
-    floored = np.maximum(sd, 1e-8 * (np.abs(mean) + 1e-8))
+    floored = np.maximum(sd, _sd_floor(mean))
     eigenvalues, eigenvectors = np.linalg.eigh((centered / floored).mT @ (centered / floored) / n_usable)
     return _Moments(mean, sd, eigenvectors / floored.mT / np.sqrt(np.maximum(eigenvalues, 1e-6))[:, None])
+
+
+def _sd_floor(mean: Vector) -> Vector:
+    """The SD below which points count as equal."""
+    return 1e-8 * (np.abs(mean) + 1e-8)
 
 
 def _make_semidefinite(neg_hessian: Matrix, whitener: Matrix, *, reflect: bool) -> Matrix:

@@ -8,7 +8,7 @@ from numpyro import distributions as dist
 from scipy import special, stats
 
 import kfjax as kf
-from kfjax.bayes.mcmc import executor
+from kfjax.bayes.mcmc import executor, group_modes
 from kfjax.bayes.mcmc.mode_jump import GroupJumps
 from kfjax.bayes.mcmc.sampler import Sampler
 from tests.bayes.mcmc.grids import on_grid
@@ -89,6 +89,17 @@ def test_the_checks_fail_with_too_many_modes(data, pooling, words):
         kf.sample(model_of(waves=30), data, pooling=pooling, chains=1, warmup=4, draws=10)
 
 
+def test_the_checks_fail_if_a_mode_cannot_be_approximated(data, monkeypatch):
+    log_mass = group_modes._log_mass
+    monkeypatch.setattr(
+        group_modes,
+        "_log_mass",
+        lambda executor, fit, z: log_mass(executor, fit, z * (np.nan if fit.loc[0] < 0 else 1)),
+    )
+    with pytest.warns(kf.ConvergenceWarning, match="could not be approximated"):
+        kf.sample(model_of(), data, pooling="complete", chains=1, warmup=40, draws=20)
+
+
 @slow
 def test_a_diagnosis_names_the_modes(data):
     posterior = kf.sample(model_of(), data, pooling="complete", **RUN)
@@ -135,7 +146,7 @@ def test_no_pooling_holds_each_participants_modes_even_if_equal_or_many(data, st
 
 
 @slow
-@pytest.mark.parametrize("steep", [1, 3])
+@pytest.mark.parametrize("steep", [1, pytest.param(3, marks=pytest.mark.ci)])
 def test_a_shared_parameter_holds_its_modes_with_everyones_own_integrated_out(steep):
     data = simulated(rate=np.linspace(0.2, 0.8, PEOPLE))
     model = model_of(steep).free("learning_rate").share("root").prior(learning_rate=dist.Beta(2.0, 2.0))
@@ -154,7 +165,7 @@ def test_a_shared_parameter_holds_its_modes_with_everyones_own_integrated_out(st
 def test_the_groups_mean_changes_sign_with_everyone(steep, spread, people):
     data = simulated(1 + np.linspace(-spread, spread, people), people=people)
     model = model_of(steep).group_prior(mu_root=dist.Normal(0.3, 1.0), sigma_root=dist.HalfNormal(0.6))
-    posterior = kf.sample(model, data, **RUN)
+    posterior = kf.sample(model, data, **RUN | {"draws": 2400})  # people of opposite signs mix slowly
     root, mu, sigma = GRID[::4], np.linspace(-2.5, 2.5, 501), np.arange(0.01, 2.4, 0.02)
     likelihood = special.softmax(on_grid(model, data, root=root), axis=0)
     each = np.array([stats.norm.pdf(root, mu[:, None], sd) @ likelihood for sd in sigma])
