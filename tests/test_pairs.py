@@ -145,7 +145,8 @@ def test_a_sensible_pair_works_with_every_verb(learner, rule, tmp_path, x64):
     fit = kf.fit(model, data)
     assert (fit.table["log_likelihood"] >= totals(expected) - 1e-6).all()
     if rule != "thompson":  # on a bound, the plain loop's fixed grid is too coarse
-        assert_allclose(fit.table["log_likelihood"], totals(pair.steps(frame, fit.table)), rtol=1e-7)
+        estimates = pd.DataFrame(dict(fit.params), fit.table.index)  # the table leaves a flat one blank
+        assert_allclose(fit.table["log_likelihood"], totals(pair.steps(frame, estimates)), rtol=1e-7)
     assert_allclose(fit.table["log_likelihood"], kf.log_likelihood(model, fit.params, data), rtol=1e-9)
 
     fit.save(tmp_path / "fit.kfjax")
