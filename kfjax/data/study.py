@@ -22,6 +22,9 @@ BLOCK_NAME = re.compile(
 )
 SHOWN_PREFIX = "shown_reward_"
 
+LEADING_COLUMNS = ("participant", "block", "trial", "choice", "reward")  # a table starts with these
+STANDARD_COLUMNS = (*LEADING_COLUMNS, "forced", "scored")
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Study:

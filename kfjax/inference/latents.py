@@ -12,6 +12,7 @@ import pandas as pd
 from jaxtyping import Array
 
 from kfjax.data.data import Data, as_data
+from kfjax.data.study import STANDARD_COLUMNS
 from kfjax.data.trials import Trial, Trials
 from kfjax.errors import DataError
 from kfjax.models.chunks import Values
@@ -24,7 +25,6 @@ from kfjax.utils.batching import map_rows
 
 _STEP = 0.1  # along a symmetry, in a parameter's unit or relative to its value
 _DENSITY = "log_density_"  # and then the column of a further response
-_STANDARD_COLUMNS = ("participant", "block", "trial", "choice", "reward", "forced", "scored")
 
 
 def latents(model: Any, params: Params | None = None, data: Data | None = None) -> pd.DataFrame:
@@ -63,7 +63,7 @@ def latents(model: Any, params: Params | None = None, data: Data | None = None) 
     columns = _columns(rows, study.choice, reward, offered, data.arms)
     columns |= {name: values for name, values in rows.items() if name.startswith(_DENSITY)}
     # What a field is called must not depend on which of these the data have.
-    taken = {*_STANDARD_COLUMNS, *columns, *(f"prediction_error_{arm}" for arm in data.arms)}
+    taken = {*STANDARD_COLUMNS, *columns, *(f"prediction_error_{arm}" for arm in data.arms)}
     columns |= _own_columns(rows, study.choice, data.arms, taken)
     frame = _rename_originals(frame, set(columns))
     frame = pd.concat([frame, pd.DataFrame(columns)], axis=1)

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from kfjax.data.study import LEADING_COLUMNS
 from kfjax.errors import DataError
 from kfjax.models.dependence import find_dependencies
 from kfjax.models.learners import Belief, Chosen
@@ -21,7 +22,6 @@ from kfjax.models.response_parts import Part, Support
 from kfjax.models.rules import Available, LogProbabilities
 
 _SUPPLIED = ("available", "log_probabilities")
-_STANDARD_COLUMNS = ("participant", "block", "trial", "choice", "reward")
 _EXAMPLE = 'as in `return {"confidence": numpyro.distributions.Normal(mean, sd)}`'
 _JUST_INSIDE = 1e-6  # a step from the end of a support
 
@@ -204,7 +204,7 @@ def _trace(spec: ResponseSpec) -> dict[str, Column]:
 
 
 def _check_part(part: Part) -> None:
-    if part.column.strip().casefold() in _STANDARD_COLUMNS:
+    if part.column.strip().casefold() in LEADING_COLUMNS:
         raise ValueError(
             f"The response {part.response} cannot describe {part.column!r}. It is for further columns, such "
             "as a time or a rating, and the rule gives the choice."

@@ -9,11 +9,9 @@ import pandas as pd
 from kfjax.data import cells
 from kfjax.data.data import Data
 from kfjax.data.reading.availability import on_offer_columns
-from kfjax.data.study import Study, one_hot_rows
+from kfjax.data.study import STANDARD_COLUMNS, Study, one_hot_rows
 from kfjax.data.trials import Response, unchosen_after_switch
 from kfjax.errors import DataError
-
-_STANDARD_COLUMNS = ("participant", "block", "trial", "choice", "reward", "forced", "scored")
 
 
 def record_responses(template: Data, response: Response, keep: Iterable[str]) -> Data:
@@ -31,7 +29,7 @@ def record_responses(template: Data, response: Response, keep: Iterable[str]) ->
         shown = unchosen_after_switch(~np.isnan(study.unchosen), before, after)
         unchosen = np.where(shown, study.payoffs, np.nan)
     study = study.drop_columns(on_offer_columns(study.arms))
-    study = study.drop_columns(_stale_columns(study, {*_STANDARD_COLUMNS, *map(template.find, keep)}))
+    study = study.drop_columns(_stale_columns(study, {*STANDARD_COLUMNS, *map(template.find, keep)}))
     study = study.with_outcomes(choice, np.where(np.isnan(study.reward), np.nan, paid), unchosen)
     study = _write_availability(study)
     parts = dict(
@@ -52,7 +50,7 @@ def _write_availability(study: Study) -> Study:
     """The study with a column for each arm of whether it was on offer, unless it has such columns already."""
     if study.available is None:
         return study
-    columns = [_read_flags(study.table[name]) for name in study.table if name not in _STANDARD_COLUMNS]
+    columns = [_read_flags(study.table[name]) for name in study.table if name not in STANDARD_COLUMNS]
     if all(any(_agree(flags, arm, study) for flags in columns) for arm in study.available.T):
         return study
     available = pd.DataFrame(study.available, index=study.table.index, columns=on_offer_columns(study.arms))
@@ -67,7 +65,7 @@ def _response_column(template: Data, name: str, drawn: np.ndarray) -> tuple[str,
         column = template.find(name)
     except DataError:
         return name, np.where(recorded, drawn[rows], np.nan)
-    if column in _STANDARD_COLUMNS:
+    if column in STANDARD_COLUMNS:
         raise DataError(
             f"The model's response describes {name!r}, which in these data is the {column} column. Give the "
             "response another name."
