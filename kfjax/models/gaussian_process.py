@@ -70,7 +70,11 @@ class GaussianProcess(AbstractLearner):
     kernel: str = eqx.field(static=True)
     rows: int | None = eqx.field(static=True)
 
-    def __init__(self, positions: Any, *, kernel: str = "rbf") -> None:
+    def __init__(self, positions: Any = None, *, kernel: str = "rbf") -> None:
+        if positions is None:
+            raise ValueError(
+                "A Gaussian process needs `positions`: an array of arms × dimensions, or columns of the data."
+            )
         if kernel not in KERNELS:
             raise ValueError(unknown("kernel", kernel, KERNELS))
         self.prior_mean = STANDARD["prior_mean"]
@@ -121,6 +125,11 @@ class GaussianProcess(AbstractLearner):
         # A length scale of 0 makes the arms independent.
         length_scale = jnp.maximum(prior.length_scale, jnp.finfo(distance.dtype).tiny ** 0.25)
         return scale * KERNELS[self.kernel](distance * (1 / length_scale))
+
+    def constructor_options(self) -> dict[str, Any]:
+        positions = self.positions
+        saved = list(positions.names) if isinstance(positions, Columns) else np.asarray(positions)
+        return {"positions": saved, "kernel": self.kernel}
 
     @property
     def n_arms(self) -> int | None:

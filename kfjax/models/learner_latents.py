@@ -7,8 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Scalar
 
+from kfjax.models.delta_rule import DeltaRule
 from kfjax.models.gaussian_process import GaussianProcess
-from kfjax.models.learners import AbstractLearner, Chosen, DeltaRule, KalmanFilter, NoLearning
+from kfjax.models.kalman_filter import KalmanFilter
+from kfjax.models.learners import AbstractLearner, Chosen, NoLearning
 
 OWN = "state."  # starts the key of each of a learner's own latents, so that none can replace another
 

@@ -1,7 +1,8 @@
-"""Learners: how beliefs about the arms start, drift and change with a reward, one trial at a time."""
+"""The interface of a learner: how beliefs about the arms start, drift and change with a reward."""
 
 import abc
 import dataclasses
+import inspect
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
@@ -11,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Scalar
 
 from kfjax.data.data import Data
-from kfjax.models.parameters import STANDARD, Parameter
+from kfjax.models.parameters import Parameter
 
 Chosen = Bool[Array, " arms"]
 
@@ -97,6 +98,17 @@ class AbstractLearner(eqx.Module):
     def name(self) -> str:
         return type(self).__name__
 
+    def constructor_options(self) -> dict[str, Any]:
+        """The arguments that build this learner again, as plain values for a saved file.
+
+        Each is read from the field of its name. One that adds a parameter of that name is True or False.
+        """
+        values = {name: getattr(self, name) for name in option_defaults(type(self))}
+        return {
+            name: value is not None if value is None or isinstance(value, Parameter) else value
+            for name, value in values.items()
+        }
+
     # The rest is for learners whose arms have a layout.
 
     @property
@@ -122,73 +134,6 @@ class AbstractLearner(eqx.Module):
         return self
 
 
-class KalmanFilter(AbstractLearner):
-    """Independent arms whose mean payoffs follow Gaussian random walks (Daw et al. 2006).
-
-    All arms drift, m ← λm + (1 − λ)θ and v ← λ²v + q. Then the chosen arm learns with the gain
-    k = v/(v + r): m ← m + k(reward − m) and v ← (1 − k)v. Without `decay`, λ = 1.
-
-    Args:
-        decay: Whether the means decay toward a centre, which adds the parameters λ and θ.
-
-    Example:
-        >>> kf.Model(kf.learners.KalmanFilter(), kf.rules.thompson).parameters
-        ['prior_mean', 'prior_variance', 'innovation_variance', 'noise_variance']
-    """
-
-    prior_mean: Scalar
-    prior_variance: Scalar
-    innovation_variance: Scalar
-    noise_variance: Scalar
-    decay: Scalar | None
-    decay_center: Scalar | None
-
-    def __init__(self, *, decay: bool = False) -> None:
-        if not isinstance(decay, bool):
-            raise ValueError("`decay` is True or False here. Give it a value with model.fix(decay=...).")
-        self.prior_mean = STANDARD["prior_mean"]
-        self.prior_variance = STANDARD["prior_variance"]
-        self.innovation_variance = STANDARD["innovation_variance"]
-        self.noise_variance = STANDARD["noise_variance"]
-        self.decay = STANDARD["decay"] if decay else None
-        self.decay_center = STANDARD["decay_center"] if decay else None
-
-    def start(self, arms: int) -> Belief:
-        return Belief(jnp.broadcast_to(self.prior_mean, arms), jnp.broadcast_to(self.prior_variance, arms))
-
-    def drift(self, state: Belief) -> Belief:
-        mean, variance = state
-        if self.decay is not None and self.decay_center is not None:
-            mean = self.decay * mean + (1 - self.decay) * self.decay_center
-            variance = self.decay**2 * variance
-        return Belief(mean, variance + self.innovation_variance)
-
-    def learn(self, state: Belief, chosen: Chosen, reward: Scalar) -> Belief:
-        mean, variance = state
-        total = variance + self.noise_variance
-        gain = jnp.where(chosen, variance / jnp.where(total <= 0, 1, total), 0)
-        # kr equals (1 − k)v, but does not cancel in float32.
-        return Belief(mean + gain * (reward - mean), jnp.where(chosen, gain * self.noise_variance, variance))
-
-
-class DeltaRule(AbstractLearner):
-    """The chosen arm's mean moves by η(reward − m) (Rescorla & Wagner 1972). It has no variance.
-
-    Example:
-        >>> kf.Model(kf.learners.DeltaRule(), kf.rules.softmax).parameters
-        ['prior_mean', 'learning_rate', 'inverse_temperature']
-    """
-
-    prior_mean: Scalar = STANDARD["prior_mean"]
-    learning_rate: Scalar = STANDARD["learning_rate"]
-
-    def start(self, arms: int) -> Belief:
-        return Belief(jnp.broadcast_to(self.prior_mean, arms))
-
-    def learn(self, state: Belief, chosen: Chosen, reward: Scalar) -> Belief:
-        return Belief(state.mean + jnp.where(chosen, self.learning_rate * (reward - state.mean), 0))
-
-
 class NoLearning(AbstractLearner):
     """Every arm's mean stays at 0: the learner of the random baseline.
 
@@ -202,6 +147,12 @@ class NoLearning(AbstractLearner):
 
     def learn(self, state: Belief, chosen: Chosen, reward: Scalar) -> Belief:
         return state
+
+
+def option_defaults(learner: type[AbstractLearner]) -> dict[str, Any]:
+    """A learner's options, which are its constructor's arguments but for parameters, with their defaults."""
+    arguments = list(inspect.signature(learner.__init__).parameters.values())[1:]
+    return {each.name: each.default for each in arguments if not isinstance(each.default, Parameter)}
 
 
 def select(condition: Array, if_true: Any, if_false: Any) -> Any:

@@ -1,16 +1,20 @@
 """The usual models by name."""
 
+import inspect
 from typing import Any, NamedTuple
 
 from kfjax.errors import unknown
 from kfjax.models import rules
+from kfjax.models.delta_rule import DeltaRule
 from kfjax.models.gaussian_process import GaussianProcess
-from kfjax.models.learners import DeltaRule, KalmanFilter, NoLearning
+from kfjax.models.kalman_filter import KalmanFilter
+from kfjax.models.learners import AbstractLearner, NoLearning, option_defaults
 from kfjax.models.model import Model
+from kfjax.models.parameters import declared_in
 
 
 class Preset(NamedTuple):
-    learner: type
+    learner: type[AbstractLearner]
     rule: Any
     options: dict[str, Any] = {}  # noqa: RUF012
     fixed: dict[str, float] = {}  # noqa: RUF012
@@ -42,11 +46,11 @@ PRESETS = {
     "delta-softmax": Preset(DeltaRule, rules.softmax),
     "random": Preset(NoLearning, rules.random),
 }
-_MODEL_OPTIONS = ("belief", "drift_first", "lapse", "perseveration", "bias", "response")
-_LEARNER_OPTIONS: dict[type, tuple[str, ...]] = {
-    KalmanFilter: ("decay",),
-    GaussianProcess: ("positions", "kernel"),
-}
+_MODEL_OPTIONS = tuple(
+    name
+    for name, each in inspect.signature(Model.__init__).parameters.items()
+    if each.kind is each.KEYWORD_ONLY
+)
 
 
 def preset(name: str, **options: Any) -> Model:
@@ -54,8 +58,8 @@ def preset(name: str, **options: Any) -> Model:
 
     Args:
         name: Such as `"kf-softmax"`, `"kf-ucb"` or `"kf-thompson"`. docs/models.md lists them.
-        **options: Those of `Model`. Kalman models also take `decay` (`True` for free, or a number), and
-            Gaussian-process models take `positions` and `kernel`.
+        **options: Those of `Model`, and those of its learner in `kf.learners`. An option that adds a
+            parameter of its own name, such as `decay`, frees it if `True` and fixes it if a number.
 
     Returns:
         The model.
@@ -67,7 +71,7 @@ def preset(name: str, **options: Any) -> Model:
     if name not in PRESETS:
         raise ValueError(unknown("preset", name, PRESETS))
     learner, rule, defaults, fixed = PRESETS[name]
-    own = _LEARNER_OPTIONS.get(learner, ())
+    own = option_defaults(learner)
     options = defaults | options
     if options.get("decay") is False:
         del options["decay"]
@@ -75,12 +79,14 @@ def preset(name: str, **options: Any) -> Model:
         if option not in (*_MODEL_OPTIONS, *own):
             hint = "A parameter's value is set with model.fix(...)."
             raise ValueError(f"{unknown(f'{name} option', option, (*_MODEL_OPTIONS, *own))} {hint}")
-    if learner is GaussianProcess and "positions" not in options:
-        raise ValueError(f"{name} needs `positions`: an array of arms × dimensions, or columns of the data.")
-    if options.get("decay", True) is not True:
-        fixed, options = fixed | {"decay": options["decay"]}, options | {"decay": True}
     arguments = {key: options.pop(key) for key in own if key in options}
-    model = Model(learner(**arguments), rule, **options)
+    values = {
+        key: value for key, value in arguments.items() if own[key] is False and not isinstance(value, bool)
+    }
+    part = learner(**arguments | dict.fromkeys(values, True))
+    if stray := [key for key in values if key not in declared_in(part)]:
+        raise ValueError(f"`{stray[0]}` is True or False, not {values[stray[0]]!r}.")
+    model, fixed = Model(part, rule, **options), fixed | values
     return model.fix(**{key: value for key, value in fixed.items() if key in model.declared})
 
 
@@ -88,4 +94,4 @@ def options_of(name: str) -> tuple[str, ...]:
     """The options that a preset takes."""
     if name not in PRESETS:
         raise ValueError(unknown("preset", name, PRESETS))
-    return (*_MODEL_OPTIONS, *_LEARNER_OPTIONS.get(PRESETS[name].learner, ()))
+    return (*_MODEL_OPTIONS, *option_defaults(PRESETS[name].learner))

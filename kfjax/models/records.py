@@ -7,6 +7,7 @@ either from a model that the user supplies or as a placeholder that cannot compu
 import collections
 import contextlib
 import dataclasses
+import pkgutil
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -16,15 +17,13 @@ import numpy as np
 
 from kfjax.errors import DataError
 from kfjax.models.fixed_values import Columns
-from kfjax.models.gaussian_process import GaussianProcess
-from kfjax.models.learners import AbstractLearner, DeltaRule, KalmanFilter, NoLearning
+from kfjax.models.learners import AbstractLearner
 from kfjax.models.parameters import Parameter, declared_in
 from kfjax.models.ranges import Range, Scales
 from kfjax.models.response_spec import ResponseSpec
 from kfjax.models.rule_spec import BUILT_IN, RuleSpec
 from kfjax.models.table import Axes
 
-_LEARNERS = {each.__name__: each for each in (KalmanFilter, GaussianProcess, DeltaRule, NoLearning)}
 _FAMILIES = {
     "Beta": ("concentration1", "concentration0"),
     "Cauchy": ("loc", "scale"),
@@ -152,7 +151,7 @@ def computes_with_own_parts(model: Any) -> bool:
     functions = [part.function for part in (model.rule, model.response) if part is not None]
     if isinstance(model.learner, _AbsentLearner) or any(isinstance(f, _AbsentFunction) for f in functions):
         return False
-    built_in = type(model.learner) in _LEARNERS.values() and model.rule in BUILT_IN.values()
+    built_in = type(model.learner) in _built_in_learners().values() and model.rule in BUILT_IN.values()
     return not built_in or model.response is not None
 
 
@@ -188,15 +187,15 @@ def _declarations(declared: dict[str, Parameter]) -> dict[str, Any]:
     return {name: dataclasses.asdict(each) for name, each in declared.items()}
 
 
+def _built_in_learners() -> dict[str, type[AbstractLearner]]:
+    public = pkgutil.resolve_name("kfjax.learners")  # a later layer, so reached by name
+    return {name: getattr(public, name) for name in public.__all__}
+
+
 def _learner_record(learner: AbstractLearner) -> dict[str, Any]:
-    options: dict[str, Any] = {}
-    if type(learner) not in _LEARNERS.values():
+    if type(learner) not in _built_in_learners().values():
         return {"name": learner.name, "declared": _declarations(declared_in(learner))}
-    if isinstance(learner, KalmanFilter):
-        options = {"decay": learner.decay is not None}
-    elif isinstance(learner, GaussianProcess):
-        options = {"positions": _known_record(learner.positions), "kernel": learner.kernel}
-    return {"name": learner.name, "options": options}
+    return {"name": type(learner).__name__, "options": learner.constructor_options()}
 
 
 def _learner(record: dict[str, Any]) -> AbstractLearner:
@@ -205,7 +204,7 @@ def _learner(record: dict[str, Any]) -> AbstractLearner:
             (name, Parameter(**each)) for name, each in record["declared"].items()
         )
         return _AbsentLearner(declared, record["name"])
-    return _LEARNERS[record["name"]](**record["options"])
+    return _built_in_learners()[record["name"]](**record["options"])
 
 
 def _rule_record(rule: RuleSpec) -> dict[str, Any]:

@@ -8,8 +8,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from kfjax.models import rules
+from kfjax.models.delta_rule import DeltaRule
 from kfjax.models.gaussian_process import GaussianProcess
-from kfjax.models.learners import DeltaRule, KalmanFilter, NoLearning
+from kfjax.models.kalman_filter import KalmanFilter
+from kfjax.models.learners import NoLearning
 from kfjax.models.model import Model
 from kfjax.models.parameters import declared_in
 
