@@ -45,7 +45,7 @@ def _why_unused(model: Model, pooling: str, terms: list[Term], site: str) -> str
     sites = [name for term in terms for name in term.site_names]
     kind, family, _ = parse_site(site, model.declared)
     table = model.table
-    free = {row.name for row in table.matching(family) if row.scope != "fixed"}
+    free = {row.name for row in table.matching(family) if row.scope not in ("fixed", "tied")}
     overruled = table[family].scope == "fixed" or (family in table.declared and not free)
     if overruled or site in {*sites, *map(names.base, sites)}:
         return ""

@@ -159,6 +159,8 @@ def build_models(
     built = {spec: _load_model(spec) if ":" in spec else _build_preset(spec, options) for spec in specs}
     for method, values in _parse_settings(arguments).items():
         targets = {name: _find_targets(method, name, built, options) for name in values}
+        for name, other in values.items() if method == "tie" else ():
+            targets[name] = _find_targets(method, other, {s: built[s] for s in targets[name]}, options)
         for spec, each in built.items():
             own = {name: value for name, value in values.items() if spec in targets[name]}
             apply = getattr(each, method)
@@ -179,6 +181,7 @@ def _parse_settings(arguments: Namespace) -> dict[str, dict[str, Any]]:
     """For each method of `Model`, in the order in which they apply, the parameters and values to give it."""
     settings: dict[str, dict[str, Any]] = {
         "free": dict.fromkeys(_parse_names(arguments.free)),
+        "tie": parse_pairs("tie", arguments.tie),
         "vary": parse_pairs("vary", arguments.vary),
         "fix": {name: _parse_fixed(name, text) for name, text in parse_pairs("fix", arguments.fix).items()},
         "bound": {
@@ -186,6 +189,8 @@ def _parse_settings(arguments: Namespace) -> dict[str, dict[str, Any]]:
         },
         "share": dict.fromkeys(_parse_names(arguments.share)),
     }
+    if both := [name for name in settings["tie"] if name in settings["fix"]]:
+        raise ValueError(f"{both[0]} is in both --fix and --tie. Keep one.")
     if both := [name for name in settings["vary"] if name in settings["fix"]]:
         one_level = names.Name(both[0], level="LEVEL")
         raise ValueError(f"{both[0]} is in both --fix and --vary. To fix one level, name it as {one_level}.")
@@ -199,14 +204,14 @@ def _find_targets(method: str, name: str, built: dict[str, kf.Model], options: d
     if not specs:
         every = dict.fromkeys(known for each in built.values() for known in each.declared)
         raise ValueError(unknown("parameter", name, every) + _suggest_flag(base, list(built), options))
-    if method in ("fix", "free"):
+    if method in ("fix", "tie", "free"):
         return specs
     if not (specs := [spec for spec in specs if names.lookup(built[spec].fixed, name) is None]):
         raise ValueError(
             f"{name} is fixed, so --{method} cannot apply to it. Take it out of --fix, or add --free {base} "
             "if the model itself fixes it."
         )
-    return specs
+    return [spec for spec in specs if base not in built[spec].table.ties] or specs
 
 
 def _suggest_flag(parameter: str, specs: list[str], options: dict[str, Any]) -> str:

@@ -67,6 +67,7 @@ PRESET_OPTIONS = {
     "decay": Option("flag", "add a free decay"),
     "lapse": Option("flag", "add a free lapse"),
     "perseveration": Option("flag", "add a free perseveration"),
+    "choice_trace": Option("flag", "with --perseveration: let it follow all earlier choices, at a free rate"),
     "bias": Option("flag", "add a free bias"),
     "positions": Option("list", "for a Gaussian process: the chosen arm's coordinates", "COLUMNS"),
     "kernel": Option("word", "for a Gaussian process: rbf, matern12, matern32 or matern52"),
@@ -136,5 +137,5 @@ def respell_keywords(text: str, arguments: Namespace) -> str:
         except (ValueError, SyntaxError):
             return f"`{option_name(name)} {written}`"
 
-    text = re.sub(r"model\.(fix|free|bound|identified)\((?:\.\.\.)?\)", r"`\1`", text)
+    text = re.sub(r"model\.(fix|tie|free|bound|identified)\((?:\.\.\.)?\)", r"`\1`", text)
     return re.sub(r"`(\w+)(?:=([^`]+))?`", option, text)

@@ -101,7 +101,8 @@ def _add_model(command: Any, help: str = "", required: bool = True) -> None:
     text = f"one of {', '.join(PRESET_NAMES)}; or file.py:name for your own{help}"
     group.add_argument("--model", action="append", required=required, metavar="NAME", help=text)
     _add_list(group, "--fix", "NAME=VALUE", "a number, 'per_arm(10,0)' or 'columns(a,b)'")
-    _add_list(group, "--free", "NAME", "free a parameter that the preset fixes")
+    _add_list(group, "--tie", "NAME=OTHER", "make a parameter equal to another")
+    _add_list(group, "--free", "NAME", "free a parameter that the preset fixes or ties")
     _add_list(group, "--bound", "NAME=LOW,HIGH", "limits for fitting; leave a side empty for its default")
     _add_list(group, "--vary", "NAME=COLUMN", "one value for each level of a within-person condition")
     _add_list(group, "--share", "NAME", "one value for all participants")

@@ -84,8 +84,7 @@ def by_parameter(model: Model, settings: Mapping[str, Any] | None, argument: str
     settings = dict(settings)
     free = model.table.free
     for name in settings:
-        if name in model.fixed:
-            raise ValueError(f"{name} is fixed in the model. Leave it out, or call model.free({name!r}).")
+        model.table.check_not_set(name)
         if not any(name in (row.name, row.base) for row in free):
             raise ValueError(unknown("free parameter", name, model.parameters))
     found = {row.name: names.lookup(settings, row.name) for row in free}

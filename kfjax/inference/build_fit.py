@@ -117,7 +117,8 @@ def build_fit_without_parameters(model: Model, data: Data, structure: Identifiab
 def _is_response_parameter(model: Model) -> np.ndarray:
     """For each free parameter, whether it belongs to the response function, and so to no choice."""
     declared = {} if model.response is None else model.response.declared
-    return np.array([row.base in declared for row in model.table.free], bool)
+    table = model.table
+    return np.array([set(table.taking(row.base)) <= set(declared) for row in table.free], bool)
 
 
 def _find_observed(model: Model, data: Data) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Refuse parts and settings that make no sense, before anything is traced, and say why."""
 
+import dataclasses
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -105,8 +107,9 @@ def check_fixable(table: ParameterTable, name: str, value: Known) -> None:
     one_column = isinstance(value, Columns) and len(value.names) == 1
     if name != row.base and not single:
         raise ValueError(f"One level of a parameter, such as {name}, can only be fixed at a number.")
-    if isinstance(row.declaration, ScalarParameter) and not single and not one_column:
-        raise ValueError(f"{name} has one value for all arms.")
+    for each in [row.base, *table.taking(row.base)]:
+        if isinstance(table.declared[each], ScalarParameter) and not single and not one_column:
+            raise ValueError(f"{each} has one value for all arms.")
     if name == row.base and table.axes[name].indexed and (one_column or (single and _nonzero(value))):
         raise ValueError(
             f"The same {name} on every arm has no effect. Give one for each, as in kf.per_arm(0, 2)."
@@ -115,6 +118,55 @@ def check_fixable(table: ParameterTable, name: str, value: Known) -> None:
 
 def _nonzero(value: Any) -> bool:
     return isinstance(value, jax.core.Tracer) or bool(value)
+
+
+def check_ties(table: ParameterTable, others: Mapping[str, Any]) -> None:
+    """Check that each parameter can take every value of the one that it is to be tied to."""
+    for name, other in others.items():
+        if not isinstance(other, str):
+            raise ValueError(
+                f"Tie {name} to another parameter's name, not to {other!r}. For a value, use `fix`."
+            )
+        rows = table.check_name(name), table.check_name(other)
+        for row in rows:
+            if row.name != row.base or table.axes[row.base].indexed:
+                raise ValueError(
+                    f"{row.name} cannot be tied: a tie joins whole parameters, not arms or levels."
+                )
+        _check_alike(*rows)
+        chain = [other]
+        while chain[-1] != name and chain[-1] in table.ties:
+            chain.append(table.ties[chain[-1]])
+        if chain[-1] == name:
+            raise ValueError(f"{name} would be tied to itself: {' = '.join([name, *chain])}.")
+        table = dataclasses.replace(table, ties={**table.ties, name: other})
+    for source in {table.source(name) for name in others} & set(table.fixed):
+        check_fixable(table, source, table.fixed[source])
+
+
+def _check_alike(tied: Row, other: Row) -> None:
+    (low, high), (lowest, highest) = (LIMITS[row.declaration.support] for row in (tied, other))
+    if lowest < low or highest > high:
+        raise ValueError(
+            f"{tied.name} lies from {low:g} to {high:g}, but {other.name} runs from {lowest:g} to "
+            f"{highest:g}. Tie them the other way round, as in tie({other.name}={tied.name!r})."
+        )
+    declared = tied.declaration, other.declaration
+    units = {(each.reward + 2 * each.variance, each.distance) for each in declared}
+    # A user's own parameter often declares no unit, and so may have any.
+    if len(units) > 1 and all(each.reward or each.variance or each.distance for each in declared):
+        raise ValueError(f"{tied.name} and {other.name} are in different units, so they cannot be equal.")
+
+
+def untied(table: ParameterTable, name: str) -> Row:
+    """The row for a name that is to get a setting, which a tied parameter cannot have."""
+    row = table.check_name(name)
+    if row.scope == "tied":
+        raise ValueError(
+            f"{name} is tied, and so takes the settings of {table.source(name)}. Give this one to that "
+            f"parameter, or call model.free({name!r}) first."
+        )
+    return row
 
 
 def check_freeable(table: ParameterTable, row: Row) -> None:

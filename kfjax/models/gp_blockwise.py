@@ -39,7 +39,7 @@ def block_length(agent: AbstractAgent, table: ParameterTable, trials: Trials) ->
         return None
     if not all(type(modifier) in _ONE_TRIAL_MEMORY for modifier in agent.modifiers):
         return None
-    own = declared_in(agent.learner)
+    own = set(map(table.source, declared_in(agent.learner)))
     if any(row.base in own and (row.column or isinstance(row.value, Columns)) for row in table):
         return None
     n_participants, width = trials.first.shape

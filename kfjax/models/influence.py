@@ -14,6 +14,7 @@ from kfjax.errors import DataError
 from kfjax.models.learners import AbstractLearner
 from kfjax.models.model import Model
 from kfjax.models.parameters import bind_parameters, declared_in
+from kfjax.models.table import Row
 
 _METHODS = ("start", "drift", "learn", "belief")
 
@@ -25,14 +26,21 @@ def level_observed(model: Model, data: Data, name: str) -> np.ndarray:
     that is only seen on forced trials counts if a scored choice follows in the block. A response function's
     acts only where a column that reads it is recorded.
     """
-    row, response = model.table[name], model.response
-    if response is not None and row.base in response.declared:
-        recorded = [where_recorded(data, column) for column in response.columns_reading(row.base)]
+    table = model.table
+    row = table[name]
+    return np.any([_observed_as(model, data, row, base) for base in table.taking(row.base)], axis=0)
+
+
+def _observed_as(model: Model, data: Data, row: Row, base: str) -> np.ndarray:
+    """`level_observed` for one of the declared parameters that take the row's value."""
+    response = model.response
+    if response is not None and base in response.declared:
+        recorded = [where_recorded(data, column) for column in response.columns_reading(base)]
         reaching = data.trials().scored & np.any(recorded, axis=0)
     elif row.column is None or row.level is None:
         return np.ones(len(data.participants), bool)
     else:
-        reaching = _reaching(data.trials(), _where_read(model, row.base, data.n_arms))
+        reaching = _reaching(data.trials(), _where_read(model, base, data.n_arms))
     if row.column is not None and row.level is not None:
         reaching = reaching & (data.trials([row.column]).columns[row.column] == level_code(row.level))
     return np.any(reaching, axis=1)

@@ -1,4 +1,4 @@
-"""`Model`: the parts of an agent, with what is fixed, bounded, varied, shared or given a prior."""
+"""`Model`: the parts of an agent, with what is fixed, tied, bounded, varied, shared or given a prior."""
 
 import pkgutil
 import re
@@ -18,7 +18,7 @@ from kfjax.models.agent import Agent
 from kfjax.models.fixed_values import Columns, Known, as_known
 from kfjax.models.learners import AbstractLearner
 from kfjax.models.levels import find_axes
-from kfjax.models.modifiers import MODIFIERS
+from kfjax.models.modifiers import MODIFIERS, build_modifiers, parameter_of
 from kfjax.models.parameters import STANDARD, Parameter, declared_in, name_with_role
 from kfjax.models.ranges import Range, Scales, resolve_range, variance_unit
 from kfjax.models.response_spec import ResponseSpec, as_response
@@ -47,6 +47,8 @@ class Model(eqx.Module):
         drift_first: Whether beliefs also drift before a block's first trial.
         lapse: P ← (1 − ε)P + ε/(arms on offer). `True` frees ε, and a number fixes it.
         perseveration: The rule sees ρ added to the arm chosen on the trial before. `True` or a number.
+        choice_trace: Perseveration follows a trace of all earlier choices, C ← C + τ(chosen − C), so that the
+            rule sees ρC. `True` frees τ, which is `trace_rate`, and a number fixes it.
         bias: The rule sees a constant added to each arm but the first. `True`, or `kf.per_arm(...)`.
 
     Example:
@@ -69,6 +71,7 @@ class Model(eqx.Module):
     priors: dict[str, Any]
     group_priors: dict[str, Any]
     shared: tuple[str, ...] = eqx.field(static=True)
+    ties: tuple[tuple[str, str], ...] = eqx.field(static=True)  # each parameter, and the one that it equals
     axes: tuple[tuple[str, Axes], ...] = eqx.field(static=True)  # for each declared parameter
     categorical: tuple[str, ...] = eqx.field(static=True)  # varied by C(column), until levels are known
     # What `resolve` takes from data.
@@ -86,17 +89,19 @@ class Model(eqx.Module):
         drift_first: bool = True,
         lapse: Any = False,
         perseveration: Any = False,
+        choice_trace: Any = False,
         bias: Any = False,
     ) -> None:
         if belief not in BELIEFS:
             raise ValueError(unknown("belief", belief, BELIEFS))
         if drift_first not in (True, False):
             raise ValueError(f"`drift_first` is True or False, not {drift_first!r}.")
-        options = {"perseveration": perseveration, "bias": bias, LAPSE: lapse}
+        options = {"perseveration": perseveration, "choice_trace": choice_trace, "bias": bias, LAPSE: lapse}
         options = {name: value for name, value in options.items() if value is not False}
         self.learner, self.rule, self.response = checks.as_learner(learner), as_rule(rule), None
         self.belief, self.drift_first, self.modifiers = belief, bool(drift_first), tuple(options)
-        self.fixed = {n: as_known(n, v, STANDARD[n]) for n, v in options.items() if v is not True}
+        known = {parameter_of(name): value for name, value in options.items() if value is not True}
+        self.fixed, self.ties = {n: as_known(n, v, STANDARD[n]) for n, v in known.items()}, ()
         self.bounds, self.priors, self.group_priors, self.shared, self.categorical = {}, {}, {}, (), ()
         self.scales, self.column_maxima, self.ranges = None, {}, {}
         self.axes = _initial_axes(self)
@@ -140,13 +145,40 @@ class Model(eqx.Module):
         kept = {name: value for name, value in self.fixed.items() if names.base(name) not in fixed}
         axes = tuple((base, Axes(each.indexed) if base in fixed else each) for base, each in self.axes)
         maxima = {name: value for name, value in self.column_maxima.items() if name not in fixed}
-        return self._with(fixed=kept | fixed, axes=axes, column_maxima=maxima)
+        ties = tuple((name, other) for name, other in self.ties if name not in fixed)
+        return self._with(fixed=kept | fixed, axes=axes, column_maxima=maxima, ties=ties)
 
-    def free(self, *parameters: str) -> "Model":
-        """Undo `fix`.
+    def tie(self, **others: str) -> "Model":
+        """Make parameters equal to others, for each participant and on every trial.
 
         Args:
-            *parameters: The names of fixed parameters.
+            **others: For each parameter, the name of the one whose value it takes. That one may be free,
+                fixed, shared or varied, and only its bounds and priors count.
+
+        Returns:
+            A new model, in which the tied parameters are no longer estimated.
+
+        Example:
+            >>> kf.preset("kf-softmax").tie(prior_variance="noise_variance").parameters
+            ['prior_mean', 'innovation_variance', 'noise_variance', 'inverse_temperature']
+        """
+
+        def without_tied(settings: dict[str, Any]) -> dict[str, Any]:
+            return {name: value for name, value in settings.items() if names.base(name) not in others}
+
+        checks.check_ties(self.table, others)
+        return self._with(
+            ties=tuple(sorted((dict(self.ties) | others).items())),
+            axes=tuple((base, Axes() if base in others else each) for base, each in self.axes),
+            shared=tuple(name for name in self.shared if names.base(name) not in others),
+            **{each: without_tied(getattr(self, each)) for each in ("fixed", "bounds", "priors")},
+        )
+
+    def free(self, *parameters: str) -> "Model":
+        """Undo `fix` or `tie`.
+
+        Args:
+            *parameters: The names of fixed or tied parameters.
 
         Returns:
             A new model, in which they are estimated.
@@ -158,7 +190,8 @@ class Model(eqx.Module):
         for name in parameters:
             checks.check_freeable(self.table, self.table.check_name(name))
         fixed = {n: v for n, v in self.fixed.items() if not {n, names.base(n)} & set(parameters)}
-        return self._with(fixed=fixed)
+        ties = tuple((name, other) for name, other in self.ties if name not in parameters)
+        return self._with(fixed=fixed, ties=ties)
 
     def bound(self, **limits: tuple[float | None, float | None]) -> "Model":
         """Set limits for fitting and sampling.
@@ -173,7 +206,7 @@ class Model(eqx.Module):
             >>> only_seeking = model.bound(exploration_bonus=(0, None))
         """
         bounds = {
-            name: checks.as_bounds(name, pair, self.table.check_name(name).declaration)
+            name: checks.as_bounds(name, pair, checks.untied(self.table, name).declaration)
             for name, pair in limits.items()
         }
         return self._with(bounds=self.bounds | bounds)
@@ -192,7 +225,7 @@ class Model(eqx.Module):
             >>> cautious = model.prior(exploration_bonus=distributions.Normal(0, 1))
         """
         for name, distribution in distributions.items():
-            checks.check_prior(name, distribution, self.table.check_name(name).declaration)
+            checks.check_prior(name, distribution, checks.untied(self.table, name).declaration)
         return self._with(priors=self.priors | distributions)
 
     def group_prior(self, **distributions: Any) -> "Model":
@@ -229,7 +262,7 @@ class Model(eqx.Module):
         """
         axes, categorical = dict(self.axes), set(self.categorical) - set(conditions)
         for name, column in conditions.items():
-            checks.check_variable(self.table.check_name(name), column)
+            checks.check_variable(checks.untied(self.table, name), column)
             stated = re.fullmatch(r"C\((.+)\)", column)
             axes[name] = Axes(axes[name].indexed, column=stated[1] if stated else column)
             categorical |= {name} if stated else set()
@@ -248,7 +281,7 @@ class Model(eqx.Module):
             >>> one_bonus = model.share("exploration_bonus")
         """
         for name in parameters:
-            checks.check_free(self.table.check_name(name), "shared")
+            checks.check_free(checks.untied(self.table, name), "shared")
         return self._with(shared=tuple(sorted({*self.shared, *parameters})))
 
     def identified(self, data: Data | None = None) -> "Model":
@@ -377,14 +410,14 @@ class Model(eqx.Module):
     @property
     def declared(self) -> dict[str, Parameter]:
         """Every parameter's declaration, fixed or free."""
-        modifiers = {name: STANDARD[name] for name in self.modifiers}
+        modifiers = {name: STANDARD[name] for name in map(parameter_of, self.modifiers)}
         response = {} if self.response is None else self.response.declared
         return declared_in(self.learner) | self.rule.declared | modifiers | response
 
     @property
     def table(self) -> ParameterTable:
         """All that is known of each scalar parameter."""
-        settings = self.fixed, self.shared, self.bounds, self.priors, self.ranges
+        settings = self.fixed, self.shared, self.bounds, self.priors, self.ranges, dict(self.ties)
         return ParameterTable(self.declared, dict(self.axes), *settings)
 
     @property
@@ -418,7 +451,8 @@ class Model(eqx.Module):
     @property
     def fits_lapse(self) -> bool:
         """Whether a lapse is estimated, which makes every choice possible."""
-        return any(row.base == LAPSE for row in self.table.free)
+        table = self.table
+        return any(LAPSE in table.taking(row.base) for row in table.free)
 
     def with_least_lapse(self, least: float) -> "Model":
         """This model with that fixed lapse, unless it has a lapse above 0 already."""
@@ -439,7 +473,7 @@ class Model(eqx.Module):
         noise = name_with_role(declared, "observation noise") if self.belief == "outcome" else None
         return Agent(
             learner=self.learner.with_block_length(most_rewards),
-            modifiers=tuple(MODIFIERS[name]() for name in self.modifiers if name in MODIFIERS),
+            modifiers=build_modifiers(self.modifiers),
             rule=self.rule,
             lapse=STANDARD[LAPSE] if LAPSE in self.modifiers else None,
             response=self.response,
@@ -503,7 +537,11 @@ def _initial_axes(model: Model) -> tuple[tuple[str, Axes], ...]:
 
 def _check_parts(model: Model) -> Any:
     """Check that the learner offers what the rule and the options need. Gives the shapes of its belief."""
-    checks.check_distinct(declared_in(model.learner), model.rule.declared, model.modifiers)
+    checks.check_distinct(declared_in(model.learner), model.rule.declared, map(parameter_of, model.modifiers))
+    if "choice_trace" in model.modifiers and "perseveration" not in model.modifiers:
+        raise ValueError(
+            "`choice_trace` makes perseveration outlast one trial, so it needs perseveration=True as well."
+        )
     for name, value in model.fixed.items():
         checks.check_fixable(model.table, name, value)
     belief = checks.belief_shapes(model.learner, model.learner.n_arms or model.n_arms)

@@ -1,6 +1,7 @@
 """Modifiers: what stands between a learner's belief and the rule, such as a habit or a preference."""
 
 import abc
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -48,6 +49,25 @@ class Perseveration(AbstractModifier):
         return choice
 
 
+class ChoiceTrace(AbstractModifier):
+    """mᵢ + ρCᵢ, where C starts at 0 and C ← C + τ(chosen − C) (Akaishi et al. 2014; Katahira 2018).
+
+    It is the choice kernel of Wilson & Collins (2019). With τ = 1 it is `Perseveration`.
+    """
+
+    perseveration: Scalar = STANDARD["perseveration"]
+    trace_rate: Scalar = STANDARD["trace_rate"]
+
+    def init(self, arms: int) -> Float[Array, " arms"]:
+        return jnp.zeros(arms)
+
+    def apply(self, state: Float[Array, " arms"], belief: Belief) -> Belief:
+        return belief._replace(mean=belief.mean + self.perseveration * state)
+
+    def update(self, state: Float[Array, " arms"], choice: Int[Array, ""]) -> Float[Array, " arms"]:
+        return state + self.trace_rate * (one_hot(choice, len(state)) - state)
+
+
 class Bias(AbstractModifier):
     """mᵢ + bᵢ, a constant preference for each arm. Only differences matter, so a free b₁ is 0."""
 
@@ -60,4 +80,19 @@ class Bias(AbstractModifier):
 
 
 # By the option of `Model` that adds each, in the order in which they act.
-MODIFIERS: dict[str, type[AbstractModifier]] = {"perseveration": Perseveration, "bias": Bias}
+MODIFIERS: dict[str, type[AbstractModifier]] = {
+    "perseveration": Perseveration,
+    "choice_trace": ChoiceTrace,
+    "bias": Bias,
+}
+
+
+def parameter_of(option: str) -> str:
+    """The parameter that an option of `Model` adds."""
+    return "trace_rate" if option == "choice_trace" else option
+
+
+def build_modifiers(options: Collection[str]) -> tuple[AbstractModifier, ...]:
+    """The modifiers for the options that are on. A choice trace takes the place of plain perseveration."""
+    replaced = "perseveration" if "choice_trace" in options else None
+    return tuple(modifier() for name, modifier in MODIFIERS.items() if name in options and name != replaced)

@@ -107,10 +107,15 @@ STANDARD: dict[str, Any] = {
     "prior_variance": parameter("positive", variance=1, bounds=(1e-7, 1e4), typical=(1e-3, 1e2)),
     "innovation_variance": parameter("positive", variance=1, bounds=(1e-7, 1e3), typical=(1e-4, 1)),
     "noise_variance": parameter("positive", variance=1, bounds=(1e-7, 1e3), typical=(1e-2, 1)),
+    "noise_variance_unchosen": parameter("positive", variance=1, bounds=(1e-7, 1e3), typical=(1e-2, 1)),
     "decay": parameter("unit", typical=(0.5, 0.995)),
     "decay_center": parameter(location=True, bounds=(-20, 20), typical=(-3, 3)),
     "length_scale": _scalar("positive", distance=1, bounds=(0.05, 200), typical=(0.4, 6)),
     "learning_rate": parameter("unit"),
+    "learning_rate_positive": parameter("unit"),
+    "learning_rate_negative": parameter("unit"),
+    "learning_rate_unchosen": parameter("unit"),
+    "forgetting": parameter("unit", typical=(0.01, 0.7)),
     "inverse_temperature": parameter("positive", reward=-1, bounds=(1e-3, 1e3), typical=(0.3, 20)),
     "exploration_bonus": parameter(reward=1, variance=-0.5, bounds=(-50, 50), typical=(-2, 2)),
     "value_weight": _scalar(reward=-1, bounds=(-1e3, 1e3), typical=(-3, 3)),
@@ -118,6 +123,7 @@ STANDARD: dict[str, Any] = {
     "random_weight": _scalar(reward=-1, variance=0.5, bounds=(-1e3, 1e3), typical=(-2, 2)),
     "lapse": _scalar("unit", typical=(0.005, 0.4)),
     "perseveration": parameter(reward=1, bounds=(-50, 50), typical=(-1.5, 1.5)),
+    "trace_rate": _scalar("unit"),
     "bias": parameter(reward=1, bounds=(-50, 50), typical=(-1, 1)),
 }
 

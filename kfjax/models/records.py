@@ -108,6 +108,8 @@ def to_record(fields: Mapping[str, Any]) -> dict[str, Any]:
         "scales": fields["scales"] and fields["scales"]._asdict(),
         "ranges": {name: each._asdict() for name, each in fields["ranges"].items()},
     }
+    if fields["ties"]:
+        record["ties"] = fields["ties"]
     return (
         record if fields["response"] is None else record | {"response": _response_record(fields["response"])}
     )
@@ -136,6 +138,7 @@ def from_record(record: dict[str, Any], supplied: list[Any]) -> dict[str, Any]:
         **parts,
         **{name: record[name] for name in _PLAIN},
         "categorical": (),
+        "ties": record.get("ties", ()),
         "fixed": {name: _known(value) for name, value in record["fixed"].items()},
         "priors": {name: _prior(prior, priors.get(name)) for name, prior in record["priors"].items()},
         "group_priors": {

@@ -15,7 +15,7 @@ def describe(
 ) -> str:
     """The title, then a line for each row of the table and for each of the user's group priors."""
     width = max((len(row.name) for row in table), default=0)
-    lines = [f"  {row.name:<{width}}  {_status(row)}" for row in table]
+    lines = [f"  {row.name:<{width}}  {_status(table, row)}" for row in table]
     lines += [f"  {site} ~ {describe_distribution(prior)}" for site, prior in group_priors.items()]
     if scales is not None and table.free:
         lines.append(
@@ -24,7 +24,9 @@ def describe(
     return "\n".join([title, *lines])
 
 
-def _status(row: Row) -> str:
+def _status(table: ParameterTable, row: Row) -> str:
+    if row.scope == "tied":
+        return f"equal to {table.ties[row.base]}"
     if row.value is not None:
         return f"fixed at {fixed_values.describe(row.value)}"
     words = ["shared" if row.scope == "shared" else "free"]

@@ -23,7 +23,7 @@ from kfjax.models.parameters import LIMITS, ROLES, Parameter, Role
 from kfjax.models.ranges import Range
 from kfjax.models.transforms import Link, ParameterTransform
 
-Scope = Literal["fixed", "shared", "participant"]
+Scope = Literal["fixed", "tied", "shared", "participant"]
 
 
 class Axes(NamedTuple):
@@ -53,7 +53,7 @@ class Row(NamedTuple):
     Attributes:
         name: As results spell it: `base[element][level]`.
         column: The condition that `level` belongs to.
-        scope: Whether it is fixed, has one value for all participants, or has one for each.
+        scope: Whether it is fixed, is tied, has one value for all participants, or has one for each.
         value: What it is fixed at.
         bounds: The user's limits, with NaN for a side that keeps its default.
         prior: The user's prior.
@@ -105,6 +105,7 @@ class ParameterTable:
     bounds: Mapping[str, np.ndarray]
     priors: Mapping[str, Any]
     ranges: Mapping[str, Range]
+    ties: Mapping[str, str]
 
     def __iter__(self) -> Iterator[Row]:
         for base, axes in self.axes.items():
@@ -117,7 +118,7 @@ class ParameterTable:
     @property
     def free(self) -> list[Row]:
         """The rows that are estimated, in the order of every vector of parameters."""
-        return [row for row in self if row.scope != "fixed"]
+        return [row for row in self if row.scope in ("shared", "participant")]
 
     @property
     def is_shared(self) -> np.ndarray:
@@ -140,6 +141,14 @@ class ParameterTable:
         known = [name for value in self.fixed.values() if isinstance(value, Columns) for name in value.names]
         return sorted({*known, *(axes.column for axes in self.axes.values() if axes.column)})
 
+    def source(self, base: str) -> str:
+        """The declared parameter whose value this one takes: itself, unless it is tied."""
+        return self.source(self.ties[base]) if base in self.ties else base
+
+    def taking(self, base: str) -> list[str]:
+        """The declared parameters that take this one's value: itself, and any that are tied to it."""
+        return [each for each in self.declared if self.source(each) == base]
+
     def matching(self, name: str) -> list[Row]:
         """The row with this name, or all rows with this base."""
         return [row for row in self if name in (row.name, row.base)]
@@ -158,8 +167,7 @@ class ParameterTable:
         """Refuse the names of `params` unless they are exactly those of the free rows."""
         free, given = [row.name for row in self.free], list(params)
         for name in given:
-            if name in self.fixed:
-                raise ValueError(f"{name} is fixed in the model. Leave it out, or call model.free({name!r}).")
+            self.check_not_set(name)
             if name not in free:
                 raise ValueError(unknown("free parameter", name, free))
         if lacking := [name for name in free if name not in given]:
@@ -167,11 +175,18 @@ class ParameterTable:
                 f"No value is given for {', '.join(lacking)}. Give each one, or fix it in the model."
             )
 
+    def check_not_set(self, name: str) -> None:
+        """Refuse a value for a parameter to which the model already gives one."""
+        if name in self.fixed or name in self.ties:
+            how = f"tied to {self.ties[name]}" if name in self.ties else "fixed"
+            raise ValueError(f"{name} is {how} in the model. Leave it out, or call model.free({name!r}).")
+
     def _row(self, parts: Name) -> Row:
         name, base = str(parts), parts.base
         value, bounds, prior = (names.lookup(each, name) for each in (self.fixed, self.bounds, self.priors))
         shared = name in self.shared or base in self.shared
         scope: Scope = "fixed" if value is not None else "shared" if shared else "participant"
+        scope = "tied" if base in self.ties else scope
         column, declaration = self.axes[base].column, self.declared[base]
         return Row(name, *parts, column, declaration, scope, value, bounds, prior, self.ranges.get(name))
 
@@ -185,16 +200,19 @@ class TrialParameters(eqx.Module):
 
     fixed: dict[str, Known]
     axes: tuple[tuple[str, Axes], ...] = eqx.field(static=True)
+    sources: tuple[tuple[str, str], ...] = eqx.field(static=True)  # of the tied parameters' values
 
     def __init__(self, table: ParameterTable) -> None:
-        self.fixed, self.axes = dict(table.fixed), tuple(table.axes.items())
+        self.fixed = dict(table.fixed)
+        self.axes = tuple((base, axes) for base, axes in table.axes.items() if base not in table.ties)
+        self.sources = tuple((base, table.source(base)) for base in table.ties)
 
     def __call__(self, params: Mapping[str, Scalar], columns: Mapping[str, Scalar]) -> dict[str, Array]:
         given, values = {**self.fixed, **params}, {}
         for base, axes in self.axes:
             elements = [_on_trial(levels, axes.column, given, columns) for levels in axes.names(base)]
             values[base] = jnp.stack([0.0, *elements]) if axes.elements else elements[0]
-        return values
+        return values | {base: values[source] for base, source in self.sources}
 
 
 def _on_trial(

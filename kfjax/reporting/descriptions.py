@@ -84,6 +84,17 @@ def _describe_gaussian_process(model: Model) -> Description:
     )
 
 
+def _describe_perseveration(model: Model) -> Description:
+    if "choice_trace" not in model.modifiers:
+        text = "The rule sees ρ added to the mean of the arm chosen on the trial before."
+        return Description(text, {"perseveration": "ρ"})
+    return Description(
+        "The rule sees ρC added to each arm's mean. The choice trace C starts each block at 0, and after "
+        "each trial C ← C + τ(c − C), where c is 1 for the chosen arm and 0 for the others.",
+        {"perseveration": "ρ", "trace_rate": "τ"},
+    )
+
+
 # By a learner's type, a rule's function, or an option's name. A function describes a part that has settings.
 _BUILT_IN: dict[Any, Description | Callable[[Model], Description]] = {
     KalmanFilter: _describe_kalman_filter,
@@ -115,9 +126,7 @@ _BUILT_IN: dict[Any, Description | Callable[[Model], Description]] = {
     rules.random: Description("Every arm on offer is equally likely."),
     "posterior": Description("The rule sees the belief before each trial's drift."),
     "outcome": Description("The rule sees v + r in place of v.", {"noise_variance": "r"}),
-    "perseveration": Description(
-        "The rule sees ρ added to the mean of the arm chosen on the trial before.", {"perseveration": "ρ"}
-    ),
+    "perseveration": _describe_perseveration,
     "bias": Description("The rule sees a constant b added to each arm's mean.", {"bias": "b"}),
     "lapse": Description("With a lapse, P ← (1 − ε)P + ε/(arms on offer).", {"lapse": "ε"}),
 }

@@ -29,7 +29,7 @@ def parameter_table(model: Model) -> pd.DataFrame:
     """Each parameter's symbol in the equations, and its fixed value or its bounds."""
     parts = [part for each in _describe_parts(model).values() for part in each]
     symbols = {base: symbol for part in parts for base, symbol in part.symbols.items()}
-    rows = {row.name: (symbols.get(row.base, ""), _describe_value(row)) for row in model.table}
+    rows = {row.name: (symbols.get(row.base, ""), _describe_value(model, row)) for row in model.table}
     return pd.DataFrame.from_dict(rows, orient="index", columns=["symbol", "value"]).rename_axis("parameter")
 
 
@@ -173,7 +173,9 @@ def _describe_parts(model: Model, learning_arm: str = "") -> dict[str, list[Desc
     }
 
 
-def _describe_value(row: Row) -> str:
+def _describe_value(model: Model, row: Row) -> str:
+    if row.scope == "tied":
+        return f"equal to {model.table.ties[row.base]}"
     if row.value is not None:
         return f"fixed at {fixed_values.describe(row.value)}"
     assert row.range is not None
