@@ -65,6 +65,17 @@ class NormalPopulation(NamedTuple):
         return (self.scale**2).sum(axis=-1) ** 0.5
 
     @property
+    def covariance(self) -> Any:
+        """Z·L·Lᵀ·Zᵀ, as parameters × parameters."""
+        return self.scale @ self.scale.mT
+
+    @property
+    def correlation(self) -> Any:
+        """The parameters' correlations, which are 0 for one that has no random effect."""
+        sd = array_namespace(self).where(self.sd > 0, self.sd, 1)
+        return self.covariance / (sd[..., :, None] * sd[..., None, :])
+
+    @property
     def log_det(self) -> Any:
         """log det L."""
         xp = array_namespace(self)
