@@ -1,5 +1,6 @@
 """A posterior in the form that `kf.diagnose` examines, with the faults that its model's symmetries prove."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from kfjax.bayes.numpyro_model import Hierarchy
 from kfjax.identifiability.symmetries import Symmetry
 from kfjax.inference.diagnosis.evidence import Evidence
 from kfjax.inference.diagnosis.findings import Finding
-from kfjax.models.site_names import site_name
+from kfjax.models.site_names import PARTIAL_CORRELATION, site_name
 from kfjax.population.draws import PopulationDraws
 
 
@@ -23,6 +24,8 @@ def build_evidence(
     labels = {site: list(axes.values()) for site, (_, axes) in group.items()}
     labels |= {term.site("offset"): [participants, *labels[term.site("mu")]] for term in draws.terms}
     labels |= {site.name: [participants] for site in joint.unpooled}
+    if draws.correlated:
+        labels[PARTIAL_CORRELATION] = [_partial_correlation_labels([term.name for term in draws.terms])]
     symmetries = draws.identifiability.symmetries
     return Evidence(
         hierarchy,
@@ -33,6 +36,14 @@ def build_evidence(
         known=[(_to_finding(symmetry), _sites_involved(draws, symmetry)) for symmetry in symmetries],
         labels=labels,
     )
+
+
+def _partial_correlation_labels(names: list[str]) -> list[str]:
+    """Such as `b, c | a`, for the correlation of b and c given a."""
+    return [
+        f"{names[i]}, {names[j]}" + (f" | {', '.join(names[:i])}" if i else "")
+        for i, j in itertools.combinations(range(len(names)), 2)
+    ]
 
 
 def _to_finding(symmetry: Symmetry) -> Finding:

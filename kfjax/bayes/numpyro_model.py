@@ -11,7 +11,7 @@ import numpyro
 from jaxtyping import Array
 from numpyro.infer import Predictive
 
-from kfjax.bayes.model.assembly import Priors, build_model
+from kfjax.bayes.model.assembly import Priors, build_model, lkj_concentration
 from kfjax.bayes.model.hierarchical_model import HierarchicalModel
 from kfjax.bayes.prior_checks import check_priors
 from kfjax.bayes.quantities import add_derived
@@ -19,6 +19,7 @@ from kfjax.data.data import Data
 from kfjax.errors import unknown
 from kfjax.inference.prepare import prepare_model
 from kfjax.models.model import Model
+from kfjax.models.site_names import CORRELATION, PARTIAL_CORRELATION
 from kfjax.models.summary import describe_distribution
 from kfjax.population.effects import Effects, evaluate_formula
 from kfjax.population.sites import Site
@@ -45,11 +46,13 @@ class Hierarchy:
     pooling: str
     effects: dict[str, Effects]
     priors: Priors | None = None  # a loaded posterior's, in place of today's defaults
+    correlated: bool = False
 
     @functools.cached_property
     def joint(self) -> HierarchicalModel:
         with jax.enable_x64(True):
-            return build_model(self.model, self.data, self.pooling, self.effects, priors=self.priors)
+            setting = self.model, self.data, self.pooling, self.effects
+            return build_model(*setting, correlated=self.correlated, priors=self.priors)
 
     def __call__(self) -> dict[str, Array]:
         # JAX remembers the precision in which it first saw a NumPy array. A new view has no such past.
@@ -103,24 +106,32 @@ class Hierarchy:
         joint, people = self.joint, count(len(self.data.participants), "participant")
         pooling = "no" if self.pooling == "none" else self.pooling
         lines = [f"Priors of {self.model.name} for {people}, with {pooling} pooling"]
-        for each in joint.random_effects:
+        for each in sorted(joint.random_effects, key=lambda each: each.columns):
             mean = each.mu.name if each.effect is None else f"{each.mu.name} + terms · {each.effect.name}"
             lines.append(f"  {each.term.describe(self.model.table)} ~ Normal({mean}, {each.sigma.name})")
             lines += [f"    {_statement(site)}" for site in each.group_sites]
             if each.effect is not None:
                 lines.append(f"    terms, centred: {listing(each.term.effects(self.effects).terms)}")
+        if self.correlated:
+            prior = f"LKJ({len(joint.random_effects)}, {lkj_concentration(self.model, self.priors):.4g})"
+            lines += ["  Those normals are correlated", f"    {CORRELATION} ~ {prior}"]
         lines += [f"  {_statement(site)}, one value for everyone" for site in joint.shared]
         lines += [f"  {_statement(site)}, for each participant" for site in joint.unpooled]
         return printable("\n".join(lines))
 
 
 def numpyro_model(
-    model: Model, data: Data, *, pooling: Pooling = "partial", effects: Mapping[str, str] | None = None
+    model: Model,
+    data: Data,
+    *,
+    pooling: Pooling = "partial",
+    effects: Mapping[str, str] | None = None,
+    correlated: bool = False,
 ) -> Hierarchy:
     """Build the NumPyro model that `kf.sample` samples.
 
     Args:
-        model, data, pooling, effects: As for `kf.sample`.
+        model, data, pooling, effects, correlated: As for `kf.sample`.
 
     Returns:
         A NumPyro model with no arguments. Print it to see its priors, draw from them with `prior_draws` and
@@ -134,16 +145,37 @@ def numpyro_model(
     """
     if pooling not in POOLINGS:
         raise ValueError(unknown("pooling", pooling, POOLINGS))
+    if correlated not in (True, False):
+        raise TypeError(f"`correlated` must be True or False, not {correlated!r}.")
     model = prepare_model(model, data)
     if not model.parameters:
         raise ValueError("Every parameter is fixed, so there is nothing to sample. Use model.free(...).")
-    families = {term.family for term in build_terms(model.table, pooling, {})}
+    families = {term.family for term in build_terms(model.table, pooling, {}, correlated=correlated)}
+    if correlated:
+        _check_correlated(model, pooling, families)
     if families and len(data.participants) < 2:
         raise ValueError('Partial pooling estimates a group. For one participant, use pooling="none".')
-    hierarchy = Hierarchy(model, data, pooling, _evaluate_effects(model, data, families, effects or {}))
+    designs = _evaluate_effects(model, data, families, effects or {})
+    hierarchy = Hierarchy(model, data, pooling, designs, correlated=bool(correlated))
     _ = hierarchy.joint  # building it refuses a confounded design, or a prior outside its bounds
-    check_priors(model, data, pooling, hierarchy.effects)
+    check_priors(model, data, pooling, designs, correlated=correlated)
     return hierarchy
+
+
+def _check_correlated(model: Model, pooling: str, pooled: set[str]) -> None:
+    if pooling != "partial":
+        raise ValueError(
+            f'correlated=True describes a group, and pooling="{pooling}" has none. Pass pooling="partial".'
+        )
+    if len(pooled) < 2:
+        raise ValueError(
+            "correlated=True needs two or more parameters that are neither fixed nor shared, but this model "
+            f"has {f'only {listing(pooled)}' if pooled else 'none'}. Free or vary one, or leave it out."
+        )
+    if taken := {CORRELATION, PARTIAL_CORRELATION} & set(model.parameters):
+        raise ValueError(
+            f"correlated=True keeps its own draws under the name {min(taken)!r}. Rename that parameter."
+        )
 
 
 def _evaluate_effects(model: Model, data: Data, families: set[str], formulas: Any) -> dict[str, Effects]:

@@ -26,6 +26,7 @@ from kfjax.models.model import Model
 from kfjax.models.site_names import site_name
 from kfjax.plotting import posteriors as plots
 from kfjax.population.contrasts import contrast
+from kfjax.population.correlations import describe_correlations
 from kfjax.population.draws import PopulationDraws
 from kfjax.population.effects import Effects
 from kfjax.utils.text import count, listing, summary
@@ -54,6 +55,7 @@ class Posterior(ModelResult):
         participant_convergence: R-hat and ESS of each participant's parameters.
         hardware: Where the chains ran, in words.
         priors: The default priors that it was drawn with, once it has been saved. A user's are in `model`.
+        correlated: Whether the group has a full covariance.
 
     Example:
         >>> posterior = kf.sample(model, data, method="variational", draws=100)
@@ -78,9 +80,11 @@ class Posterior(ModelResult):
     participant_convergence: pd.DataFrame | None
     hardware: str
     priors: Priors | None = None
+    correlated: bool = False
 
     def to_record(self) -> dict[str, Any]:
-        priors = self.priors or default_priors(self.model, self.pooling, self.effects)
+        defaults = self.model, self.pooling, self.effects
+        priors = self.priors or default_priors(*defaults, correlated=self.correlated)
         return super().to_record() | {"priors": priors}
 
     @functools.cached_property
@@ -110,7 +114,17 @@ class Posterior(ModelResult):
     @functools.cached_property
     def numpyro_model(self) -> Hierarchy:
         """The model that was sampled. Print it to see the priors."""
-        return Hierarchy(self.model, self.data, self.pooling, self.effects, self.priors)
+        return Hierarchy(self.model, self.data, self.pooling, self.effects, self.priors, self.correlated)
+
+    @property
+    def correlations(self) -> pd.DataFrame:
+        """Each pair of parameters' correlation between people, on the linked scale, with its 95% interval."""
+        if not self.correlated:
+            raise ValueError(
+                "This posterior takes the parameters to be uncorrelated. To estimate their correlations, use "
+                "kf.sample(..., correlated=True)."
+            )
+        return self._draws.correlations.copy()
 
     def draws(self, count: int, *, seed: int = 0) -> dict[str, np.ndarray]:
         """Pick joint draws of everyone's parameters at random.
@@ -202,9 +216,9 @@ class Posterior(ModelResult):
         people, note = len(self.data.participants), ""
         if self.pooling == "partial":
             note = (
-                "Rows that start with group_ are in natural units. SDs, shifts and effects are on the "
-                "log scale for a positive parameter, and in log-odds for a bounded one: summary() spells out "
-                "each row."
+                "Rows that start with group_ are in natural units. SDs, "
+                f"{'correlations' if self.correlated else 'shifts'} and effects are on the log scale for a "
+                "positive parameter, and in log-odds for a bounded one: summary() spells out each row."
             )
         elif self.pooling == "none" and self.group and people > 1:
             note = "A shared parameter has one value for everyone, and summary() gives its interval."
@@ -212,6 +226,7 @@ class Posterior(ModelResult):
             f"Posterior of {self.model.name} for {count(people, 'participant')}, with {pooling} pooling",
             self._summaries.short(),
             note,
+            *(describe_correlations(self.correlations) if self.correlated else []),
             self._describe_modes(),
             *self._describe_checks(),
             "" if structure.identifiable else f"Not identifiable. {structure.explain()}",
@@ -317,7 +332,7 @@ class Posterior(ModelResult):
     @functools.cached_property
     def _draws(self) -> PopulationDraws:
         setting = self.model, self.data, self.pooling, self.effects, self.identifiability
-        return PopulationDraws(*setting, self.values)
+        return PopulationDraws(*setting, self.values, self.correlated, self.method == "variational")
 
     @property
     def _summaries(self) -> Summaries:

@@ -4,27 +4,45 @@ A prior for a parameter that was then fixed is simply overruled, so that one mod
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 from kfjax.bayes.model.assembly import is_centred_normal
 from kfjax.data.data import Data
 from kfjax.models import names
 from kfjax.models.model import Model
-from kfjax.models.site_names import parse_site
+from kfjax.models.site_names import CORRELATION, parse_site
 from kfjax.population.effects import Effects
 from kfjax.population.terms import Term, build_terms
 from kfjax.utils.text import listing
 
 
-def check_priors(model: Model, data: Data, pooling: str, effects: Mapping[str, Effects]) -> None:
+def check_priors(
+    model: Model, data: Data, pooling: str, effects: Mapping[str, Effects], *, correlated: bool
+) -> None:
     """Raise a `ValueError` that names the prior, and the call that would use it."""
-    terms = build_terms(model.table, pooling, effects)
+    terms = build_terms(model.table, pooling, effects, correlated=correlated)
     for term in terms:
         _check_no_individual_prior(model, term)
     for site in model.group_priors:
-        if reason := _why_unused(model, pooling, terms, site):
+        if site == CORRELATION:
+            _check_correlation_prior(model.group_priors[site], terms, correlated)
+        elif reason := _why_unused(model, pooling, terms, site):
             raise ValueError(f"model.group_prior gives {site} a prior, but {reason}.")
     for term in terms:
         _check_order_is_irrelevant(model, data, term, term.effects(effects))
+
+
+def _check_correlation_prior(prior: Any, terms: list[Term], correlated: bool) -> None:
+    if not correlated:
+        raise ValueError(
+            f"model.group_prior gives {CORRELATION} a prior, but the group has no correlations. "
+            "Pass correlated=True, or leave that prior out."
+        )
+    if prior.dimension != len(terms):
+        raise ValueError(
+            f"The prior of {CORRELATION} is for {prior.dimension} parameters, and there are {len(terms)}: "
+            f"{listing([term.name for term in terms], limit=20)}. Write LKJ({len(terms)}, concentration)."
+        )
 
 
 def _check_no_individual_prior(model: Model, term: Term) -> None:

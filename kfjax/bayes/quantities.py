@@ -1,5 +1,6 @@
 """The arrays of draws that describe the group: their names, their axes and what they mean."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -7,10 +8,10 @@ import numpy as np
 
 from kfjax.bayes.model.hierarchical_model import HierarchicalModel
 from kfjax.inference.diagnosis.convergence import element_names
-from kfjax.models.site_names import site_name
+from kfjax.models.site_names import CORRELATION, PARTIAL_CORRELATION, site_name
 from kfjax.models.table import ParameterTable
 from kfjax.population.effects import Effects
-from kfjax.population.terms import group_median
+from kfjax.population.terms import group_median, pairwise_correlations
 
 EFFECT_ON = "effect on "  # how the meaning of an effect begins
 
@@ -35,10 +36,12 @@ class Element(NamedTuple):
 def add_derived(
     joint: HierarchicalModel, table: ParameterTable, sites: Mapping[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
-    """`sites`, with `group_<name>` for what is pooled or shared, and every parameter for each participant."""
+    """`sites`, with each `group_<name>`, any correlations, and every parameter for each participant."""
     values, terms = dict(sites), [each.term for each in joint.random_effects]
     for name in dict.fromkeys(name for term in terms for name in term.members):
         values[site_name("group", name)] = group_median(terms, sites, table[name])
+    if joint.partial_correlation is not None:
+        values[CORRELATION] = pairwise_correlations(terms, sites[PARTIAL_CORRELATION])
     for site in joint.shared:
         value = values[site_name("group", site.name)] = sites[site.name]
         values[site.name] = np.broadcast_to(value[..., None], (*value.shape, joint.likelihood.n_participants))
@@ -49,8 +52,8 @@ def describe_group(
     joint: HierarchicalModel, table: ParameterTable, effects: Mapping[str, Effects]
 ) -> dict[str, Quantity]:
     """The group's arrays by site, in the order of a summary."""
-    group = {}
-    for term in (each.term for each in joint.random_effects):
+    group, terms = {}, sorted((each.term for each in joint.random_effects), key=lambda term: term.columns)
+    for term in terms:
         subject, rows = term.describe(table), [table[name] for name in term.members]
         for row in rows:
             meaning = "group mean and median" if row.link.ends == "none" else "group median"
@@ -62,6 +65,9 @@ def describe_group(
             group[term.site("effect")] = Quantity(EFFECT_ON + subject, coefficients | levels)
             subject += ", beyond the effects"
         group[term.site("sigma")] = Quantity(f"SD between people of {subject}", {})
+    if joint.partial_correlation is not None:
+        pairs = [f"{first.name}, {second.name}" for first, second in itertools.combinations(terms, 2)]
+        group[CORRELATION] = Quantity("correlation between people", {"parameter_pair": pairs})
     return group | {site_name("group", site.name): Quantity("everyone's value", {}) for site in joint.shared}
 
 

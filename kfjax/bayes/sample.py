@@ -41,6 +41,7 @@ def sample(
     *,
     pooling: Pooling = "partial",
     effects: Mapping[str, str] | None = None,
+    correlated: bool = False,
     chains: int = 4,
     warmup: int = 500,
     draws: int = 2000,
@@ -58,6 +59,7 @@ def sample(
         pooling: `"partial"` draws people from a group that is estimated too, `"none"` treats each alone, and
             `"complete"` gives everyone the same values.
         effects: Between-person terms for any parameter, as `{"exploration_bonus": "~ group + age"}`.
+        correlated: Give the group a full covariance, under an LKJ prior. The posterior has `correlations`.
         chains: How many independent chains to run.
         warmup, draws: Iterations of each chain.
         seed: The same seed gives the same draws on the same hardware.
@@ -81,8 +83,8 @@ def sample(
     """
     chains, draws = check_int("chains", chains), check_int("draws", draws)
     warmup, seed = check_int("warmup", warmup, 0), check_int("seed", seed, 0)
-    hierarchy = numpyro_model(model, data, pooling=pooling, effects=effects)
-    model = hierarchy.model
+    hierarchy = numpyro_model(model, data, pooling=pooling, effects=effects, correlated=correlated)
+    model, correlated = hierarchy.model, hierarchy.correlated
     _check_request(hierarchy, method, target_acceptance, chains * draws)
     structure = check_model(model, data)
     warn_of_symmetry(structure, "Otherwise the estimates of these parameters will come from their priors.")
@@ -90,7 +92,7 @@ def sample(
     def identity() -> dict[str, Any]:
         options = [pooling, chains, warmup, draws, seed, method, target_acceptance, is_vectorized(chains)]
         return checkpoint_identity(model, data) | {
-            "options": options,
+            "options": [*options, "correlated"] if correlated else options,
             "effects": hierarchy.effects,
             "sampler": REVISION,
         }
@@ -100,7 +102,7 @@ def sample(
         [checkpoint is None, len(saved.steps)], "Put the checkpoint where all can read it."
     )
     distributed.require_same(
-        [seed, chains, warmup, draws, *_checksum(hierarchy)],
+        [seed, chains, warmup, draws, int(correlated), *_checksum(hierarchy)],
         "Give each of them the same call, whole data set and seed.",
     )
     total = chains * (warmup + draws) if method == "nuts" else None
@@ -108,7 +110,8 @@ def sample(
         jax.enable_x64(True),
         bar("Sampling", total, progress, "iteration") as shown,
         ChainExecutor(
-            build_model(model, data, pooling, hierarchy.effects, mesh_for(chains)), chains
+            build_model(model, data, pooling, hierarchy.effects, mesh_for(chains), correlated=correlated),
+            chains,
         ) as executor,
     ):
         sampler = Sampler(executor, seed, saved, shown.update)
@@ -133,6 +136,7 @@ def sample(
         convergence=convergence,
         participant_convergence=participant_convergence,
         hardware=str(executor),
+        correlated=correlated,
     )
 
 

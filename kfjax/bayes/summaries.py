@@ -10,6 +10,7 @@ import pandas as pd
 
 from kfjax.bayes.quantities import EFFECT_ON, Element, elements
 from kfjax.inference.diagnosis.convergence import Convergence, check_convergence
+from kfjax.models.site_names import CORRELATION
 from kfjax.population.draws import NOT_IDENTIFIABLE, PopulationDraws, summarize
 from kfjax.population.terms import Term
 from kfjax.utils.text import listing
@@ -62,7 +63,9 @@ class Summaries:
         if self.convergence is not None:
             for column, style in {"r_hat": "{:.3f}", "ess_bulk": "{:,.0f}"}.items():
                 table[column] = table[column].map(style.format, na_action="ignore")
-        return table.loc[~table.index.isin(redundant_sites(self.draws.terms))]
+        # The correlations are printed as a table of their own.
+        pairs = [each.name for each in elements(self.draws.values, self.group) if each.site == CORRELATION]
+        return table.loc[~table.index.isin([*redundant_sites(self.draws.terms), *pairs])]
 
     def _quartiles(self) -> pd.DataFrame:
         medians = {
@@ -126,6 +129,8 @@ class Summaries:
 
     def _describe(self, element: Element) -> _Row:
         """The meaning of a whole array, made specific to one of its elements."""
+        if element.site == CORRELATION:
+            return self._describe_correlation(element)
         for term in self.draws.terms:
             if element.site == term.site("sigma"):
                 return _Row(element.draws, element.meaning, "SD")
@@ -135,6 +140,15 @@ class Summaries:
             if element.site == term.site("effect"):
                 return self._describe_effect(term, element)
         return _Row(element.draws, element.meaning, re.sub(r"^(group|everyone's) ", "", element.meaning))
+
+    def _describe_correlation(self, element: Element) -> _Row:
+        pair = self.draws.correlations.iloc[element.place[0]]
+        if pair["note"]:
+            return _Row(None, pair["note"])
+        terms = [term for term in self.draws.terms if term.name in pair.name]
+        subjects = listing([term.describe(self.draws.model.table) for term in terms])
+        beyond = ", beyond the effects" if any(term.design is not None for term in terms) else ""
+        return _Row(element.draws, f"{element.meaning} of {subjects}{beyond}")
 
     def _describe_effect(self, term: Term, element: Element) -> _Row:
         subject = (

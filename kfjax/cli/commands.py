@@ -52,7 +52,7 @@ def check(arguments: Namespace) -> None:
 def sample(arguments: Namespace) -> None:
     data = _read(arguments)
     options = _verb_options(
-        arguments, "pooling", "chains", "warmup", "draws", "target_acceptance", "checkpoint"
+        arguments, "pooling", "correlated", "chains", "warmup", "draws", "target_acceptance", "checkpoint"
     )
     effects = inputs.parse_pairs("effects", arguments.effects)
     with warnings.catch_warnings():

@@ -166,6 +166,7 @@ def _add_sample(command: Any) -> None:
     _add_list(
         command, "--effects", "NAME=FORMULA", "between-person terms, such as 'inverse_temperature=~cond'"
     )
+    command.add_argument("--correlated", action="store_true", help="estimate the parameters' correlations")
     for name, default in ("chains", 4), ("warmup", 500), ("draws", 2000):
         command.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
     command.add_argument("--target-acceptance", type=float, default=0.9, help="raise it against divergences")

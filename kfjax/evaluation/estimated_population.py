@@ -17,6 +17,7 @@ from kfjax.inference.empirical_bayes import estimate_group_table, has_population
 from kfjax.inference.fit import FitOptions, fit_prepared
 from kfjax.inference.fit_result import Fit
 from kfjax.models.model import Model
+from kfjax.models.site_names import PARTIAL_CORRELATION
 from kfjax.population.distribution import NormalPopulation
 from kfjax.population.priors import sd_log_prior
 from kfjax.population.terms import Term, build_population, build_terms
@@ -143,7 +144,8 @@ def _posterior_median_sd(group: pd.Series, n_participants: int, unit: float) -> 
 def _draw_from_posterior(posterior: Any, n_participants: int, rng: np.random.Generator) -> TrueParameters:
     """From the population at its posterior medians, with the real participants' covariates in turn."""
     model, n_real = posterior.model, len(posterior.data.participants)
-    rows, terms = model.table.free, build_terms(model.table, posterior.pooling, posterior.effects)
+    rows = model.table.free
+    terms = build_terms(model.table, posterior.pooling, posterior.effects, correlated=posterior.correlated)
     values = {
         row.name: np.full(n_participants, np.median(posterior.values[row.name][..., 0]))
         for row in rows
@@ -151,7 +153,9 @@ def _draw_from_posterior(posterior: Any, n_participants: int, rng: np.random.Gen
     }
     spreads = dict.fromkeys(model.parameters, STATED)
     if terms:
-        draws = {name: np.concatenate(posterior.values[name]) for name in posterior.group}
+        # Medians of the partial correlations make a valid matrix, which those of the correlations may not.
+        sites = [*posterior.group, PARTIAL_CORRELATION] if posterior.correlated else posterior.group
+        draws = {name: np.concatenate(posterior.values[name]) for name in sites}
         population = build_population(terms, {name: np.median(each, axis=0) for name, each in draws.items()})
         studies = [_draw_noncentered(terms, n_real, rng) for _ in range(-(-n_participants // n_real))]
         linked = np.concatenate(population.from_noncentered(np.array(studies)))[:n_participants]

@@ -87,5 +87,6 @@ def _probe_prior(prior: Any) -> list[str]:
     from numpyro.distributions import biject_to
 
     with jax.enable_x64(True):
-        points = (biject_to(prior.support)(np.full(prior.shape(), place)) for place in (-0.7, 0.3))
+        transform = biject_to(prior.support)
+        points = (transform(np.full(transform.inverse_shape(prior.shape()), place)) for place in (-0.7, 0.3))
         return [f"{prior.log_prob(point).sum():.8g}" for point in points]

@@ -21,7 +21,7 @@ from kfjax.models.parameters import (
     parameter,
 )
 from kfjax.models.rule_spec import RuleSpec
-from kfjax.models.site_names import Kind, site_name
+from kfjax.models.site_names import CORRELATION, Kind, site_name
 from kfjax.models.table import ParameterTable, Row
 
 
@@ -226,9 +226,23 @@ def check_group_prior(table: ParameterTable, site: str, distribution: Any) -> No
     terms += [(base, True) for base, axes in table.axes.items() if axes.column]
     kinds: tuple[Kind, ...] = ("mu", "sigma", "effect")
     sites = {site_name(kind, family, shift=shift): kind for kind in kinds for family, shift in terms}
-    if site not in sites:
-        raise ValueError(unknown("group-level prior", site, sites))
-    check_prior(site, distribution, parameter("positive" if sites[site] == "sigma" else "real"))
+    if site == CORRELATION:
+        _check_lkj(distribution)
+    elif site in sites:
+        check_prior(site, distribution, parameter("positive" if sites[site] == "sigma" else "real"))
+    else:
+        raise ValueError(unknown("group-level prior", site, [*sites, CORRELATION]))
+
+
+def _check_lkj(prior: Any) -> None:
+    from numpyro import distributions
+
+    is_lkj = type(prior) in (distributions.LKJ, distributions.LKJCholesky) and not prior.batch_shape
+    if not is_lkj or not 0 < float(prior.concentration) < np.inf:
+        raise ValueError(
+            f"The prior of {CORRELATION} must be NumPyro's LKJ(dimension, concentration), with the number of "
+            "parameters in the group and one positive concentration. Above 1, that favours weak correlations."
+        )
 
 
 def prior_limits(distribution: Any) -> tuple[float, float]:

@@ -233,7 +233,8 @@ class Model(eqx.Module):
 
         Args:
             **distributions: A NumPyro distribution for `mu_<name>`, `sigma_<name>` or `effect_<name>`, on
-                the scale of the parameter's link, such as its logarithm.
+                the scale of the parameter's link, such as its logarithm. With `correlated=True`, also
+                `correlation=LKJ(dimension, concentration)`.
 
         Returns:
             A new model with those priors.

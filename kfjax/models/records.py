@@ -33,6 +33,8 @@ _FAMILIES = {
     "HalfNormal": ("scale",),
     "InverseGamma": ("concentration", "rate"),
     "Laplace": ("loc", "scale"),
+    "LKJ": ("dimension", "concentration"),
+    "LKJCholesky": ("dimension", "concentration"),
     "Logistic": ("loc", "scale"),
     "LogNormal": ("loc", "scale"),
     "LogUniform": ("low", "high"),
@@ -296,6 +298,8 @@ def _prior(record: dict[str, Any], supplied: Any = None) -> Any:
     from numpyro import distributions
 
     values = {name: record["arguments"][name] for name in _FAMILIES[record["family"]]}
+    if "dimension" in values:
+        values["dimension"] = int(values["dimension"])
     with jax.enable_x64(True):
         family = getattr(distributions, record["family"])
         return family(**{n: _prior(v) if n == "base_dist" else v for n, v in values.items()})

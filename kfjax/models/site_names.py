@@ -9,6 +9,9 @@ these names, which users write in `model.group_prior` and which are part of the 
 | `effect` | The coefficients of between-person terms |
 | `offset` | Each participant's non-centred random effect |
 | `group` | The population's median in natural units, or the value of a shared parameter |
+
+A correlated population also has `correlation`, with an element for each pair of parameters. It follows from
+the site `partial_correlation`.
 """
 
 from collections.abc import Container
@@ -18,6 +21,7 @@ from kfjax.models import names
 
 Kind = Literal["mu", "sigma", "effect", "offset", "group"]
 
+CORRELATION, PARTIAL_CORRELATION = "correlation", "partial_correlation"
 _SHIFT = "_shift"
 
 

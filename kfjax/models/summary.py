@@ -44,6 +44,8 @@ def _status(table: ParameterTable, row: Row) -> str:
 
 def describe_distribution(distribution: object) -> str:
     arguments = [getattr(distribution, name, None) for name in getattr(distribution, "arg_constraints", ())]
+    if hasattr(distribution, "dimension"):
+        arguments.insert(0, distribution.dimension)
     if hasattr(distribution, "base_dist") and "Truncated" in type(distribution).__name__:
         limits = ", ".join(f"{float(value):.4g}" for value in arguments if value is not None)
         return f"{describe_distribution(distribution.base_dist)} truncated at {limits}"

@@ -16,7 +16,7 @@ from kfjax.utils.text import listing
 
 CANNOT_BE_ESTIMATED = "cannot be estimated"
 MIN_PAIRS = 4  # of participants with data on both parameters: Fisher's z has the variance 1/(n − 3)
-_MIN_SD_RATIO = 0.35
+_MIN_SD_RATIO, _MIN_VARIATIONAL_SD_RATIO = 0.35, 0.6
 
 Interval = tuple[float, float, float]  # the estimate, and its lower and upper limits
 BLANK: Interval = (np.nan, np.nan, np.nan)
@@ -83,11 +83,14 @@ def describe_correlations(table: pd.DataFrame) -> list[str | pd.DataFrame]:
     return parts
 
 
-def draws_show_spread(sd: Float[np.ndarray, "draws parameters"]) -> Bool[np.ndarray, " parameters"]:
+def draws_show_spread(
+    sd: Float[np.ndarray, "draws parameters"], *, variational: bool = False
+) -> Bool[np.ndarray, " parameters"]:
     """Whether each SD's posterior stays clear of 0: its 2.5% quantile is over 0.35 of its median.
 
     No draw is exactly 0. A posterior that piles up there has a ratio of 0.05 to 0.2, and one whose variance
-    is about two standard errors above 0 has 0.35.
+    is about two standard errors above 0 has 0.35. A `variational` fit is normal in log σ, which shortens the
+    tail towards 0, so it needs 0.6.
     """
     lower, median = np.quantile(sd, [0.025, 0.5], axis=0)
-    return lower > _MIN_SD_RATIO * median
+    return lower > (_MIN_VARIATIONAL_SD_RATIO if variational else _MIN_SD_RATIO) * median

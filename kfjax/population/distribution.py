@@ -54,6 +54,19 @@ class NormalPopulation(NamedTuple):
         diagonal = xp.broadcast_to(xp.eye(sd.shape[-1], dtype=bool), (*sd.shape, sd.shape[-1]))
         return cls(loc, xp.where(diagonal, sd[..., None], 0), loadings)
 
+    @classmethod
+    def from_partial_correlations(cls, loc: Any, sd: Any, partial: Any, loadings: Any) -> "NormalPopulation":
+        """The population with these SDs, and the partial correlations of `lkj.py` on the last axis."""
+        xp, size = array_namespace((loc, sd, partial, loadings)), sd.shape[-1]
+        columns, rows = np.triu_indices(size, 1)
+        index = np.zeros((size, size), int)
+        index[rows, columns] = np.arange(len(rows))
+        below = np.tri(size, k=-1, dtype=bool)
+        with jax.numpy_rank_promotion("allow"):
+            lower = xp.where(below, partial[..., index], 0)
+            unexplained = xp.exp(xp.log1p(-(lower**2)) @ below.T.astype(lower.dtype) / 2)
+            return cls(loc, sd[..., None] * xp.where(np.eye(size) > 0, 1, lower) * unexplained, loadings)
+
     @property
     def scale(self) -> Any:
         """Z·L = ∂η/∂ε, as parameters × effects."""

@@ -6,6 +6,7 @@ priors, so tables leave them blank, and show the combinations that the symmetry 
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,7 +18,8 @@ from kfjax.identifiability.structural import Identifiability
 from kfjax.identifiability.symmetries import Symmetry, combination_formulas, evaluate_combinations
 from kfjax.models.influence import level_observed
 from kfjax.models.model import Model
-from kfjax.models.site_names import site_name
+from kfjax.models.site_names import CORRELATION, site_name
+from kfjax.population.correlations import Estimability, Interval, draws_show_spread, tabulate_correlations
 from kfjax.population.effects import Effects
 from kfjax.population.terms import Term, build_terms
 
@@ -30,6 +32,7 @@ class PopulationDraws:
 
     Attributes:
         values: By site or parameter, as chain × draw × its own axes. A parameter's axis is the participants.
+        variational: Whether they come from a variational fit.
     """
 
     model: Model
@@ -38,10 +41,12 @@ class PopulationDraws:
     effects: Mapping[str, Effects]
     identifiability: Identifiability
     values: Mapping[str, np.ndarray]
+    correlated: bool = False
+    variational: bool = False
 
     @functools.cached_property
     def terms(self) -> list[Term]:
-        return build_terms(self.model.table, self.pooling, self.effects)
+        return build_terms(self.model.table, self.pooling, self.effects, correlated=self.correlated)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -59,6 +64,26 @@ class PopulationDraws:
         formulas = combination_formulas(self.identifiability.symmetries)
         parameter_of = {formula: parameter for parameter, formula in formulas.items()}
         return level_observed(self.model, self.data, parameter_of.get(name, name))
+
+    @functools.cached_property
+    def correlations(self) -> pd.DataFrame:
+        """Those of a correlated population, as medians with central 95% intervals."""
+        names = [term.name for term in sorted(self.terms, key=lambda term: term.columns)]
+        sds = np.column_stack([self.values[site_name("sigma", name)].ravel() for name in names])
+        moved, pairs = self.nonidentified_sites(), list(itertools.combinations(range(len(names)), 2))
+        known = Estimability(
+            names,
+            has_spread=draws_show_spread(sds, variational=self.variational),
+            observed=np.column_stack([self.observed(name) for name in names]),
+            entangled=[name for name in names if site_name("sigma", name) in moved],
+        )
+
+        def interval(first: int, second: int) -> Interval:
+            draws = self.values[CORRELATION][..., pairs.index((first, second))]
+            median, lower, upper = np.quantile(draws, [0.5, 0.025, 0.975])
+            return median, lower, upper
+
+        return tabulate_correlations(known, interval)
 
     def nonidentified_sites(self) -> set[str]:
         """The population's sites that a symmetry moves."""

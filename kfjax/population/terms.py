@@ -10,6 +10,9 @@ A plain parameter has one term, with a loading of 1. One that varies over K cond
 of its levels, and a *shift* with K − 1 components, whose loadings are `level_contrasts`. So a person's
 difference between any two levels has the shift's SD, and with two levels the shift is that difference.
 
+In a *correlated* population the sigma·offset of all terms are jointly normal. Each level of a condition then
+has a term of its own, so that the covariance is unrestricted and no order of the levels is favoured.
+
 Terms know nothing of priors, or of how mu, effect and sigma are estimated.
 """
 
@@ -22,7 +25,7 @@ import numpy as np
 from jaxtyping import Float
 
 from kfjax.models import names
-from kfjax.models.site_names import Kind, site_name, term_name
+from kfjax.models.site_names import PARTIAL_CORRELATION, Kind, site_name, term_name
 from kfjax.models.table import ParameterTable, Row
 from kfjax.population.distribution import NormalPopulation, array_namespace
 from kfjax.population.effects import Effects
@@ -95,10 +98,13 @@ class Term(eqx.Module):
         return f"each level's shift in {formula(first.base)} from the levels before it"
 
 
-def build_terms(table: ParameterTable, pooling: str, effects: Mapping[str, Effects]) -> list[Term]:
+def build_terms(
+    table: ParameterTable, pooling: str, effects: Mapping[str, Effects], *, correlated: bool = False
+) -> list[Term]:
     """The terms of every parameter that has a population. Only partial pooling has any."""
     free, terms = [row.name for row in table.free], []
-    for family, rows in (_families(table) if pooling == "partial" else {}).items():
+    families = _single_rows(table) if correlated else _families(table)
+    for family, rows in (families if pooling == "partial" else {}).items():
         members = tuple(row.name for row in rows)
         columns = tuple(map(free.index, members))
         selection = np.eye(len(free))[list(columns)]
@@ -121,18 +127,37 @@ def _families(table: ParameterTable) -> dict[str, list[Row]]:
     return families
 
 
+def _single_rows(table: ParameterTable) -> dict[str, list[Row]]:
+    """Each row that is not shared, by itself, with the unbounded ones last.
+
+    That is the order of the Cholesky factor, so no variance or inverse temperature depends on the offset of a
+    weight. The sampler needs that, to standardise the weights given those.
+    """
+    local = [row for row in table.free if row.scope == "participant"]
+    return {row.name: [row] for row in sorted(local, key=lambda row: row.link.ends == "none")}
+
+
 def build_population(terms: Sequence[Term], values: Mapping[str, Any]) -> NormalPopulation:
-    """The population of one or more `terms`, given their mu, effect and sigma by site.
+    """The population of one or more `terms`, given their mu, effect, sigma and any correlations by site.
 
     Its random effects are the terms' components in order. A parameter in no term has a mean and an SD of 0.
     """
     xp = array_namespace((terms, dict(values)))
-    sd = [values[term.site("sigma")] for term in terms for _ in range(len(term.loadings))]
-    return NormalPopulation.independent(
-        loc=sum(term.mean(values, term.design) for term in terms),
-        sd=xp.stack(sd, axis=-1),
-        loadings=xp.concatenate([term.loadings for term in terms]).T,
-    )
+    loc = sum(term.mean(values, term.design) for term in terms)
+    sd = xp.stack([values[term.site("sigma")] for term in terms for _ in range(len(term.loadings))], axis=-1)
+    loadings = xp.concatenate([term.loadings for term in terms]).T
+    if PARTIAL_CORRELATION in values:
+        return NormalPopulation.from_partial_correlations(loc, sd, values[PARTIAL_CORRELATION], loadings)
+    return NormalPopulation.independent(loc, sd, loadings)
+
+
+def pairwise_correlations(terms: Sequence[Term], partial: Any) -> Any:
+    """The correlation of each pair of parameters, in the model's order, from the terms' partial ones."""
+    ones = np.ones(len(terms), partial.dtype)
+    cholesky = NormalPopulation.from_partial_correlations(None, ones, partial, None).cholesky
+    order = np.argsort([term.columns[0] for term in terms])
+    first, second = np.triu_indices(len(terms), 1)
+    return (cholesky @ cholesky.mT)[..., order[first], order[second]]
 
 
 def group_median(

@@ -92,9 +92,9 @@ def _subspaces(executor: ChainExecutor, default: TransportMap) -> list[_Subspace
     """Where to search. Both have flat surrogates, so that zᵢ is εᵢ.
 
     The optima of a whole hierarchical density lie at extreme values of the SDs, and hold no mass. So the SDs
-    stay fixed. The first subspace moves all participants together: it spans the group's other sites, and a
-    common value of each unpooled parameter. The second moves the shared parameters alone, with the rest at
-    their `default` fit.
+    and any correlations stay fixed. The first subspace moves all participants together: it spans the group's
+    other sites, and a common value of each unpooled parameter. The second moves the shared parameters alone,
+    with the rest at their `default` fit.
     """
     joint, initial = executor.joint, TransportMap.initial(executor.joint)
     if not joint.group_sites:
@@ -102,7 +102,7 @@ def _subspaces(executor: ChainExecutor, default: TransportMap) -> list[_Subspace
     n_participants, size, n_group = joint.likelihood.n_participants, position_size(joint), initial.n_group
     prior = initial._replace(scale_matrix=initial.scale_matrix * np.sqrt(n_participants))
     group_axes = np.eye(n_group, size)
-    directions = np.delete(group_axes, joint.sigma_indices, axis=0)
+    directions = np.delete(group_axes, np.r_[joint.sigma_indices, joint.correlation_indices], axis=0)
     if joint.unpooled:
         common = np.repeat(np.eye(len(joint.unpooled)), n_participants, axis=1)
         directions = np.concatenate([directions, np.pad(common, [(0, 0), (n_group, 0)])])

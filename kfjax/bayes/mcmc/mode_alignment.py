@@ -153,7 +153,9 @@ def _flips_and_swaps(joint: HierarchicalModel) -> list[np.ndarray]:
     shapes = [(count_elements(each.group_sites), len(each.loadings)) for each in joint.random_effects]
     shapes += [(1, 0)] * len(joint.shared) + [(0, 1)] * len(joint.unpooled)
     blocks, group_end, local_end = [], 0, count_elements(joint.group_sites)
-    for n_group, n_local in shapes:
+    for index, (n_group, n_local) in enumerate(shapes):
+        if index == len(joint.random_effects):
+            group_end += len(joint.correlation_indices)
         blocks.append(np.r_[group_end : group_end + n_group, local_end : local_end + n_local])
         group_end, local_end = group_end + n_group, local_end + n_local
 
@@ -163,9 +165,12 @@ def _flips_and_swaps(joint: HierarchicalModel) -> list[np.ndarray]:
             swap = identity.copy()
             swap[np.r_[blocks[i], blocks[j]]] = identity[np.r_[blocks[j], blocks[i]]]
             moves.append(swap)
-    for block in blocks:
+    for index, block in enumerate(blocks):
         flip = identity.copy()
         flip[np.setdiff1d(block, joint.sigma_indices)] *= -1  # negating a parameter leaves its SD as it is
+        if joint.partial_correlation is not None:  # and negates its correlations
+            pairs = np.array(np.triu_indices(len(joint.random_effects), 1))
+            flip[joint.correlation_indices[(pairs == index).any(axis=0)]] *= -1
         moves.append(flip)
     return moves
 

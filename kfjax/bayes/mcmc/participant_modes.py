@@ -2,7 +2,8 @@
 
 With the group at the centre of its transport map, BFGS maximises each participant's posterior of ε from
 dispersed starts, and from where each chain is. A mode that holds a chain is kept however improbable it is,
-since a jump can only leave a mode that has a surrogate.
+since a jump can only leave a mode that has a surrogate. The search takes the group to be uncorrelated, so
+that each element of ε has one SD. The surrogates are of the likelihood, and the jumps use the true prior.
 
 Compiled code needs one shape for all, so everybody has `MAX_PARTICIPANT_MODES` *slots*.
 A participant with fewer modes repeats the important ones, which are then proposed more often.
@@ -97,7 +98,9 @@ def find_participant_modes(
 
     `positions` has a row of z for each chain.
     """
-    flat = transport._replace(surrogate=GaussianSurrogate.flat(joint))
+    uncorrelated = transport.loc.copy()
+    uncorrelated[joint.correlation_indices] = 0
+    flat = transport._replace(loc=uncorrelated, surrogate=GaussianSurrogate.flat(joint))
     solutions, unit = _optimize(joint, flat, evaluate(transport, positions).linked, evaluate, rng)
     slots = _assign_slots(solutions, n_chains=len(positions))
     # Slots beyond the most modes that anybody has only repeat others, and need no fit of their own.

@@ -2,8 +2,8 @@
 
 The model
 ---------
-φ holds the group's sites (means, effects, SDs and shared parameters), each on its linked scale, such
-as log σ. Participant i has non-centred effects εᵢ, which give their linked parameters
+φ holds the group's sites (means, effects, SDs, any partial correlations, and shared parameters), each on its
+linked scale, such as log σ. Participant i has non-centred effects εᵢ, which give their linked parameters
 
     ηᵢ = locᵢ(φ) + scale(φ)ᵀ εᵢ,
 
@@ -44,9 +44,9 @@ The map, from z to the sites
 
    In general ψ is not η, because choices determine products such as bonus × inverse temperature × √variance
    better than their factors. ψ = η ⊙ c(η), with the multipliers c of `ProductReparam`. A parameter is
-   *multiplied* if its c is not 1, and otherwise *plain*. c depends only on the plain ones, and each element
-   of ε loads on parameters of one kind only. ψ is not affine in ε, so the step has two blocks, whose log
-   Jacobians add:
+   *multiplied* if its c is not 1, and otherwise *plain*. c depends only on plain ones with a bounded
+   support. No multiplied element of ε loads on those, since they come first in the Cholesky factor of a
+   correlated population. ψ is not affine in ε, so the step has two blocks, whose log Jacobians add:
 
    a. The plain elements of ε come from their marginal, with ψ linearised at a point that depends on φ.
    b. Those fix c, so that ψ is exactly affine in the multiplied elements, which come from their conditional.

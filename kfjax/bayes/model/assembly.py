@@ -14,14 +14,17 @@ from kfjax.data.data import Data
 from kfjax.models import names
 from kfjax.models.influence import level_observed
 from kfjax.models.model import Model
+from kfjax.models.site_names import CORRELATION
 from kfjax.models.transforms import Link
 from kfjax.population.effects import Effects, check_unconfounded
 from kfjax.population.exchangeable import level_contrasts
-from kfjax.population.priors import EFFECT_SCALE, MEAN_SCALE, SD_SCALE, SHIFT_SD_SCALE
+from kfjax.population.lkj import partial_correlation_site
+from kfjax.population.priors import EFFECT_SCALE, LKJ_CONCENTRATION, MEAN_SCALE, SD_SCALE, SHIFT_SD_SCALE
 from kfjax.population.sites import Site
 from kfjax.population.terms import Term, build_terms
 
 # By site, the `loc` and `scale` of a normal on the linked scale, or of a half-normal for a sigma.
+# The correlations have LKJ's `concentration`.
 Priors = dict[str, dict[str, float]]
 
 
@@ -32,6 +35,7 @@ def build_model(
     effects: dict[str, Effects],
     mesh: Any = None,
     *,
+    correlated: bool = False,
     priors: Priors | None = None,
 ) -> HierarchicalModel:
     """A site takes the user's prior from `model`, or else that in `priors`, by default `default_priors`.
@@ -39,7 +43,8 @@ def build_model(
     With a `mesh`, the likelihood is split among its devices.
     """
     table, n_participants = model.table, len(data.participants)
-    terms, priors = build_terms(table, pooling, effects), priors or default_priors(model, pooling, effects)
+    terms = build_terms(table, pooling, effects, correlated=correlated)
+    priors = priors or default_priors(model, pooling, effects, correlated=correlated)
     for term in terms:
         if term.design is not None and not term.shift:
             _check_design(model, data, term, term.effects(effects))
@@ -68,13 +73,18 @@ def build_model(
         ),
         likelihood=Likelihood.of(model, data, mesh),
         names=tuple(links),
+        partial_correlation=(
+            partial_correlation_site(len(terms), lkj_concentration(model, priors)) if correlated else None
+        ),
     )
 
 
-def default_priors(model: Model, pooling: str, effects: dict[str, Effects]) -> Priors:
+def default_priors(
+    model: Model, pooling: str, effects: dict[str, Effects], *, correlated: bool = False
+) -> Priors:
     """The priors of `population/priors.py` by site. An effect's scale multiplies its design's covariance."""
     table = model.table
-    terms, moments = build_terms(table, pooling, effects), {}
+    terms, moments = build_terms(table, pooling, effects, correlated=correlated), {}
     for row in table.free:
         moments[row.name] = _moments(row.link, row.range)
     pooled = {name for term in terms for name in term.members}
@@ -85,7 +95,15 @@ def default_priors(model: Model, pooling: str, effects: dict[str, Effects]) -> P
         priors[term.site("sigma")] = 0.0, (SHIFT_SD_SCALE if term.shift else SD_SCALE) * s
         if term.design is not None:
             priors[term.site("effect")] = 0.0, EFFECT_SCALE * s
-    return {site: {"loc": loc, "scale": scale} for site, (loc, scale) in priors.items()}
+    normals = {site: {"loc": loc, "scale": scale} for site, (loc, scale) in priors.items()}
+    return normals | ({CORRELATION: {"concentration": LKJ_CONCENTRATION}} if correlated else {})
+
+
+def lkj_concentration(model: Model, priors: Priors | None) -> float:
+    """That of the user's prior of the correlations, or else that in `priors`, or else the default."""
+    if (stated := model.group_priors.get(CORRELATION)) is not None:
+        return float(stated.concentration)
+    return priors[CORRELATION]["concentration"] if priors else LKJ_CONCENTRATION
 
 
 def is_centred_normal(prior: Any) -> bool:

@@ -18,6 +18,10 @@ notation and with the default priors of `population/priors.py`:
     offset_shift[n] ~ std_normal();                              // K - 1 for each participant
     eta[n, k] += (mu_shift + x[n] * effect_shift + sigma_shift * offset_shift[n]) * H[, k];
 
+    // In a correlated population, every parameter and level has its own mu, sigma and effect, as above.
+    Omega ~ lkj_corr(1);                                         // sampled as in population/lkj.py
+    eta[n] = mu + x[n] * effect + diag_pre_multiply(sigma, cholesky_decompose(Omega)) * offset[n];
+
     // A shared parameter, which with complete pooling is every one.
     eta ~ normal(m, s);
 
@@ -28,8 +32,9 @@ notation and with the default priors of `population/priors.py`:
     theta[n] = inverse_link(eta[n]);
     target += log p(response[n, t] | theta[n], n's earlier trials in the block);     // for each scored t
 
-The pooled parameters together are one `NormalPopulation`, η = loc + Z·L·offset, with L = diag(sigma). A
-user's prior replaces that of mu, sigma or effect, or for a shared or unpooled parameter that of θ itself.
+The pooled parameters together are one `NormalPopulation`, η = loc + Z·L·offset, with L = diag(sigma) if
+they are uncorrelated. A user's prior replaces that of mu, sigma, effect or Omega, or for a shared or unpooled
+parameter that of θ itself.
 
 This fixes the posterior. The coordinates in which NUTS explores it are the business of `mcmc/`.
 """
@@ -45,10 +50,11 @@ from jaxtyping import Array, Float
 
 from kfjax.bayes.model.likelihood import Likelihood
 from kfjax.bayes.model.product_reparam import ProductReparam
+from kfjax.models.site_names import CORRELATION
 from kfjax.models.transforms import Link
 from kfjax.population.distribution import NormalPopulation
 from kfjax.population.sites import Site
-from kfjax.population.terms import Term, build_population
+from kfjax.population.terms import Term, build_population, pairwise_correlations
 
 
 class RandomEffect(eqx.Module):
@@ -85,6 +91,7 @@ class HierarchicalModel(eqx.Module):
         product_reparam: The products of parameters in which the sampler's surrogates are quadratic. They are
             no part of the posterior.
         names: The free parameters in order.
+        partial_correlation: Of the random effects, if they are correlated.
     """
 
     random_effects: list[RandomEffect]
@@ -94,11 +101,13 @@ class HierarchicalModel(eqx.Module):
     product_reparam: ProductReparam
     likelihood: Likelihood
     names: tuple[str, ...] = eqx.field(static=True)
+    partial_correlation: Site | None = None
 
     @property
     def group_sites(self) -> list[Site]:
         """The sites that all participants depend on: the population's, and then the shared parameters."""
-        return [site for each in self.random_effects for site in each.group_sites] + self.shared
+        population = [site for each in self.random_effects for site in each.group_sites]
+        return population + ([self.partial_correlation] if self.partial_correlation else []) + self.shared
 
     @property
     def local_sites(self) -> list[Site]:
@@ -110,6 +119,13 @@ class HierarchicalModel(eqx.Module):
         """The index of each random effect's sigma among the group sites' elements, laid end to end."""
         sizes = [sum(math.prod(site.shape) for site in each.group_sites) for each in self.random_effects]
         return np.cumsum(sizes, dtype=int) - 1
+
+    @property
+    def correlation_indices(self) -> np.ndarray:
+        """Those of the partial correlations, which follow the last sigma."""
+        if self.partial_correlation is None:
+            return np.zeros(0, int)
+        return self.sigma_indices[-1] + 1 + np.arange(*self.partial_correlation.shape)
 
     @property
     def is_multiplied(self) -> np.ndarray:
@@ -134,6 +150,12 @@ class HierarchicalModel(eqx.Module):
         for name, value in (params := self.params(values)).items():
             if name not in values:
                 numpyro.deterministic(name, value)
+        if self.partial_correlation is not None:
+            terms, partial = (
+                [each.term for each in self.random_effects],
+                values[self.partial_correlation.name],
+            )
+            numpyro.deterministic(CORRELATION, pairwise_correlations(terms, partial))
         return params
 
     def params(self, values: dict[str, Any]) -> dict[str, Array]:
