@@ -115,13 +115,26 @@ class Data:
             >>> data.trials().choice.shape
             (8, 60)
         """
-        column: Callable[[str], np.ndarray]
-        recorded: Callable[[str], np.ndarray]
         if self.traced:
             trials = self._arrays.trials
-            column, recorded = trials.columns.__getitem__, trials.recorded.__getitem__
-        else:
-            trials, column, recorded = self._study.trials, self._study.column, self._study.recorded
+            found = trials.columns.__getitem__, trials.recorded.__getitem__
+            return self._with_columns(trials, *found, columns, responses)
+        study = self._study
+        return self._with_columns(study.trials, self._pad_column, study.recorded, columns, responses)
+
+    def flat_trials(self, columns: Iterable[str] = (), responses: Iterable[str] = ()) -> Trials:
+        """`trials` end to end, so that their size follows the rows, for kfjax's own use."""
+        study = self.study
+        return self._with_columns(study.flat_trials, study.column, study.is_filled, columns, responses)
+
+    def _with_columns(
+        self,
+        trials: Trials,
+        column: Callable[[str], np.ndarray],
+        recorded: Callable[[str], np.ndarray],
+        columns: Iterable[str],
+        responses: Iterable[str],
+    ) -> Trials:
         inputs = [columns] if isinstance(columns, str) else columns
         found = {name: self.find(name) for name in responses}
         return _new_views(
@@ -131,6 +144,9 @@ class Data:
                 recorded={name: recorded(own) for name, own in found.items()},
             )
         )
+
+    def _pad_column(self, name: str) -> np.ndarray:
+        return self._study.grid.pad(self._study.column(name))
 
     def to_frame(self) -> pd.DataFrame:
         """A copy of the table, one row for each row that was read, in the same order.
@@ -236,13 +252,15 @@ class Data:
     def holds_text(self, column: str) -> np.ndarray:
         """Participants × trials: where a cell is neither blank nor a finite number. Works under `jit`."""
         name = self.find(column)
-        return _new_views(self._arrays.text[name]) if self.traced else self._study.holds_text(name)
+        if self.traced:
+            return _new_views(self._arrays.text[name])
+        return self._study.grid.pad(self._study.holds_text(name), False)
 
     def require_numbers(self, column: str) -> None:
         """Raise a `DataError` unless `column` holds a finite number on every trial with a choice."""
         name, source = self.find(column), self.study.source
         values = cells.as_numbers(source.table[name])[0]
-        wrong = ~np.isfinite(values) | (values != self._study.column(name)[self.positions()])
+        wrong = ~np.isfinite(values) | (values != self._study.grid.by_row(self._study.column(name)))
         remedy = "The model reads a number from it on every trial with a choice. Write one, such as 1.5."
         source.check_cells(name, wrong & (self._study.choice >= 0), remedy)
 
@@ -267,9 +285,9 @@ class Data:
         if self._leaves is not None:
             return self._leaves
         study = self._study
-        columns = {name: study.column(name) for name in study.table}
+        columns = {name: self._pad_column(name) for name in study.table}
         recorded = {name: study.recorded(name) for name in study.table}
-        text = {name: study.holds_text(name) for name in study.table}
+        text = {name: study.grid.pad(study.holds_text(name), False) for name in study.table}
         return _Leaves(
             study.trials._replace(columns=columns, recorded=recorded), study.schedule, Keys.of(study), text
         )
@@ -317,7 +335,7 @@ def _summarize(study: Study) -> str:
     lines = [
         f"{len(study.arms)} arms: {brief(study.arms)}",
         f"{count(lengths.sum(), 'trial')}: " + ", ".join(f"{n:,} {kind}" for kind, n in kinds.items()),
-        f"{count(chosen.sum() - study.trials.feedback.sum(), 'choice')} without feedback",
+        f"{count(chosen.sum() - study.flat_trials.feedback.sum(), 'choice')} without feedback",
         *_describe_full_feedback(study),
         f"columns: {', '.join(study.table.columns)}",
         *study.notes,

@@ -34,7 +34,7 @@ class Keys(NamedTuple):
         return cls(
             participant=checksums(study.participants),
             arms=np.tile(arms_checksum(study.arms), (size, 1)),
-            row=study.grid.pad(np.arange(n_rows, dtype=np.int32), 0),
+            row=study.grid.pad(study.grid.flatten(np.arange(n_rows, dtype=np.int32), 0), 0),
             n_rows=np.full(size, n_rows, np.int32),
         )
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -14,6 +15,7 @@ from kfjax.data.padding import Grid, read_only
 from kfjax.data.reward_scale import reward_scale
 from kfjax.data.source import Source
 from kfjax.data.trials import Trials, level_code
+from kfjax.utils.ragged import Ragged
 
 # Names of columns at whose changes beliefs may be meant to reset.
 BLOCK_NAME = re.compile(
@@ -82,34 +84,42 @@ class Study:
     @property
     def block(self) -> np.ndarray:
         """Each row's block or context, numbered through the whole study."""
-        first = self.trials.first
-        return np.cumsum(first).reshape(first.shape)[self.participant, self.trial]
+        return self.grid.by_row(np.cumsum(self.flat_trials.first))
 
     @property
     def source(self) -> Source:
         """The table, for messages that name a bad cell's line."""
         return Source(self.table, self.file)
 
-    @property
+    @functools.cached_property
     def grid(self) -> Grid:
-        """Each row's place in the padded arrays."""
+        """Each row's place in the flat and the padded arrays."""
         return Grid(self.participant, self.trial, self.first)
 
     @functools.cached_property
     def trials(self) -> Trials:
-        """The padded arrays, without any further column."""
-        pad, reward = self.grid.pad, self.reward
+        """`flat_trials` as participants × trials, whose size follows the longest participant."""
+        return jax.tree.map(read_only, self.ragged(self.flat_trials).padded())
+
+    def ragged(self, trials: Trials, multiple: int = 1) -> Ragged:
+        """Flat `trials` with what it takes to pad any of the participants, to a `multiple` of trials."""
+        return Ragged(trials, self.lengths, Trials.with_missed_padding, multiple)
+
+    @functools.cached_property
+    def flat_trials(self) -> Trials:
+        """Everybody's trials end to end, without any further column."""
+        flatten, reward = self.grid.flatten, self.reward
         feedback = ~np.isnan(reward)
         shown = None if self.unchosen is None else ~np.isnan(self.unchosen)
         return Trials(
-            choice=pad(self.choice, -1),
-            reward=pad(np.where(feedback, reward, 0.0), 0.0),
-            feedback=pad(feedback, False),
-            scored=pad(self.scored, False),
-            first=pad(self.first, False),
-            available=None if self.available is None else pad(self.available, True),
-            unchosen_reward=None if self.unchosen is None else pad(np.nan_to_num(self.unchosen), 0.0),
-            unchosen_feedback=None if shown is None else pad(shown, False),
+            choice=flatten(self.choice, -1),
+            reward=flatten(np.where(feedback, reward, 0.0), 0.0),
+            feedback=flatten(feedback, False),
+            scored=flatten(self.scored, False),
+            first=flatten(self.first, False),
+            available=None if self.available is None else flatten(self.available, True),
+            unchosen_reward=None if self.unchosen is None else flatten(np.nan_to_num(self.unchosen), 0.0),
+            unchosen_feedback=None if shown is None else flatten(shown, False),
             columns={},
             responses={},
             recorded={},
@@ -118,26 +128,29 @@ class Study:
     @functools.cached_property
     def reward_scale(self) -> tuple[float, float]:
         """The mean and SD of all rewards that were shown, without strays."""
-        return reward_scale(self.trials.shown_rewards()[1])
+        return reward_scale(self.flat_trials.shown_rewards()[1])
 
     @functools.cached_property
     def schedule(self) -> np.ndarray | None:
         """`payoffs` as participants × trials × arms. One that is unknown takes the nearest known value."""
         if self.payoffs is None:
             return None
-        return read_only(np.stack([self.grid.pad_nearest(arm) for arm in self.payoffs.T], axis=-1))
+        return self.grid.pad(np.stack([self.grid.flatten_nearest(arm) for arm in self.payoffs.T], axis=-1))
 
-    @functools.cached_property
+    @property
     def lengths(self) -> np.ndarray:
         """Each participant's number of trials, missed ones included."""
-        lengths = np.zeros(len(self.participants), int)
-        np.maximum.at(lengths, self.participant, self.trial + 1)
-        return lengths
+        return self.grid.lengths
+
+    @property
+    def n_scored(self) -> np.ndarray:
+        """Each participant's number of scored trials."""
+        return self.grid.sum(self.flat_trials.scored)
 
     @functools.cached_property
     def time_order(self) -> np.ndarray:
         """For each participant, the positions in the padded arrays in order of time. Padding comes last."""
-        time = self.grid.pad(self.trial if self.time is None else self.time, -1)
+        time = self.grid.pad(self.grid.flatten(self.trial if self.time is None else self.time, -1), -1)
         # A gap or padding stays just after the trial before it in the arrays.
         latest = np.maximum.accumulate(np.where(time >= 0, np.arange(time.shape[1]), 0), axis=1)
         time = np.take_along_axis(time, latest, axis=1)
@@ -164,19 +177,23 @@ class Study:
         return {}
 
     def column(self, name: str) -> np.ndarray:
-        """A column of the table as a padded array, built on first use."""
+        """A column of the table as a flat array, built on first use."""
         if name not in self._columns:
-            self._columns[name] = self.grid.pad_nearest(_encode_column(self.table[name]))
+            self._columns[name] = self.grid.flatten_nearest(_encode_column(self.table[name]))
         return self._columns[name]
 
     def recorded(self, name: str) -> np.ndarray:
-        """Where a column of the table is not blank, as a padded array."""
-        return self.grid.pad(~np.isnan(_encode_column(self.table[name])), False)
+        """`is_filled` as a padded array."""
+        return self.grid.pad(self.is_filled(name), False)
+
+    def is_filled(self, name: str) -> np.ndarray:
+        """Where a column of the table is not blank, as a flat array."""
+        return self.grid.flatten(~np.isnan(_encode_column(self.table[name])), False)
 
     def holds_text(self, name: str) -> np.ndarray:
-        """Where `column` has a code that stands for text or an infinity, as a padded array."""
+        """Where `column` has a code that stands for text or an infinity, as a flat array."""
         encoded, (numbers, _) = _encode_column(self.table[name]), cells.as_numbers(self.table[name])
-        return self.grid.pad(~np.isnan(encoded) & (encoded != numbers), False)
+        return self.grid.flatten(~np.isnan(encoded) & (encoded != numbers), False)
 
     def fields(self) -> dict[str, Any]:
         """The fields by name, without the cached arrays."""

@@ -1,12 +1,16 @@
-"""The arrays that models compute on: one `Trial`, and everybody's `Trials` padded to one length."""
+"""The arrays that models compute on: one `Trial`, and many participants' `Trials`."""
 
+import functools
 import math
 import zlib
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Scalar
+
+from kfjax.data.padding import fill_padding
 
 
 class Inputs(NamedTuple):
@@ -83,9 +87,10 @@ class Trial(NamedTuple):
 
 
 class Trials(NamedTuple):
-    """Every participant's trials in order, padded at the end to one length. No array holds NaN.
+    """Participants' trials in order, padded at the end to one length. No array holds NaN.
 
-    The fields are those of a `Trial`, side by side. Padding is a missed trial with every arm on offer.
+    The fields are those of a `Trial`, side by side. Padding is a missed trial with every arm on offer. *Flat*
+    trials have no padding, and one axis in place of the first two: see `Grid`.
     """
 
     choice: Int[np.ndarray, "participants trials"]
@@ -110,11 +115,20 @@ class Trials(NamedTuple):
             fields.scored,
         )
 
+    def with_missed_padding(self, real: Bool[np.ndarray, "participants trials"]) -> "Trials":
+        """Make a missed trial, in place, of each that is not `real`. Columns stay, to keep values valid."""
+        blank = functools.partial(fill_padding, real=real)
+        jax.tree.map(blank, self._replace(columns={}, responses={}))
+        blank(self.choice, fill=-1)
+        if self.available is not None:
+            blank(self.available, fill=True)
+        return self
+
     @property
     def n_shown(self) -> Int[np.ndarray, "participants trials"]:
         """How many arms' rewards each trial showed."""
         chosen = self.feedback.astype(np.int8)
-        return chosen if self.unchosen_feedback is None else chosen + self.unchosen_feedback.sum(axis=2)
+        return chosen if self.unchosen_feedback is None else chosen + self.unchosen_feedback.sum(axis=-1)
 
     def shown_rewards(self) -> tuple[Int[np.ndarray, " shown"], Float[np.ndarray, " shown"]]:
         """The arm and the size of every reward that was shown, chosen or not."""
@@ -122,7 +136,7 @@ class Trials(NamedTuple):
         if self.unchosen_reward is None or self.unchosen_feedback is None:
             return arms, rewards
         return (
-            np.append(arms, np.nonzero(self.unchosen_feedback)[2]),
+            np.append(arms, np.nonzero(self.unchosen_feedback)[-1]),
             np.append(rewards, self.unchosen_reward[self.unchosen_feedback]),
         )
 

@@ -101,7 +101,9 @@ def resample_choices(model: Model, data: Data, rng: np.random.Generator) -> tupl
     trials, recorded = jax.tree.map(lambda array: array[chosen], (everyone, recorded))
     offered = np.ones((*trials.choice.shape, data.n_arms)) if trials.available is None else trials.available
     drawn, queried = np.argmax(offered * rng.random((2, *offered.shape)), axis=-1).astype(np.int32)
-    free = (trials.choice >= 0) & ~data.study.grid.pad(data.study.forced, False)[chosen]
+    free = (trials.choice >= 0) & ~data.study.grid.pad(
+        data.study.grid.flatten(data.study.forced, False), False
+    )[chosen]
     choice, outcome = np.where(free, drawn, trials.choice), trials.grouped().outcome
     before, after = (np.arange(data.n_arms) == each[..., None] for each in (trials.choice, choice))
     payoffs = outcome.by_arm(before)

@@ -21,7 +21,7 @@ from kfjax.data.trials import Trials
 from kfjax.models import checks
 from kfjax.models.likelihood import IMPOSSIBLE
 from kfjax.models.model import Model
-from kfjax.models.scan import Scan, trials_for
+from kfjax.models.scan import Scan
 from kfjax.models.transforms import ParameterTransform
 from kfjax.optimize.batched import BatchedMinimizer
 from kfjax.optimize.bfgs import BFGS
@@ -81,12 +81,11 @@ def build_minimizer(
     # Without a lapse, a greedy rule's likelihood is 0 almost everywhere. With a tiny one, the objective
     # counts the choices that it misses, which gives the search something to go by.
     searched = model if model.smooth else model.with_least_lapse(_SEARCH_LAPSE)
-    scan, trials = Scan.of(searched, data, specialise=True), trials_for(model, data)
+    scan = Scan.of(searched, data, specialise=True)
     if solver is None:
         solver = BFGS(tolerance=1e-4 if x64 else 1e-3) if model.smooth else DifferentialEvolution()
     objective = Objective(scan, model.transform, priors or {})
-    lanes = scan.batch_size(trials.choice.shape[1])
-    return BatchedMinimizer(objective, trials, solver, lanes, data.study.lengths, x64)
+    return BatchedMinimizer(objective, scan.ragged(model, data), solver, scan.workload.batch_size, x64)
 
 
 def default_starts(n_parameters: int) -> int:

@@ -166,9 +166,7 @@ class _ObjectiveWithOthers(eqx.Module):
 
     def __call__(self, x: Array, rows: Any, extra: None) -> Array:
         (trials, gradient), d = rows, x - self.center[None]
-        return self.objective(x, trials, extra) + jnp.sum(
-            d * (d @ self.precision / 2 - gradient[:, 0]), axis=1
-        )
+        return self.objective(x, trials, extra) + jnp.sum(d * (d @ self.precision / 2 - gradient), axis=1)
 
 
 def free_shared_parameters(
@@ -179,4 +177,4 @@ def free_shared_parameters(
     precision[block] = np.linalg.pinv(covariance[block]) * (n_participants - 1) / n_participants
     gradient = np.nan_to_num(minimizer.evaluate(np.arange(n_participants), optima).gradient) * freed
     objective = _ObjectiveWithOthers(minimizer.objective, optima[0], precision)  # type: ignore[arg-type]
-    return dataclasses.replace(minimizer, objective=objective, rows=(minimizer.rows, gradient[:, None]))
+    return dataclasses.replace(minimizer, objective=objective, rows=(minimizer.rows, gradient))

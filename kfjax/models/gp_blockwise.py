@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from kfjax.data.study import Study
 from kfjax.data.trials import Inputs, Trial, Trials
 from kfjax.models.agent import AbstractAgent, Agent, AgentState
 from kfjax.models.chunks import Score, Values, chunked_sum
@@ -31,21 +32,20 @@ _SHORTEST = 4
 _ONE_TRIAL_MEMORY = (Perseveration, Bias)  # modifiers whose state depends on the last choice alone
 
 
-def block_length(agent: AbstractAgent, table: ParameterTable, trials: Trials) -> int | None:
+def block_length(agent: AbstractAgent, table: ParameterTable, study: Study) -> int | None:
     """The length of all blocks, if there is one and the shortcut gives what the scan would."""
     if type(agent) is not Agent or type(agent.learner) is not GaussianProcess:
         return None
-    if agent.rule.needs_first_variance or trials.unchosen_feedback is not None:
+    if agent.rule.needs_first_variance or study.unchosen is not None:
         return None
     if not all(type(modifier) in _ONE_TRIAL_MEMORY for modifier in agent.modifiers):
         return None
     own = set(map(table.source, declared_in(agent.learner)))
     if any(row.base in own and (row.column or isinstance(row.value, Columns)) for row in table):
         return None
-    n_participants, width = trials.first.shape
-    length = int(np.gcd.reduce([width, *np.flatnonzero(trials.first.any(axis=0))]))
-    empty = (trials.choice < 0).reshape(n_participants, -1, length).all(axis=2)
-    regular = np.all(trials.first[:, ::length] | empty)
+    trials, (_, trial) = study.flat_trials, study.grid.positions()
+    length = int(np.gcd.reduce(trial[trials.first], initial=study.lengths.max()))
+    regular = trials.first[np.arange(len(trial)) - trial % length][trials.choice >= 0].all()
     return length if regular and _SHORTEST <= length <= agent.n_arms else None
 
 

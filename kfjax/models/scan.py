@@ -25,6 +25,7 @@ from kfjax.models.model import Model
 from kfjax.models.parameters import bind_parameters
 from kfjax.models.responses import AbstractResponseDistribution
 from kfjax.models.table import TrialParameters
+from kfjax.utils.ragged import Ragged
 from kfjax.utils.workload import Workload
 
 
@@ -71,14 +72,26 @@ class Scan(eqx.Module):
     @classmethod
     def of(cls, model: Model, data: Data, *, specialise: bool = False) -> "Scan":
         """`model` must be bound to `data`. To `specialise` is faster, but compiles for each block layout."""
-        trials, table = data.trials(), model.table
-        per_trial = 1 if trials.unchosen_feedback is None else data.n_arms
-        most = _most_rewards(trials) if specialise else per_trial * trials.first.shape[1]
-        agent = model.agent(data.n_arms, most)
-        resets = not specialise or bool(trials.first[:, 1:].any())
-        block = gp_blockwise.block_length(agent, table, trials) if specialise else None
+        table, block, resets = model.table, None, True
+        if specialise:
+            trials = data.flat_trials()
+            agent = model.agent(data.n_arms, _most_rewards(trials))
+            resets = bool(trials.first.sum() > len(data.study.lengths))
+            block = gp_blockwise.block_length(agent, table, data.study)
+        else:
+            trials = data.trials() if data.traced else data.flat_trials()
+            length = trials.first.shape[1] if data.traced else int(data.study.lengths.max())
+            per_trial = 1 if trials.unchosen_feedback is None else data.n_arms
+            agent = model.agent(data.n_arms, per_trial * length)
         workload = Workload(data.n_arms, model.rule.needs_quadrature(data.n_arms), block is not None)
         return cls(agent, TrialParameters(table), resets, block, workload)
+
+    def ragged(self, model: Model, data: Data, *, responses: bool = True) -> Ragged:
+        """Everybody's trials, with the columns that `model` reads and any `responses` that it describes."""
+        if responses and model.response is not None:
+            check_responses(model.response, data)
+        trials = data.flat_trials(model.table.columns, model.response_columns if responses else ())
+        return data.study.ragged(trials, self.block or 1)
 
     def batch_size(self, trials: int) -> int:
         """How many participants of so many trials one core or device should work on at once."""

@@ -6,6 +6,7 @@ a queue of fixed size, runs its lanes until that queue is empty, and collects wh
 unfinished problems from one queue to the next, so they idle only at the very end.
 
 Shapes come from a few fixed sizes, so neither compilation nor memory grows with the number of problems.
+Rows of unequal length are solved one bucket of `utils/ragged.py` after another.
 """
 
 import concurrent.futures
@@ -23,12 +24,11 @@ import numpy as np
 from kfjax.optimize.bfgs import BFGS
 from kfjax.optimize.lanes import IDLE, Lane, Problem, Solutions, advance, compact, make_idle
 from kfjax.optimize.solver import AbstractSolver, Box
-from kfjax.utils import compilation, devices, distributed, workload
+from kfjax.utils import compilation, devices, distributed, ragged, workload
 
 Progress = Callable[[int], Any] | None
 
 _QUEUE_PER_LANE = 4
-_WORTH_COMPILING = 50_000  # entries of padding, over all rows, that cost as much as one more compilation
 
 _advance = compilation.tuned(eqx.filter_jit)(advance)
 _compact = jax.jit(compact, static_argnames="width")
@@ -50,17 +50,17 @@ class BatchedMinimizer:
     Attributes:
         objective: A callable pytree that takes a batch of problems and gives each one's value. Its arrays
             are arguments, so new numbers do not compile again.
-        rows: A pytree of NumPy arrays that share their first axis.
-        lanes: The most problems that each core or device works on at once.
-        lengths: How much of each row's second axis is not padding, so that short rows can run apart.
+        rows: A pytree of NumPy arrays that share their first axis, and of `Ragged` rows, which the objective
+            gets padded.
+        lanes: The most problems that each core or device works on at once, or a function that gives this for
+            a padded length.
         x64: Whether to compute in float64.
     """
 
     objective: Any
     rows: Any
     solver: AbstractSolver = dataclasses.field(default_factory=BFGS)
-    lanes: int = workload.DEFAULT_BATCH_SIZE
-    lengths: np.ndarray | None = None
+    lanes: int | Callable[[int], int] = workload.DEFAULT_BATCH_SIZE
     x64: bool = True
 
     def minimize(
@@ -87,9 +87,9 @@ class BatchedMinimizer:
 
         def solve(numbers: np.ndarray) -> Solutions:
             run = _Run(self, request, shape, numbers, max_steps or self.solver.max_steps, progress)
-            lengths = self._padded_lengths[rows[numbers]]
-            for length in np.flatnonzero(np.bincount(lengths)):
-                run.solve(np.flatnonzero(lengths == length), int(length))
+            buckets = self._bucket_of_row[rows[numbers]]
+            for bucket in np.flatnonzero(np.bincount(buckets)):
+                run.solve(np.flatnonzero(buckets == bucket), int(bucket))
             return run.solutions
 
         solutions = distributed.across_processes(rows.size, solve, (self._checksum, request))
@@ -108,28 +108,40 @@ class BatchedMinimizer:
         """What stays on the devices from call to call: the rows, and idle lanes."""
         return {}
 
-    @functools.cached_property
-    def _padded_lengths(self) -> np.ndarray:
-        """The length that each row is cut to: the longest, halved for as long as that pays. 0 is uncut."""
-        table = jax.tree.leaves(self.rows)[0]
-        if self.lengths is None:
-            return np.zeros(len(table), int)
-        length = table.shape[1]
-        padded = np.full(len(table), length)
-        while (length := (length + 1) // 2) > 1:
-            fit = self.lengths <= length
-            # A length is skipped if every row that fits it would also fit half of it.
-            if np.sum(padded[fit] - length) >= _WORTH_COMPILING and np.any(fit & (2 * self.lengths > length)):
-                padded[fit] = length
-        return padded
+    @property
+    def most_lanes(self) -> int:
+        """The lanes of the widest bucket."""
+        return max(map(self._count_lanes, range(len(self._buckets))))
 
-    def _gather_rows(self, index: np.ndarray, length: int, device: Any) -> Any:
-        """The rows at `index`, cut to `length`. An accelerator with room keeps the whole table."""
-        if not workload.keeps_on_device(self.rows, device):
-            return _take(self.rows, index, length)
-        if ("rows", device) not in self._cache:
-            self._cache["rows", device] = jax.device_put(self.rows, device)
-        return _take_on_device(self._cache["rows", device], index, length)
+    def _count_lanes(self, bucket: int) -> int:
+        return self.lanes(self._buckets[bucket].length) if callable(self.lanes) else self.lanes
+
+    @functools.cached_property
+    def _buckets(self) -> list[ragged.Bucket]:
+        return ragged.split_rows(self.rows)
+
+    @functools.cached_property
+    def _bucket_of_row(self) -> np.ndarray:
+        found = np.empty(ragged.count_rows(self.rows), int)
+        for number, bucket in enumerate(self._buckets):
+            found[bucket.index] = number
+        return found
+
+    @functools.cached_property
+    def _tables(self) -> list[Any]:
+        """Each bucket's rows, padded."""
+        return [ragged.take_rows(self.rows, *bucket) for bucket in self._buckets]
+
+    def _gather_rows(self, row: np.ndarray, bucket: int, device: Any) -> Any:
+        """These rows of one bucket. An accelerator with room keeps all the rows."""
+        table, members = self._tables[bucket], self._buckets[bucket].index
+        index = np.searchsorted(members, row)
+        if not workload.keeps_on_device(self._tables, device):
+            return _take(table, index)
+        if (key := ("rows", bucket, device)) not in self._cache:
+            repeated = np.resize(np.arange(len(members)), ragged.round_up(len(members)))  # to a round shape
+            self._cache[key] = jax.device_put(_take(table, repeated), device)
+        return _take_on_device(self._cache[key], index)
 
 
 class _Run:
@@ -151,12 +163,13 @@ class _Run:
             np.empty((n, size)), np.empty(n), np.empty((n, size)), np.empty(n, int), np.empty(n, int)
         )
 
-    def solve(self, pending: np.ndarray, length: int) -> None:
-        """Fill in the solutions at the positions `pending`, whose rows are all cut to one `length`."""
+    def solve(self, pending: np.ndarray, bucket: int) -> None:
+        """Fill in the solutions at the positions `pending`, whose rows are all in one `bucket`."""
         workers = devices.workers()
-        self.width = workload.narrow(self.minimizer.lanes, len(pending) / len(workers))
+        self.width = workload.narrow(self.minimizer._count_lanes(bucket), len(pending) / len(workers))
         workers = workers[: -(-len(pending) // self.width)]
-        self.pending, self.length, self.n_workers, self.stopped = pending, length, len(workers), False
+        self.pending, self.bucket, self.n_workers, self.stopped = pending, bucket, len(workers), False
+        self.filler = self.numbers[pending[-1]]  # what the idle places of a queue hold
         self.compiling = {device: threading.Lock() for device in workers}
         with concurrent.futures.ThreadPoolExecutor(len(workers)) as threads:
             try:
@@ -182,7 +195,7 @@ class _Run:
         """Lanes that have been through the program, which compiles it. Other threads wait meanwhile."""
         cache, key = (
             self.minimizer._cache,
-            (device, self.width, self.length, jax.tree.structure(self.request)),
+            (device, self.width, self.bucket, jax.tree.structure(self.request)),
         )
         with self.compiling[device]:
             if key not in cache:
@@ -203,9 +216,9 @@ class _Run:
         """The `claimed` problems, padded with idle ones to the size of a queue for so many lanes."""
         number = np.full(width * _QUEUE_PER_LANE, IDLE, np.int32)
         number[: len(claimed)] = claimed
-        index = np.unravel_index(self.numbers[number], self.shape)
+        index = np.unravel_index(np.where(number == IDLE, self.filler, self.numbers[number]), self.shape)
         row, start, box, extra = jax.tree.map(functools.partial(_take_broadcast, index), self.request)
-        rows = self.minimizer._gather_rows(row[:, 0], self.length, device)
+        rows = self.minimizer._gather_rows(row[:, 0], self.bucket, device)
         return Problem(number, np.clip(start, *box), box, (rows, extra))
 
     def _advance(self, lanes: Lane, queue: Problem, max_busy: int) -> Lane:
@@ -223,11 +236,11 @@ class _Run:
         return lanes
 
 
-def _take(rows: Any, index: Any, length: int) -> Any:
-    return jax.tree.map(lambda array: array[index, :length] if length else array[index], rows)
+def _take(rows: Any, index: Any) -> Any:
+    return jax.tree.map(lambda array: array[index], rows)
 
 
-_take_on_device = jax.jit(_take, static_argnames="length")
+_take_on_device = jax.jit(_take)
 
 
 def _take_broadcast(index: tuple[np.ndarray, ...], array: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from kfjax.optimize.batched import BatchedMinimizer, Progress, Solutions
 from kfjax.optimize.solver import Status
 from kfjax.storage.checkpoint import Checkpoint
 from kfjax.utils import distributed, workload
+from kfjax.utils.ragged import count_rows
 
 AGREEMENT = 0.01  # two searches whose values are this close count as having reached the same one
 _TIE = 1e-4  # two points whose values are this close are equally good
@@ -60,7 +61,7 @@ class Multistart:
 
     @property
     def n_rows(self) -> int:
-        return len(jax.tree.leaves(self.minimizer.rows)[0])
+        return count_rows(self.minimizer.rows)
 
     def fix(self, columns: np.ndarray, values: np.ndarray) -> "Multistart":
         """The same search with the coordinates at `columns` fixed at `values`."""
@@ -90,7 +91,7 @@ class Multistart:
                 found = self._hop(rows, found, self.hop, extra)
             return list(_optima(found, n_starts))
 
-        lanes = self.minimizer.lanes * distributed.worker_count()
+        lanes = self.minimizer.most_lanes * distributed.worker_count()
         size = max(workload.problems_per_chunk(lanes, self.checkpoint.path is not None) // n_starts, 1)
         begin, chunks = 0, []
         while begin < self.n_rows:

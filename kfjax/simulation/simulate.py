@@ -93,7 +93,7 @@ def simulate_on(
         scan, values, trials = prepare(model, params, template, specialise=True, responses=False)
         _check_no_nan(model, values, template)
         n_participants, length = trials.choice.shape
-        forced = study.grid.pad(study.forced, False)
+        forced = study.grid.pad(study.grid.flatten(study.forced, False), False)
         everybody = _Batch(values, trials, forced, _pad_payoffs(study), np.arange(n_participants))
         sample = functools.partial(_sample_responses, scan, jax.random.key(seed))
         response, exploited = map_rows(sample, everybody, scan.workload.simulation_batch_size(length))
@@ -167,13 +167,8 @@ def _relabel(study: Study, participants: list[Any]) -> Data:
 
 
 def _pad_payoffs(study: Study) -> np.ndarray:
-    """Participants × trials × arms: without a copy, for a study whose rows are already in that order."""
     assert study.payoffs is not None
-    shape = len(study.participants), study.lengths.max()
-    in_order = np.array_equal(
-        np.ravel_multi_index((study.participant, study.trial), shape), np.arange(np.prod(shape))
-    )
-    return study.payoffs.reshape(*shape, -1) if in_order else study.grid.pad(study.payoffs, 0.0)
+    return study.grid.pad(study.grid.flatten(study.payoffs, 0.0), 0.0)
 
 
 def _check_columns(model: Model, template: Data) -> None:

@@ -10,6 +10,7 @@ import optax
 import pytest
 from scipy import optimize
 
+from kfjax.data.padding import fill_padding
 from kfjax.optimize import batched
 from kfjax.optimize.batched import BatchedMinimizer
 from kfjax.optimize.differential_evolution import DifferentialEvolution
@@ -19,6 +20,7 @@ from kfjax.optimize.nested import NestedMinimizer
 from kfjax.optimize.optax_solver import OptaxSolver
 from kfjax.optimize.solver import Status
 from kfjax.utils import devices, workload
+from kfjax.utils.ragged import Ragged
 
 LOWER, UPPER = np.full(3, -1.0), np.full(3, 1.0)
 
@@ -112,19 +114,28 @@ def test_the_slowest_searches_finish_in_a_narrower_batch_with_the_rows_on_the_de
 
 
 def test_short_rows_run_apart_from_long_ones(monkeypatch):
-    matrix, target = regressions(200, 400)
-    lengths = np.where(np.arange(200) < 5, 400, 20)
-    matrix[5:, 20:], target[5:, 20:] = 0, 0
+    matrix, target = regressions(300, 390)
+    lengths = np.where(np.arange(300) % 60 == 7, 390, 18)
+    real = np.arange(390) < lengths[:, None]
+    matrix[~real], target[~real] = 0, 0
+
+    def zeroed(rows, real):
+        return jax.tree.map(lambda array: fill_padding(array, real), rows)
+
     widths, advance = {}, batched._advance
 
     def watched(objective, solver, lanes, queue, *rest):
         width = queue.arguments[0][1].shape[1]
+        width = width, len(lanes.steps)
         widths[width] = widths.get(width, 0) + np.sum(queue.number >= 0)
         return advance(objective, solver, lanes, queue, *rest)
 
     monkeypatch.setattr(batched, "_advance", watched)
-    found = solved((matrix, target), lengths=lengths)
-    assert widths == {25: 195, 400: 5}
+    rows = Ragged((matrix[real], target[real]), lengths, zeroed)
+    found = BatchedMinimizer(squares, rows, lanes={20: 8, 400: 4}.get).minimize(
+        np.arange(300), np.zeros(3), LOWER, UPPER
+    )
+    assert widths == {(20, 8): 295, (400, 4): 5}
     np.testing.assert_allclose(found.x, exact((matrix, target)), atol=1e-3)
 
 
