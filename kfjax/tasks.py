@@ -1,5 +1,7 @@
 """The tasks that `kf.simulate` and the other verbs can take."""
 
+from kfjax.simulation.binary_tasks import Bernoulli as bernoulli
+from kfjax.simulation.binary_tasks import Reversal as reversal
 from kfjax.simulation.replay import Matched as matched
 from kfjax.simulation.replay import Replay as replay
 from kfjax.simulation.tasks import FromMeans as from_means
@@ -11,6 +13,7 @@ from kfjax.simulation.tasks import Stationary as stationary
 from kfjax.simulation.tasks import daw2006
 
 __all__ = [
+    "bernoulli",
     "daw2006",
     "from_means",
     "grid",
@@ -18,6 +21,7 @@ __all__ = [
     "matched",
     "replay",
     "restless",
+    "reversal",
     "safe_risky",
     "stationary",
 ]

@@ -85,7 +85,7 @@ PRESET_NAMES = (
     "delta-softmax",
     "random",
 )
-TASK_NAMES = ("restless", "daw2006", "stationary", "safe_risky", "horizon", "grid")
+TASK_NAMES = ("restless", "daw2006", "stationary", "safe_risky", "horizon", "grid", "bernoulli", "reversal")
 
 
 def option_name(keyword: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kfjax.data.data import Data
-from kfjax.evaluation.noise import BernoulliReplay, BlockNoiseReplay, replay_with_noise
+from kfjax.evaluation.noise import BlockNoiseReplay, replay_with_noise
 from kfjax.models import checks
 from kfjax.simulation.base import AbstractTask
 from kfjax.simulation.replay import Matched, Replay
@@ -32,6 +32,8 @@ def describe_task(task: AbstractTask) -> str:
 
 
 def _describe_payoffs(task: AbstractTask) -> str:
+    if isinstance(task, Matched) and task.imputes:
+        return "the data's own design and rewards, with those that were not shown imputed from the others"
     if isinstance(task, Matched):
         return "the data's own design, with stand-in payoffs from random walks that match its rewards"
     if not isinstance(task, Replay):
@@ -39,8 +41,8 @@ def _describe_payoffs(task: AbstractTask) -> str:
     if task.payoffs is not None and not isinstance(task.payoffs, Replay):
         return f"the data's own design, with new payoffs from {_describe_payoffs(task.payoffs)}"
     replayed, payoffs = "the data's own design and schedule", task.payoffs or task
-    if isinstance(payoffs, BernoulliReplay):
-        return f"{replayed}, read as the chances of its two rewards"
+    if payoffs.schedule_as is not None:
+        return f"{replayed}, read as {payoffs.schedule_as.replace('_', ' ')}, with new wins and losses"
     if isinstance(payoffs, BlockNoiseReplay):
         return f"{replayed}, with the noise that each arm showed in each block"
     variance = np.max(task.noise_variance or payoffs.noise_variance)

@@ -3,7 +3,7 @@
 The residuals, reward − schedule, choose the simplest model of the payoffs that they allow:
 
 1. None, if they are all 0. The schedule then holds the payoffs themselves.
-2. Bernoulli, if there are only two rewards and the schedule lies between them.
+2. Wins and losses, if there are only two rewards and the schedule gives their probabilities.
 3. Gaussian, with a variance for each arm in each block, for each arm, or for all, by Levene's (1960) test.
 """
 
@@ -37,7 +37,11 @@ class _Residuals(NamedTuple):
 def replay_with_noise(data: Data) -> Replay:
     """The data's design and schedule as a task, with the noise that the rewards show."""
     replay = Replay(data)
-    block, arm, reward, squares = _find_residuals(data.study)
+    study, rewards, probabilities = data.study, replay.rewards, replay.probabilities
+    if rewards is not None and probabilities is not None:
+        means = rewards.low + np.nan_to_num(probabilities) * (rewards.high - rewards.low)
+        study = dataclasses.replace(study, payoffs=means)
+    block, arm, reward, squares = _find_residuals(study)
     if not len(reward) or np.sqrt(squares.max()) <= _ROUNDING * reward.std() + 1e-12 * np.abs(reward).max():
         return replay
     if squares.mean() > 2 * reward.var():
@@ -45,9 +49,13 @@ def replay_with_noise(data: Data) -> Replay:
             "The data's `schedule` is far from the rewards that the chosen arms paid. Check that its columns "
             "follow the order of the arms, and are in the rewards' units."
         )
-    outcomes, means = np.unique(reward), np.asarray(data.study.payoffs)
-    if len(outcomes) == 2 and outcomes.min() <= np.nanmin(means) and np.nanmax(means) <= outcomes.max():
-        return BernoulliReplay(data, outcomes=tuple(outcomes.tolist()))
+    if probabilities is not None:
+        return replay
+    if rewards is not None:
+        raise DataError(
+            "These data pay a win or a loss, but their `schedule` holds neither those payoffs, nor means "
+            "between them, nor probabilities. Check its columns."
+        )
     if _variances_differ(squares, block * data.n_arms + arm, within=arm):
         return BlockNoiseReplay(data)
     if not _variances_differ(squares, arm, within=np.zeros_like(arm)):
@@ -55,19 +63,6 @@ def replay_with_noise(data: Data) -> Replay:
     by_arm = (squares[arm == each] for each in range(data.n_arms))
     variances = [float((own if len(own) >= _MIN_REWARDS_PER_ARM else squares).mean()) for own in by_arm]
     return dataclasses.replace(replay, noise_variance=variances)
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class BernoulliReplay(Replay):
-    """Each payoff is one of two `outcomes`: the higher with the probability (mean − low)/(high − low)."""
-
-    outcomes: tuple[float, ...] = dataclasses.field(default=(0, 1), kw_only=True)
-
-    def draw(self, participants: int, seed: int) -> Data:
-        study, (low, high) = super().draw(participants, seed).study, self.outcomes
-        means = np.asarray(study.payoffs)
-        is_high = np.random.default_rng([seed, 1]).uniform(low, high, means.shape) < means
-        return Data(dataclasses.replace(study, payoffs=np.where(is_high, high, low)))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -19,12 +19,14 @@ import pandas as pd
 from jaxtyping import Float
 from scipy import special
 
+from kfjax.data.binary_rewards import BinaryRewards, find_binary_rewards
 from kfjax.data.data import Data
 from kfjax.errors import DataError
 from kfjax.evaluation.designs import describe_task
 from kfjax.evaluation.noise import replay_with_noise
+from kfjax.evaluation.reversals import Reversals, find_reversals
 from kfjax.evaluation.sources import Fitted, Values, check_fitted, draw_parameters
-from kfjax.evaluation.statistics import Mask, learning_curve, participant_means, run_lengths
+from kfjax.evaluation.statistics import Mask, learning_curve, participant_means, run_lengths, stay_and_shift
 from kfjax.models import checks
 from kfjax.models.model import Model
 from kfjax.plotting.evaluation import plot_predictive_check
@@ -41,6 +43,11 @@ if TYPE_CHECKING:
 _SIGNIFICANCE = 0.05
 _MIN_SIMULATIONS = 40  # that can give a p-value clearly below 0.05
 _INTERVAL_COLUMNS = ["observed", "simulated", "lower", "upper"]
+_WORDS = {
+    "win_stay": "win-stay rate",
+    "lose_shift": "lose-shift rate",
+    "reversal_accuracy": "accuracy around a reversal",
+}
 
 Statistic = Callable[[pd.DataFrame], Any]
 StudyStatistics = dict[str, Any]  # by name: a number, or a Series for a curve
@@ -87,7 +94,7 @@ class PredictiveCheck(Result):
         rejected: list[str] = []
         consistent: list[str] = []
         for name, row in self.table.iterrows():
-            words = str(name).replace("_", " ")
+            words = _WORDS.get(name, str(name).replace("_", " "))
             if row["rejected"] and name not in self.curves:
                 words += f" ({number(row['observed'])} observed, {number(row['simulated'])} simulated)"
             (rejected if row["rejected"] else consistent).append(words)
@@ -130,11 +137,13 @@ def predictive_check(
     """Repeat the study with simulated people, who learn from their own choices, and compare their behaviour.
 
     It measures the switch rate, the share of exploratory choices, the mean reward, the learning curve, the
-    lengths of runs, and the mean of any further response that the model describes.
+    lengths of runs, and the mean of any further response that the model describes. Where rewards are wins and
+    losses it adds win-stay and lose-shift, and where the best arm changes, the accuracy around a reversal.
 
     Args:
         result: A fit, whose estimates play, or a posterior, of which each simulation takes one draw.
         task: Where the payoffs come from if the data have no `schedule`. The design is always the data's.
+            Wins and losses need none: those that were not shown are imputed, as by `kf.tasks.matched`.
         statistics: More of your own, by name. Each takes a study's table, with an `exploited` column added,
             and gives a number or a pandas Series.
         simulations: How many times to repeat the whole study.
@@ -152,7 +161,11 @@ def predictive_check(
     check_fitted(result, "predictive_check")
     check_int("simulations", simulations, _MIN_SIMULATIONS)
     custom, model, index = _check_statistics(statistics), result.model, result.data.study.index
-    design = _replay_design(result.data if custom else _drop_unused_columns(model, result.data), task)
+    design = _replay_design(result.data, task)
+    reversals = find_reversals(design)
+    by_criterion = reversals is not None and reversals.follow_criterion(result.data.trials())
+    measure = _Measures(model, custom, design.rewards, None if by_criterion else reversals)
+    data = measure.drop_unused_columns(result.data)
     seeds = np.random.default_rng(check_int("seed", seed, 0)).integers(2**31, size=simulations).tolist()
     observed: list[_Behaviour] = []
     simulated: list[_Behaviour] = []
@@ -160,16 +173,28 @@ def predictive_check(
     with bar("Simulating", simulations, progress, "simulation") as progress_bar:
         for params, own_seed in zip(draw_parameters(result, simulations, seed), seeds, strict=True):
             if params is not previous_params:  # which real choices explored depends on the parameters
-                real = _measure(model, design.data, _find_exploited(model, params, design.data), custom)
-            replicate, exploited = simulate_on(model, params, design.draw(len(index), own_seed), own_seed)
+                real = measure(data, _find_exploited(model, params, data))
+            template = measure.drop_unused_columns(design.draw(len(index), own_seed))
             observed.append(real)
-            simulated.append(_measure(model, replicate, exploited, custom))
+            simulated.append(measure(*simulate_on(model, params, template, own_seed)))
             previous_params = params
             progress_bar.update()
     tests = compare_statistics([each.study for each in observed], [each.study for each in simulated])
     by_participant = _average_by_participant(observed, simulated).set_axis(index)
     setting = _describe_setting(design, task)
+    if by_criterion:
+        setting += (
+            " The reversals seem to have waited for each person's correct choices, which a replay cannot do. "
+            "So the accuracy around them is left out, and the checks of reward may fail a true model."
+        )
     return PredictiveCheck(model.name, setting, tests.table, tests.curves, tests.simulations, by_participant)
+
+
+def has_payoffs(data: Data) -> bool:
+    """Whether a predictive check can run on these data without a task."""
+    return data.study.payoffs is not None or (
+        find_binary_rewards(data.study) is not None and Matched(data).imputes
+    )
 
 
 # Simulating and measuring
@@ -192,11 +217,11 @@ def _check_statistics(statistics: Any) -> dict[str, Statistic]:
     return dict(statistics)
 
 
-def _replay_design(data: Data, task: Any) -> Replay:
+def _replay_design(data: Data, task: Any) -> Replay | Matched:
     """The data's design, with its own payoffs or those of `task`."""
     if task is None:
-        return replay_with_noise(data)
-    if isinstance(task, Matched):
+        return Matched(data) if data.study.payoffs is None and has_payoffs(data) else replay_with_noise(data)
+    if isinstance(task, Matched) and not task.imputes:
         raise DataError(
             "kf.tasks.matched only invents payoffs, so a mismatch could be its fault and not the model's. "
             "Give the task that the people played, or read the data with `schedule=[...]`."
@@ -204,21 +229,18 @@ def _replay_design(data: Data, task: Any) -> Replay:
     return Replay(data, payoffs=replay_with_noise(task) if isinstance(task, Data) else checks.as_task(task))
 
 
-def _describe_setting(design: Replay, task: Any) -> str:
+def _describe_setting(design: Replay | Matched, task: Any) -> str:
     setting = f"Simulated people played {describe_task(design)}."
-    if task is None or isinstance(design.payoffs, Replay):
+    if isinstance(design, Matched):
+        return (
+            f"{setting} If you know the arms' probabilities, read them with `schedule` for a sharper check."
+        )
+    if task is None or isinstance(design.payoffs, Replay | Matched):
         return setting
     return (
         f"{setting} Each got new payoffs. If the real people shared a few sequences of payoffs, read those "
         "with `schedule`: an unusual sequence could fail the checks of reward through no fault of the model."
     )
-
-
-def _drop_unused_columns(model: Model, data: Data) -> Data:
-    """The data without the columns that only a user's statistic could read, which slow each simulation."""
-    study, of_model = data.study, [*model.table.columns, *model.response_columns]
-    used = {"participant", "block", "trial", "choice", "reward", *map(data.find, of_model)}
-    return Data(study.drop_columns(name for name in study.table if name not in used))
 
 
 def _find_exploited(model: Model, params: Values, data: Data) -> Mask:
@@ -233,21 +255,45 @@ def _find_exploited(model: Model, params: Values, data: Data) -> Mask:
     return exploited
 
 
-def _measure(model: Model, data: Data, exploited: Mask, custom: dict[str, Statistic]) -> _Behaviour:
+class _Measures(NamedTuple):
     """The standard statistics that the design allows, and the `custom` ones."""
-    trials = data.trials(responses=model.response_columns)
-    means = participant_means(trials, exploited)
-    curves = {"learning_curve": learning_curve(trials), "run_lengths": run_lengths(trials)}
-    study: StudyStatistics = {
-        name: np.nanmean(each) for name, each in means.items() if np.isfinite(each).any()
-    }
-    study |= {name: curve for name, curve in curves.items() if len(curve) > 1}
-    for name, statistic in custom.items():
-        if name in means or name in curves:
-            raise ValueError(f"{name!r} is one of the standard statistics. Give yours another name.")
-        column = pd.arrays.BooleanArray(exploited[data.positions()], data.study.choice < 0)
-        study[name] = _apply_statistic(name, statistic, data.to_frame().assign(exploited=column))
-    return _Behaviour(study, means)
+
+    model: Model
+    custom: dict[str, Statistic]
+    rewards: BinaryRewards | None
+    reversals: Reversals | None
+
+    def __call__(self, data: Data, exploited: Mask) -> _Behaviour:
+        trials, rows = data.trials(responses=self.model.response_columns), data.study
+        means = participant_means(trials, exploited)
+        curves = {"learning_curve": learning_curve(trials), "run_lengths": run_lengths(trials)}
+        if taken := [name for name in self.custom if name in means or name in curves]:
+            raise ValueError(f"{taken[0]!r} is one of the standard statistics. Give yours another name.")
+        # The user's own statistic replaces any of the following that has its name.
+        if self.rewards is not None:
+            won = self.rewards.wins(rows.shown)[np.arange(len(rows.choice)), rows.choice]
+            rates = stay_and_shift(trials, rows.grid.pad(won, np.nan))
+            means |= {name: each for name, each in rates.items() if name not in self.custom}
+        if self.reversals is not None:
+            curves["reversal_accuracy"] = self.reversals.accuracy(trials)
+        study: StudyStatistics = {
+            name: np.nanmean(each) for name, each in means.items() if np.isfinite(each).any()
+        }
+        study |= {name: curve for name, curve in curves.items() if len(curve) > 1}
+        for name, statistic in self.custom.items():
+            column = pd.arrays.BooleanArray(exploited[data.positions()], rows.choice < 0)
+            study[name] = _apply_statistic(name, statistic, data.to_frame().assign(exploited=column))
+        return _Behaviour(study, means)
+
+    def drop_unused_columns(self, data: Data) -> Data:
+        """The data without the columns that no statistic reads, which slow each simulation."""
+        study, of_model = data.study, [*self.model.table.columns, *self.model.response_columns]
+        used = {"participant", "block", "trial", "choice", "reward", *map(data.find, of_model)}
+        return (
+            data
+            if self.custom
+            else Data(study.drop_columns(name for name in study.table if name not in used))
+        )
 
 
 def _apply_statistic(name: str, statistic: Statistic, table: pd.DataFrame) -> float | pd.Series:
@@ -301,8 +347,10 @@ def compare_statistics(observed: list[StudyStatistics], simulated: list[StudySta
     curves, scalars, intervals, discrepancies = {}, {}, {}, {}
     for name, example in observed[0].items():
         real = _stack([study[name] for study in observed], example)
-        replicated = _stack([study[name] for study in simulated], example)
+        replicated = _stack([study.get(name, np.nan * example) for study in simulated], example)
         if not (np.isfinite(real) & np.isfinite(replicated)).any():
+            if name in _WORDS:  # as when the simulated people never win
+                continue
             raise ValueError(f"The statistic {name!r} is never finite in the data and a simulation.")
         discrepancies[name], interval = (
             _discrepancies(real, replicated),

@@ -5,6 +5,7 @@ import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from kfjax.data.trials import Trials
+from kfjax.simulation.base import trial_in_block
 
 _MAX_BINS = 10  # of the trials within a block
 _RUN_LENGTH_BINS = {"1": 1, "2": 2, "3–4": 3, "5–8": 5, "9–16": 9, "17+": 17}  # each bin's shortest run
@@ -24,6 +25,23 @@ def participant_means(trials: Trials, exploited: Mask) -> dict[str, PerParticipa
     for column, values in trials.responses.items():
         means[f"mean_{column}"] = masked_mean(values, trials.scored & trials.recorded[column])
     return means
+
+
+def stay_and_shift(
+    trials: Trials, won: Float[np.ndarray, "participants trials"]
+) -> dict[str, PerParticipant]:
+    """Each participant's rate of repeating a choice that won, and of leaving one that lost.
+
+    `won` is 1, 0, or NaN if the trial did neither. A trial counts if the arm before is still on offer.
+    """
+    previous, won_before = previous_choice(trials), np.roll(won, 1, axis=1)
+    counts = trials.scored & (previous >= 0)
+    if trials.available is not None:
+        counts &= np.take_along_axis(trials.available, previous[..., None], axis=2)[..., 0]
+    return {
+        "win_stay": masked_mean(trials.choice == previous, counts & (won_before == 1)),
+        "lose_shift": masked_mean(trials.choice != previous, counts & (won_before == 0)),
+    }
 
 
 def learning_curve(trials: Trials) -> pd.Series:
@@ -56,9 +74,7 @@ def masked_mean(values: np.ndarray, mask: Mask) -> PerParticipant:
 
 def mean_by_trial(trials: Trials, values: np.ndarray, mask: Mask) -> pd.Series:
     """Means in up to ten bins of the trial within a block. The index is each bin's mean trial, from 1."""
-    index = np.arange(trials.first.shape[1])[None]
-    block_start = np.maximum.accumulate(np.where(trials.first, index, 0), axis=1)
-    position = (index - block_start)[mask]
+    position = trial_in_block(trials.first)[mask]
     bins = position // (position.max(initial=0) // _MAX_BINS + 1)
     size = np.bincount(bins)
     trial, mean = (

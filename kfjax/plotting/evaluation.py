@@ -19,6 +19,9 @@ _STATISTIC_AXIS_LABELS = {
     "switch_rate": ("Switch rate", "Simulations"),
     "exploration_rate": ("Share of exploratory choices", "Simulations"),
     "mean_reward": ("Mean reward", "Simulations"),
+    "win_stay": ("Win-stay rate", "Simulations"),
+    "lose_shift": ("Lose-shift rate", "Simulations"),
+    "reversal_accuracy": ("Trials since a reversal", "Share of choices of the best arm"),
     "learning_curve": ("Trial", "Mean reward"),
     "run_lengths": ("Length of run", "Share of choices"),
 }
@@ -108,6 +111,8 @@ def plot_predictive_check(
             axes.locator_params("x", nbins=5)
             axes.locator_params("y", integer=True)
             default_labels = _label(name), "Simulations"
+        if name == "reversal_accuracy":
+            axes.axvline(-0.5, color=style.GREY, lw=0.8, ls=":")
         xlabel, ylabel = _STATISTIC_AXIS_LABELS.get(name, default_labels)
         axes.set(xlabel=xlabel, ylabel=ylabel)
         verdict, colour = (", rejected", style.RED) if row["rejected"] else ("", "black")

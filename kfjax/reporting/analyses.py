@@ -13,7 +13,7 @@ import pandas as pd
 from kfjax.data.data import Data
 from kfjax.evaluation.compare import Comparison, compare
 from kfjax.evaluation.one_step_ahead import OneStepAhead, one_step_ahead
-from kfjax.evaluation.predictive_check import PredictiveCheck, predictive_check
+from kfjax.evaluation.predictive_check import PredictiveCheck, has_payoffs, predictive_check
 from kfjax.evaluation.recover_models import ModelRecovery, recover_models
 from kfjax.evaluation.recover_parameters import ParameterRecovery, recover_parameters
 from kfjax.identifiability.profile_result import Profile
@@ -60,6 +60,11 @@ class ModelAnalysis:
     one_step: OneStepAhead | None
     predictive: PredictiveCheck | None
     n_improved: int = 0  # participants for whom a profile found a better optimum, which `fit` has
+
+    @property
+    def has_payoffs(self) -> bool:
+        """Whether the data allow a predictive check."""
+        return has_payoffs(self.fit.data)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,7 +115,7 @@ def _analyse_model(
         fitted, intervals, n_improved = found or (fitted, None, 0)
     if model.parameters:
         recovery = log.attempt(f"Parameter recovery of {name}", _recover_parameters, fitted, settings)
-    if fitted.data.schedule is not None:
+    if has_payoffs(fitted.data):
         step = f"Predictive check of {name}"
         predictive = log.attempt(step, predictive_check, fitted, seed=seed, progress=progress)
     one_step = log.attempt(f"One-step prediction of {name}", one_step_ahead, fitted, progress=False)

@@ -107,7 +107,7 @@ def describe_behaviour(model: ModelAnalysis) -> str:
         return model.predictive.conclusion()
     if not model.one_step:
         return ""
-    if model.fit.data.schedule is not None:
+    if model.has_payoffs:
         return model.one_step.conclusion()
     return (
         f"{model.one_step.conclusion()} That is untested, as the data have no schedule of what every arm "

@@ -13,6 +13,7 @@ from kfjax.simulation import limits
 from kfjax.utils.validation import check_int
 
 Feedback = Literal["partial", "full"]
+BEST_ARM = "best_arm"  # the column of a design that names the arm with the highest mean
 _EXAMPLE_PARTICIPANTS = 200
 
 
@@ -96,6 +97,18 @@ def show_all_arms(study: Study) -> Study:
     return study.with_outcomes(study.choice, study.reward, np.where(shown, study.payoffs, already_shown))
 
 
+def find_best_arm(means: np.ndarray) -> np.ndarray:
+    """The index of the largest along the last axis, or −1 where that is tied or not known."""
+    is_best = means == np.fmax.reduce(means, axis=-1, keepdims=True)
+    return np.where(is_best.sum(axis=-1) == 1, is_best.argmax(axis=-1), -1)
+
+
+def trial_in_block(first: np.ndarray) -> np.ndarray:
+    """Each trial's index within its block, given where blocks start along the last axis."""
+    trial = np.broadcast_to(np.arange(first.shape[-1], dtype=np.int32), first.shape)
+    return trial - np.maximum.accumulate(np.where(first, trial, 0), axis=-1)
+
+
 def check_feedback(feedback: Any) -> None:
     if not isinstance(feedback, str) or feedback not in ("partial", "full"):
         raise ValueError(f"`feedback` must be 'partial' or 'full', not {feedback!r}.")
@@ -130,7 +143,7 @@ def _build_study(layout: Layout, rng: np.random.Generator) -> Study:
     columns = {"participant": participant + 1}
     if layout.first is not None:
         columns["block"] = rows(np.cumsum(first, axis=-1, dtype=np.int32))
-    columns["trial"] = rows(trial + 1 - np.maximum.accumulate(np.where(first, trial, 0), axis=-1))
+    columns["trial"] = rows(trial_in_block(first) + 1)
     columns |= {"choice": choice + 1, "reward": payoffs[np.arange(len(choice)), choice]}
     columns |= {} if layout.forced is None else {"forced": forced >= 0}
     columns |= {} if layout.scored is None else {"scored": rows(layout.scored)}

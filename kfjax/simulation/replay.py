@@ -1,33 +1,45 @@
 """Tasks that repeat a data set's own design: its blocks, conditions, feedback and kinds of trial."""
 
 import dataclasses
+import functools
+import weakref
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from kfjax.data import cells
+from kfjax.data.binary_rewards import BinaryRewards, ByArm, find_binary_rewards
 from kfjax.data.data import Data, as_data
 from kfjax.data.reward_scale import inliers
 from kfjax.data.source import format_argument
 from kfjax.data.study import Study
 from kfjax.data.trials import Trials
-from kfjax.errors import DataError
+from kfjax.errors import DataError, unknown
 from kfjax.models import checks
 from kfjax.simulation.base import AbstractTask, Feedback, check_feedback, check_variance, show_all_arms
+from kfjax.simulation.imputation import ImputedWins
 from kfjax.simulation.limits import check_size
+from kfjax.simulation.probabilities import READINGS, Reading, choose_reading, win_probabilities
 from kfjax.simulation.tasks import Variance, add_noise
 from kfjax.utils.validation import check_int
+
+_IMPUTED: weakref.WeakKeyDictionary[Study, ImputedWins] = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Replay(AbstractTask):
     """Each participant's own trials again. More participants than the data have take their designs in turn.
 
+    Data that pay a win or a loss keep their two rewards. If their schedule holds means or probabilities, each
+    draw has new wins and losses. A task that pays 0 and 1 pays the data's rewards in their place.
+
     Args:
         data: The design to repeat.
         payoffs: A task to take the payoffs from, trial by trial. By default they are the data's `schedule`.
         noise_variance: Noise to add, for a schedule of true means: one value, or one for each arm.
+        schedule_as: What the schedule of such data holds: `"means"`, `"win_probabilities"` or
+            `"loss_probabilities"`. By default the rewards that were shown decide.
         feedback: By default each trial shows as many arms as it did. `"full"` shows every arm on offer
             wherever the chosen one was shown, and `"partial"` only the chosen one.
 
@@ -43,6 +55,7 @@ class Replay(AbstractTask):
     data: Data = dataclasses.field(repr=False)
     payoffs: AbstractTask | None = dataclasses.field(default=None, kw_only=True)
     noise_variance: Variance = dataclasses.field(default=0.0, kw_only=True)
+    schedule_as: Reading | None = dataclasses.field(default=None, kw_only=True)
     feedback: Feedback | None = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -60,12 +73,34 @@ class Replay(AbstractTask):
                 'the design, use kf.tasks.replay(data, payoffs=task, feedback="full").'
             )
         object.__setattr__(self, "participants", len(self.data.participants))
+        if self.schedule_as is not None:
+            self._check_reading()
+        elif self.payoffs is None and not np.any(self.noise_variance) and self.rewards is not None:
+            object.__setattr__(self, "schedule_as", choose_reading(study, self.rewards))
+
+    @functools.cached_property
+    def rewards(self) -> BinaryRewards | None:
+        """The data's two rewards, if they pay a win or a loss."""
+        return find_binary_rewards(self.data.study)
+
+    @functools.cached_property
+    def probabilities(self) -> ByArm | None:
+        """Of a win, if the schedule gives them."""
+        if self.schedule_as is None or self.rewards is None:
+            return None
+        return win_probabilities(self.data.study, self.rewards, self.schedule_as)
 
     def draw(self, participants: int, seed: int) -> Data:
         study = _cycle_designs(self.data.study, participants)
         payoffs = study.payoffs if self.payoffs is None else _borrow_payoffs(self.payoffs, study, seed)
+        rng = np.random.default_rng([seed, 1])  # not the stream that drew the borrowed payoffs
+        if self.rewards is not None and payoffs is not None:
+            rows = _source_rows(self.data.study, study)
+            if self.probabilities is not None:
+                payoffs = self.rewards.take(rows).pay(rng.random(payoffs.shape) < self.probabilities[rows])
+            elif self.payoffs is not None and np.isin(payoffs, (0, 1)).all():
+                payoffs = self.rewards.take(rows).pay(payoffs == 1)
         if np.any(self.noise_variance):
-            rng = np.random.default_rng([seed, 1])  # not the stream that drew the borrowed payoffs
             payoffs = add_noise(np.array(payoffs, float), self.noise_variance, rng)
         return Data(_set_feedback(dataclasses.replace(study, payoffs=payoffs), self.feedback))
 
@@ -81,17 +116,33 @@ class Replay(AbstractTask):
         moved = dataclasses.replace(study, trial=(np.cumsum(early, axis=1, dtype=np.int32) - 1)[places])
         return dataclasses.replace(self, data=Data(moved.take_rows(np.flatnonzero(early[places]))))
 
+    def _check_reading(self) -> None:
+        if self.schedule_as not in READINGS:
+            raise ValueError(unknown("schedule_as", self.schedule_as, READINGS))
+        if self.payoffs is not None or np.any(self.noise_variance):
+            raise ValueError(
+                "`schedule_as` draws wins and losses, so it takes no `payoffs` or `noise_variance`."
+            )
+        if self.rewards is None:
+            raise DataError(
+                "`schedule_as` is for data that pay a win or a loss, and these do not show just two rewards. "
+                "Give kf.tasks.bernoulli(...) as the `payoffs` instead."
+            )
+        if self.probabilities is None:
+            raise DataError(f"Read as {self.schedule_as!r}, the schedule gives probabilities beyond 0 to 1.")
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Matched(AbstractTask):
-    """The data's own design, with payoffs from random walks whose spread, drift and noise match its rewards.
+    """The data's own design, with stand-in payoffs that match its rewards.
 
-    In each block, an arm's mean is a stationary AR(1) process, μ ← m + λ(μ − m) + N(0, v(1 − λ²)), and it
-    pays μ + N(0, r). The attributes `mean` (m), `variance` (v), `decay` (λ) and `noise_variance` (r) are
-    estimated by the method of moments from every reward that was shown.
+    Data that pay a win or a loss keep every reward that was shown. The others are drawn from a hidden Markov
+    model of the arms' probabilities, which may stay, drift or reverse, fitted to those rewards.
 
-    These payoffs are a stand-in. They serve to judge recovery where the real ones were not recorded, and are
-    no basis for a predictive check.
+    Other data get random walks. In each block, an arm's mean is a stationary AR(1) process,
+    μ ← m + λ(μ − m) + N(0, v(1 − λ²)), and it pays μ + N(0, r). The attributes `mean` (m), `variance` (v),
+    `decay` (λ) and `noise_variance` (r) are estimated by the method of moments from every reward that was
+    shown. These walks serve to judge recovery, and are no basis for a predictive check.
 
     Args:
         data: The design to repeat, and the rewards to match.
@@ -119,18 +170,44 @@ class Matched(AbstractTask):
         for name, value in found.items():
             object.__setattr__(self, name, value)
 
+    @functools.cached_property
+    def rewards(self) -> BinaryRewards | None:
+        """The data's two rewards, if they pay a win or a loss."""
+        return find_binary_rewards(self.data.study)
+
+    @property
+    def imputes(self) -> bool:
+        """Whether the payoffs are the data's own wins and losses, with those that were not shown imputed."""
+        return self.rewards is not None
+
     def draw(self, participants: int, seed: int) -> Data:
         study, rng = _cycle_designs(self.data.study, participants), np.random.default_rng(seed)
+        if self.imputes and self.rewards is not None:
+            rows = _source_rows(self.data.study, study)
+            payoffs = self.rewards.take(rows).pay(_impute(self.data.study).draw(rows, rng))
+        else:
+            payoffs = self._draw_walks(study, rng)
+        return Data(_set_feedback(dataclasses.replace(study, payoffs=payoffs), self.feedback))
+
+    def example(self) -> Data:
+        return self.data if self.feedback is None else super().example()
+
+    def _draw_walks(self, study: Study, rng: np.random.Generator) -> np.ndarray:
         first = study.trials.first
         decay = np.where(first, 0, self.decay)[..., None]
         walk = rng.standard_normal((*first.shape, len(study.arms))) * np.sqrt(self.variance * (1 - decay**2))
         for trial in range(1, walk.shape[1]):
             walk[:, trial] += decay[:, trial] * walk[:, trial - 1]
-        payoffs = add_noise(self.mean + walk[study.participant, study.trial], self.noise_variance, rng)
-        return Data(_set_feedback(dataclasses.replace(study, payoffs=payoffs), self.feedback))
+        return add_noise(self.mean + walk[study.participant, study.trial], self.noise_variance, rng)
 
-    def example(self) -> Data:
-        return self.data if self.feedback is None else super().example()
+
+def _impute(study: Study) -> ImputedWins:
+    """It is kept for as long as the study is, since every model of a report needs the same."""
+    if study not in _IMPUTED:
+        rewards = find_binary_rewards(study)
+        assert rewards is not None
+        _IMPUTED[study] = ImputedWins.of(study, rewards.wins(study.shown))
+    return _IMPUTED[study]
 
 
 def _explain_missing_schedule(study: Study) -> str:
@@ -148,7 +225,7 @@ def _explain_missing_schedule(study: Study) -> str:
             )
     return (
         f"{problem} Read them with `schedule=[...]`, one column for each arm, or give a task such as "
-        "kf.tasks.restless(...)."
+        "kf.tasks.restless(...), or kf.tasks.matched(data) for stand-in payoffs."
     )
 
 
@@ -174,6 +251,12 @@ def _cycle_designs(study: Study, participants: int) -> Study:
     table = copies.table.assign(participant=participant + 1).reset_index(drop=True)
     labels = list(range(1, participants + 1))
     return dataclasses.replace(copies, table=table, file=None, participant=participant, participants=labels)
+
+
+def _source_rows(study: Study, cycled: Study) -> np.ndarray:
+    """The row of `study` that each row of `_cycle_designs` repeats."""
+    rows = study.grid.pad(np.arange(len(study.choice)), 0)
+    return rows[cycled.participant % len(rows), cycled.trial]
 
 
 def _borrow_payoffs(task: AbstractTask, study: Study, seed: int) -> np.ndarray:

@@ -12,6 +12,7 @@ from kfjax.data.reading.availability import on_offer_columns
 from kfjax.data.study import STANDARD_COLUMNS, Study, one_hot_rows
 from kfjax.data.trials import Response, unchosen_after_switch
 from kfjax.errors import DataError
+from kfjax.simulation.base import BEST_ARM
 
 
 def record_responses(template: Data, response: Response, keep: Iterable[str]) -> Data:
@@ -29,7 +30,9 @@ def record_responses(template: Data, response: Response, keep: Iterable[str]) ->
         shown = unchosen_after_switch(~np.isnan(study.unchosen), before, after)
         unchosen = np.where(shown, study.payoffs, np.nan)
     study = study.drop_columns(on_offer_columns(study.arms))
-    study = study.drop_columns(_stale_columns(study, {*STANDARD_COLUMNS, *map(template.find, keep)}))
+    study = study.drop_columns(
+        _stale_columns(study, {*STANDARD_COLUMNS, BEST_ARM, *map(template.find, keep)})
+    )
     study = study.with_outcomes(choice, np.where(np.isnan(study.reward), np.nan, paid), unchosen)
     study = _write_availability(study)
     parts = dict(
