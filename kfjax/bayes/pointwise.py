@@ -5,7 +5,6 @@ of log p(response | θˢ, earlier trials). A response is the choice with any fur
 describes. The array can be very large, so it is computed a few participants at a time.
 """
 
-import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -20,8 +19,9 @@ from kfjax.data.trials import Trials
 from kfjax.errors import unknown
 from kfjax.models.chunks import Values
 from kfjax.models.model import Model
-from kfjax.models.scan import Scan, trials_for
+from kfjax.models.scan import Scan
 from kfjax.utils.progress import bar
+from kfjax.utils.ragged import split_rows
 from kfjax.utils.text import count
 
 UNITS = ("trial", "block", "participant")
@@ -37,13 +37,19 @@ class Units(NamedTuple):
     first: np.ndarray
 
     @classmethod
-    def of(cls, trials: Trials, unit: str) -> "Units":
+    def of(cls, data: Data, unit: str) -> "Units":
         if unit not in UNITS:
             raise ValueError(unknown("unit", unit, UNITS))
-        participant, trial = np.nonzero(trials.scored)
-        block = np.cumsum(trials.first).reshape(trials.first.shape)[participant, trial]
+        trials, positions = data.flat_trials(), data.study.grid.positions()
+        participant, trial, block = (each[trials.scored] for each in (*positions, np.cumsum(trials.first)))
         key = {"trial": np.arange(len(participant)), "block": block, "participant": participant}[unit]
         return cls(participant, trial, np.diff(key, prepend=-1) != 0)
+
+    def among(self, participants: np.ndarray) -> "Units":
+        """Those of some `participants`, which must ascend, and are numbered anew from 0."""
+        begin, end = (np.searchsorted(self.participant, participants, side) for side in ("left", "right"))
+        own = np.concatenate([np.arange(*each) for each in zip(begin, end, strict=True)])
+        return Units(np.repeat(np.arange(len(participants)), end - begin), self.trial[own], self.first[own])
 
 
 def log_likelihood(
@@ -52,7 +58,7 @@ def log_likelihood(
     """The whole array, as chain × draw × observation."""
     import xarray
 
-    units, (chains, draws, _) = Units.of(data.trials(), unit), values[model.parameters[0]].shape
+    units, (chains, draws, _) = Units.of(data, unit), values[model.parameters[0]].shape
     participant, trial = units.participant[units.first], units.trial[units.first]
     _check_size(
         chains * draws,
@@ -60,13 +66,12 @@ def log_likelihood(
         len(participant),
         "Take a larger `unit` or fewer draws. kf.compare does not need the whole array.",
     )
-    result, end = np.empty((chains * draws, len(participant))), 0
-    for _, scores in chunks(model, data, values, unit, progress):
-        begin, end = end, end + scores.shape[1]
-        result[:, begin:end] = scores
-    row = np.full(data.trials().scored.shape, -1)
-    row[data.positions()] = np.arange(len(data.positions()[0]))
-    frame = data.to_frame().iloc[row[participant, trial]]
+    result = np.empty((chains * draws, len(participant)))
+    for owners, scores in chunks(model, data, values, unit, progress):
+        result[:, np.isin(participant, owners)] = scores
+    grid = data.study.grid
+    row = grid.flatten(np.arange(len(grid.trial)), -1)
+    frame = data.to_frame().iloc[row[grid.starts[participant] + trial]]
     columns = {"trial": ["block", "trial"], "block": ["block"], "participant": []}[unit]
     coords = {name: ("observation", frame[name].to_numpy()) for name in columns if name in frame}
     coords["participant"] = "observation", data.study.index.to_numpy()[participant]
@@ -78,27 +83,25 @@ def chunks(
     model: Model, data: Data, values: dict[str, np.ndarray], unit: str, progress: bool | None
 ) -> Iterator[tuple[np.ndarray, Float[np.ndarray, "draws units"]]]:
     """For a few participants at a time: each unit's participant, and its log-likelihood under every draw."""
-    trials, n_participants = trials_for(model, data), len(data.participants)
-    units = Units.of(trials, unit)
-    flat = {name: values[name].reshape(-1, n_participants) for name in model.parameters}
-    draws = len(flat[model.parameters[0]])
-    max_units = int(np.bincount(units.participant[units.first], minlength=1).max())
-    described = f"one participant's {count(max_units, unit)}"
-    _check_size(draws, described, max_units, "Take a larger `unit` or fewer draws.")
-    per_chunk = max(_CHUNK // (draws * max(max_units, 1)), 1)
-    parts = np.array_split(np.arange(n_participants), -(-n_participants // per_chunk))
     with jax.enable_x64(True):
         scan = Scan.of(model, data, specialise=True)
+    trials, units, n_participants = scan.ragged(model, data), Units.of(data, unit), len(data.participants)
+    flat = {name: values[name].reshape(-1, n_participants) for name in model.parameters}
+    draws = len(flat[model.parameters[0]])
+    n_units = np.bincount(units.participant[units.first], minlength=n_participants)
+    described = f"one participant's {count(n_units.max(), unit)}"
+    _check_size(draws, described, int(n_units.max()), "Take a larger `unit` or fewer draws.")
     with bar("Scoring", n_participants, progress, "participant") as shown:
-        for part in parts:
-            rows = slice(*np.searchsorted(units.participant, [part[0], part[-1] + 1]))
-            local = Units(units.participant[rows] - part[0], units.trial[rows], units.first[rows])
-            if len(local.participant):
-                take = operator.itemgetter(np.resize(part, len(parts[0])))  # one shape, so one compilation
-                params = {name: take(each.T).T for name, each in flat.items()}
-                scores = _score_units(scan, params, jax.tree.map(take, trials), local)
-                yield local.participant[local.first] + part[0], scores
-            shown.update(len(part))
+        for index, length in split_rows(trials):
+            per_chunk = max(_CHUNK // (draws * max(n_units[index].max(), 1)), 1)
+            parts = np.array_split(index, -(-len(index) // per_chunk))
+            for part in parts:
+                if len((local := units.among(part)).participant):
+                    rows = np.resize(part, len(parts[0]))  # one shape, so one compilation
+                    params = {name: each[:, rows] for name, each in flat.items()}
+                    scores = _score_units(scan, params, trials.take(rows, length), local)
+                    yield part[local.participant[local.first]], scores
+                shown.update(len(part))
 
 
 def _check_size(draws: int, described: str, units: int, remedy: str) -> None:

@@ -23,7 +23,6 @@ from kfjax.identifiability.structural import check_model
 from kfjax.inference.diagnosis.convergence import COVERED_R_HAT, Convergence, check_convergence
 from kfjax.inference.prepare import checkpoint_identity, warn_of_symmetry
 from kfjax.models.model import Model
-from kfjax.models.scan import trials_for
 from kfjax.models.site_names import site_name
 from kfjax.storage.checkpoint import Checkpoint
 from kfjax.utils import distributed
@@ -143,7 +142,8 @@ def sample(
 def _checksum(hierarchy: Hierarchy) -> np.ndarray:
     """What all processes must agree on: the fixed values, the defaults, and every column that is read."""
     model, designs = hierarchy.model, {name: each.matrix for name, each in hierarchy.effects.items()}
-    return distributed.checksum((model.fixed, model.ranges, trials_for(model, hierarchy.data), designs))
+    trials = hierarchy.data.flat_trials(model.table.columns, model.response_columns)
+    return distributed.checksum((model.fixed, model.ranges, trials, designs))
 
 
 def _check_request(hierarchy: Hierarchy, method: str, acceptance: float, draws: int) -> None:

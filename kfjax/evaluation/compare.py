@@ -255,7 +255,7 @@ def _fitting_methods(results: Mapping[str, Any]) -> dict[str, str]:
 def _has_scored_trials(result: Any) -> np.ndarray:
     """For each participant, whether the criterion scores any of their trials."""
     if is_posterior(result):
-        return np.any(result.data.trials().scored, axis=1)
+        return result.data.study.n_scored > 0
     return result.table["n_trials"].to_numpy() > 0
 
 
@@ -320,7 +320,7 @@ def _check_no_blanks(name: str, table: pd.DataFrame, criterion: str) -> None:
 
 def _score_posteriors(posteriors: Mapping[str, Any], unit: str, progress: bool | None) -> _Scores:
     """The PSIS-LOO scores. A model with too many unreliable units gets none."""
-    block_starts = [posterior.data.trials().first for posterior in posteriors.values()]
+    block_starts = [posterior.data.flat_trials().first for posterior in posteriors.values()]
     if unit == "block" and not all(np.array_equal(block_starts[0], each) for each in block_starts):
         raise DataError('The posteriors\' data have different blocks. Compare them with unit="trial".')
     tables, problems = {}, []

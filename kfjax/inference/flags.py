@@ -19,10 +19,11 @@ _SAME_PROBABILITY = 1e-3
 
 def flag_participants(data: Data, columns: dict[str, np.ndarray], at_chance: np.ndarray) -> Flags:
     """The flags that follow from the data and the table's `columns`, whatever the search did."""
-    trials, n_trials = data.trials(), columns["n_trials"]
+    trials, n_trials = data.flat_trials(), columns["n_trials"]
     scored, finite = n_trials > 0, np.isfinite(columns["log_likelihood"])
-    lowest_arm = np.min(trials.choice, axis=1, where=trials.scored, initial=data.n_arms)
-    highest_arm = np.max(trials.choice, axis=1, where=trials.scored, initial=-1)
+    starts = data.study.grid.starts
+    lowest_arm = np.minimum.reduceat(np.where(trials.scored, trials.choice, data.n_arms), starts)
+    highest_arm = np.maximum.reduceat(np.where(trials.scored, trials.choice, -1), starts)
     return {
         "no scored trials": ~scored,
         "likelihood is zero": ~finite,

@@ -50,6 +50,6 @@ def bic(log_likelihood: np.ndarray, k: ParameterCount, n_trials: np.ndarray) -> 
 
 def chance_log_likelihood(data: Data) -> np.ndarray:
     """The log-likelihood of each participant's choices if every arm on offer is equally likely."""
-    trials = data.trials()
-    n_offered = data.n_arms if trials.available is None else trials.available.sum(axis=2)
-    return -np.sum(trials.scored * np.log(n_offered), axis=1)
+    trials = data.flat_trials()
+    n_offered = data.n_arms if trials.available is None else trials.available.sum(axis=1)
+    return -data.study.grid.sum(trials.scored * np.log(n_offered))

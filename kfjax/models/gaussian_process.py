@@ -184,7 +184,7 @@ def _as_positions(positions: Any) -> np.ndarray | Columns:
 def _coordinate(data: Data, name: str) -> np.ndarray:
     """Each arm's value in a column that describes the chosen arm."""
     data.require_numbers(name)
-    trials = data.trials([name])
+    trials = data.flat_trials([name])
     arm, values = trials.choice[trials.choice >= 0], trials.columns[name][trials.choice >= 0]
     coordinate = np.full(data.n_arms, np.nan)
     coordinate[arm] = values

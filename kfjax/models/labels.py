@@ -205,7 +205,8 @@ def _series_labels(value: Any) -> list[Any] | None:
 
 def _in_order(name: str, value: Any, data: Data) -> Any:
     """Refuse a column of a sorted table of participants, since it is matched by position."""
-    if (labels := _series_labels(value)) is None or len(labels) != len(data.trials().choice):
+    n_participants = len(data.array_keys.participant if data.traced else data.study.participants)
+    if (labels := _series_labels(value)) is None or len(labels) != n_participants:
         return value
     message = (
         f"{name} lists the participants in another order than the data. Take it from "

@@ -97,7 +97,7 @@ def _describe_trials(data: Data) -> Iterator[str]:
         yield f"{feedback} Every arm that was shown was learned from in the same way, the chosen one first."
     if kinds := [kind for kind in ("forced", "unscored") if counts[kind]]:
         yield f"{listing(kinds).capitalize()} choices updated beliefs but did not enter the likelihood."
-    if unchosen_shown[data.trials().choice < 0].any():
+    if unchosen_shown[data.flat_trials().choice < 0].any():
         yield "Missed trials did not enter the likelihood, but any rewards that they showed updated beliefs."
     elif counts["missed"]:
         yield "Missed trials gave no reward to learn from, and did not enter the likelihood."

@@ -29,7 +29,7 @@ def participants(data: Data) -> pd.DataFrame:
     table = rows.groupby(study.participant).sum()
     table.insert(0, "trials", study.lengths)
     table.insert(5, "missed", study.lengths - np.bincount(study.participant, chosen).astype(int))
-    if (with_unchosen := np.count_nonzero(count_unchosen_shown(data), axis=1)).any():
+    if (with_unchosen := study.grid.sum(count_unchosen_shown(data) > 0)).any():
         table["with_unchosen_feedback"] = with_unchosen
     choices = pd.DataFrame({"arm": study.choice, "reward": reward}).where(pd.Series(chosen), axis=0)
     by_participant = choices.groupby(study.participant)
@@ -50,8 +50,8 @@ def totals(data: Data) -> pd.DataFrame:
 
 
 def count_unchosen_shown(data: Data) -> np.ndarray:
-    """How many unchosen arms' rewards each trial showed, as participants × trials."""
-    trials = data.trials()
+    """How many unchosen arms' rewards each trial showed, as a flat array."""
+    trials = data.flat_trials()
     return trials.n_shown - trials.feedback
 
 
@@ -69,10 +69,10 @@ def describe(data: Data) -> str:
 
 def describe_feedback(data: Data) -> str:
     """On how many trials unchosen arms' rewards were shown. Empty if they never were."""
-    trials, with_unchosen = data.trials(), count_unchosen_shown(data) > 0
+    trials, with_unchosen = data.flat_trials(), count_unchosen_shown(data) > 0
     if not with_unchosen.any():
         return ""
-    n_offered = data.n_arms if trials.available is None else trials.available.sum(axis=2)
+    n_offered = data.n_arms if trials.available is None else trials.available.sum(axis=1)
     full = (trials.n_shown >= n_offered)[with_unchosen].all()
     shown = (
         "Every arm's reward was shown (full feedback)" if full else "Some unchosen arms' rewards were shown"

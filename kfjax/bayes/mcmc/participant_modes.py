@@ -151,10 +151,7 @@ def _optimize(
     # Without a group, the prior is Gaussian.
     df = np.asarray(n_participants - 1.0 if joint.random_effects else 1e6)
     objective = _NegLogPosterior(likelihood.scan, by_name(joint.links), by_name(scale.T), unit, df)
-    trials = jax.tree.map(
-        lambda array: array.reshape(-1, *array.shape[2:])[:n_participants], likelihood.trials
-    )
-    lanes = likelihood.scan.batch_size(trials.choice.shape[1])
+    trials, lanes = likelihood.ragged(), likelihood.scan.workload.batch_size
     solver = BFGS(tolerance=1e-2, max_steps=100)
     minimizer = BatchedMinimizer(objective, (trials, by_name(loc)), solver, lanes)
     return minimizer.minimize(np.arange(n_participants)[:, None], starts, -bound, bound), unit

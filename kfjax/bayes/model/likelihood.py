@@ -1,6 +1,6 @@
 """The likelihood of the hierarchical model: ∑ₜ log p(responseₜ | θₙ, earlier trials) for every participant n.
 
-Participants are scored a batch at a time, and the batches are sharded over devices.
+Participants of similar length are scored a batch at a time, and the batches are sharded over devices.
 """
 
 from typing import Any
@@ -16,7 +16,8 @@ from kfjax.data.data import Data
 from kfjax.data.trials import Trials
 from kfjax.models.chunks import Score, Values, chunked_sum
 from kfjax.models.model import Model
-from kfjax.models.scan import Scan, trials_for
+from kfjax.models.scan import Scan
+from kfjax.utils.ragged import Ragged
 
 _SPLIT = PartitionSpec("batches")
 
@@ -25,40 +26,76 @@ class Likelihood(eqx.Module):
     """Maps each participant's parameters to their log-likelihood. Its gradient needs one batch's memory.
 
     Attributes:
-        trials: As batches × participants × trials, with repeated participants as padding.
-        n_participants: Their number without that padding.
+        trials: For each bucket of lengths, as batches × participants × trials, with repeated participants as
+            padding.
+        members: For each bucket, the participants' indices as batches × participants. None if there is only
+            one, which then has everybody in order.
+        places: Where each participant is among all `members` end to end, or None with them.
+        n_participants: Their number without the padding.
     """
 
     scan: Scan
-    trials: Trials
+    trials: tuple[Trials, ...]
+    members: tuple[np.ndarray, ...] | None
+    places: np.ndarray | None
     n_participants: int = eqx.field(static=True)
     mesh: Mesh | None = eqx.field(static=True, default=None)
 
     @classmethod
     def of(cls, model: Model, data: Data, mesh: Mesh | None = None) -> "Likelihood":
-        scan, trials = Scan.of(model, data, specialise=True), trials_for(model, data)
-        (count, length), shards = trials.choice.shape, mesh.size if mesh else 1
-        batches = shards * -(-count // (scan.batch_size(length) * shards))
-        index = np.resize(np.arange(count), (batches, -(-count // batches)))
-        return cls(scan, jax.tree.map(lambda array: array[index], trials), count, mesh)
+        scan, shards = Scan.of(model, data, specialise=True), mesh.size if mesh else 1
+        everybody, members, trials = scan.ragged(model, data), [], []
+        for index, length in everybody.buckets():
+            batches = shards * -(-len(index) // (scan.batch_size(length) * shards))
+            members.append(np.resize(index, (batches, -(-len(index) // batches))))
+            each = [everybody.take(batch, length) for batch in members[-1]]
+            trials.append(jax.tree.map(lambda *arrays: np.stack(arrays), *each))
+        if len(members) == 1:
+            return cls(scan, tuple(trials), None, None, len(everybody), mesh)
+        _, places = np.unique(np.concatenate(members, axis=None), return_index=True)
+        return cls(scan, tuple(trials), tuple(members), places, len(everybody), mesh)
 
     def __call__(self, params: Values) -> Float[Array, " participants"]:
-        return chunked_sum(params, self.scan.log_likelihood, self._each_batch)
+        return chunked_sum(params, self.scan.log_likelihood, self._each_bucket)
 
-    def _each_batch(self, score: Score, params: Values) -> Any:
+    def ragged(self) -> Ragged:
+        """Everybody's trials in order, each as long as their bucket."""
+        rows = Ragged(
+            jax.tree.map(
+                lambda *arrays: np.concatenate([a.reshape(-1, *a.shape[3:]) for a in arrays]), *self.trials
+            ),
+            np.concatenate(
+                [np.full(each.choice.shape[:2], each.choice.shape[2]) for each in self.trials], axis=None
+            ),
+            Trials.with_missed_padding,
+            self.scan.block or 1,
+        )
+        return rows.select(np.arange(self.n_participants) if self.places is None else self.places)
+
+    def _each_bucket(self, score: Score, params: Values) -> Any:
+        if self.members is None:
+            (trials,) = self.trials
+            params = {name: jnp.resize(value, trials.choice.shape[:2]) for name, value in params.items()}
+            results = self._each_batch(score, params, trials)
+            return jax.tree.map(lambda array: array.reshape(-1)[: self.n_participants], results)
+        results = [
+            self._each_batch(
+                score, {name: jnp.asarray(value)[index] for name, value in params.items()}, trials
+            )
+            for index, trials in zip(self.members, self.trials, strict=True)
+        ]
+        return jax.tree.map(lambda *arrays: jnp.concatenate(arrays, axis=None)[self.places], *results)
+
+    def _each_batch(self, score: Score, params: Values, trials: Trials) -> Any:
         def score_shard(params: Values, trials: Trials) -> Any:
             if len(trials.choice) > 1:
                 return jax.lax.map(lambda batch: score(*batch), (params, trials))
             return jax.tree.map(lambda a: a[None], score(*jax.tree.map(lambda a: a[0], (params, trials))))
 
-        batches, width, _ = self.trials.choice.shape
-        params = {name: jnp.resize(value, (batches, width)) for name, value in params.items()}
         if self.mesh is None:
-            results = score_shard(params, self.trials)
-        else:
-            sharded = jax.shard_map(
-                score_shard, mesh=self.mesh, in_specs=_SPLIT, out_specs=_SPLIT, check_vma=False
-            )
-            replicated = NamedSharding(self.mesh, PartitionSpec())
-            results = jax.lax.with_sharding_constraint(sharded(params, self.trials), replicated)
-        return jax.tree.map(lambda array: array.reshape(-1)[: self.n_participants], results)
+            return score_shard(params, trials)
+        sharded = jax.shard_map(
+            score_shard, mesh=self.mesh, in_specs=_SPLIT, out_specs=_SPLIT, check_vma=False
+        )
+        replicated = NamedSharding(self.mesh, PartitionSpec())
+        return jax.lax.with_sharding_constraint(sharded(params, trials), replicated)
