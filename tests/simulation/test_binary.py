@@ -126,19 +126,20 @@ def test_the_hidden_markov_model_matches_a_sum_over_all_paths():
     assert_allclose(drawn.mean(axis=(0, 2)), joint @ paths / joint.sum(), atol=0.08)
 
 
+@pytest.mark.slow
 def test_the_arm_that_was_not_chosen_is_imputed_through_reversals():
     """People who leave only after two losses rarely see the worse arm, and reverse at their own times."""
     rng = np.random.default_rng(0)
-    best = np.cumsum(rng.random((60, 80)) < 0.04, axis=1) % 2
-    wins = rng.random((60, 80, 2)) < np.where(best[..., None] == [0, 1], 0.85, 0.15)
+    best = np.cumsum(rng.random((360, 80)) < 0.04, axis=1) % 2
+    wins = rng.random((360, 80, 2)) < np.where(best[..., None] == [0, 1], 0.85, 0.15)
     rows = []
-    for person in range(60):
+    for person in range(360):
         arm, losses = 0, 0
         for won in wins[person]:
             rows.append((person, arm + 1, int(won[arm])))
             losses = 0 if won[arm] else losses + 1
             arm, losses = (1 - arm, 0) if losses == 2 else (arm, losses)
     data = kf.read(pd.DataFrame(rows, columns=["participant", "choice", "reward"]))
-    imputed, unseen = kf.tasks.matched(data).draw(60, 0).study.payoffs, np.isnan(data.study.shown)
+    imputed, unseen = kf.tasks.matched(data).draw(360, 0).study.payoffs, np.isnan(data.study.shown)
     assert np.nanmean(data.study.shown) > 0.65
     assert imputed[unseen].mean() == pytest.approx(wins.reshape(-1, 2)[unseen].mean(), abs=0.05)
