@@ -337,6 +337,7 @@ def _summarize(study: Study) -> str:
         f"{count(lengths.sum(), 'trial')}: " + ", ".join(f"{n:,} {kind}" for kind, n in kinds.items()),
         f"{count(chosen.sum() - study.flat_trials.feedback.sum(), 'choice')} without feedback",
         *_describe_full_feedback(study),
+        *_describe_losses(study),
         f"columns: {', '.join(study.table.columns)}",
         *study.notes,
     ]
@@ -362,6 +363,13 @@ def _describe_full_feedback(study: Study) -> list[str]:
     if study.available is not None and (not_offered := (shown & ~study.available).any(axis=1).sum()):
         line += f"; {not_offered:,} showing an arm that was not on offer"
     return [line]
+
+
+def _describe_losses(study: Study) -> list[str]:
+    if study.cancelled is None:
+        return []
+    both = ((study.cancelled > 0) & ~np.isnan(study.shown)).any(axis=1).sum()
+    return [f"a gain and a loss came together on {count(both, 'trial')}"]
 
 
 def _new_views(tree: Any) -> Any:

@@ -50,6 +50,8 @@ class Study:
         notes: What the summary says about how the table was read.
         unchosen: Rows × arms: what each unchosen arm showed, or NaN. None under partial feedback.
         outcome_columns: Further columns that are known to follow from the choices, which new choices void.
+        cancelled: Rows × arms: the smaller of the gain and the loss within what each arm showed or would have
+            paid, or NaN where that is not known. None if no trial brings both.
     """
 
     table: pd.DataFrame
@@ -69,6 +71,7 @@ class Study:
     notes: tuple[str, ...] = ()
     unchosen: np.ndarray | None = None
     outcome_columns: tuple[str, ...] = ()
+    cancelled: np.ndarray | None = None
 
     @property
     def reward(self) -> np.ndarray:
@@ -123,6 +126,7 @@ class Study:
             columns={},
             responses={},
             recorded={},
+            cancelled=None if self.cancelled is None else flatten(np.nan_to_num(self.cancelled), 0.0),
         )
 
     @functools.cached_property
@@ -203,15 +207,30 @@ class Study:
         """The same design with other choices and rewards, in the arrays and in the table alike.
 
         Under full feedback, the table gets a column for each arm of what it showed, which `kf.read` knows.
+        If a trial can bring both a gain and a loss, it gets columns for those too.
         """
         names = shown_columns(self.arms)
-        study = self.drop_columns(names)
+        study = self.drop_columns([*names, *shown_loss_columns(self.arms)])
         table = study.table.assign(choice=cells.take_labels(choice, self.arms).array, reward=reward)
         study = dataclasses.replace(study, table=table, choice=choice, unchosen=unchosen)
-        if unchosen is None:
-            return study
-        shown = pd.DataFrame(study.shown, index=table.index, columns=names)
-        return dataclasses.replace(study, table=pd.concat([table, shown], axis=1))
+        if unchosen is not None:
+            shown = pd.DataFrame(study.shown, index=table.index, columns=names)
+            study = dataclasses.replace(study, table=pd.concat([table, shown], axis=1))
+        return study if study.cancelled is None else study._write_losses()
+
+    def _write_losses(self) -> "Study":
+        """The study with the columns `gain` and `loss`, as hBayesDM has them, and each shown arm's loss."""
+        assert self.cancelled is not None
+        shown, chosen = self.shown, (np.arange(len(self.choice)), self.choice)
+        loss = np.minimum(shown, 0) - np.nan_to_num(self.cancelled)
+        columns = {
+            "gain": self.reward - loss[chosen],
+            "loss": np.where(self.choice >= 0, loss[chosen], np.nan),
+        }
+        outcomes = tuple(dict.fromkeys([*self.outcome_columns, *columns]))
+        if self.unchosen is not None:
+            columns |= dict(zip(shown_loss_columns(self.arms), loss.T, strict=True))
+        return dataclasses.replace(self, table=self.table.assign(**columns), outcome_columns=outcomes)
 
     def drop_columns(self, names: Iterable[str]) -> "Study":
         """The study without those of these columns that it has, and without their aliases."""
@@ -243,6 +262,11 @@ class Study:
 def shown_columns(arms: Iterable[Any]) -> list[str]:
     """The names under which simulated data with full feedback give each arm's shown reward."""
     return [f"{SHOWN_PREFIX}{arm}" for arm in arms]
+
+
+def shown_loss_columns(arms: Iterable[Any]) -> list[str]:
+    """The same for the loss within each of those rewards."""
+    return [f"shown_loss_{arm}" for arm in arms]
 
 
 def one_hot_rows(choice: np.ndarray, n_arms: int) -> np.ndarray:

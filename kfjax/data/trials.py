@@ -50,14 +50,23 @@ class Outcome(NamedTuple):
     Attributes:
         reward, feedback: What the chosen arm paid, and whether that was shown.
         unchosen_reward, unchosen_feedback: The same for the other arms, or None if none is ever shown.
+        cancelled: How much of each arm's gain a loss on the same trial cancels, or None if none ever does. So
+            the gain is max(reward, 0) + `cancelled`, and the loss is max(−reward, 0) + `cancelled`. It may be
+            known for an arm that was not shown.
     """
 
     reward: Scalar
     feedback: Bool[Array, ""]
     unchosen_reward: Float[Array, " arms"] | None = None
     unchosen_feedback: Bool[Array, " arms"] | None = None
+    cancelled: Float[Array, " arms"] | None = None
 
-    # In both methods a choice is true for its one arm. They take NumPy or JAX arrays, of one trial or many.
+    # In these methods a choice is true for its one arm. They take NumPy or JAX arrays, of one trial or many.
+
+    def seen(self, chosen: Any) -> Any:
+        """Whether each arm's reward was shown, chosen or not."""
+        own = chosen & self.feedback[..., None]
+        return own if self.unchosen_feedback is None else own | self.unchosen_feedback
 
     def by_arm(self, chosen: Any) -> Any:
         """What each arm showed, chosen or not, with NaN for nothing."""
@@ -72,9 +81,11 @@ class Outcome(NamedTuple):
         xp = np if isinstance(after, np.ndarray) else jnp
         reward: Any = xp.where(after & self.feedback[..., None], payoffs, 0).sum(axis=-1)
         if self.unchosen_feedback is None:
-            return Outcome(reward, self.feedback)
+            return self._replace(reward=reward)
         shown = unchosen_after_switch(self.unchosen_feedback, before, after)
-        return Outcome(reward, self.feedback, xp.where(shown, payoffs, 0), shown)
+        return self._replace(
+            reward=reward, unchosen_reward=xp.where(shown, payoffs, 0), unchosen_feedback=shown
+        )
 
 
 class Trial(NamedTuple):
@@ -104,6 +115,7 @@ class Trials(NamedTuple):
     columns: dict[str, Float[np.ndarray, "participants trials"]]
     responses: dict[str, Float[np.ndarray, "participants trials"]]
     recorded: dict[str, Bool[np.ndarray, "participants trials"]]
+    cancelled: Float[np.ndarray, "participants trials arms"] | None = None
 
     def grouped(self) -> Trial:
         """The same arrays as a `Trial` whose leaves all start with the axes of participants and trials."""
@@ -111,7 +123,13 @@ class Trials(NamedTuple):
         return Trial(
             Inputs(fields.first, fields.available, fields.columns),
             Response(fields.choice, fields.responses, fields.recorded),
-            Outcome(fields.reward, fields.feedback, fields.unchosen_reward, fields.unchosen_feedback),
+            Outcome(
+                fields.reward,
+                fields.feedback,
+                fields.unchosen_reward,
+                fields.unchosen_feedback,
+                fields.cancelled,
+            ),
             fields.scored,
         )
 

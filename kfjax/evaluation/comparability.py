@@ -10,7 +10,7 @@ from kfjax.errors import DataError
 from kfjax.models.model import Model
 from kfjax.utils.text import listing
 
-_MAY_DIFFER = {"first"}  # every other field of `Trials` is compared
+_MAY_DIFFER = {"first", "cancelled"}  # every other field of `Trials` is compared
 _FIELD_WORDS = {  # only for the message
     "choice": "choices",
     "reward": "rewards",

@@ -63,6 +63,12 @@ def synthetic_design(model: Model, rng: np.random.Generator) -> tuple[Model, Dat
             columns.setdefault(column, typical)
     options: dict[str, Any] = {role: f"_{role}" for role in ("block", "trial", "choice", "reward")}
     options |= {"where": {}, "reward_as": "payoff", "missing_reward": []}  # so that the reader doubts nothing
+    if model.learner.unchosen_parameters:  # which act only under full feedback
+        paid = {f"_reward_{arm}": center + scale * rng.standard_normal(n_rows) for arm in arms}
+        columns, options = (
+            columns | paid,
+            options | {"reward": [*paid], "reward_as": "per_arm", "feedback": "full"},
+        )
     return model, read(pd.DataFrame(columns), participant="_person", arms=arms, **options)
 
 
@@ -109,8 +115,11 @@ def resample_choices(model: Model, data: Data, rng: np.random.Generator) -> tupl
     payoffs = outcome.by_arm(before)
     resampled = free[..., None] & ~np.isnan(outcome.after_switch(before, after, 0.0).by_arm(after))
     _, _, arms = np.nonzero(resampled)
-    payoffs[resampled] = _resample_rewards(everyone, arms, rng)
+    picks = _pick_shown(everyone, arms, rng)
+    payoffs[resampled] = everyone.shown_rewards()[1][picks]
     outcome = outcome.after_switch(before, after, payoffs)
+    if trials.cancelled is not None:
+        trials.cancelled[resampled] = _shown_cancelled(everyone)[picks]
     return trials._replace(choice=choice, **outcome._asdict()), Response(queried, {}, recorded)
 
 
@@ -132,15 +141,21 @@ def _select_participants(model: Model, data: Data, recorded: dict[str, np.ndarra
     return chosen
 
 
-def _resample_rewards(trials: Trials, arms: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """For each of `arms`, one of the rewards that it showed in `trials`, or any arm's if it showed none."""
+def _pick_shown(trials: Trials, arms: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For each of `arms`, the index in `shown_rewards` of one of its rewards, or of any if it showed none."""
     shown_arms, shown = (each[:_MAX_REWARD_POOL] for each in trials.shown_rewards())
-    usual = inliers(shown)
-    shown_arms, shown, rewards = shown_arms[usual], shown[usual], np.zeros(len(arms))
+    usual, picks = np.flatnonzero(inliers(shown)), np.zeros(len(arms), int)
     for arm in np.unique(arms):
-        pool = shown[shown_arms == arm]
-        rewards[arms == arm] = rng.choice(pool if pool.size else shown, np.sum(arms == arm))
-    return rewards
+        pool = usual[shown_arms[usual] == arm]
+        picks[arms == arm] = rng.choice(pool if pool.size else usual, np.sum(arms == arm))
+    return picks
+
+
+def _shown_cancelled(trials: Trials) -> np.ndarray:
+    """What was cancelled within each of `shown_rewards`."""
+    assert trials.cancelled is not None
+    own = np.take_along_axis(trials.cancelled, trials.choice[..., None], axis=-1)[..., 0]
+    return trials._replace(reward=own, unchosen_reward=trials.cancelled).shown_rewards()[1]
 
 
 def sample_parts(

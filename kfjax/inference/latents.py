@@ -183,6 +183,8 @@ def _columns(
     columns["chosen_log_probability"] = chosen(rows["log_probability"])
     feedback = (choice >= 0) & ~np.isnan(reward)
     columns["gain"] = np.where(feedback, rows["gain"], np.nan)
+    if "utility" in rows:
+        columns["utility"] = reward = np.where(feedback, rows["utility"], np.nan)
     columns["prediction_error"] = np.where(feedback, reward - rows["prediction"], np.nan)
     if "prediction_errors" in rows:
         columns |= {f"prediction_error_{arm}": rows["prediction_errors"][:, i] for i, arm in enumerate(arms)}

@@ -12,6 +12,7 @@ from kfjax.data.data import Data, as_data
 from kfjax.data.trials import Trials
 from kfjax.errors import DataError, IdentifiabilityWarning
 from kfjax.identifiability.structural import Identifiability
+from kfjax.models.data_checks import check_unchosen_shown
 from kfjax.models.likelihood import trial_log_probabilities
 from kfjax.models.model import Model, as_model
 from kfjax.models.scan import trials_for
@@ -32,6 +33,7 @@ def prepare_model(model: Model, data: Data) -> Model:
     model = model.resolve(data)
     if not data.trials().scored.any():
         raise DataError("No choice is scored, so there is nothing to fit. Check `forced` and `scored`.")
+    check_unchosen_shown(model.table, model.learner.unchosen_parameters, data)
     if message := model.off_scale(data):
         warnings.warn(message, stacklevel=3)
     return model

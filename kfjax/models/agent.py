@@ -11,20 +11,18 @@ import abc
 from typing import Any, NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Scalar
 
 from kfjax.data.trials import Inputs, Outcome, Response, Trial
 from kfjax.models import learner_latents
-from kfjax.models.learners import AbstractLearner, Belief, one_hot, select
+from kfjax.models.learners import AbstractLearner, Belief, Chosen, one_hot, select
 from kfjax.models.modifiers import AbstractModifier
 from kfjax.models.response_spec import ResponseSpec
 from kfjax.models.responses import AbstractResponseDistribution, JointResponse, LapseMixture, RuleChoice
 from kfjax.models.rule_spec import RuleSpec
 from kfjax.models.rules import total_uncertainty
-
-_MOST_ARMS_UNROLLED = 4
+from kfjax.models.utilities import AbstractUtility
 
 
 class AbstractAgent(eqx.Module):
@@ -78,6 +76,7 @@ class Agent(AbstractAgent):
     """The usual agent: learner → modifiers of its belief → rule → lapse → further parts of the response.
 
     Attributes:
+        utilities: What turns each reward into the number that is learned.
         arguments: The parameters of the rule and of the response function, by name.
         noise: The one of those that is added to the belief's variance, if the rule sees the next outcome's.
         before_drift: Whether the rule sees the belief from before this trial's drift.
@@ -94,6 +93,7 @@ class Agent(AbstractAgent):
     n_arms: int = eqx.field(static=True)
     before_drift: bool = eqx.field(static=True)
     drift_first: bool = eqx.field(static=True)
+    utilities: tuple[AbstractUtility, ...] = ()
 
     def init(self, inputs: Inputs) -> AgentState:
         return AgentState(
@@ -120,10 +120,8 @@ class Agent(AbstractAgent):
         return state, distribution
 
     def update(self, state: AgentState, inputs: Inputs, response: Response, outcome: Outcome) -> AgentState:
-        """Every arm that was shown learns, one at a time: the chosen one first, then the others in order."""
-        learned = self._learn(state.learner, response.choice, outcome.reward, outcome.feedback)
-        if outcome.unchosen_feedback is not None:
-            learned = self._learn_unchosen(learned, outcome)
+        chosen = one_hot(response.choice, self.n_arms)
+        learned = self.learner.learn_trial(state.learner, chosen, self._utility(outcome, chosen))
         memories = zip(self.modifiers, state.modifiers, strict=True)
         modifiers = tuple(modifier.update(memory, response.choice) for modifier, memory in memories)
         return state._replace(learner=learned, modifiers=modifiers)
@@ -135,9 +133,14 @@ class Agent(AbstractAgent):
     def latents(self, state: AgentState, trial: Trial) -> dict[str, Array]:
         found = super().latents(state, trial)
         state, believed, belief = self._drift(state, trial.inputs)
-        chosen, outcome = one_hot(trial.response.choice, self.n_arms), trial.outcome
+        chosen = one_hot(trial.response.choice, self.n_arms)
+        outcome = self._utility(trial.outcome, chosen)
+        if self.utilities:
+            found["utility"] = outcome.reward
         found["prediction"] = learner_latents.chosen_mean(self.learner, state.learner, chosen)
         found["gain"] = learner_latents.gain(self.learner, state.learner, chosen, outcome.reward)
+        if self.learner.separates_losses:  # two errors move the mean, each at its own rate
+            found["gain"] = jnp.full_like(found["gain"], jnp.nan)
         if outcome.unchosen_feedback is not None:
             found["prediction_errors"] = outcome.by_arm(chosen) - self.learner.belief(state.learner).mean
         if state.first_variance is not None:
@@ -158,15 +161,8 @@ class Agent(AbstractAgent):
             first_variance = jnp.where(inputs.first, jnp.sum(belief.variance), first_variance)
         return AgentState(drifted, state.modifiers, first_variance), believed, belief
 
-    def _learn(self, state: Any, arm: Any, reward: Scalar, shown: Array) -> Any:
-        return select(shown, self.learner.learn(state, one_hot(arm, self.n_arms), reward), state)
-
-    def _learn_unchosen(self, state: Any, outcome: Any) -> Any:
-        def learn(arm: Any, state: Any) -> Any:
-            return self._learn(state, arm, outcome.unchosen_reward[arm], outcome.unchosen_feedback[arm])
-
-        if self.n_arms > _MOST_ARMS_UNROLLED:
-            return jax.lax.fori_loop(0, self.n_arms, learn, state)
-        for arm in range(self.n_arms):
-            state = learn(arm, state)
-        return state
+    def _utility(self, outcome: Outcome, chosen: Chosen) -> Outcome:
+        """The outcome as the learner sees it."""
+        for utility in self.utilities:
+            outcome = utility.apply(outcome, chosen)
+        return outcome

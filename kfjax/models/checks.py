@@ -94,7 +94,8 @@ def _check_layout(method: str, before: Any, after: Any) -> None:
 
 def arm_counts(learner: AbstractLearner, rule: RuleSpec, table: ParameterTable) -> dict[str, int]:
     """The number of arms that each part of a model needs, where it needs one."""
-    counts = {f"The rule {rule.name}": rule.n_arms, "`positions`": learner.n_arms}
+    owner = "`positions`" if hasattr(learner, "positions") else f"This {learner.name}"
+    counts = {f"The rule {rule.name}": rule.n_arms, owner: learner.n_arms}
     for name, value in table.fixed.items():
         size = len(value.names) if isinstance(value, Columns) else np.size(value)
         counts[f"The fixed {name}"] = size if size > 1 else None

@@ -35,6 +35,27 @@ def check_data(table: ParameterTable, arm_counts: dict[str, int], data: Data) ->
                 raise DataError(f"{error} It is read from column {column!r}.") from None
 
 
+def check_blocks(column: str | None, data: Data) -> None:
+    """Refuse data in which beliefs carry on across the column at which a model starts afresh."""
+    for name in () if column is None or data.traced else data.study.unused_block_columns:
+        if name.casefold() == column:
+            raise DataError(
+                f"This model starts afresh in each block, but in these data beliefs carry on across the "
+                f'column {name!r}. Read them with `block="{name}"`.'
+            )
+
+
+def check_unchosen_shown(table: ParameterTable, unchosen_parameters: tuple[str, ...], data: Data) -> None:
+    """Refuse to estimate a parameter that acts only on unchosen arms' rewards, if the data show none."""
+    idle = [row.base for row in table.free if set(table.taking(row.base)) <= set(unchosen_parameters)]
+    if idle and (data.study.unchosen is None or np.isnan(data.study.unchosen).all()):
+        raise DataError(
+            f"{idle[0]} acts only when an unchosen arm's reward is shown, and these data show none. If the "
+            'people saw those, read the data with `unchosen` or `feedback="full"`. Otherwise leave out '
+            "`counterfactual`."
+        )
+
+
 def check_responses(response: ResponseSpec, data: Data) -> Trials:
     """The trials with the response's columns, which must be there and hold only values that it can give.
 

@@ -36,7 +36,7 @@ def block_length(agent: AbstractAgent, table: ParameterTable, study: Study) -> i
     """The length of all blocks, if there is one and the shortcut gives what the scan would."""
     if type(agent) is not Agent or type(agent.learner) is not GaussianProcess:
         return None
-    if agent.rule.needs_first_variance or study.unchosen is not None:
+    if agent.rule.needs_first_variance or agent.utilities or study.unchosen is not None:
         return None
     if not all(type(modifier) in _ONE_TRIAL_MEMORY for modifier in agent.modifiers):
         return None

@@ -13,10 +13,12 @@ from kfjax.data.trials import Trials, level_code
 from kfjax.errors import DataError
 from kfjax.models.learners import AbstractLearner
 from kfjax.models.model import Model
+from kfjax.models.modifiers import build_modifiers
 from kfjax.models.parameters import bind_parameters, declared_in
 from kfjax.models.table import Row
+from kfjax.models.utilities import declare_with
 
-_METHODS = ("start", "drift", "learn", "belief")
+_METHODS = ("start", "drift", "learn", "forget_unseen", "belief")
 
 
 def level_observed(model: Model, data: Data, name: str) -> np.ndarray:
@@ -37,6 +39,8 @@ def _observed_as(model: Model, data: Data, row: Row, base: str) -> np.ndarray:
     if response is not None and base in response.declared:
         recorded = [where_recorded(data, column) for column in response.columns_reading(base)]
         reaching = data.trials().scored & np.any(recorded, axis=0)
+    elif base in model.learner.unchosen_parameters:
+        reaching = _reaching(data.trials(), {"learn_unchosen"})
     elif row.column is None or row.level is None:
         return np.ones(len(data.participants), bool)
     else:
@@ -56,8 +60,12 @@ def where_recorded(data: Data, column: str) -> np.ndarray:
 
 
 def _where_read(model: Model, base: str, arms: int) -> set[str]:
-    """The learner's methods that read a parameter. What reads it at the response counts as `belief`."""
+    """The learner's methods that read a parameter. Another part's counts as the method that acts with it."""
     own = declared_in(model.learner)
+    if base in declare_with(model.utilities, {}):
+        return {"learn"}
+    if any(base in modifier.remembering for modifier in build_modifiers(model.modifiers)):
+        return {"forget_unseen"}
     if base not in own:
         return {"belief"}
 
@@ -82,6 +90,8 @@ def _reaching(trials: Trials, methods: set[str]) -> np.ndarray:
         "start": trials.first & (ahead >= 0),
         "drift": ahead >= 0,
         "learn": (trials.n_shown > 0) & (ahead > 0),
+        "learn_unchosen": (trials.n_shown > trials.feedback) & (ahead > 0),
+        "forget_unseen": ahead > 0,
         "belief": trials.scored,
     }
     return functools.reduce(np.logical_or, (by_method[each] for each in methods), np.zeros(block.shape, bool))
@@ -94,6 +104,7 @@ def _methods_reading(learner_with: Callable[[Any], AbstractLearner], arms: int) 
         "start": lambda value, _: learner_with(value).start(arms),
         "drift": lambda value, state: learner_with(value).drift(state),
         "learn": lambda value, state: learner_with(value).learn(state, jnp.arange(arms) == 0, jnp.ones(())),
+        "forget_unseen": lambda value, state: learner_with(value).forget_unseen(state, jnp.arange(arms) == 0),
         "belief": lambda value, state: learner_with(value).belief(state),
     }
     return {method for method, call in calls.items() if _reads_first(jax.make_jaxpr(call)(1.0, state).jaxpr)}

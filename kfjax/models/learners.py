@@ -12,9 +12,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Scalar
 
 from kfjax.data.data import Data
+from kfjax.data.trials import Outcome
 from kfjax.models.parameters import Parameter
 
 Chosen = Bool[Array, " arms"]
+
+_MOST_ARMS_UNROLLED = 4
 
 
 class Belief(NamedTuple):
@@ -82,6 +85,30 @@ class AbstractLearner(eqx.Module):
         Under full feedback it is called for each arm that was shown, with that arm as `chosen`.
         """
 
+    def learn_unchosen(self, state: Any, arm: Chosen, reward: Scalar) -> Any:
+        """The state after an arm that was not chosen has shown `reward`: by default, as if chosen."""
+        return self.learn(state, arm, reward)
+
+    def forget_unseen(self, state: Any, seen: Chosen) -> Any:
+        """The state at the end of a trial on which only the arms that were `seen` have learned."""
+        return state
+
+    def learn_trial(self, state: Any, chosen: Chosen, outcome: Outcome) -> Any:
+        """The state after all that a trial showed. The chosen arm learns first, then the others in order."""
+        arms, rewards, shown = len(chosen), outcome.unchosen_reward, outcome.unchosen_feedback
+        state = select(outcome.feedback, self.learn(state, chosen, outcome.reward), state)
+
+        def learn(arm: Any, state: Any) -> Any:
+            assert rewards is not None and shown is not None
+            return select(shown[arm], self.learn_unchosen(state, one_hot(arm, arms), rewards[arm]), state)
+
+        if shown is not None and arms > _MOST_ARMS_UNROLLED:
+            state = jax.lax.fori_loop(0, arms, learn, state)
+        elif shown is not None:
+            for arm in range(arms):
+                state = learn(arm, state)
+        return self.forget_unseen(state, outcome.seen(chosen))
+
     def drift(self, state: Any) -> Any:
         """The state after one trial's passage of time."""
         return state
@@ -97,6 +124,16 @@ class AbstractLearner(eqx.Module):
     @property
     def name(self) -> str:
         return type(self).__name__
+
+    @property
+    def unchosen_parameters(self) -> tuple[str, ...]:
+        """The parameters that act only when an unchosen arm's reward is shown."""
+        return ()
+
+    @property
+    def separates_losses(self) -> bool:
+        """Whether a gain and a loss on one trial teach it anything that their net would not."""
+        return False
 
     def constructor_options(self) -> dict[str, Any]:
         """The arguments that build this learner again, as plain values for a saved file.

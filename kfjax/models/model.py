@@ -26,6 +26,7 @@ from kfjax.models.responses import LAPSE
 from kfjax.models.rule_spec import RuleSpec, as_rule
 from kfjax.models.table import Axes, ParameterTable
 from kfjax.models.transforms import ParameterTransform
+from kfjax.models.utilities import UTILITIES, declare_with
 from kfjax.utils.console import printable
 from kfjax.utils.modules import assemble, replace
 
@@ -50,6 +51,8 @@ class Model(eqx.Module):
         choice_trace: Perseveration follows a trace of all earlier choices, C ← C + τ(chosen − C), so that the
             rule sees ρC. `True` frees τ, which is `trace_rate`, and a number fixes it.
         bias: The rule sees a constant added to each arm but the first. `True`, or `kf.per_arm(...)`.
+        reward_sign: Only each reward's sign is learned: 1, 0 or −1.
+        sensitivity: What is learned is `reward_sensitivity` × the gain − `punishment_sensitivity` × the loss.
 
     Example:
         >>> kf.Model(kf.learners.DeltaRule(), kf.rules.softmax, lapse=True).fix(prior_mean=50).parameters
@@ -65,6 +68,8 @@ class Model(eqx.Module):
     belief: str = eqx.field(static=True)
     drift_first: bool = eqx.field(static=True)
     modifiers: tuple[str, ...] = eqx.field(static=True)  # the options that are on, with the lapse last
+    utilities: tuple[str, ...] = eqx.field(static=True)  # those that change what is learned from
+    block_column: str | None = eqx.field(static=True)  # beliefs must reset with it, in data that have it
     # The user's settings, by a row's name or its base. `table` gathers them for each row.
     fixed: dict[str, Known]
     bounds: dict[str, np.ndarray]
@@ -91,11 +96,16 @@ class Model(eqx.Module):
         perseveration: Any = False,
         choice_trace: Any = False,
         bias: Any = False,
+        reward_sign: bool = False,
+        sensitivity: bool = False,
     ) -> None:
         if belief not in BELIEFS:
             raise ValueError(unknown("belief", belief, BELIEFS))
-        if drift_first not in (True, False):
-            raise ValueError(f"`drift_first` is True or False, not {drift_first!r}.")
+        switches = {"drift_first": drift_first, "reward_sign": reward_sign, "sensitivity": sensitivity}
+        for name, value in switches.items():
+            if value not in (True, False):
+                raise ValueError(f"`{name}` is True or False, not {value!r}.")
+        self.utilities, self.block_column = tuple(name for name in UTILITIES if switches[name]), None
         options = {"perseveration": perseveration, "choice_trace": choice_trace, "bias": bias, LAPSE: lapse}
         options = {name: value for name, value in options.items() if value is not False}
         self.learner, self.rule, self.response = checks.as_learner(learner), as_rule(rule), None
@@ -123,7 +133,7 @@ class Model(eqx.Module):
     def name(self) -> str:
         """The parts' names, such as `KalmanFilter + ucb + lapse`."""
         response = [] if self.response is None else [self.response.name]
-        return " + ".join([self.learner.name, self.rule.name, *self.modifiers, *response])
+        return " + ".join([self.learner.name, self.rule.name, *self.modifiers, *self.utilities, *response])
 
     def fix(self, **values: Any) -> "Model":
         """Give parameters known values.
@@ -413,7 +423,8 @@ class Model(eqx.Module):
         """Every parameter's declaration, fixed or free."""
         modifiers = {name: STANDARD[name] for name in map(parameter_of, self.modifiers)}
         response = {} if self.response is None else self.response.declared
-        return declared_in(self.learner) | self.rule.declared | modifiers | response
+        declared = declared_in(self.learner) | self.rule.declared | modifiers | response
+        return declare_with(self.utilities, declared)
 
     @property
     def table(self) -> ParameterTable:
@@ -450,6 +461,11 @@ class Model(eqx.Module):
         return self.rule.smooth
 
     @property
+    def separates_losses(self) -> bool:
+        """Whether it learns anything from a gain and a loss on one trial that their net would not teach."""
+        return "reward_sign" not in self.utilities and (self.learner.separates_losses or bool(self.utilities))
+
+    @property
     def fits_lapse(self) -> bool:
         """Whether a lapse is estimated, which makes every choice possible."""
         table = self.table
@@ -483,6 +499,7 @@ class Model(eqx.Module):
             n_arms=arms,
             before_drift=self.belief == "posterior",
             drift_first=self.drift_first,
+            utilities=tuple(UTILITIES[name]() for name in self.utilities),
         )
 
     def bind_data(self, data: Data, given: Iterable[str] = ()) -> "Model":
@@ -490,6 +507,7 @@ class Model(eqx.Module):
         axes = find_axes(self.table, data, list(given), self.categorical)
         model = replace(self, learner=self.learner.bind_data(data), axes=tuple(axes.items()), categorical=())
         data_checks.check_data(model.table, model.arm_counts, data)
+        data_checks.check_blocks(model.block_column, data)
         return (
             model if self.response is None else replace(model, response=self.response.for_arms(data.n_arms))
         )
@@ -514,7 +532,7 @@ class Model(eqx.Module):
             return model
         center, scale = float(model.scales.center), float(model.scales.reward)
         followed = variance_unit(model.declared, model.fixed, model.column_maxima)
-        variance = followed if followed and model.rule.scale_free else scale**2
+        variance = followed if followed and model.rule.scale_free else 1.0 if model.utilities else scale**2
         scales = Scales(
             *map(np.asarray, (center, scale, variance, model.learner.spacing, model.scales.stated))
         )
@@ -538,7 +556,8 @@ def _initial_axes(model: Model) -> tuple[tuple[str, Axes], ...]:
 
 def _check_parts(model: Model) -> Any:
     """Check that the learner offers what the rule and the options need. Gives the shapes of its belief."""
-    checks.check_distinct(declared_in(model.learner), model.rule.declared, map(parameter_of, model.modifiers))
+    added = map(parameter_of, model.modifiers), declare_with(model.utilities, {})
+    checks.check_distinct(declared_in(model.learner), model.rule.declared, *added)
     if "choice_trace" in model.modifiers and "perseveration" not in model.modifiers:
         raise ValueError(
             "`choice_trace` makes perseveration outlast one trial, so it needs perseveration=True as well."

@@ -15,10 +15,12 @@ from kfjax.models.parameters import STANDARD
 class AbstractModifier(eqx.Module):
     """Changes the belief that the rule sees, and never what is learned. It may remember past choices.
 
-    Its parameters are declared as a learner's are. Those in `indexed` have a value for each arm.
+    Its parameters are declared as a learner's are. Those in `indexed` have a value for each arm, and those in
+    `remembering` act in `update`, and so only on later trials.
     """
 
     indexed: ClassVar[tuple[str, ...]] = ()
+    remembering: ClassVar[tuple[str, ...]] = ()
 
     def init(self, arms: int) -> Any:
         """Its state at the start of each block."""
@@ -54,6 +56,8 @@ class ChoiceTrace(AbstractModifier):
 
     It is the choice kernel of Wilson & Collins (2019). With τ = 1 it is `Perseveration`.
     """
+
+    remembering: ClassVar[tuple[str, ...]] = ("trace_rate",)
 
     perseveration: Scalar = STANDARD["perseveration"]
     trace_rate: Scalar = STANDARD["trace_rate"]

@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 from kfjax.errors import unknown
 from kfjax.models import rules
 from kfjax.models.delta_rule import DeltaRule
+from kfjax.models.experience_weighted import ExperienceWeightedAttraction
 from kfjax.models.gaussian_process import GaussianProcess
 from kfjax.models.kalman_filter import KalmanFilter
 from kfjax.models.learners import AbstractLearner, NoLearning, option_defaults
 from kfjax.models.model import Model
 from kfjax.models.parameters import declared_in
+from kfjax.models.reward_punishment import RewardPunishment
+from kfjax.utils.modules import replace
 
 
 class Preset(NamedTuple):
@@ -18,6 +21,8 @@ class Preset(NamedTuple):
     rule: Any
     options: dict[str, Any] = {}  # noqa: RUF012
     fixed: dict[str, float] = {}  # noqa: RUF012
+    tied: dict[str, str] = {}  # noqa: RUF012
+    block_column: str | None = None
 
 
 PRESETS = {
@@ -46,6 +51,51 @@ PRESETS = {
     "delta-softmax": Preset(DeltaRule, rules.softmax),
     "random": Preset(NoLearning, rules.random),
 }
+
+
+def _list_hbayesdm() -> dict[str, Preset]:
+    """hBayesDM's choice models for bandits and reversals (Ahn et al. 2017), under its own names."""
+
+    def delta(**options: Any) -> Preset:
+        return Preset(DeltaRule, rules.softmax, options, {"prior_mean": 0})
+
+    def two_values(**options: Any) -> Preset:
+        return Preset(RewardPunishment, rules.softmax, options, {"inverse_temperature": 1})
+
+    bandits = {
+        "2par_lapse": two_values(lapse=True),
+        "4par": two_values(sensitivity=True),
+        "lapse": two_values(sensitivity=True, lapse=True),
+        "lapse_decay": two_values(sensitivity=True, lapse=True, forgetting=True),
+        "singleA_lapse": two_values(sensitivity=True, lapse=True)._replace(
+            tied={"learning_rate_punishment": "learning_rate_reward"}
+        ),
+    }
+    start = {"prior_mean": 0, "initial_experience": 0}
+    reversals = {
+        "ewa": Preset(ExperienceWeightedAttraction, rules.softmax, {"reward_sign": True}, start),
+        "fictitious": delta(reward_sign=True, fictitious=True, bias=True),
+        "fictitious_rp": delta(reward_sign=True, fictitious=True, signed=True, bias=True),
+        "fictitious_rp_woa": delta(reward_sign=True, fictitious=True, signed=True),
+        "fictitious_woa": delta(reward_sign=True, fictitious=True),
+        "rp": delta(reward_sign=True, signed=True, signed_by="outcome"),
+    }
+    for name in "fictitious", "rp":
+        reversals[f"{name}_multipleB"] = reversals[name]._replace(block_column="block")
+    return {
+        "bandit2arm_delta": delta(),
+        "banditNarm_delta": delta(),
+        "bandit4arm2_kalman_filter": PRESETS["daw2006"],
+        "banditNarm_kalman_filter": PRESETS["daw2006"],
+        **{f"bandit{arms}arm_{name}": each for arms in "4N" for name, each in bandits.items()},
+        **{f"prl_{name}": each for name, each in reversals.items()},
+        "pst_Q": delta(),
+        "pst_gainloss_Q": delta(signed=True),
+    }
+
+
+HBAYESDM = _list_hbayesdm()
+PRESETS |= HBAYESDM
 _MODEL_OPTIONS = tuple(
     name
     for name, each in inspect.signature(Model.__init__).parameters.items()
@@ -57,7 +107,8 @@ def preset(name: str, **options: Any) -> Model:
     """One of the usual models.
 
     Args:
-        name: Such as `"kf-softmax"`, `"kf-ucb"` or `"kf-thompson"`. docs/models.md lists them.
+        name: Such as `"kf-softmax"`, `"kf-ucb"` or `"kf-thompson"`. docs/models.md lists them, and
+            docs/hbayesdm.md those that have hBayesDM's names.
         **options: Those of `Model`, and those of its learner in `kf.learners`. An option that adds a
             parameter of its own name, such as `decay`, frees it if `True` and fixes it if a number.
 
@@ -70,7 +121,7 @@ def preset(name: str, **options: Any) -> Model:
     """
     if name not in PRESETS:
         raise ValueError(unknown("preset", name, PRESETS))
-    learner, rule, defaults, fixed = PRESETS[name]
+    learner, rule, defaults, fixed, tied, block_column = PRESETS[name]
     own = option_defaults(learner)
     options = defaults | options
     if options.get("decay") is False:
@@ -86,7 +137,10 @@ def preset(name: str, **options: Any) -> Model:
     part = learner(**arguments | dict.fromkeys(values, True))
     if stray := [key for key in values if key not in declared_in(part)]:
         raise ValueError(f"`{stray[0]}` is True or False, not {values[stray[0]]!r}.")
-    model, fixed = Model(part, rule, **options), fixed | values
+    model, fixed = (
+        replace(Model(part, rule, **options), block_column=block_column).tie(**tied),
+        fixed | values,
+    )
     return model.fix(**{key: value for key, value in fixed.items() if key in model.declared})
 
 

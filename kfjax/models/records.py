@@ -47,6 +47,7 @@ _FAMILIES = {
     "TwoSidedTruncatedDistribution": ("base_dist", "low", "high"),
 }
 _PLAIN = ("belief", "drift_first", "modifiers", "bounds", "shared", "column_maxima")
+_OPTIONAL = {"ties": (), "utilities": (), "block_column": None}  # plain too, and left out at these defaults
 
 
 class WrongModelError(ValueError):
@@ -110,8 +111,7 @@ def to_record(fields: Mapping[str, Any]) -> dict[str, Any]:
         "scales": fields["scales"] and fields["scales"]._asdict(),
         "ranges": {name: each._asdict() for name, each in fields["ranges"].items()},
     }
-    if fields["ties"]:
-        record["ties"] = fields["ties"]
+    record |= {name: fields[name] for name in _OPTIONAL if fields[name]}
     return (
         record if fields["response"] is None else record | {"response": _response_record(fields["response"])}
     )
@@ -140,7 +140,7 @@ def from_record(record: dict[str, Any], supplied: list[Any]) -> dict[str, Any]:
         **parts,
         **{name: record[name] for name in _PLAIN},
         "categorical": (),
-        "ties": record.get("ties", ()),
+        **{name: record.get(name, default) for name, default in _OPTIONAL.items()},
         "fixed": {name: _known(value) for name, value in record["fixed"].items()},
         "priors": {name: _prior(prior, priors.get(name)) for name, prior in record["priors"].items()},
         "group_priors": {

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 from kfjax.models import rules
 from kfjax.models.delta_rule import DeltaRule
+from kfjax.models.experience_weighted import ExperienceWeightedAttraction
 from kfjax.models.gaussian_process import GaussianProcess
 from kfjax.models.kalman_filter import KalmanFilter
 from kfjax.models.learners import NoLearning
 from kfjax.models.model import Model
 from kfjax.models.parameters import declared_in
+from kfjax.models.reward_punishment import RewardPunishment
 
 
 class Description(NamedTuple):
@@ -29,10 +31,12 @@ class Description(NamedTuple):
 def describe_learner(model: Model, learning_arm: str) -> Description:
     """A subclass may learn otherwise, so only the exact type counts as built in."""
     learner = type(model.learner)
-    if learner not in _BUILT_IN:
-        return _describe_own(model.learner.name, learner)
-    text, symbols = _look_up(learner, model)
-    return Description(text.format(learning_arm=learning_arm), symbols)
+    if learner in _BUILT_IN:
+        text, symbols = _look_up(learner, model)
+        own = Description(text.format(learning_arm=learning_arm), symbols)
+    else:
+        own = _describe_own(model.learner.name, learner)
+    return _join([own, *(_look_up(name, model) for name in model.utilities)])
 
 
 def describe_choice(model: Model) -> list[Description]:
@@ -55,6 +59,11 @@ def _look_up(part: Any, model: Model) -> Description:
     return entry if isinstance(entry, Description) else entry(model)
 
 
+def _join(parts: list[Description]) -> Description:
+    symbols = {name: symbol for part in parts for name, symbol in part.symbols.items()}
+    return Description(" ".join(part.text for part in parts), symbols)
+
+
 def _describe_own(name: str, part: Any) -> Description:
     """A user's part is described by its docstring, and its parameters have no symbols."""
     return Description(f"The user's own {name}. {inspect.cleandoc(part.__doc__ or '')}".strip())
@@ -66,11 +75,53 @@ def _describe_kalman_filter(model: Model) -> Description:
     if "decay" in declared_in(model.learner):
         drift = "m ← λm + (1 − λ)θ and v ← λ²v + q"
         symbols |= {"decay": "λ", "decay_center": "θ"}
+    unchosen = (
+        " An arm that was not chosen has rᵤ in place of r." if model.learner.unchosen_parameters else ""
+    )
     return Description(
         "Kalman filter. Each block starts every arm at the mean m = m₀ and the variance v = v₀. "
         f"Before {when}, all arms drift: {drift}. "
-        "After a reward, {learning_arm} learns: k = v/(v + r), m ← m + k(reward − m), v ← (1 − k)v.",
-        symbols,
+        "After a reward, {learning_arm} learns: k = v/(v + r), m ← m + k(reward − m), v ← (1 − k)v."
+        + unchosen,
+        symbols | dict.fromkeys(model.learner.unchosen_parameters, "rᵤ"),
+    )
+
+
+def _describe_delta_rule(model: Model) -> Description:
+    options = model.learner.constructor_options()
+    plain = Description(
+        "Delta rule. Each block starts every arm at m = m₀, and {learning_arm} learns: "
+        "m ← m + η(reward − m).",
+        {"prior_mean": "m₀", "learning_rate": "η"},
+    )
+    positive = "the reward is above 0" if options["signed_by"] == "outcome" else "reward − m is at least 0"
+    added = {
+        "signed": Description(
+            f"η is η₊ where {positive}, and otherwise η₋.",
+            {"learning_rate_positive": "η₊", "learning_rate_negative": "η₋"},
+        ),
+        "fictitious": Description(
+            "Unless its own reward is shown, the other arm learns from minus the chosen arm's"
+            + ("." if options["counterfactual"] else ", at the chosen arm's rate.")
+        ),
+        "counterfactual": Description(
+            "An arm that was not chosen learns at the rate ηᵤ.", {"learning_rate_unchosen": "ηᵤ"}
+        ),
+        "forgetting": Description(
+            "After each trial, every arm that did not learn forgets: m ← m + f(m₀ − m).", {"forgetting": "f"}
+        ),
+    }
+    return _join([plain, *(each for option, each in added.items() if options[option])])
+
+
+def _describe_reward_punishment(model: Model) -> Description:
+    forgets = "forgetting" in declared_in(model.learner)
+    decay = "both values are multiplied by 1 − f" if forgets else "m₊ ← (1 − η₊)m₊ and m₋ ← (1 − η₋)m₋"
+    return Description(
+        "Delta rule with separate values for gains and losses. Each block starts every arm at m₊ = m₋ = 0, "
+        "and {learning_arm} learns: m₊ ← m₊ + η₊(gain − m₊) and m₋ ← m₋ + η₋(−loss − m₋). "
+        f"For every other arm, {decay}. The rule sees m = m₊ + m₋.",
+        {"learning_rate_reward": "η₊", "learning_rate_punishment": "η₋", "forgetting": "f"},
     )
 
 
@@ -99,10 +150,12 @@ def _describe_perseveration(model: Model) -> Description:
 _BUILT_IN: dict[Any, Description | Callable[[Model], Description]] = {
     KalmanFilter: _describe_kalman_filter,
     GaussianProcess: _describe_gaussian_process,
-    DeltaRule: Description(
-        "Delta rule. Each block starts every arm at m = m₀, and {learning_arm} learns: "
-        "m ← m + η(reward − m).",
-        {"prior_mean": "m₀", "learning_rate": "η"},
+    DeltaRule: _describe_delta_rule,
+    RewardPunishment: _describe_reward_punishment,
+    ExperienceWeightedAttraction: Description(
+        "Experience-weighted attraction. Each block starts every arm at the value m = m₀ and the experience "
+        "weight n = n₀, and {learning_arm} learns: n′ = ρₙn + 1 and m′ = (φnm + reward)/n′.",
+        {"prior_mean": "m₀", "initial_experience": "n₀", "payoff_decay": "φ", "experience_decay": "ρₙ"},
     ),
     NoLearning: Description("None."),
     rules.softmax: Description("Softmax: P(i) ∝ exp(γmᵢ).", {"inverse_temperature": "γ"}),
@@ -128,5 +181,10 @@ _BUILT_IN: dict[Any, Description | Callable[[Model], Description]] = {
     "outcome": Description("The rule sees v + r in place of v.", {"noise_variance": "r"}),
     "perseveration": _describe_perseveration,
     "bias": Description("The rule sees a constant b added to each arm's mean.", {"bias": "b"}),
+    "reward_sign": Description("Each reward counts only by its sign, as 1, 0 or −1."),
+    "sensitivity": Description(
+        "Before they are learned, gains are multiplied by s₊ and losses by s₋.",
+        {"reward_sensitivity": "s₊", "punishment_sensitivity": "s₋"},
+    ),
     "lapse": Description("With a lapse, P ← (1 − ε)P + ε/(arms on offer).", {"lapse": "ε"}),
 }

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from kfjax.data import cells
-from kfjax.data.reading import choices, doubts, feedback, ordering, rewards, totals
+from kfjax.data.reading import choices, doubts, feedback, losses, ordering, rewards, totals
 from kfjax.data.reading.availability import read_availability, use_simulated_columns
 from kfjax.data.reading.columns import Roles
 from kfjax.data.reading.grouping import group_rows
@@ -31,6 +31,7 @@ def build_study(selection: Selection, roles: Roles, options: Options) -> Study:
     choice, arms = choices.encode(selection.source, roles, options.arms, options.missing)
     chosen = choice >= 0
     by_side = _match_rewards_to_sides(roles, arms, options)
+    roles, loss_columns = losses.split_schedule(roles, options, arms)
     roles = _match_columns_to_arms(selection.source, roles, arms, options, by_side)
     source = rewards.move_up_feedback_rows(selection, roles, chosen)
     selection = selection._replace(source=source)
@@ -60,6 +61,8 @@ def build_study(selection: Selection, roles: Roles, options: Options) -> Study:
     if available is not None and options.offered_as_chosen and (sole := (available.sum(axis=1) == 1).sum()):
         notes.append(f"Only one arm is known to have been on offer on {count(sole, 'trial')}.")
     outcome_columns = (aliases.get(name, name) for name in [*roles.reward, *roles.unchosen])
+    payoffs = _read_schedule(source, roles.schedule, chosen, options) if roles.schedule else None
+    scheduled = np.abs(_read_schedule(source, loss_columns, chosen, options)) if loss_columns else None
     study = Study(
         table=table,
         file=source.file,
@@ -73,12 +76,13 @@ def build_study(selection: Selection, roles: Roles, options: Options) -> Study:
         forced=chosen & forced,
         scored=chosen & scored & ~forced,
         available=available,
-        payoffs=_read_schedule(source, roles.schedule, chosen, options) if roles.schedule else None,
+        payoffs=payoffs if scheduled is None else payoffs - scheduled,
         time=places.time if roles.context else None,
         notes=(*source.notes, *_note_dropped_participants(selection, roles), *notes),
         outcome_columns=tuple(name for name in outcome_columns if name != "reward"),
     )
-    return feedback.add_unchosen(study, source, roles, options, by_side=by_side is not None)
+    study = feedback.add_unchosen(study, source, roles, options, by_side=by_side is not None)
+    return losses.add_cancelled(study, source, roles, options, scheduled)
 
 
 def _match_rewards_to_sides(roles: Roles, arms: list[Any], options: Options) -> list[str] | None:
@@ -209,13 +213,13 @@ def _read_payoffs(
         if options.gaps is None:  # such rows may have been deleted, with their payoffs
             after_gap[order.gathered] = np.diff(places.trial[order.gathered], prepend=0) > 1
         return totals.difference_totals(selection, roles, reward, chosen, rows, order, after_gap)
-    losses = (
+    subtracted = (
         rewards.find_positive_losses(source, names, options.missing_reward)
         if options.reward_as == "sum"
         else []
     )
     return reward, [
-        f"Column {name!r} gives losses as positive numbers, so it was subtracted." for name in losses
+        f"Column {name!r} gives losses as positive numbers, so it was subtracted." for name in subtracted
     ]
 
 

@@ -2,6 +2,7 @@
 
 files      open the source as one table of cells
 selection  keep the rows that `where` names
+hbayesdm   decode the two layouts of that package's files that need it
 columns    find the column for each keyword, or else `proposal` suggests them
 build      read the choices, order, rewards and design into a `Study`, asking `doubts` on the way
 """
@@ -14,7 +15,7 @@ from typing import Any, Literal
 import pandas as pd
 
 from kfjax.data.data import Data
-from kfjax.data.reading import doubts
+from kfjax.data.reading import doubts, hbayesdm
 from kfjax.data.reading.build import build_study
 from kfjax.data.reading.columns import Expected, Roles, as_list, find_roles
 from kfjax.data.reading.files import Request, open_source
@@ -53,9 +54,9 @@ def read(
     """Read and check a table of bandit choices, or a lab's folder of logs.
 
     Left out, the participant, choice, reward and trial columns are found under their own names or hBayesDM's
-    (`subjID`, `outcome`), whatever the letter case. All other columns are kept, for conditions, covariates
-    and output. A table that could mean two things is refused, and the message names the argument that states
-    each. An argument that is given, even as `[]` or `{}`, ends the doubt about it.
+    (`subjID`, `outcome`, `gain` and `loss`), whatever the letter case. All other columns are kept, for
+    conditions, covariates and output. A table that could mean two things is refused, and the message names
+    the argument that states each. An argument that is given, even as `[]` or `{}`, ends the doubt about it.
 
     Args:
         source: A delimited text file, or an .xlsx, .parquet or .json file; a list, folder, BIDS data set or
@@ -75,7 +76,8 @@ def read(
         offered: Columns whose cells name the arms on offer, or `"chosen"` if each block or context offers
             the arms that were chosen in it.
         available: One true/false column for each arm, saying whether it was on offer.
-        schedule: One column for each arm of payoffs or true means, kept only for simulation.
+        schedule: One column for each arm of payoffs or true means, kept only for simulation. It may also be
+            a column of gains and a column of losses for each arm.
         arms: The arms' labels in order. The default is those that were chosen or offered, sorted.
         missing: Further codes for a missed trial in the choice column, such as `[0]`.
         reward_as: What the reward columns hold: the `"payoff"`, one payoff `"per_arm"`, parts to `"sum"`, a
@@ -107,12 +109,14 @@ def read(
           columns: participant, trial, choice, reward, alt
     """
     stated = {name: value for name, value in locals().items() if value is not None and name != "source"}
-    options, given = _split_arguments(stated)
+    _, given = _split_arguments(stated)
     wanted = parse_where(where)
     request = Request(Expected.of(given, wanted or ()), wanted, as_list(sheet), encoding, participant is None)
     selection = select_rows(open_source(source, request), wanted)
     if wanted != {}:
         doubts.rows.check_summaries(selection.source)
+    table, stated = hbayesdm.translate(selection.source, stated)
+    selection, (options, given) = selection._replace(source=table), _split_arguments(stated)
     roles = find_roles(selection.source, given)
     # A `where` that only picks files, as of one BIDS task, says nothing about their rows.
     rows_unstated = wanted is None or bool(wanted and wanted.keys() <= selection.source.from_names)

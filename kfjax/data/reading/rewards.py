@@ -32,8 +32,7 @@ def read_chosen(
 ) -> np.ndarray:
     """What each choice paid, from one column, the sum of several, or the chosen arm's of several."""
     if kind == "sum":
-        parts = np.column_stack([read_column(source, name, choice >= 0, codes) for name in names])
-        parts[:, np.isin(names, find_positive_losses(source, names, codes))] *= -1
+        parts = read_parts(source, names, choice >= 0, codes)
         hidden = np.any([find_codes(source, name, codes) for name in names], axis=0) | np.isnan(parts).all(
             axis=1
         )
@@ -46,6 +45,13 @@ def read_chosen(
             chosen = choice == arm
             reward[chosen] = read_column(source, name, chosen, codes)[chosen]
     return 0 - reward if kind == "loss" else reward
+
+
+def read_parts(source: Source, names: list[str], needed: np.ndarray, codes: Sequence[Any]) -> np.ndarray:
+    """Rows × the parts of a sum, with every loss negative."""
+    parts = np.column_stack([read_column(source, name, needed, codes) for name in names])
+    parts[:, np.isin(names, find_positive_losses(source, names, codes))] *= -1
+    return parts
 
 
 def find_positive_losses(source: Source, names: list[str], codes: Sequence[Any]) -> list[str]:
