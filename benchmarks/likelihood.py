@@ -11,7 +11,7 @@ from scipy import stats
 import kfjax as kf
 from benchmarks.common import Rows, bahrami, timed
 from kfjax.models.scan import Scan
-from kfjax.utils.compilation import compiler_options
+from kfjax.utils.compilation import tuned_jit
 from kfjax.utils.workload import slow_on_cpu
 
 VALUES = {"prior_mean": 50.0, "prior_variance": 100.0, "innovation_variance": 8.0, "noise_variance": 16.0}
@@ -22,10 +22,7 @@ def per_trial(function: Callable[..., Any], names: list[str], data: kf.Data) -> 
     """Seconds a trial for the value and gradient of `function(params, data)`, and its value."""
     params = {name: np.full(len(data.participants), VALUES[name]) for name in names}
     with jax.enable_x64(True):
-        compiled = jax.jit(
-            jax.value_and_grad(lambda params, data: function(params, data).sum()),
-            compiler_options=compiler_options(),
-        )
+        compiled = tuned_jit(jax.value_and_grad(lambda params, data: function(params, data).sum()))
         arguments = jax.device_put((params, data))
         once, _ = [timed(lambda: jax.block_until_ready(compiled(*arguments)))[0] for _ in range(2)][::-1]
         repeats = int(np.clip(1 / once, 3, 200))

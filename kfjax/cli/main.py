@@ -5,7 +5,6 @@ import sys
 import warnings
 from argparse import Namespace
 from collections.abc import Sequence
-from pathlib import Path
 
 from kfjax.cli import interrupts
 from kfjax.cli.options import respell_keywords
@@ -55,13 +54,9 @@ def _print_problem(kind: str, message: object, arguments: Namespace) -> None:
 
 
 def _enable_compilation_cache() -> None:
-    """Keep compiled programs on disk, so that a second run starts quickly. JAX's own variables win."""
-    import platformdirs
+    """Keep JAX's other programs on disk too, beside those of `tuned_jit`. JAX's own variables win."""
+    from kfjax.utils import disk_cache
 
-    folder = Path(os.environ.get("KFJAX_CACHE") or platformdirs.user_cache_path("kfjax") / "compiled")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    if folder := disk_cache.folder():
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")

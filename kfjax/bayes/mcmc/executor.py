@@ -8,12 +8,11 @@ chains, starts of an optimiser or points to evaluate. A batch is one row if para
 there are chains if vectorized. So each kernel is compiled for one shape only.
 """
 
-import dataclasses
 import functools
 import math
 import operator
 import queue
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol
 
@@ -110,14 +109,14 @@ class ChainExecutor:
         def work() -> None:
             with jax.enable_x64(True):
                 rows = jax.tree.map(lambda leaf: np.stack([leaf] * self.batch_size), row)
-                _run.lower(kernel, self.vectorized, *self._target(transport, self.workers[0]), rows).compile()
+                _run.compile(kernel, self.vectorized, self._target(transport, self.workers[0]), rows)
 
         return self._compiler.submit(work)
 
     def _run_kernel(self, targets: list[Any], kernel: Callable[..., Any], rows: Any, mode: Any = 0) -> Any:
         present = sorted(set(np.ravel(mode).tolist()))
         if len(present) == 1:
-            return jax.tree.map(np.asarray, _run(kernel, self.vectorized, *targets[present[0]], rows))
+            return jax.tree.map(np.asarray, _run(kernel, self.vectorized, targets[present[0]], rows))
         # A batch has one transport map. So it runs once for each mode, with the other modes' rows replaced
         # by one of this mode's, and each row then takes the result of its own mode's turn.
         turns = [np.where(mode == each, np.arange(len(mode)), np.argmax(mode == each)) for each in present]
@@ -128,12 +127,10 @@ class ChainExecutor:
         picked = np.searchsorted(present, mode), np.arange(len(mode))
         return jax.tree.map(lambda *arrays: np.stack(arrays)[picked], *results)
 
-    def _target(self, transport: TransportMap, device: Any) -> tuple["_Static", list[Any]]:
-        """The posterior on `device`, split into the static and the traced argument of `_run`."""
+    def _target(self, transport: TransportMap, device: Any) -> ReparameterizedPosterior:
+        """The posterior on `device`."""
         transport = transport if self.joint.likelihood.mesh else jax.device_put(transport, device)
-        leaves, structure = jax.tree.flatten(ReparameterizedPosterior(self._replicas[device], transport))
-        arrays, others = eqx.partition(leaves, eqx.is_array)
-        return _Static(structure, tuple(others)), arrays
+        return ReparameterizedPosterior(self._replicas[device], transport)
 
     def _replicate(self, device: Any) -> HierarchicalModel:
         """The model with its arrays on `device`, or with its trials sharded over the mesh."""
@@ -144,20 +141,9 @@ class ChainExecutor:
         return eqx.tree_at(lambda joint: joint.likelihood.trials, self.joint, trials)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Static:
-    """A pytree's structure, and its leaves that are not arrays."""
-
-    structure: Any
-    others: tuple[Any, ...]
-
-
-@compilation.tuned(jax.jit, static_argnums=(0, 1, 2))
-def _run(
-    kernel: Callable[..., Any], vectorized: bool, static: _Static, arrays: Sequence[Any], rows: Any
-) -> Any:
+@compilation.tuned_jit
+def _run(kernel: Callable[..., Any], vectorized: bool, target: ReparameterizedPosterior, rows: Any) -> Any:
     """`kernel(target, row)` for each row of one batch."""
-    target = jax.tree.unflatten(static.structure, eqx.combine(arrays, list(static.others)))
     if vectorized:
         return jax.vmap(functools.partial(kernel, target))(rows)
     return jax.tree.map(lambda array: array[None], kernel(target, jax.tree.map(operator.itemgetter(0), rows)))

@@ -1,0 +1,77 @@
+"""The one module that touches XLA's internals. `is_known` guards each use by version and device.
+
+On a CPU, XLA runs a loop's body as many small kernels, and dispatching them takes longer than a trial's
+arithmetic. Only a loop below a threshold of size becomes one kernel. That threshold is a backend option,
+which `jax.jit` cannot pass, and which `XLA_FLAGS` would set for the user's whole process. So it is written
+into the options of one program, which is then compiled and run through the backend's own interface.
+"""
+
+import functools
+from typing import Any
+
+import jaxlib
+from jax.extend import backend
+from jaxlib import xla_client
+
+from kfjax.utils import devices
+
+# A release that has dropped an option would refuse to compile anything.
+_TESTED_JAXLIB = ("0.10.", "0.11.", "0.12.")
+# Unless asked, XLA keeps to 256-bit vectors, and copies a loop's state more often than it must.
+_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_copy_insertion_use_region_analysis": True}
+_BACKEND_OPTIONS = {"xla_cpu_small_while_loop_byte_threshold": str(2**30)}
+
+# The protocol buffers' field numbers, from CompileOptionsProto down to one backend option.
+_BUILD_OPTIONS, _DEBUG_OPTIONS, _BACKEND_EXTRA_OPTIONS, _KEY, _VALUE = 3, 3, 500, 1, 2
+
+
+def is_known() -> bool:
+    """Whether this is a CPU, with a jaxlib whose internals have been tested."""
+    return jaxlib.__version__.startswith(_TESTED_JAXLIB) and not devices.on_accelerator()
+
+
+def jit_options() -> dict[str, Any]:
+    """The `compiler_options` that make loops faster under `jax.jit`."""
+    return dict(_OPTIONS) if is_known() else {}
+
+
+def compile_module(module: Any, device: Any) -> Any:
+    """An executable of a StableHLO module, whose `execute` maps a list of arrays to a list of arrays."""
+    return device.client.compile_and_load(module, xla_client.DeviceList((device,)), _options(device))
+
+
+def serialize(executable: Any, device: Any) -> bytes:
+    return bytes(device.client.serialize_executable(executable))
+
+
+def deserialize(serialized: bytes, device: Any) -> Any:
+    return device.client.deserialize_executable(
+        serialized, xla_client.DeviceList((device,)), _options(device)
+    )
+
+
+@functools.cache
+def describe_target(device: Any) -> str:
+    """All that an executable depends on beside its module: the compiler, its options and the processor."""
+    processor = xla_client.get_topology_for_devices([device]).fingerprint()
+    return repr((jaxlib.__version__, processor, device.id, _OPTIONS, _BACKEND_OPTIONS))
+
+
+def _options(device: Any) -> Any:
+    """Python has no setter for a backend option. But parsing concatenated protocol buffers merges them."""
+    options = backend.get_compile_options(1, 1, [[device.id]], env_options_overrides=dict(_OPTIONS))
+    entries = b"".join(
+        _field(_BACKEND_EXTRA_OPTIONS, _field(_KEY, key.encode()) + _field(_VALUE, value.encode()))
+        for key, value in _BACKEND_OPTIONS.items()
+    )
+    addition = _field(_BUILD_OPTIONS, _field(_DEBUG_OPTIONS, entries))
+    return xla_client.CompileOptions.ParseFromString(options.SerializeAsString() + addition)
+
+
+def _field(number: int, content: bytes) -> bytes:
+    """A length-delimited field in the wire format of protocol buffers."""
+    return _varint(number << 3 | 2) + _varint(len(content)) + content
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
