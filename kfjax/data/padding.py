@@ -93,6 +93,16 @@ def pad(flat: np.ndarray, lengths: np.ndarray, fill: Any = None) -> np.ndarray:
     return Ragged(flat, lengths, blank).padded()
 
 
+def to_saved(flat: np.ndarray, lengths: np.ndarray, fill: Any) -> np.ndarray:
+    """A flat array as a result saves it: padded, unless that would make it over four times as large."""
+    return flat if len(lengths) * lengths.max() > 4 * len(flat) else pad(flat, lengths, fill)
+
+
+def from_saved(saved: np.ndarray, lengths: np.ndarray, ndim: int) -> np.ndarray:
+    """The flat array, of so many axes, that `to_saved` was given."""
+    return saved if saved.ndim == ndim else saved[np.arange(saved.shape[1]) < lengths[:, None]]
+
+
 def fill_padding(padded: np.ndarray, real: np.ndarray, fill: Any = 0) -> np.ndarray:
     """Put `fill` in `padded` wherever `real`, which is a mask of its first two axes, is false."""
     padded[~real] = fill

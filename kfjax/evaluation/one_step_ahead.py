@@ -8,13 +8,15 @@ part. A model can predict well in this way and still behave unlike people when i
 """
 
 import dataclasses
-from typing import TYPE_CHECKING, ClassVar
+import functools
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
 from kfjax.data.data import Data
+from kfjax.data.padding import from_saved, pad, to_saved
 from kfjax.data.trials import Trials
 from kfjax.evaluation.sources import Fitted, check_fitted, draw_parameters, is_posterior
 from kfjax.evaluation.statistics import masked_mean, mean_by_trial, previous_choice
@@ -31,7 +33,7 @@ if TYPE_CHECKING:
 
 _CALIBRATION_BINS = 10
 
-Probabilities = Float[np.ndarray, "participants trials arms"]
+Probabilities = Float[np.ndarray, "trials arms"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -44,7 +46,7 @@ class OneStepAhead(Result):
             and predicted switch rates.
         calibration: For arms grouped by their predicted probability, how often they were chosen.
         switching: The observed and predicted switch rates, by trial within a block.
-        probability: Of each arm, as participants × trials × arms, with NaN on trials that are not scored.
+        trial_probability, lengths: `probability` for everybody's trials end to end, and how many each has.
     """
 
     saved_as: ClassVar[str] = "one_step_ahead"
@@ -53,7 +55,25 @@ class OneStepAhead(Result):
     table: pd.DataFrame
     calibration: pd.DataFrame
     switching: pd.DataFrame
-    probability: np.ndarray
+    trial_probability: np.ndarray
+    lengths: np.ndarray
+
+    @functools.cached_property
+    def probability(self) -> np.ndarray:
+        """Of each arm, as participants × trials × arms, with NaN on trials that are not scored."""
+        return pad(self.trial_probability, self.lengths, np.nan)
+
+    def to_record(self) -> dict[str, Any]:
+        record = super().to_record()
+        record["probability"] = to_saved(record.pop("trial_probability"), self.lengths, np.nan)
+        return record
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        fields = dict(record)
+        saved = fields.pop("probability")
+        lengths = fields.setdefault("lengths", np.full(len(saved), saved.shape[1]))  # earlier files have none
+        return cls(**fields, trial_probability=from_saved(saved, lengths, 2))
 
     def conclusion(self) -> str:
         """Say how often the likeliest arm was chosen.
@@ -113,11 +133,14 @@ def one_step_ahead(
     """
     check_fitted(result, "one_step_ahead")
     n_draws = check_int("draws", draws) if is_posterior(result) else 1
-    data, trials = result.data, result.data.trials()
+    data, trials, grid = result.data, result.data.flat_trials(), result.data.study.grid
     probability = np.zeros((*trials.choice.shape, data.n_arms))
     with bar("Predicting", n_draws, progress, "draw") as progress_bar:
         for params in draw_parameters(result, n_draws, check_int("seed", seed, 0)):
-            probability += np.exp(trial_arrays(result.model, params, data)["log_probability"]) / n_draws
+            probability += (
+                np.exp(trial_arrays(result.model, params, data)["log_probability"][grid.positions()])
+                / n_draws
+            )
             progress_bar.update()
     probability[~trials.scored] = np.nan
 
@@ -125,32 +148,34 @@ def one_step_ahead(
     could_switch = trials.scored & (previous >= 0)
     switches = {"observed": trials.choice != previous, "predicted": 1 - _at_arm(probability, previous)}
     table = _score_predictions(data, probability).assign(
-        switch_rate=masked_mean(switches["observed"], could_switch),
-        predicted_switch_rate=masked_mean(switches["predicted"], could_switch),
+        switch_rate=masked_mean(grid, switches["observed"], could_switch),
+        predicted_switch_rate=masked_mean(grid, switches["predicted"], could_switch),
     )
     switching = pd.DataFrame(
         {name: mean_by_trial(trials, each, could_switch) for name, each in switches.items()}
     )
     calibration = _calibration_table(trials, probability)
-    return OneStepAhead(result.model.name, table, calibration, switching.rename_axis("trial"), probability)
+    switching = switching.rename_axis("trial")
+    return OneStepAhead(result.model.name, table, calibration, switching, probability, grid.lengths)
 
 
 def _at_arm(per_arm: np.ndarray, arm: np.ndarray) -> np.ndarray:
-    return np.take_along_axis(per_arm, arm[..., None], axis=2)[..., 0]
+    return per_arm[np.arange(len(arm)), arm]
 
 
 def _score_predictions(data: Data, probability: Probabilities) -> pd.DataFrame:
     """Each participant's accuracy, in which a tie among n likeliest arms counts 1/n, and mean probability."""
-    trials = data.trials()
-    likeliest, n_trials = (
-        probability >= probability.max(axis=2, keepdims=True) - 1e-12,
-        trials.scored.sum(axis=1),
-    )
+    trials, grid, n_trials = data.flat_trials(), data.study.grid, data.study.n_scored
+    likeliest = probability >= probability.max(axis=1, keepdims=True) - 1e-12
     with np.errstate(divide="ignore", invalid="ignore"):
         columns = {
             "n_trials": n_trials,
-            "accuracy": masked_mean(_at_arm(likeliest, trials.choice) / likeliest.sum(axis=2), trials.scored),
-            "per_choice": np.exp(masked_mean(np.log(_at_arm(probability, trials.choice)), trials.scored)),
+            "accuracy": masked_mean(
+                grid, _at_arm(likeliest, trials.choice) / likeliest.sum(axis=1), trials.scored
+            ),
+            "per_choice": np.exp(
+                masked_mean(grid, np.log(_at_arm(probability, trials.choice)), trials.scored)
+            ),
             "chance": np.exp(chance_log_likelihood(data) / n_trials),
         }
     return pd.DataFrame(columns, data.study.index)
@@ -159,7 +184,7 @@ def _score_predictions(data: Data, probability: Probabilities) -> pd.DataFrame:
 def _calibration_table(trials: Trials, probability: Probabilities) -> pd.DataFrame:
     """A reliability diagram: every offered arm on every trial, binned by its predicted probability."""
     offered = np.isfinite(probability) & (True if trials.available is None else trials.available)
-    chosen = trials.choice[..., None] == np.arange(probability.shape[2])
+    chosen = trials.choice[..., None] == np.arange(probability.shape[1])
     arms = pd.DataFrame({"predicted": probability[offered], "observed": chosen[offered]})
     bins = np.minimum(probability[offered] * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
     groups = arms.groupby(bins)

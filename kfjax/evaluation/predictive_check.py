@@ -163,7 +163,7 @@ def predictive_check(
     custom, model, index = _check_statistics(statistics), result.model, result.data.study.index
     design = _replay_design(result.data, task)
     reversals = find_reversals(design)
-    by_criterion = reversals is not None and reversals.follow_criterion(result.data.trials())
+    by_criterion = reversals is not None and reversals.follow_criterion(result.data.flat_trials())
     measure = _Measures(model, custom, design.rewards, None if by_criterion else reversals)
     data = measure.drop_unused_columns(result.data)
     seeds = np.random.default_rng(check_int("seed", seed, 0)).integers(2**31, size=simulations).tolist()
@@ -264,15 +264,15 @@ class _Measures(NamedTuple):
     reversals: Reversals | None
 
     def __call__(self, data: Data, exploited: Mask) -> _Behaviour:
-        trials, rows = data.trials(responses=self.model.response_columns), data.study
-        means = participant_means(trials, exploited)
+        trials, rows = data.flat_trials(responses=self.model.response_columns), data.study
+        means = participant_means(rows.grid, trials, exploited)
         curves = {"learning_curve": learning_curve(trials), "run_lengths": run_lengths(trials)}
         if taken := [name for name in self.custom if name in means or name in curves]:
             raise ValueError(f"{taken[0]!r} is one of the standard statistics. Give yours another name.")
         # The user's own statistic replaces any of the following that has its name.
         if self.rewards is not None:
             won = self.rewards.wins(rows.shown)[np.arange(len(rows.choice)), rows.choice]
-            rates = stay_and_shift(trials, rows.grid.pad(won, np.nan))
+            rates = stay_and_shift(rows.grid, trials, rows.grid.flatten(won, np.nan))
             means |= {name: each for name, each in rates.items() if name not in self.custom}
         if self.reversals is not None:
             curves["reversal_accuracy"] = self.reversals.accuracy(trials)
@@ -281,7 +281,7 @@ class _Measures(NamedTuple):
         }
         study |= {name: curve for name, curve in curves.items() if len(curve) > 1}
         for name, statistic in self.custom.items():
-            column = pd.arrays.BooleanArray(exploited[data.positions()], rows.choice < 0)
+            column = pd.arrays.BooleanArray(rows.grid.by_row(exploited), rows.choice < 0)
             study[name] = _apply_statistic(name, statistic, data.to_frame().assign(exploited=column))
         return _Behaviour(study, means)
 

@@ -18,8 +18,12 @@ _MIN_REVERSALS = 10  # from which to tell that they followed a criterion
 
 
 class Reversals(NamedTuple):
-    """The trials near a reversal, each with its lag and its best arm. One near two reversals comes twice."""
+    """The trials near a reversal, each with its lag and its best arm. One near two reversals comes twice.
 
+    `place` is its index in flat trials, which both methods take.
+    """
+
+    place: Int[np.ndarray, " near"]
     participant: Int[np.ndarray, " near"]
     trial: Int[np.ndarray, " near"]
     lag: Int[np.ndarray, " near"]
@@ -27,11 +31,10 @@ class Reversals(NamedTuple):
 
     def accuracy(self, trials: Trials) -> pd.Series:
         """The share of scored choices that are of the best arm, by trials since the reversal."""
-        places = self.participant, self.trial
-        counts = trials.scored[places]
+        counts = trials.scored[self.place]
         if trials.available is not None:
-            counts = counts & trials.available[(*places, self.best)]
-        correct = pd.Series(trials.choice[places] == self.best)
+            counts = counts & trials.available[self.place, self.best]
+        correct = pd.Series(trials.choice[self.place] == self.best)
         return correct[counts].groupby(self.lag[counts]).mean()
 
     def follow_criterion(self, trials: Trials) -> bool:
@@ -48,23 +51,24 @@ def find_reversals(design: Replay | Matched) -> Reversals | None:
     best = _best_arms(design)
     if best is None:
         return None
-    first, length = study.trials.first.ravel(), best.shape[1]
+    first = study.flat_trials.first
     # An unknown or tied trial continues the run before it.
-    latest = np.maximum.accumulate(np.where((best.ravel() >= 0) | first, np.arange(best.size), 0))
-    carried = best.ravel()[latest]
+    latest = np.maximum.accumulate(np.where((best >= 0) | first, np.arange(best.size), 0))
+    carried = best[latest]
     starts = np.flatnonzero(first | (np.diff(carried, prepend=-1) != 0))
     after = np.diff(starts, append=best.size)
     before = np.roll(after, 1)
     reverses = ~first[starts] & (carried[starts - 1] >= 0) & (np.minimum(before, after) >= _MIN_RUN)
     reversal, lag = np.nonzero(reverses[:, None] & (-before[:, None] <= _LAGS) & (after[:, None] > _LAGS))
     place = starts[reversal] + _LAGS[lag]
-    known = best.ravel()[place] >= 0
+    known = best[place] >= 0
     if not known.any():
         return None
-    return Reversals(*np.divmod(place[known], length), _LAGS[lag[known]], carried[place[known]])
+    place, (participant, trial) = place[known], study.grid.positions()
+    return Reversals(place, participant[place], trial[place], _LAGS[lag[known]], carried[place])
 
 
-def _best_arms(design: Replay | Matched) -> Int[np.ndarray, "participants trials"] | None:
+def _best_arms(design: Replay | Matched) -> Int[np.ndarray, " trials"] | None:
     """Each trial's best arm, with −1 where it is not known."""
     study, task = design.data.study, getattr(design, "payoffs", None)
     best = _read_best_arm(study)
@@ -73,8 +77,10 @@ def _best_arms(design: Replay | Matched) -> Int[np.ndarray, "participants trials
     if best is None and task is not None:
         own = task if isinstance(task, Replay | Matched) else Replay(task.draw(1, 0))
         if (theirs := _best_arms(own)) is not None:
-            best = theirs[study.participant % len(theirs), np.minimum(study.trial, theirs.shape[1] - 1)]
-    return None if best is None else study.grid.pad(best, -1)
+            grid = own.data.study.grid
+            source = study.participant % len(grid.lengths)
+            best = theirs[grid.starts[source] + np.minimum(study.trial, grid.lengths[source] - 1)]
+    return None if best is None else study.grid.flatten(best, -1)
 
 
 def _read_best_arm(study: Study) -> np.ndarray | None:

@@ -1,46 +1,50 @@
-"""Summary statistics of behaviour, for predictive checks. Each counts only the scored trials."""
+"""Summary statistics of behaviour, for predictive checks. Each counts only the scored trials.
+
+Trials, and all arrays that go with them, are flat: see `Grid`.
+"""
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
 
+from kfjax.data.padding import Grid
 from kfjax.data.trials import Trials
 from kfjax.simulation.base import trial_in_block
 
 _MAX_BINS = 10  # of the trials within a block
 _RUN_LENGTH_BINS = {"1": 1, "2": 2, "3–4": 3, "5–8": 5, "9–16": 9, "17+": 17}  # each bin's shortest run
 
-Mask = Bool[np.ndarray, "participants trials"]
+Mask = Bool[np.ndarray, " trials"]
 PerParticipant = Float[np.ndarray, " participants"]
 
 
-def participant_means(trials: Trials, exploited: Mask) -> dict[str, PerParticipant]:
+def participant_means(grid: Grid, trials: Trials, exploited: Mask) -> dict[str, PerParticipant]:
     """Each participant's rates of switching and exploring, mean reward, and mean of each further response."""
     previous = previous_choice(trials)
     means = {
-        "switch_rate": masked_mean(trials.choice != previous, trials.scored & (previous >= 0)),
-        "exploration_rate": masked_mean(~exploited, trials.scored),
-        "mean_reward": masked_mean(trials.reward, trials.scored & trials.feedback),
+        "switch_rate": masked_mean(grid, trials.choice != previous, trials.scored & (previous >= 0)),
+        "exploration_rate": masked_mean(grid, ~exploited, trials.scored),
+        "mean_reward": masked_mean(grid, trials.reward, trials.scored & trials.feedback),
     }
     for column, values in trials.responses.items():
-        means[f"mean_{column}"] = masked_mean(values, trials.scored & trials.recorded[column])
+        means[f"mean_{column}"] = masked_mean(grid, values, trials.scored & trials.recorded[column])
     return means
 
 
 def stay_and_shift(
-    trials: Trials, won: Float[np.ndarray, "participants trials"]
+    grid: Grid, trials: Trials, won: Float[np.ndarray, " trials"]
 ) -> dict[str, PerParticipant]:
     """Each participant's rate of repeating a choice that won, and of leaving one that lost.
 
     `won` is 1, 0, or NaN if the trial did neither. A trial counts if the arm before is still on offer.
     """
-    previous, won_before = previous_choice(trials), np.roll(won, 1, axis=1)
+    previous, won_before = previous_choice(trials), np.roll(won, 1)
     counts = trials.scored & (previous >= 0)
     if trials.available is not None:
-        counts &= np.take_along_axis(trials.available, previous[..., None], axis=2)[..., 0]
+        counts &= trials.available[np.arange(len(previous)), previous]
     return {
-        "win_stay": masked_mean(trials.choice == previous, counts & (won_before == 1)),
-        "lose_shift": masked_mean(trials.choice != previous, counts & (won_before == 0)),
+        "win_stay": masked_mean(grid, trials.choice == previous, counts & (won_before == 1)),
+        "lose_shift": masked_mean(grid, trials.choice != previous, counts & (won_before == 0)),
     }
 
 
@@ -51,7 +55,7 @@ def learning_curve(trials: Trials) -> pd.Series:
 
 def run_lengths(trials: Trials) -> pd.Series:
     """The fraction of choices that are part of a run on one arm, by the length of the run."""
-    repeats = trials.scored & np.roll(trials.scored, 1, axis=1) & (trials.choice == previous_choice(trials))
+    repeats = trials.scored & np.roll(trials.scored, 1) & (trials.choice == previous_choice(trials))
     run = np.cumsum(~repeats[trials.scored]) - 1
     lengths = np.bincount(run)
     bins = np.digitize(lengths, list(_RUN_LENGTH_BINS.values())) - 1
@@ -60,16 +64,14 @@ def run_lengths(trials: Trials) -> pd.Series:
     )
 
 
-def previous_choice(trials: Trials) -> Int[np.ndarray, "participants trials"]:
+def previous_choice(trials: Trials) -> Int[np.ndarray, " trials"]:
     """The arm chosen on the trial before, or -1 at the start of a block and after a missed trial."""
-    previous = np.where(trials.first, -1, np.roll(trials.choice, 1, axis=1))
-    previous[:, 0] = -1
-    return previous
+    return np.where(trials.first, -1, np.roll(trials.choice, 1))
 
 
-def masked_mean(values: np.ndarray, mask: Mask) -> PerParticipant:
+def masked_mean(grid: Grid, values: np.ndarray, mask: Mask) -> PerParticipant:
     """Each participant's mean over the trials in `mask`, or NaN if there are none."""
-    return np.sum(values, axis=1, where=mask) / np.where(mask.any(axis=1), mask.sum(axis=1), np.nan)
+    return grid.sum(values, where=mask) / np.where(grid.any(mask), grid.sum(mask), np.nan)
 
 
 def mean_by_trial(trials: Trials, values: np.ndarray, mask: Mask) -> pd.Series:

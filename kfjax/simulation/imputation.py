@@ -22,6 +22,7 @@ from jaxtyping import Float, Int
 from kfjax.data.binary_rewards import ByArm
 from kfjax.data.study import Study
 from kfjax.simulation.base import trial_in_block
+from kfjax.utils.ragged import bucket_by_length
 
 _GRID = np.linspace(0, 1, 11).clip(0.01, 0.99)
 _FIRST_RATES = np.array([0.93, 0.02, 0.04, 0.01])  # of staying, reversing, a step and a new draw
@@ -51,28 +52,37 @@ class ImputedWins:
 
     @classmethod
     def of(cls, study: Study, wins: ByArm) -> "ImputedWins":
-        rows, first = (study.participant, study.trial), study.trials.first
-        trial, nth_block = trial_in_block(first)[rows], np.cumsum(first, axis=1)[rows] - 1
+        first, grid, n_participants = study.flat_trials.first, study.grid, len(study.participants)
+        trial, number = grid.by_row(trial_in_block(first)), np.cumsum(first)
+        nth_block = grid.by_row(number - grid.repeat(number[grid.starts]))
         _, block = np.unique(study.block, return_inverse=True)
         rng, n_arms = np.random.default_rng(0), len(study.arms)
         groups = [[0, 1]] if n_arms == 2 else [[arm] for arm in range(n_arms)]
         # The models are fitted to the same few participants, so that their likelihoods can be compared.
-        some = rng.permutation(len(first))[study.participant] < max(_MAX_TRIALS // first.shape[1], 1)
+        some = rng.permutation(n_participants)[study.participant] < max(_MAX_TRIALS // grid.lengths.max(), 1)
         fits = [
             (
                 each,
                 [_fit(_count(wins[some][:, arms], trial[some], each[some], trial.max())) for arms in groups],
             )
-            for each in ([block, nth_block] if len(first) > 1 else [block])
+            for each in ([block, nth_block] if n_participants > 1 else [block])
         ]
         sequence, fitted = max(fits, key=lambda pair: sum(log_likelihood for _, log_likelihood in pair[1]))
         _, sequence = np.unique(sequence, return_inverse=True)
         paths = np.zeros((_N_PATHS, *wins.shape), np.int8)
-        for arms, (chain, _) in zip(groups, fitted, strict=True):
-            counts = _count(wins[:, arms], trial, sequence, trial.max())
-            parts = np.array_split(counts, -(-counts.shape[1] // max(_MAX_TRIALS // len(counts), 1)), axis=1)
-            states = np.concatenate([chain.sample(part, rng) for part in parts], axis=-1)
-            paths[..., arms] = chain.space.points[states[:, trial, sequence]]
+        lengths = np.zeros(sequence.max() + 1, int)
+        np.maximum.at(lengths, sequence, trial + 1)
+        for index, length in bucket_by_length(lengths, _MAX_TRIALS):
+            rows = np.flatnonzero(np.isin(sequence, index))
+            places, size = (
+                (trial[rows], np.searchsorted(index, sequence[rows])),
+                max(_MAX_TRIALS // length, 1),
+            )
+            for arms, (chain, _) in zip(groups, fitted, strict=True):
+                counts = _count(wins[rows][:, arms], *places, length - 1)
+                parts = np.array_split(counts, -(-len(index) // size), axis=1)
+                states = np.concatenate([chain.sample(part, rng) for part in parts], axis=-1)
+                paths[:, rows[:, None], arms] = chain.space.points[states[:, *places]]
         return cls(wins, sequence, paths)
 
     def draw(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -11,6 +11,7 @@ import pandas as pd
 from kfjax.data import cells
 from kfjax.data.binary_rewards import BinaryRewards, ByArm, find_binary_rewards
 from kfjax.data.data import Data, as_data
+from kfjax.data.padding import fill_padding
 from kfjax.data.reward_scale import inliers
 from kfjax.data.source import format_argument
 from kfjax.data.study import Study
@@ -22,8 +23,10 @@ from kfjax.simulation.imputation import ImputedWins
 from kfjax.simulation.limits import check_size
 from kfjax.simulation.probabilities import READINGS, Reading, choose_reading, win_probabilities
 from kfjax.simulation.tasks import Variance, add_noise
+from kfjax.utils.ragged import Ragged, bucket_by_length
 from kfjax.utils.validation import check_int
 
+_MOST_PADDING = 2 * 10**6  # trials of random walks that may be drawn in vain
 _IMPUTED: weakref.WeakKeyDictionary[Study, ImputedWins] = weakref.WeakKeyDictionary()
 
 
@@ -166,7 +169,7 @@ class Matched(AbstractTask):
     def __post_init__(self) -> None:
         if self.feedback is not None:
             check_feedback(self.feedback)
-        found = _match_moments(as_data(self.data).trials()) | {"participants": len(self.data.participants)}
+        found = _match_moments(as_data(self.data).study) | {"participants": len(self.data.participants)}
         for name, value in found.items():
             object.__setattr__(self, name, value)
 
@@ -193,12 +196,17 @@ class Matched(AbstractTask):
         return self.data if self.feedback is None else super().example()
 
     def _draw_walks(self, study: Study, rng: np.random.Generator) -> np.ndarray:
-        first = study.trials.first
-        decay = np.where(first, 0, self.decay)[..., None]
-        walk = rng.standard_normal((*first.shape, len(study.arms))) * np.sqrt(self.variance * (1 - decay**2))
-        for trial in range(1, walk.shape[1]):
-            walk[:, trial] += decay[:, trial] * walk[:, trial - 1]
-        return add_noise(self.mean + walk[study.participant, study.trial], self.noise_variance, rng)
+        first, walks = Ragged(study.flat_trials.first, study.lengths, fill_padding), []
+        buckets = bucket_by_length(study.lengths, _MOST_PADDING)
+        for bucket in buckets:
+            decay = np.where(first.take(*bucket), 0, self.decay)[..., None]
+            walk = rng.standard_normal((*decay.shape[:2], len(study.arms)))
+            walk *= np.sqrt(self.variance * (1 - decay**2))
+            for trial in range(1, walk.shape[1]):
+                walk[:, trial] += decay[:, trial] * walk[:, trial - 1]
+            walks.append(walk)
+        means = self.mean + study.grid.by_row(first.merge_entries(buckets, walks))
+        return add_noise(means, self.noise_variance, rng)
 
 
 def _impute(study: Study) -> ImputedWins:
@@ -241,7 +249,8 @@ def _cycle_designs(study: Study, participants: int) -> Study:
     """A study of so many participants, numbered from 1, who take the designs of `study` in turn."""
     if participants == len(study.participants):
         return study
-    check_size(participants, int(study.lengths.max()), len(study.arms))
+    check_size(1, int(study.lengths.max()), len(study.arms))
+    check_size(participants, int(np.ceil(study.lengths[:participants].mean())), len(study.arms))
     sources = np.arange(participants) % len(study.participants)
     by_participant, n_rows = np.argsort(study.participant, kind="stable"), np.bincount(study.participant)
     participant = np.repeat(np.arange(participants), n_rows[sources])
@@ -255,27 +264,30 @@ def _cycle_designs(study: Study, participants: int) -> Study:
 
 def _source_rows(study: Study, cycled: Study) -> np.ndarray:
     """The row of `study` that each row of `_cycle_designs` repeats."""
-    rows = study.grid.pad(np.arange(len(study.choice)), 0)
-    return rows[cycled.participant % len(rows), cycled.trial]
+    rows, starts = study.grid.flatten(np.arange(len(study.choice)), 0), study.grid.starts
+    return rows[starts[cycled.participant % len(starts)] + cycled.trial]
 
 
 def _borrow_payoffs(task: AbstractTask, study: Study, seed: int) -> np.ndarray:
     """The payoffs of `task`, for each row of `study`."""
-    drawn = checks.as_task(task).draw(len(study.participants), seed)
-    length, schedule = study.lengths.max(), drawn.schedule
-    if drawn.n_arms != len(study.arms) or schedule.shape[1] < length:
+    drawn = checks.as_task(task).draw(len(study.participants), seed).study
+    if len(drawn.arms) != len(study.arms) or drawn.lengths.max() < study.lengths.max():
         raise DataError(
-            f"The data have {len(study.arms)} arms and up to {length} trials, but the task has "
-            f"{drawn.n_arms} arms and {schedule.shape[1]} trials."
+            f"The data have {len(study.arms)} arms and up to {study.lengths.max()} trials, but the task has "
+            f"{len(drawn.arms)} arms and {drawn.lengths.max()} trials."
         )
-    if (drawn.trials().first[study.participant, study.trial] != study.first).any():
+    # Beyond the end of one of the task's participants, their last payoffs repeat.
+    trial = np.minimum(study.trial, drawn.lengths[study.participant] - 1)
+    places = drawn.grid.starts[study.participant] + trial
+    if ((drawn.flat_trials.first[places] & (trial == study.trial)) != study.first).any():
         raise DataError("The task's blocks do not start on the same trials as the data's.")
-    return schedule[study.participant, study.trial]
+    assert drawn.payoffs is not None
+    return np.column_stack([drawn.grid.flatten_nearest(arm)[places] for arm in drawn.payoffs.T])
 
 
-def _match_moments(trials: Trials) -> dict[str, Any]:
+def _match_moments(study: Study) -> dict[str, Any]:
     """The mean, variance, decay and noise of an AR(1) process that would give rewards like these."""
-    shown = _tabulate_shown(trials)
+    shown = _tabulate_shown(study.flat_trials)
     if shown.empty:
         raise DataError("The data have no rewards to match a task to.")
     shown = shown[inliers(shown["reward"].to_numpy())]
@@ -293,12 +305,10 @@ def _match_moments(trials: Trials) -> dict[str, Any]:
 
 def _tabulate_shown(trials: Trials) -> pd.DataFrame:
     """One row for each reward that was shown, chosen or not, in order of block and trial."""
-    participant, trial = np.nonzero(trials.feedback)
+    trial = np.flatnonzero(trials.feedback)  # numbered through the whole study
     if trials.unchosen_feedback is not None:
-        other_participant, other_trial, _ = np.nonzero(trials.unchosen_feedback)
-        participant, trial = np.append(participant, other_participant), np.append(trial, other_trial)
-    arm, reward = trials.shown_rewards()
-    block = np.cumsum(trials.first).reshape(trials.first.shape)[participant, trial]
+        trial = np.append(trial, np.nonzero(trials.unchosen_feedback)[0])
+    (arm, reward), block = trials.shown_rewards(), np.cumsum(trials.first)[trial]
     shown = pd.DataFrame({"block": block, "trial": trial, "arm": arm, "reward": reward})
     return shown.sort_values(["block", "trial"])
 

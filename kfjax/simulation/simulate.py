@@ -84,7 +84,7 @@ def as_task(task: Any) -> AbstractTask:
 def simulate_on(
     model: Model, params: Params, template: Data, seed: int, *, keep: Iterable[str] = ()
 ) -> tuple[Data, np.ndarray]:
-    """The `template` with the model's free choices, and participants × trials of whether each exploited.
+    """The `template` with the model's free choices, and a flat array of whether each exploited.
 
     Columns that may describe the template's own choices are dropped, but for the model's and those in `keep`.
     """
@@ -105,6 +105,7 @@ def simulate_on(
             "your own rule or learner for an overflow."
         )
     _check_draws(response, template)
+    response, exploited = jax.tree.map(lambda array: array[study.grid.positions()], (response, exploited))
     return record_responses(template, response, [*model.table.columns, *keep]), exploited
 
 

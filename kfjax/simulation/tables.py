@@ -16,13 +16,13 @@ from kfjax.simulation.base import BEST_ARM
 
 
 def record_responses(template: Data, response: Response, keep: Iterable[str]) -> Data:
-    """The `template` with these responses, which are padded arrays, and the rewards that they earn.
+    """The `template` with these responses, which are flat arrays, and the rewards that they earn.
 
     The columns named in `keep`, such as those that a model reads, stay as they are.
     """
-    study, rows = template.study, template.positions()
+    study = template.study
     assert study.payoffs is not None
-    choice = np.asarray(response.choice)[rows]
+    choice = study.grid.by_row(np.asarray(response.choice))
     paid = study.payoffs[np.arange(len(choice)), choice]
     unchosen = None
     if study.unchosen is not None:
@@ -62,18 +62,19 @@ def _write_availability(study: Study) -> Study:
 
 def _response_column(template: Data, name: str, drawn: np.ndarray) -> tuple[str, np.ndarray]:
     """A further response's name in the table, and its values, which are blank wherever the template's are."""
-    study, rows = template.study, template.positions()
+    study = template.study
+    drawn = study.grid.by_row(drawn)
     recorded = study.choice >= 0
     try:
         column = template.find(name)
     except DataError:
-        return name, np.where(recorded, drawn[rows], np.nan)
+        return name, np.where(recorded, drawn, np.nan)
     if column in STANDARD_COLUMNS:
         raise DataError(
             f"The model's response describes {name!r}, which in these data is the {column} column. Give the "
             "response another name."
         )
-    return column, np.where(recorded & study.recorded(column)[rows], drawn[rows], np.nan)
+    return column, np.where(recorded & study.grid.by_row(study.is_filled(column)), drawn, np.nan)
 
 
 def _stale_columns(study: Study, keep: set[str]) -> list[str]:

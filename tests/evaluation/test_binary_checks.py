@@ -37,8 +37,9 @@ def test_staying_and_shifting_skip_new_blocks_hidden_rewards_and_arms_that_are_g
         "open_1": [True] * 6 + [False] + [True] * 3,
         "open_2": True,
     }
-    trials = kf.read(pd.DataFrame(columns), block="block", available=["open_1", "open_2"]).trials()
-    rates = stay_and_shift(trials, np.where(trials.feedback, trials.reward, np.nan))
+    data = kf.read(pd.DataFrame(columns), block="block", available=["open_1", "open_2"])
+    trials = data.flat_trials()
+    rates = stay_and_shift(data.study.grid, trials, np.where(trials.feedback, trials.reward, np.nan))
     assert (rates["win_stay"].item(), rates["lose_shift"].item()) == (1 / 2, 2 / 4)
 
 
@@ -54,8 +55,8 @@ def test_accuracy_around_a_reversal_is_the_same_from_a_schedule_a_column_or_a_ta
     ]
     for design in designs:
         reversals = find_reversals(design)
-        assert_allclose(reversals.accuracy(data.trials()), expected)
-        assert not reversals.follow_criterion(data.trials())
+        assert_allclose(reversals.accuracy(data.flat_trials()), expected)
+        assert not reversals.follow_criterion(data.flat_trials())
     assert find_reversals(kf.tasks.replay(played([0.3, 0.1], 0))) is None
 
 
@@ -69,7 +70,7 @@ def test_reversals_that_wait_for_correct_choices_are_recognised():
             streak = streak + 1 if choice == best else 0
             best, streak = (3 - best, 0) if streak == 5 else (best, streak)
     data = kf.read(pd.DataFrame(rows, columns=["participant", "choice", "reward", "best_arm"]))
-    assert find_reversals(kf.tasks.matched(data)).follow_criterion(data.trials())
+    assert find_reversals(kf.tasks.matched(data)).follow_criterion(data.flat_trials())
 
 
 def test_a_check_of_wins_and_losses_has_their_statistics():

@@ -22,9 +22,11 @@ def test_statistics_skip_block_starts_missed_and_forced_trials():
             "forced": [False] * 6 + [True] + [False] * 3,
         }
     )
-    trials = kf.read(frame, block="block", forced="forced").trials()
+    data = kf.read(frame, block="block", forced="forced")
+    trials, grid = data.flat_trials(), data.study.grid
     rates = {
-        name: each.item() for name, each in behaviour.participant_means(trials, trials.choice == 0).items()
+        name: each.item()
+        for name, each in behaviour.participant_means(grid, trials, trials.choice == 0).items()
     }
     assert rates == pytest.approx({"switch_rate": 2 / 6, "exploration_rate": 2 / 8, "mean_reward": 41 / 7})
     assert behaviour.learning_curve(trials).to_dict() == {1: 1, 2: 5, 3: 9, 4: 10, 5: 5, 6: 6}
