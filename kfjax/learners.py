@@ -5,6 +5,7 @@ from kfjax.models.experience_weighted import ExperienceWeightedAttraction
 from kfjax.models.gaussian_process import GaussianProcess
 from kfjax.models.kalman_filter import KalmanFilter
 from kfjax.models.learners import AbstractLearner, NoLearning
+from kfjax.models.linear_kalman_filter import LinearKalmanFilter
 from kfjax.models.reward_punishment import RewardPunishment
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "ExperienceWeightedAttraction",
     "GaussianProcess",
     "KalmanFilter",
+    "LinearKalmanFilter",
     "NoLearning",
     "RewardPunishment",
 ]

@@ -77,6 +77,9 @@ def read_data(arguments: Namespace) -> kf.Data:
     """`kf.read` with the command's options. Where columns are not found, the error proposes a command."""
     options = _parse_keywords(arguments, READ_OPTIONS)
     options["where"] = _parse_where(arguments.where)
+    if arguments.features is not None:
+        pairs = parse_pairs("features", arguments.features)
+        options["features"] = {name: _split_list([columns]) for name, columns in pairs.items()}
     if (arguments.forced or "").isdecimal():
         options["forced"] = int(arguments.forced)
     column, equals, values = (arguments.scored or "").partition("=")

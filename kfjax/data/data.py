@@ -18,6 +18,8 @@ from kfjax.errors import DataError, unknown
 from kfjax.utils.console import printable
 from kfjax.utils.text import brief, count
 
+FeatureColumns = tuple[tuple[str, tuple[str, ...]], ...]  # each feature's name, and its column for each arm
+
 
 class _Leaves(NamedTuple):
     """The arrays of `Data` as a pytree. Each starts with the axis of participants."""
@@ -34,6 +36,7 @@ class _Structure:
 
     arm_order: tuple[int, ...]  # which decides the arm that each `bias[label]` belongs to
     names: frozenset[tuple[str, str]]
+    features: FeatureColumns
     study: Study = dataclasses.field(compare=False, repr=False)
 
 
@@ -95,6 +98,11 @@ class Data:
     def array_keys(self) -> Keys:
         """The labels and rows as arrays, which stay right under `jit`, for kfjax's own use."""
         return _new_views(self._arrays.keys)
+
+    @property
+    def feature_columns(self) -> FeatureColumns:
+        """Where the arms' features are, also under `jit`, for kfjax's own use."""
+        return tuple((name, tuple(columns)) for name, columns in self._study.features.items())
 
     @property
     def arms_when_traced(self) -> list[Any]:
@@ -274,7 +282,8 @@ class Data:
 
     def tree_flatten(self) -> tuple[_Leaves, _Structure]:
         order = tuple(sorted(range(self.n_arms), key=lambda arm: cells.sort_key(self._study.arms[arm])))
-        return _new_views(self._arrays), _Structure(order, frozenset(self._names().items()), self._study)
+        names = frozenset(self._names().items())
+        return _new_views(self._arrays), _Structure(order, names, self.feature_columns, self._study)
 
     @classmethod
     def tree_unflatten(cls, structure: _Structure, children: _Leaves) -> "Data":
@@ -338,6 +347,7 @@ def _summarize(study: Study) -> str:
         f"{count(chosen.sum() - study.flat_trials.feedback.sum(), 'choice')} without feedback",
         *_describe_full_feedback(study),
         *_describe_losses(study),
+        *([f"features of each arm: {', '.join(study.features)}"] if study.features else []),
         f"columns: {', '.join(study.table.columns)}",
         *study.notes,
     ]

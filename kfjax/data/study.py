@@ -52,6 +52,7 @@ class Study:
         outcome_columns: Further columns that are known to follow from the choices, which new choices void.
         cancelled: Rows × arms: the smaller of the gain and the loss within what each arm showed or would have
             paid, or NaN where that is not known. None if no trial brings both.
+        features: For each feature of the arms, its column of `table` for each arm.
     """
 
     table: pd.DataFrame
@@ -72,6 +73,7 @@ class Study:
     unchosen: np.ndarray | None = None
     outcome_columns: tuple[str, ...] = ()
     cancelled: np.ndarray | None = None
+    features: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
     @property
     def reward(self) -> np.ndarray:
@@ -83,6 +85,15 @@ class Study:
         """Rows × arms: every reward that was shown, chosen or not, and NaN elsewhere."""
         others = np.nan if self.unchosen is None else self.unchosen
         return np.where(one_hot_rows(self.choice, len(self.arms)), self.reward[:, None], others)
+
+    @property
+    def feature_columns(self) -> list[str]:
+        return [name for names in self.features.values() for name in names]
+
+    @property
+    def feature_values(self) -> np.ndarray:
+        """Rows × arms × features. An arm that was neither on offer nor shown may have NaN."""
+        return np.stack([self.table[names].to_numpy(float) for names in self.features.values()], axis=-1)
 
     @property
     def block(self) -> np.ndarray:
@@ -233,8 +244,9 @@ class Study:
         return dataclasses.replace(self, table=self.table.assign(**columns), outcome_columns=outcomes)
 
     def drop_columns(self, names: Iterable[str]) -> "Study":
-        """The study without those of these columns that it has, and without their aliases."""
-        table = self.table.drop(columns=list(names), errors="ignore")
+        """The study without those of these columns that it has, and their aliases. Features always stay."""
+        kept = set(self.feature_columns)
+        table = self.table.drop(columns=[name for name in names if name not in kept], errors="ignore")
         return dataclasses.replace(
             self,
             table=table,

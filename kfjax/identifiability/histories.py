@@ -5,6 +5,7 @@ but that is a fact about them, so the check keeps a study's design and draws its
 """
 
 import dataclasses
+import itertools
 from typing import Any
 
 import equinox as eqx
@@ -69,7 +70,10 @@ def synthetic_design(model: Model, rng: np.random.Generator) -> tuple[Model, Dat
             columns | paid,
             options | {"reward": [*paid], "reward_as": "per_arm", "feedback": "full"},
         )
-    return model, read(pd.DataFrame(columns), participant="_person", arms=arms, **options)
+    features = {f"_x{each}": [f"_x{each}_{arm}" for arm in arms] for each in range(model.learner.n_features)}
+    for name in itertools.chain(*features.values()):
+        columns[name] = model.learner.spacing / np.sqrt(len(features)) * rng.standard_normal(n_rows)
+    return model, read(pd.DataFrame(columns), features=features, participant="_person", arms=arms, **options)
 
 
 def _infer_reward_scale(model: Model) -> tuple[float, float]:

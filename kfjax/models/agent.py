@@ -149,6 +149,7 @@ class Agent(AbstractAgent):
 
     def _drift(self, state: AgentState, inputs: Inputs) -> tuple[AgentState, Any, Belief]:
         """The state after this trial's drift, the learner's state that the rule sees, and its belief."""
+        state = state._replace(learner=self.learner.observe(state.learner, inputs.columns))
         drifted = self.learner.drift(state.learner)
         if not self.drift_first:
             drifted = select(inputs.first, state.learner, drifted)

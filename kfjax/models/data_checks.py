@@ -115,7 +115,7 @@ def off_scale(table: ParameterTable, scales: Scales | None, data: Data, *, scale
 
 
 def _is_far(declared: Parameter, value: np.ndarray, center: float, scale: float) -> bool:
-    if not np.any(value):
+    if not np.any(value) or declared.distance:  # the rewards alone do not give its unit
         return False
     if declared.location:
         return bool(np.min(np.abs(value - center)) > _FAR_LOCATION * scale)

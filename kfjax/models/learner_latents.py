@@ -11,10 +11,11 @@ from kfjax.models.delta_rule import DeltaRule
 from kfjax.models.gaussian_process import GaussianProcess
 from kfjax.models.kalman_filter import KalmanFilter
 from kfjax.models.learners import AbstractLearner, Chosen, NoLearning
+from kfjax.models.linear_kalman_filter import LinearKalmanFilter
 
 OWN = "state."  # starts the key of each of a learner's own latents, so that none can replace another
 
-_LINEAR = (KalmanFilter, GaussianProcess, DeltaRule, NoLearning)
+_LINEAR = (KalmanFilter, LinearKalmanFilter, GaussianProcess, DeltaRule, NoLearning)
 
 
 def chosen_mean(learner: AbstractLearner, state: Any, chosen: Chosen) -> Scalar:

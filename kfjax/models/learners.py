@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import inspect
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
@@ -146,7 +147,26 @@ class AbstractLearner(eqx.Module):
             for name, value in values.items()
         }
 
-    # The rest is for learners whose arms have a layout.
+    # The rest is for learners whose arms have a layout, or features.
+
+    def observe(self, state: Any, columns: Mapping[str, Scalar]) -> Any:
+        """The state once this trial's values of its `columns` are known, before anything else happens."""
+        return state
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns of the data that `observe` reads."""
+        return ()
+
+    @property
+    def n_features(self) -> int:
+        """How many features of the arms it needs in a design that is made up for it."""
+        return 0
+
+    @property
+    def bound_fields(self) -> dict[str, Any]:
+        """The fields that `bind_data` sets, for a saved file, unless `constructor_options` has them."""
+        return {}
 
     @property
     def n_arms(self) -> int | None:
@@ -155,7 +175,7 @@ class AbstractLearner(eqx.Module):
 
     @property
     def spacing(self) -> float:
-        """The distance between neighbouring arms, the unit of parameters that are distances."""
+        """The distance between neighbouring arms, or the size of their features: the unit of distance."""
         return 1.0
 
     def bind_data(self, data: Data) -> Self:

@@ -430,7 +430,7 @@ class Model(eqx.Module):
     def table(self) -> ParameterTable:
         """All that is known of each scalar parameter."""
         settings = self.fixed, self.shared, self.bounds, self.priors, self.ranges, dict(self.ties)
-        return ParameterTable(self.declared, dict(self.axes), *settings)
+        return ParameterTable(self.declared, dict(self.axes), *settings, self.learner.columns)
 
     @property
     def transform(self) -> ParameterTransform:
@@ -531,7 +531,7 @@ class Model(eqx.Module):
         if model.scales is None or _is_traced(model):
             return model
         center, scale = float(model.scales.center), float(model.scales.reward)
-        followed = variance_unit(model.declared, model.fixed, model.column_maxima)
+        followed = variance_unit(model.declared, model.fixed, model.column_maxima, model.learner.spacing)
         variance = followed if followed and model.rule.scale_free else 1.0 if model.utilities else scale**2
         scales = Scales(
             *map(np.asarray, (center, scale, variance, model.learner.spacing, model.scales.stated))

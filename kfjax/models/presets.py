@@ -10,6 +10,7 @@ from kfjax.models.experience_weighted import ExperienceWeightedAttraction
 from kfjax.models.gaussian_process import GaussianProcess
 from kfjax.models.kalman_filter import KalmanFilter
 from kfjax.models.learners import AbstractLearner, NoLearning, option_defaults
+from kfjax.models.linear_kalman_filter import LinearKalmanFilter
 from kfjax.models.model import Model
 from kfjax.models.parameters import declared_in
 from kfjax.models.reward_punishment import RewardPunishment
@@ -48,6 +49,8 @@ PRESETS = {
     ),
     "gp-softmax": Preset(GaussianProcess, rules.softmax),
     "gp-ucb": Preset(GaussianProcess, rules.ucb),
+    "linear-softmax": Preset(LinearKalmanFilter, rules.softmax),
+    "linear-ucb": Preset(LinearKalmanFilter, rules.ucb),
     "delta-softmax": Preset(DeltaRule, rules.softmax),
     "random": Preset(NoLearning, rules.random),
 }

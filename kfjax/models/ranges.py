@@ -33,7 +33,7 @@ class Range(NamedTuple):
 
 
 def variance_unit(
-    declared: dict[str, Parameter], fixed: dict[str, Known], column_maxima: dict[str, Any]
+    declared: dict[str, Parameter], fixed: dict[str, Known], column_maxima: dict[str, Any], spacing: float
 ) -> float | None:
     """The unit in which a fixed variance is typical, with the noise variance preferred; None if none is.
 
@@ -44,13 +44,13 @@ def variance_unit(
         if name in fixed and each.is_variance:
             value: Any = column_maxima.get(name, 0) if isinstance(fixed[name], Columns) else fixed[name]
             if np.max(value) > 0:
-                return float(np.max(value) / np.sqrt(np.prod(each.typical)))
+                return float(np.max(value) / np.sqrt(np.prod(each.typical)) / spacing**each.distance)
     return None
 
 
 def resolve_range(name: str, declared: Parameter, scales: Scales, bounds: np.ndarray | None) -> Range:
     """The defaults of `declared` on these scales, under the user's `bounds`, where NaN keeps a default."""
-    origin = scales.center if declared.location else 0.0
+    origin = scales.center * scales.distance**declared.distance if declared.location else 0.0
     unit = scales.reward**declared.reward * scales.variance**declared.variance
     unit = unit * scales.distance**declared.distance
     limits, typical = (origin + unit * np.array(pair, float) for pair in (declared.bounds, declared.typical))

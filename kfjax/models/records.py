@@ -23,6 +23,7 @@ from kfjax.models.ranges import Range, Scales
 from kfjax.models.response_spec import ResponseSpec
 from kfjax.models.rule_spec import BUILT_IN, RuleSpec
 from kfjax.models.table import Axes
+from kfjax.utils.modules import replace
 
 _FAMILIES = {
     "Beta": ("concentration1", "concentration0"),
@@ -200,7 +201,8 @@ def _built_in_learners() -> dict[str, type[AbstractLearner]]:
 def _learner_record(learner: AbstractLearner) -> dict[str, Any]:
     if type(learner) not in _built_in_learners().values():
         return {"name": learner.name, "declared": _declarations(declared_in(learner))}
-    return {"name": type(learner).__name__, "options": learner.constructor_options()}
+    bound = {"bound": learner.bound_fields} if learner.bound_fields else {}
+    return {"name": type(learner).__name__, "options": learner.constructor_options(), **bound}
 
 
 def _learner(record: dict[str, Any]) -> AbstractLearner:
@@ -209,7 +211,8 @@ def _learner(record: dict[str, Any]) -> AbstractLearner:
             (name, Parameter(**each)) for name, each in record["declared"].items()
         )
         return _AbsentLearner(declared, record["name"])
-    return _built_in_learners()[record["name"]](**record["options"])
+    learner = _built_in_learners()[record["name"]](**record["options"])
+    return replace(learner, **record["bound"]) if "bound" in record else learner
 
 
 def _rule_record(rule: RuleSpec) -> dict[str, Any]:

@@ -106,6 +106,7 @@ class ParameterTable:
     priors: Mapping[str, Any]
     ranges: Mapping[str, Range]
     ties: Mapping[str, str]
+    learner_columns: tuple[str, ...] = ()
 
     def __iter__(self) -> Iterator[Row]:
         for base, axes in self.axes.items():
@@ -137,9 +138,11 @@ class ParameterTable:
 
     @property
     def columns(self) -> list[str]:
-        """The columns of the data that the parameters depend on."""
+        """The columns of the data that the parameters depend on, or that the learner reads."""
         known = [name for value in self.fixed.values() if isinstance(value, Columns) for name in value.names]
-        return sorted({*known, *(axes.column for axes in self.axes.values() if axes.column)})
+        return sorted(
+            {*known, *self.learner_columns, *(axes.column for axes in self.axes.values() if axes.column)}
+        )
 
     def source(self, base: str) -> str:
         """The declared parameter whose value this one takes: itself, unless it is tied."""

@@ -13,6 +13,7 @@ from kfjax.models.experience_weighted import ExperienceWeightedAttraction
 from kfjax.models.gaussian_process import GaussianProcess
 from kfjax.models.kalman_filter import KalmanFilter
 from kfjax.models.learners import NoLearning
+from kfjax.models.linear_kalman_filter import LinearKalmanFilter
 from kfjax.models.model import Model
 from kfjax.models.parameters import declared_in
 from kfjax.models.reward_punishment import RewardPunishment
@@ -125,6 +126,21 @@ def _describe_reward_punishment(model: Model) -> Description:
     )
 
 
+def _describe_linear_kalman_filter(model: Model) -> Description:
+    symbols = {"prior_mean": "m₀", "prior_variance": "v₀", "innovation_variance": "q", "noise_variance": "r"}
+    drift, when = "C ← C + qI", "each choice" if model.drift_first else "each choice but the first of a block"
+    if "decay" in declared_in(model.learner):
+        drift = "w ← λw + (1 − λ)θ and C ← λ²C + qI"
+        symbols |= {"decay": "λ", "decay_center": "θ"}
+    return Description(
+        "Linear Kalman filter. Each block starts the belief N(w, C) about the features' weights at w = m₀ "
+        f"and C = v₀I. Before {when} they drift: {drift}. An arm with the features x has the mean m = x′w "
+        "and the variance v = x′Cx. The reward of {learning_arm} gives K = Cx/(v + r), "
+        "w ← w + K(reward − m) and C ← C − Kx′C.",
+        symbols,
+    )
+
+
 def _describe_gaussian_process(model: Model) -> Description:
     assert isinstance(model.learner, GaussianProcess)
     return Description(
@@ -149,6 +165,7 @@ def _describe_perseveration(model: Model) -> Description:
 # By a learner's type, a rule's function, or an option's name. A function describes a part that has settings.
 _BUILT_IN: dict[Any, Description | Callable[[Model], Description]] = {
     KalmanFilter: _describe_kalman_filter,
+    LinearKalmanFilter: _describe_linear_kalman_filter,
     GaussianProcess: _describe_gaussian_process,
     DeltaRule: _describe_delta_rule,
     RewardPunishment: _describe_reward_punishment,

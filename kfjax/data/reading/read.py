@@ -5,6 +5,7 @@ selection  keep the rows that `where` names
 hbayesdm   decode the two layouts of that package's files that need it
 columns    find the column for each keyword, or else `proposal` suggests them
 build      read the choices, order, rewards and design into a `Study`, asking `doubts` on the way
+features   add the arms' features to it
 """
 
 import numbers
@@ -18,6 +19,7 @@ from kfjax.data.data import Data
 from kfjax.data.reading import doubts, hbayesdm
 from kfjax.data.reading.build import build_study
 from kfjax.data.reading.columns import Expected, Roles, as_list, find_roles
+from kfjax.data.reading.features import add_features, parse_features
 from kfjax.data.reading.files import Request, open_source
 from kfjax.data.reading.options import FEEDBACK_KINDS, GAP_KINDS, REWARD_KINDS, Options
 from kfjax.data.reading.proposal import require_columns
@@ -47,6 +49,7 @@ def read(
     missing_reward: Sequence[Any] | None = None,
     feedback: str | None = None,
     unchosen: str | Sequence[str] | None = None,
+    features: Mapping[str, Sequence[str]] | None = None,
     gaps: Literal["missed", "ignore"] | None = None,
     sheet: str | Sequence[str] | None = None,
     encoding: str | None = None,
@@ -86,6 +89,8 @@ def read(
         feedback: `"full"` if every reward cell that is not blank was shown, so that unchosen arms learn too;
             a true/false column if only on some trials; or `"partial"` if only the chosen arm's ever was.
         unchosen: The column of what the other of two arms on offer paid, blank where it was not shown.
+        features: For each feature of the arms, one column for each arm, as `{"size": ["size_1", "size_2"]}`.
+            They may change from trial to trial. The linear Kalman filter learns from them.
         gaps: Whether skipped trial numbers are `"missed"` trials, or to `"ignore"`. By default a few are
             missed trials, and a counter that mostly skips is refused.
         sheet: The workbook's sheet, or sheets, to read.
@@ -111,7 +116,9 @@ def read(
     stated = {name: value for name, value in locals().items() if value is not None and name != "source"}
     _, given = _split_arguments(stated)
     wanted = parse_where(where)
-    request = Request(Expected.of(given, wanted or ()), wanted, as_list(sheet), encoding, participant is None)
+    by_feature = parse_features(features)
+    named = [*(wanted or ()), *(name for names in by_feature.values() for name in names)]
+    request = Request(Expected.of(given, named), wanted, as_list(sheet), encoding, participant is None)
     selection = select_rows(open_source(source, request), wanted)
     if wanted != {}:
         doubts.rows.check_summaries(selection.source)
@@ -123,7 +130,7 @@ def read(
     require_columns(selection.source, roles, source, stated, find_rows=rows_unstated)
     if rows_unstated:
         doubts.rows.check_other_rows(selection.source, roles, add=wanted is not None)
-    return Data(build_study(selection, roles, options))
+    return Data(add_features(build_study(selection, roles, options), selection.source, roles, by_feature))
 
 
 def _split_arguments(stated: dict[str, Any]) -> tuple[Options, dict[str, Any]]:
