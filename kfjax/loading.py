@@ -32,6 +32,7 @@ KINDS = {
     "diagnosis": "kfjax.inference.diagnosis.findings:Diagnosis",
     "effects": "kfjax.population.effects:Effects",
     "finding": "kfjax.inference.diagnosis.findings:Finding",
+    "population": "kfjax.inference.fitted_population:FittedPopulation",
     "posterior": "kfjax.bayes.posterior:Posterior",
     "profile": "kfjax.identifiability.profile_result:Profile",
     "data": "kfjax.data.data:Data",

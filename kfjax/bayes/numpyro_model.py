@@ -21,7 +21,8 @@ from kfjax.inference.prepare import prepare_model
 from kfjax.models.model import Model
 from kfjax.models.site_names import CORRELATION, PARTIAL_CORRELATION
 from kfjax.models.summary import describe_distribution
-from kfjax.population.effects import Effects, evaluate_formula
+from kfjax.population.between import check_correlated, evaluate_effects
+from kfjax.population.effects import Effects
 from kfjax.population.sites import Site
 from kfjax.population.terms import build_terms
 from kfjax.simulation.simulate import simulate
@@ -155,7 +156,7 @@ def numpyro_model(
         _check_correlated(model, pooling, families)
     if families and len(data.participants) < 2:
         raise ValueError('Partial pooling estimates a group. For one participant, use pooling="none".')
-    designs = _evaluate_effects(model, data, families, effects or {})
+    designs = evaluate_effects(model, data, families, effects or {})
     hierarchy = Hierarchy(model, data, pooling, designs, correlated=bool(correlated))
     _ = hierarchy.joint  # building it refuses a confounded design, or a prior outside its bounds
     check_priors(model, data, pooling, designs, correlated=correlated)
@@ -167,33 +168,11 @@ def _check_correlated(model: Model, pooling: str, pooled: set[str]) -> None:
         raise ValueError(
             f'correlated=True describes a group, and pooling="{pooling}" has none. Pass pooling="partial".'
         )
-    if len(pooled) < 2:
-        raise ValueError(
-            "correlated=True needs two or more parameters that are neither fixed nor shared, but this model "
-            f"has {f'only {listing(pooled)}' if pooled else 'none'}. Free or vary one, or leave it out."
-        )
+    check_correlated(pooled)
     if taken := {CORRELATION, PARTIAL_CORRELATION} & set(model.parameters):
         raise ValueError(
             f"correlated=True keeps its own draws under the name {min(taken)!r}. Rename that parameter."
         )
-
-
-def _evaluate_effects(model: Model, data: Data, families: set[str], formulas: Any) -> dict[str, Effects]:
-    """The design of each formula that has terms. `families` are those that have a population."""
-    if not isinstance(formulas, Mapping):
-        raise TypeError('Give `effects` as a dict, such as {"inverse_temperature": "~ group"}.')
-    table = model.table
-    for name in formulas:
-        base = table.check_name(name).base
-        if name != base and base in families:
-            raise ValueError(f"Give the effects for {base}. They then apply to its average and its shifts.")
-        if not any(name in (family, table[family].base) for family in families):
-            raise ValueError(
-                f'Effects compare people, so they need pooling="partial", and {name} must be neither fixed '
-                "nor shared."
-            )
-    designs = {name: evaluate_formula(formula, data) for name, formula in formulas.items()}
-    return {name: design for name, design in designs.items() if design.terms}
 
 
 def _statement(site: Site) -> str:

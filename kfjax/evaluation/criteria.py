@@ -7,11 +7,12 @@ With a maximised log-likelihood ℓ, k parameters and n scored trials:
     log evidence = log ∫ p(responses | θ) p(θ) dθ   Kass and Raftery (1995)
     iBIC = h·log N − 2·∑ log evidence               Huys et al. (2011)
 
-The integrated BIC is of the whole study: N counts everybody's scored trials, and h the means and SDs of the
-population that EM estimated. `kf.fit` computes the first three. `cross_validate.py` and `loo.py` give the two
-criteria that are out-of-sample log-likelihoods.
+The integrated BIC is of the whole study: N counts everybody's scored trials, and h the means, effects, SDs
+and correlations that EM estimated. `kf.fit` computes the first three. `cross_validate.py` and `loo.py` give
+the two criteria that are out-of-sample log-likelihoods.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -93,6 +94,14 @@ def participant_scores(result: Any) -> pd.DataFrame:
     return result.table[["n_parameters", "log_likelihood", "aic", "bic"]].assign(**_evidence_criteria(result))
 
 
+def count_hyperparameters(fit: Fit) -> int:
+    """The number of means, effects, SDs and correlations in the fit's population."""
+    shared = fit.model.table.is_shared
+    n_local = int(np.sum(~shared)) if fit.method == "em" else 0
+    n_effects = 0 if fit.population is None else len(fit.population.fixed_effects) - len(shared)
+    return 2 * n_local + n_effects + (math.comb(n_local, 2) if fit.correlated else 0)
+
+
 def _evidence_criteria(fit: Fit) -> dict[str, pd.Series]:
     """The log evidence and the iBIC, whose penalty is split equally. For MAP, h = 0."""
     table = fit.table
@@ -100,6 +109,5 @@ def _evidence_criteria(fit: Fit) -> dict[str, pd.Series]:
         return {"log_evidence": table["log_likelihood"], "ibic": table["bic"]}
     if fit.method == "ml":
         return {}
-    n_hyperparameters = 2 * np.sum(~fit.model.table.is_shared) if fit.method == "em" else 0
-    penalty = n_hyperparameters * np.log(table["n_trials"].sum()) / len(table)
+    penalty = count_hyperparameters(fit) * np.log(table["n_trials"].sum()) / len(table)
     return {"log_evidence": table["log_evidence"], "ibic": penalty - 2 * table["log_evidence"]}

@@ -166,7 +166,8 @@ def cross_validate(
         scheme: `"blocks"` leaves out whole blocks, and is the default if everyone has several. `"forward"`
             predicts the second half of each person's choices, a stretch at a time, from all before it.
         folds: By default one for each block, or five stretches. With fewer, blocks are dealt out in turn.
-        method: As for `kf.fit`. By default `"map"`, or `"em"` for an EM fit.
+        method: As for `kf.fit`. By default `"map"`, or `"em"` for an EM fit, with its effects and
+            correlations.
         starts: For each participant and fold. By default twice as many as `kf.fit` takes.
         seed: Of the starts.
         progress: Show a bar. By default it shows in a terminal or a notebook.
@@ -184,6 +185,12 @@ def cross_validate(
         raise TypeError("Call kf.cross_validate(model, data), or kf.cross_validate(fit).")
     model = prepare_model(model.model if isinstance(model, Fit) else model, data)
     options = FitOptions(method or ("em" if fit and fit.method == "em" else "map"), starts, seed)
+    if fit and options.method == "em":
+        if fit.effects and data.participants != fit.data.participants:
+            raise ValueError(
+                "The fit's effects are those of its own participants. Fit these data with them first."
+            )
+        options = dataclasses.replace(options, correlated=fit.correlated, effects=fit.effects)
     if starts is None and model.smooth:  # a short fold has more local optima than the whole study
         starts = max(2 * options.n_starts(model), fit.starts if fit else 0)
         options = dataclasses.replace(options, starts=starts)

@@ -4,6 +4,7 @@ Masks here are participants × parameters.
 """
 
 import functools
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -17,18 +18,26 @@ from kfjax.inference.delta_method import delta_method
 from kfjax.inference.empirical_bayes import group_table
 from kfjax.inference.estimation import OptimizationResult
 from kfjax.inference.fit_result import Fit
+from kfjax.inference.fitted_population import FittedPopulation
 from kfjax.inference.information_criteria import aic, bic, chance_log_likelihood, count_parameters
 from kfjax.inference.uncertainty import Uncertainty, find_arbitrary, quantify_uncertainty
 from kfjax.models.influence import level_observed
 from kfjax.models.likelihood import log_likelihoods
 from kfjax.models.model import Model
 from kfjax.optimize.solver import Status
+from kfjax.population.effects import Effects
 
 Columns = dict[str, np.ndarray]
 
 
 def build_fit(
-    model: Model, data: Data, structure: Identifiability, result: OptimizationResult, method: str, seed: int
+    model: Model,
+    data: Data,
+    structure: Identifiability,
+    result: OptimizationResult,
+    method: str,
+    seed: int,
+    effects: Mapping[str, Effects],
 ) -> Fit:
     transform, shared, smooth = model.transform, model.table.is_shared, model.smooth
     optima, n_starts = result.optima, len(result.search.starts)
@@ -68,6 +77,7 @@ def build_fit(
         "no data": names(~informed & observed.any(axis=1, keepdims=True)),
         "flat": names(uncertainty.flat),
     }
+    population = result.population if method == "em" else None
     return Fit(
         model=model,
         data=data,
@@ -82,6 +92,7 @@ def build_fit(
         without_error=uncertainty.no_standard_error,
         peaks=transform.values(optima.local_optima),
         group=_tabulate_group(model, structure, result, observed) if method == "em" else None,
+        population=None if population is None else FittedPopulation.of(model, population, effects),
     )
 
 

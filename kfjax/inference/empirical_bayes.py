@@ -1,7 +1,7 @@
 """Empirical Bayes: the population and the shared parameters, by maximum marginal likelihood.
 
-The unknowns are φ = (μ, log σ). μ holds the population's mean of each local parameter, in standard
-coordinates, and the value of each shared one, in optimiser coordinates. σ holds the local parameters' SDs.
+The unknowns φ are the population's means, effects, SDs and correlations, and the shared parameters, as
+`hyperparameters.py` lays them out.
 
     φ̂ = argmax ∑ₙ ℓₙ(φ) + log p(φ)
 
@@ -10,14 +10,8 @@ objective of EM for hierarchical models of choice (Huys et al. 2011). The E step
 is Newton's on the marginal likelihood itself, as in ECME (Liu and Rubin 1994), because plain EM converges
 slowly wherever the data say little.
 
-The E step gives each participant's g = ∂ℓ/∂μ and H = −∂²ℓ/∂μ². The derivatives in σ follow from those, since
-a normal density obeys the heat equation ∂p/∂σ² = ½·∂²p/∂μ²:
-
-    ∂ℓ/∂log σⱼ = σⱼ²·(gⱼ² − Hⱼⱼ)
-    −∂²ℓ/∂μᵢ ∂log σⱼ ≈ 2σⱼ²·Hᵢⱼ·gⱼ
-    −∂²ℓ/∂log σᵢ ∂log σⱼ ≈ 4σᵢ²σⱼ²·(gᵢ·Hᵢⱼ·gⱼ − Hᵢⱼ²/2) − 2δᵢⱼ·∂ℓ/∂log σⱼ
-
-The gradient is exact. The other two are exact where ℓ is quadratic in μ.
+The E step gives each participant's g = ∂ℓ/∂μ and H = −∂²ℓ/∂μ². The derivatives in the population's covariance
+follow from those (`variance_components.py`), and the derivatives in φ by the chain rule.
 """
 
 import dataclasses
@@ -25,22 +19,22 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
-import scipy  # its modules load on first use, which keeps a plain fit's start short
 
 from kfjax.data.data import Data
-from kfjax.inference import laplace
+from kfjax.inference import laplace, variance_components
+from kfjax.inference.hyperparameters import Layout
 from kfjax.inference.hyperpriors import Hyperprior, build_hyperprior
 from kfjax.inference.marginal import Integrator, Marginal, Surrogate
 from kfjax.inference.objective import Prior, build_minimizer, default_prior, prior_box
+from kfjax.inference.variance_components import MIN_PARTICIPANTS
 from kfjax.models.model import Model
 from kfjax.models.transforms import ParameterTransform
+from kfjax.optimize.batched import ByRow
 from kfjax.optimize.multistart import Multistart, Optima
-from kfjax.population import priors
 from kfjax.population.distribution import NormalPopulation
 from kfjax.utils.modules import replace
 from kfjax.utils.text import listing
 
-MIN_PARTICIPANTS = 3
 _MAX_STEPS, _MAX_ADAPTING_STEPS, _MAX_RESTARTS = 60, 20, 3
 _TOLERANCE = 2e-3  # on a step's predicted gain in log-likelihood: a step of about 0.06 standard errors
 _PROFILE_TOLERANCE = 0.05  # looser, since `profile_gradient` corrects for the step that is left
@@ -77,12 +71,11 @@ class PopulationEstimate(NamedTuple):
     """An estimate φ of the population, with the objective's value, gradient and negative Hessian there.
 
     Attributes:
-        shared: For each free parameter, whether it is shared.
         marginal: Each participant's part of the objective.
     """
 
     phi: np.ndarray
-    shared: np.ndarray
+    layout: Layout
     value: float
     gradient: np.ndarray
     information: np.ndarray
@@ -90,18 +83,22 @@ class PopulationEstimate(NamedTuple):
     converged: bool = False
 
     @property
+    def shared(self) -> np.ndarray:
+        return self.layout.shared
+
+    @property
     def distribution(self) -> NormalPopulation:
-        return _to_distribution(self.phi, self.shared)
+        return self.layout.distribution(self.phi)
 
     @property
     def mean(self) -> np.ndarray:
-        """μ."""
-        return self.distribution.loc
+        """μ, which is the mean of the whole sample if there are effects."""
+        return self.phi[: len(self.shared)]
 
     @property
     def sd(self) -> np.ndarray:
         """σ, of the local parameters only."""
-        return np.diagonal(self.distribution.cholesky)
+        return self.distribution.sd[~self.shared]
 
     @property
     def shared_values(self) -> np.ndarray:
@@ -110,22 +107,21 @@ class PopulationEstimate(NamedTuple):
     @property
     def prior(self) -> Prior:
         """The population as each participant's prior. Shared parameters keep the default one."""
-        prior, local = default_prior(self.shared, len(self.marginal.value)), ~self.shared
-        prior.mean[local], prior.sd[local] = self.mean[local], self.sd
-        return prior
+        population, local = self.distribution, ~self.shared
+        mean, correlation = np.where(local, population.loc, 0), population.correlation
+        np.fill_diagonal(correlation, 1)
+        return default_prior(self.shared, self.layout.n_participants)._replace(
+            mean=ByRow(mean) if self.layout.regressions else mean,
+            sd=np.where(local, population.sd, 1),
+            whitening=np.linalg.inv(np.linalg.cholesky(correlation)).ravel(),
+        )
 
     def covariance(self, fixed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The inverse information about φ given the `fixed` entries of μ, and which shared ones are flat."""
-        free = np.flatnonzero(np.pad(~fixed, (0, len(self.sd)), constant_values=True))
+        free = np.flatnonzero(np.pad(~fixed, (0, len(self.phi) - len(fixed)), constant_values=True))
         block, covariance = np.ix_(free, free), np.zeros_like(self.information)
         covariance[block] = np.linalg.inv(_make_positive_definite(self.information[block]))
         return covariance, self.shared & (np.diagonal(covariance)[: len(fixed)] > _FLAT_SE**2)
-
-
-def _to_distribution(phi: np.ndarray, shared: np.ndarray) -> NormalPopulation:
-    """The population that φ stands for, in the coordinates of μ."""
-    mean, log_sd = np.split(phi, [len(shared)])
-    return NormalPopulation.independent(mean, np.exp(log_sd), np.eye(len(shared))[:, ~shared])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,18 +134,25 @@ class MarginalLikelihood:
     """
 
     search: Multistart
-    shared: np.ndarray
+    layout: Layout
     hyperprior: Hyperprior
     profiled: int | None = None
 
     @classmethod
-    def of(cls, model: Model, search: Multistart, method: str) -> "MarginalLikelihood":
-        """The population takes the place of any priors in `search`."""
+    def of(
+        cls, model: Model, search: Multistart, method: str, layout: Layout | None = None
+    ) -> "MarginalLikelihood":
+        """The population takes the place of any priors in `search`. By default it has only means and SDs."""
+        layout = layout or Layout(model.table.is_shared, search.n_rows)
         if search.minimizer.objective.priors:
             objective = replace(search.minimizer.objective, priors={})
             minimizer = dataclasses.replace(search.minimizer, objective=objective)
             search = dataclasses.replace(search, minimizer=minimizer)
-        return cls(search, model.table.is_shared, build_hyperprior(model, search.box, method))
+        return cls(search, layout, build_hyperprior(model, layout, search.box, method))
+
+    @property
+    def shared(self) -> np.ndarray:
+        return self.layout.shared
 
     def estimate(self, modes: Optima) -> tuple[PopulationEstimate, Optima]:
         """φ̂, starting from everyone's `modes` under the default priors, and their modes under φ̂.
@@ -158,7 +161,7 @@ class MarginalLikelihood:
         modes are searched for again, and if that finds mass that the nodes missed, the search for φ̂ restarts.
         """
         columns = np.flatnonzero(self.shared)
-        phi = np.concatenate([np.where(self.shared, modes.x[0], 0), np.zeros(np.sum(~self.shared))])
+        phi = np.pad(np.where(self.shared, modes.x[0], 0), (0, self.layout.size - len(self.shared)))
         surrogate, _ = self._expand_at_modes(modes, default_prior(self.shared, self.search.n_rows))
         for _ in range(_MAX_RESTARTS):
             best = self.maximize(phi, surrogate)
@@ -199,26 +202,22 @@ class MarginalLikelihood:
         return (at.gradient - at.information @ _newton_step(at, *self._bounds(at.phi)))[self.profiled]
 
     def evaluate(self, phi: np.ndarray, surrogate: Surrogate) -> PopulationEstimate:
-        """The objective and its derivatives at `phi`, by the equations of the module's docstring."""
-        local, distribution = ~self.shared, _to_distribution(phi, self.shared)
-        marginal = Integrator(self.search, self.shared, self.profiled)(distribution, surrogate)
+        """The objective and its derivatives at `phi`."""
+        marginal = Integrator(self.search, self.shared, self.profiled)(
+            self.layout.distribution(phi), surrogate
+        )
         if not (usable := np.isfinite(marginal.value)).any():
             raise UndefinedLikelihoodError(
                 "Everyone's likelihood is NaN or 0 at values that the search for the population reached, so "
                 f"it cannot be estimated. If your rule or learner fails for some values, {_REMEDY}"
             )
-        variance, (g, h) = distribution.sd[local] ** 2, _local_derivatives(marginal, local)
-        by_log_sd = variance * np.sum(g**2 - np.diagonal(h, axis1=1, axis2=2), axis=0)
-        cross = 2 * variance * np.einsum("pij,pj->ij", marginal.neg_hessian[:, :, local], g)
-        by_variances = np.einsum("pi,pij,pj->ij", g, h, g) - np.sum(h**2, axis=0) / 2
-        among_sds = 4 * np.outer(variance, variance) * by_variances - 2 * np.diag(by_log_sd)
-        information = np.block([[marginal.neg_hessian.sum(axis=0), cross], [cross.T, among_sds]])
+        gradient, information = _derivatives(self.layout, phi, marginal)
         log_prior, prior_gradient, prior_information = self.hyperprior(phi)
         return PopulationEstimate(
             phi=phi,
-            shared=self.shared,
+            layout=self.layout,
             value=marginal.value[usable].sum() + log_prior,
-            gradient=np.concatenate([marginal.gradient.sum(axis=0), by_log_sd]) + prior_gradient,
+            gradient=gradient + prior_gradient,
             information=information + np.diag(prior_information),
             marginal=marginal,
         )
@@ -240,12 +239,13 @@ class MarginalLikelihood:
                 f"shared parameters average the likelihood over such values, so {_REMEDY}"
             )
         # The likelihood's derivatives are the posterior's less the prior's.
-        gradient = np.where(self.shared, 0, (normal.mode - prior.mean) / prior.sd**2 - normal.gradient)
+        precision = np.linalg.inv(prior.cholesky @ prior.cholesky.T)
+        gradient = np.where(self.shared, 0, (normal.mode - prior.loc) @ precision - normal.gradient)
         covariance, neg_hessian = (
             normal.covariance[:, local[:, None], local],
             np.zeros_like(normal.covariance),
         )
-        neg_hessian[:, local[:, None], local] = np.linalg.inv(covariance) - np.diag(prior.sd[local] ** -2.0)
+        neg_hessian[:, local[:, None], local] = np.linalg.inv(covariance) - precision[np.ix_(local, local)]
         point = Integrator(self.search, self.shared).from_optimizer(modes.x)
 
         local_prior = prior._replace(weight=np.where(self.shared, 0.0, 1.0))
@@ -254,9 +254,20 @@ class MarginalLikelihood:
         return Surrogate(point, gradient, neg_hessian), log_joint + log_volume
 
 
-def _local_derivatives(marginal: Marginal, local: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each participant's g and H in the means of the local parameters."""
-    return marginal.gradient[:, local], marginal.neg_hessian[:, local][:, :, local]
+def _derivatives(layout: Layout, phi: np.ndarray, marginal: Marginal) -> tuple[np.ndarray, np.ndarray]:
+    """The gradient and the negative Hessian of ∑ₙ ℓₙ in φ."""
+    local, entries, jacobian = ~layout.shared, layout.entries, layout.entries_jacobian(phi)
+    g, h = marginal.local_derivatives(local)
+    by_fixed = np.sum(layout.design * marginal.gradient[:, layout.columns], axis=0)
+    by_entries = variance_components.score(g, h, entries)
+    each = variance_components.cross_information(g, marginal.neg_hessian[:, :, local], entries)
+    cross = np.einsum("na,nac->ac", layout.design, each[:, layout.columns]) @ jacobian
+    among_components = jacobian.T @ variance_components.observed_information(g, h, entries) @ jacobian
+    among_components -= layout.entries_hessian(phi, by_entries)
+    information = np.block(
+        [[layout.sum_over_design(marginal.neg_hessian), cross], [cross.T, among_components]]
+    )
+    return np.concatenate([by_fixed, by_entries @ jacobian]), information
 
 
 def _newton_step(at: PopulationEstimate, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
@@ -311,9 +322,14 @@ def maximize_marginal_likelihood(
 
 
 def group_table(transform: ParameterTransform, estimate: PopulationEstimate) -> pd.DataFrame:
-    """For each local parameter: its quantiles in natural units, and its linked mean and SD with errors."""
+    """For each local parameter: its quantiles in natural units, and its linked mean and SD with errors.
+
+    The SD is what any effects leave unexplained, and the quantiles include what they explain.
+    """
     local, (center, unit) = ~estimate.shared, transform.prior_moments
-    standard = estimate.distribution._replace(loc=estimate.prior.mean)
+    population = estimate.distribution
+    total_sd = np.sqrt(population.sd**2 + np.var(np.atleast_2d(population.loc), axis=0))
+    standard = NormalPopulation.independent(np.where(local, estimate.mean, 0), total_sd, np.eye(len(local)))
     columns = {
         name: np.clip(quantile, transform.ranges.lower, transform.ranges.upper)
         for name, quantile in standard.summary(transform.from_standard).items()
@@ -322,40 +338,10 @@ def group_table(transform: ParameterTransform, estimate: PopulationEstimate) -> 
     columns |= {
         "scale": np.array([_SCALES[support] for support in transform.supports]),
         "mean": center + unit * standard.loc,
-        "sd": unit * standard.sd,
+        "sd": unit * population.sd,
         "mean_se": unit * np.sqrt(np.diagonal(covariance)[: len(local)]),
     }
     table = pd.DataFrame(columns, index=pd.Index(list(transform.names), name="parameter"))[local]
-    return table.assign(**{name: unit[local] * sd for name, sd in _sd_intervals(estimate).items()})
-
-
-def _sd_intervals(estimate: PopulationEstimate) -> dict[str, np.ndarray]:
-    """Each SD's 95% interval, which may reach 0, and `sd_ml`, its mode on a scale on which it may be 0.
-
-    It treats each parameter as a one-way random-effects model. Participants' estimates vary by v = σ² + e²,
-    where e is their standard error. From n participants, n·v̂/v is χ² with n − 1 degrees of freedom, and the
-    information about σ² is n/2v². So v follows from the information, after the other SDs have adjusted.
-    n is the effective number of participants, (∑H)²/∑H² (Satterthwaite 1946).
-    """
-    variance, (g, h) = estimate.sd**2, _local_derivatives(estimate.marginal, ~estimate.shared)
-    precision = np.diagonal(h, axis1=1, axis2=2)
-    weight = np.maximum(precision, 1e-12)
-    n_effective = np.maximum(weight.sum(axis=0) ** 2 / np.sum(weight**2, axis=0), MIN_PARTICIPANTS)
-    # Centre g. If its prior has pulled μ away from everyone, that is no sign that they differ.
-    g = g - weight * g.sum(axis=0) / weight.sum(axis=0)
-    score = np.sum(g**2 - precision, axis=0) / 2  # in σ², with the expected information ∑H²/2
-    # The Jacobian of log σ adds information of its own, which keeps the matrix invertible.
-    from_jacobian, from_prior = 1 / (2 * variance**2), 1 / (2 * priors.SD_SCALE**4)  # 1/Var(σ²)
-    joint = np.sum(h**2, axis=0) / 2 + np.diag(from_jacobian)
-    information = 1 / np.diagonal(np.linalg.inv(joint)) - from_jacobian + from_prior
-
-    total = np.sqrt(n_effective / (2 * information))
-    error = total - variance
-    total_at_maximum = total + np.maximum(score / information, -variance)  # by one step of Fisher scoring
-    chi_square = scipy.stats.chi2.ppf([[0.975], [0.025]], n_effective - 1)
-    lower, upper = total_at_maximum * n_effective / chi_square - error
-    return {
-        "sd_lower": np.sqrt(np.clip(lower, 0, variance)),
-        "sd_upper": np.sqrt(np.maximum(upper, variance)),
-        "sd_ml": np.sqrt(np.maximum(variance - 1 / (2 * variance * information), 0)),
-    }
+    g, h = estimate.marginal.local_derivatives(local)
+    intervals = variance_components.sd_intervals(estimate.layout, estimate.sd, g, h)
+    return table.assign(**{name: unit[local] * sd for name, sd in intervals.items()})

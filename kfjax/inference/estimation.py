@@ -19,6 +19,7 @@ import numpy as np
 
 from kfjax.inference import laplace
 from kfjax.inference.empirical_bayes import MarginalLikelihood, PopulationEstimate, has_population
+from kfjax.inference.hyperparameters import Layout
 from kfjax.inference.objective import Prior, default_prior, prior_box
 from kfjax.models.model import Model
 from kfjax.optimize.bfgs import BFGS
@@ -42,13 +43,20 @@ class OptimizationResult(NamedTuple):
 
 
 def estimate(
-    model: Model, search: Multistart, method: str, warm: np.ndarray | None = None
+    model: Model,
+    search: Multistart,
+    method: str,
+    warm: np.ndarray | None = None,
+    layout: Layout | None = None,
 ) -> OptimizationResult:
-    """Fit by `method`, from the starts of `search` and each participant's `warm` ones."""
+    """Fit by `method`, from the starts of `search` and each participant's `warm` ones.
+
+    `layout` gives the population any effects or correlations.
+    """
     shared, population = model.table.is_shared, None
     prior = None if method == "ml" else default_prior(shared, search.n_rows)
     if has_population(model, search.n_rows) and (method == "em" or shared.any()):
-        search, population, shared_values, optima = _estimate_population(model, search, method, warm)
+        search, population, shared_values, optima = _estimate_population(model, search, method, warm, layout)
         prior = population.prior if method == "em" else prior
         if method != "em" or search.minimizer.objective.priors:  # otherwise they are the modes already
             starts = (
@@ -62,7 +70,7 @@ def estimate(
 
 
 def _estimate_population(
-    model: Model, search: Multistart, method: str, warm: np.ndarray | None
+    model: Model, search: Multistart, method: str, warm: np.ndarray | None, layout: Layout | None
 ) -> tuple[Multistart, PopulationEstimate, np.ndarray, Optima]:
     """The search in float64, the population, the shared parameters, and everyone's mode given both.
 
@@ -74,7 +82,7 @@ def _estimate_population(
     rough = dataclasses.replace(search, box=inner_box, hop=None)
     rough, modes = _maximize_jointly(model, rough, default_prior(shared, search.n_rows), warm)
     search = dataclasses.replace(search, minimizer=rough.minimizer)
-    likelihood = MarginalLikelihood.of(model, dataclasses.replace(search, box=inner_box), method)
+    likelihood = MarginalLikelihood.of(model, dataclasses.replace(search, box=inner_box), method, layout)
     population, modes = likelihood.estimate(modes)
     on_lower, on_upper = on_bound(population.mean, inner_box)
     shared_values = np.select([on_lower, on_upper], search.box, population.mean)[shared]

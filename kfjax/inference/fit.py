@@ -9,6 +9,7 @@ build      build_fit.py    add standard errors, information criteria and flags, 
 import dataclasses
 import os
 import warnings
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import jax
@@ -21,6 +22,7 @@ from kfjax.inference.build_fit import build_fit, build_fit_without_parameters
 from kfjax.inference.empirical_bayes import MIN_PARTICIPANTS
 from kfjax.inference.estimation import estimate
 from kfjax.inference.fit_result import Fit
+from kfjax.inference.hyperparameters import Layout
 from kfjax.inference.hyperpriors import check_priors_suit_em
 from kfjax.inference.objective import build_minimizer, default_starts, hop_lengths, prior_box
 from kfjax.inference.prepare import checkpoint_identity, open_checkpoint, prepare_model, warn_of_symmetry
@@ -29,6 +31,9 @@ from kfjax.models.model import Model
 from kfjax.optimize.batched import Progress
 from kfjax.optimize.limits import MAX_STARTS
 from kfjax.optimize.multistart import Multistart
+from kfjax.population.between import check_correlated, check_design, evaluate_effects
+from kfjax.population.effects import Effects
+from kfjax.population.terms import build_terms
 from kfjax.storage.checkpoint import VERSION
 from kfjax.utils.progress import bar
 from kfjax.utils.validation import check_int
@@ -44,6 +49,8 @@ def fit(
     data: Data,
     *,
     method: Literal["ml", "map", "em"] = "ml",
+    effects: Mapping[str, str] | None = None,
+    correlated: bool = False,
     starts: int | None = None,
     seed: int = 0,
     optimizer: Any = None,
@@ -59,6 +66,9 @@ def fit(
         method: `"ml"` for maximum likelihood, `"map"` for the posterior mode under the model's priors, or
             `"em"` for that under a normal group distribution that is estimated too. Under all three, shared
             parameters come from the marginal likelihood, with each participant's own integrated out.
+        effects: For `"em"`, between-person terms for any parameter, as `{"exploration_bonus": "~ group"}`.
+            The fit's `contrast` and `coefficients` then give them with intervals.
+        correlated: For `"em"`, let the parameters correlate between people. See the fit's `correlations`.
         starts: For each participant. The default is 4, and 4 more for each free parameter, or 8 for a rule
             without a gradient.
         seed: Shifts the starts.
@@ -77,8 +87,11 @@ def fit(
         >>> kf.fit(model, data).table.columns[:2].tolist()
         ['inverse_temperature', 'inverse_temperature_se']
     """
-    options = FitOptions(method, starts, seed, optimizer, precision)
+    options = FitOptions(method, starts, seed, optimizer, precision, correlated)
     model = prepare_model(model, data)
+    if effects is not None:
+        options = dataclasses.replace(options, effects=_evaluate_effects(model, data, method, effects))
+    check_method(model, data, options)
     structure = check_model(model, data)
     warn_of_symmetry(structure)
     with bar("Fitting", options.total(model, data), progress) as shown:
@@ -96,12 +109,18 @@ class FitOptions:
     seed: int = 0
     optimizer: Any = None
     precision: str = "float64"
+    correlated: bool = False
+    effects: Mapping[str, Effects] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise ValueError(unknown("method", self.method, METHODS))
         if self.precision not in PRECISIONS:
             raise ValueError(unknown("precision", self.precision, PRECISIONS))
+        if self.correlated not in (True, False):
+            raise TypeError(f"`correlated` must be True or False, not {self.correlated!r}.")
+        if self.correlated:
+            _require_em("`correlated=True` describes", self.method)
         check_int("seed", self.seed, 0)
         if self.starts is not None and check_int("starts", self.starts) > MAX_STARTS:
             raise ValueError(f"`starts` is for each participant, and its limit is {MAX_STARTS:,}.")
@@ -139,16 +158,17 @@ def fit_prepared(
         return build_fit_without_parameters(model, data, structure, options.method)
     search = build_search(model, data, options, progress, checkpoint)
     warm_starts = None if warm is None else model.transform.to_optimizer(warm)
-    result = estimate(model, search, options.method, warm_starts)
+    layout = Layout.of(model, search.n_rows, options.effects, correlated=options.correlated)
+    result = estimate(model, search, options.method, warm_starts, layout)
     search.checkpoint.write()
-    return build_fit(model, data, structure, result, options.method, options.seed)
+    return build_fit(model, data, structure, result, options.method, options.seed, options.effects)
 
 
 def build_search(
     model: Model, data: Data, options: FitOptions, progress: Progress = None, checkpoint: Any = None
 ) -> Multistart:
     """Set up the multistart search of every participant's objective. Nothing is solved yet."""
-    _check_method(model, data, options)
+    check_method(model, data, options)
     solver = None
     if options.optimizer is not None:
         from kfjax.optimize.optax_solver import OptaxSolver
@@ -164,12 +184,42 @@ def build_search(
     def identity() -> dict[str, Any]:
         signature = None if solver is None else solver.signature()
         settings = [options.method, len(starts), int(options.seed), options.precision, signature]
+        if options.correlated or options.effects:
+            settings += [
+                bool(options.correlated),
+                {name: each.matrix for name, each in options.effects.items()},
+            ]
         return checkpoint_identity(model, data) | {"options": settings, VERSION: _REVISION}
 
     return Multistart(minimizer, box, starts, open_checkpoint(checkpoint, identity), progress, hop)
 
 
-def _check_method(model: Model, data: Data, options: FitOptions) -> None:
+def _require_em(subject: str, method: str) -> None:
+    if method != "em":
+        raise ValueError(f'{subject} a population, which only `method="em"` estimates. Give that too.')
+
+
+def _evaluate_effects(model: Model, data: Data, method: str, formulas: Any) -> dict[str, Effects]:
+    """Each formula's design, which must tell its terms apart at every level of the parameter."""
+    if formulas:
+        _require_em("`effects` compares people within", method)
+    designs = evaluate_effects(model, data, set(_local_names(model)), formulas)
+    for term in build_terms(model.table, "partial", designs, correlated=True):
+        if term.design is not None:
+            check_design(model, data, term, term.effects(designs))
+    return designs
+
+
+def _local_names(model: Model) -> list[str]:
+    return [row.name for row in model.table.free if row.scope == "participant"]
+
+
+def check_method(model: Model, data: Data, options: FitOptions) -> None:
+    """Refuse a model or data that these options cannot fit."""
+    if options.correlated:
+        check_correlated(_local_names(model))
+    if not model.parameters:
+        return
     if not model.smooth and (options.method != "ml" or options.optimizer is not None):
         raise ValueError(
             f"The rule {model.rule.name} moves in steps, so it has no gradient for an optimiser and no "
@@ -181,7 +231,7 @@ def _check_method(model: Model, data: Data, options: FitOptions) -> None:
                 f'method="em" estimates a group, so it needs {MIN_PARTICIPANTS} or more participants. '
                 'Use "map".'
             )
-        check_priors_suit_em(model, model.table.is_shared)
+        check_priors_suit_em(model, options.effects)
 
 
 def _needs_float64(model: Model) -> bool:

@@ -1,6 +1,7 @@
 """`Fit`: the result of `kf.fit`, which holds every participant's estimates."""
 
 import dataclasses
+import functools
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -12,10 +13,14 @@ from kfjax.identifiability.structural import Identifiability
 from kfjax.identifiability.symmetries import Symmetry
 from kfjax.inference import fit_summary
 from kfjax.inference.delta_method import delta_method
+from kfjax.inference.fitted_population import FittedPopulation, PopulationInference
 from kfjax.inference.likelihood_surface import profile_surface
 from kfjax.models.labels import labelled
 from kfjax.models.model import Model
 from kfjax.plotting.fits import plot_estimates, plot_surface
+from kfjax.population.contrasts import contrast
+from kfjax.population.correlations import describe_correlations
+from kfjax.population.effects import Effects
 from kfjax.storage.result import Result
 from kfjax.utils.text import count, listing, summary
 from kfjax.utils.validation import check_int
@@ -40,7 +45,8 @@ class Fit(Result):
         covariance: Of each participant's estimates.
         without_error: Which estimates have no standard error, for a reason other than a symmetry.
         peaks: Each participant's best few local optima, as participants × optima × parameters.
-        group: The population that EM estimated.
+        group: The population that EM estimated, as a table.
+        population: The same as arrays, from which `contrast`, `coefficients` and `correlations` follow.
 
     Example:
         >>> len(fit.table), sorted(fit.params)
@@ -62,6 +68,67 @@ class Fit(Result):
     without_error: np.ndarray
     peaks: np.ndarray
     group: pd.DataFrame | None
+    population: FittedPopulation | None = None
+
+    @property
+    def effects(self) -> dict[str, Effects]:
+        """The design of each formula in `kf.fit`'s `effects`."""
+        return {} if self.population is None else self.population.effects
+
+    @property
+    def correlated(self) -> bool:
+        """Whether the population has a full covariance."""
+        return self.population is not None and self.population.correlated
+
+    @property
+    def correlations(self) -> pd.DataFrame:
+        """Each pair of parameters' correlation between people, on the linked scale, with its 95% interval."""
+        if not self.correlated:
+            raise ValueError(
+                "This fit has no correlations between its parameters. To estimate them, use "
+                'kf.fit(..., method="em", correlated=True).'
+            )
+        return self._inference.correlations.copy()
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """Each between-person term's coefficient on the linked scale, with its 95% interval and p-value."""
+        if not self.effects:
+            raise ValueError(
+                'This fit has no between-person terms. Give some, as in kf.fit(..., method="em", '
+                'effects={"inverse_temperature": "~ group"}).'
+            )
+        return self._inference.coefficients()
+
+    def contrast(self, parameter: str, column: str | None = None, *, level: float = 0.95) -> pd.DataFrame:
+        """Compare groups of people, or conditions within people, in natural units. It needs an EM fit.
+
+        Args:
+            parameter: The one to compare.
+            column: One that `effects` or `model.vary` names for it. It can be left out if there is only one.
+            level: Of the interval, which allows for each participant's uncertainty.
+
+        Returns:
+            The table that a posterior's `contrast` gives: the difference of the group's medians for each pair
+            of values of `column`. A covariate has one row: the change from its mean to one SD above.
+
+        Example:
+            >>> table = data.to_frame()
+            >>> grouped = kf.read(table.assign(group=np.where(table["participant"] > 4, "b", "a")))
+            >>> em = kf.fit(model, grouped, method="em", effects={"exploration_bonus": "~ group"})
+            >>> em.contrast("exploration_bonus").index.tolist()
+            [('exploration_bonus', 'b − a')]
+        """
+        return contrast(self._inference.draws(), parameter, column, level)
+
+    @functools.cached_property
+    def _inference(self) -> PopulationInference:
+        if self.population is None:
+            raise ValueError(
+                "This fit holds no population to compare groups or conditions in. Fit one with "
+                'kf.fit(..., method="em"), and a parameter that is not shared.'
+            )
+        return PopulationInference(self, self.population)
 
     @property
     def params(self) -> dict[str, np.ndarray]:
@@ -138,7 +205,16 @@ class Fit(Result):
         title = f"Fit of {self.model.name} to {participants} by {METHOD_NAMES[self.method]}"
         if self.starts:
             title += f", from {count(self.starts, 'start')} each"
-        return summary(title, *fit_summary.describe(self))
+        of_population: fit_summary.Parts = []
+        if self.effects:
+            table = self.coefficients.drop(columns="meaning").rename_axis([None, None])
+            of_population += [
+                "Effects, on the scales above. Those SDs are what they leave unexplained:",
+                table,
+            ]
+        if self.correlated:
+            of_population += describe_correlations(self.correlations)
+        return summary(title, *fit_summary.describe(self, of_population))
 
     def plot(self) -> "Figure":
         """Draw each parameter's estimates in rank order, with one standard error.

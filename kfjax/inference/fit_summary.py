@@ -47,11 +47,11 @@ class FitFields(Protocol):
     def group(self) -> pd.DataFrame | None: ...
 
 
-def describe(fit: FitFields) -> Parts:
-    """Everything below the title."""
+def describe(fit: FitFields, of_population: Parts) -> Parts:
+    """Everything below the title. `of_population` follows the table of the group."""
     structure = fit.identifiability
     parts = [_tabulate_quartiles(fit), *_describe_shared(fit), *_describe_likelihood(fit)]
-    parts += [*_describe_status(fit), sign_hint([fit]), *_describe_group(fit)]
+    parts += [*_describe_status(fit), sign_hint([fit]), *_describe_group(fit), *of_population]
     if not structure.identifiable:
         parts.append(f"Not identifiable. {structure.explain()}")
         parts.append(f"The estimates of {listing(structure.entangled)} are left blank.")

@@ -1,32 +1,38 @@
-"""The prior p(φ) of empirical Bayes: on the population's means and log SDs, and on the shared parameters.
+"""The prior p(φ) of empirical Bayes: on each coordinate that `hyperparameters.py` lists.
 
 | | `method="em"` | `"map"` | `"ml"` |
 |---|---|---|---|
 | Mean | The default of `population/priors.py`, or the user's | The default | Five times as wide |
 | SD | The default, or the user's | The default | The default |
+| Effect | The default, or the user's | | |
+| Correlations | ∝ √det Ω | | |
 | Shared parameter | The default, or the user's | The default, or the user's | Flat |
 
-The density is that of log σ, so its mode is never at σ = 0 (Chung et al. 2013). Under maximum likelihood the
+The density is that of log σ, so its mode is never at σ = 0 (Chung et al. 2013). With the correlations'
+that makes a factor √det Σ, which keeps them off ±1 too (Chung et al. 2015). Under maximum likelihood the
 priors are vague so that none of them closes an interval that the data leave open.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from kfjax.models import checks
+from kfjax.inference.hyperparameters import Layout
+from kfjax.models import checks, names
 from kfjax.models.model import Model
 from kfjax.models.site_names import parse_site, site_name
 from kfjax.models.transforms import ParameterTransform
-from kfjax.population.priors import MEAN_SCALE, mean_log_prior, sd_log_prior
+from kfjax.population.effects import Effects
+from kfjax.population.priors import EFFECT_SCALE, MEAN_SCALE, mean_log_prior, sd_log_prior
 
 LogDensity = Callable[[np.ndarray], np.ndarray]
 
 _VAGUE_MEAN_SCALE = 5 * MEAN_SCALE
 _LOG_SD_LIMITS = np.log([1e-3, 20])
+_FISHER_LIMITS = np.array([-4.0, 4.0])  # a partial correlation of 0.9993
 _DIFFERENCE_STEP = 1e-4
 
 
@@ -54,7 +60,9 @@ class Hyperprior:
         return float(at.sum()), (above - below) / (2 * step), (2 * at - below - above) / step**2
 
 
-def build_hyperprior(model: Model, box: tuple[np.ndarray, np.ndarray], method: str) -> Hyperprior:
+def build_hyperprior(
+    model: Model, layout: Layout, box: tuple[np.ndarray, np.ndarray], method: str
+) -> Hyperprior:
     """The prior for `method`. `box` holds the parameters' bounds in optimiser coordinates."""
     transform, (center, unit), bounds = model.transform, model.transform.prior_moments, np.stack(box)
     stated = model.group_priors if method == "em" else {}
@@ -70,13 +78,21 @@ def build_hyperprior(model: Model, box: tuple[np.ndarray, np.ndarray], method: s
             mu, sigma = stated.get(site_name("mu", row.name)), stated.get(site_name("sigma", row.name))
             means.append(_mean_prior(mu, center[index], unit[index], standard_bounds[:, index], mean_scale))
             sds.append(_log_sd_prior(sigma, unit[index]))
-    log_densities, limits = zip(*means, *sds, strict=True)
+    for column, _, _, scales in layout.regressions:
+        effect = stated.get(site_name("effect", transform.names[column]))
+        means += [
+            _mean_prior(effect, 0, unit[column] / scale, np.array([-np.inf, np.inf]), EFFECT_SCALE * scale)
+            for scale in scales
+        ]
+    # det Ω is the product of 1 − p² = 1/cosh² z over the partial correlations.
+    partial = [_Factor(lambda z: -np.log(np.cosh(z)), _FISHER_LIMITS)] * (layout.size - len(means) - len(sds))
+    log_densities, limits = zip(*means, *sds, *partial, strict=True)
     return Hyperprior(log_densities, *np.transpose(limits))
 
 
-def check_priors_suit_em(model: Model, shared: np.ndarray) -> None:
+def check_priors_suit_em(model: Model, effects: Mapping[str, Effects]) -> None:
     """Refuse a prior that EM would otherwise ignore."""
-    local = [row for row, is_shared in zip(model.table.free, shared, strict=True) if not is_shared]
+    local = [row for row in model.table.free if row.scope != "shared"]
     for row in local:
         if row.prior is not None:
             raise ValueError(
@@ -86,12 +102,17 @@ def check_priors_suit_em(model: Model, shared: np.ndarray) -> None:
             )
     # For the others, the sampler's sites are not EM's: they have shifts, or a link that ends at the bounds.
     plain = [row.name for row in local if row.name == row.base and row.bounds is None]
-    for site in model.group_priors:
+    for site, prior in model.group_priors.items():
         kind, family, shift = parse_site(site, model.declared)
-        if kind != "effect" and (shift or family not in plain):
+        design = names.lookup(effects, family)
+        if (kind != "effect" or design) and (shift or family not in plain):
             raise ValueError(
-                f'method="em" cannot use the group prior {site}. It takes mu_ and sigma_ priors only for a '
+                f'method="em" cannot use the group prior {site}. It takes group priors only for a '
                 "free parameter that is not shared, varied or bounded by you. Leave it out, or use kf.sample."
+            )
+        if kind == "effect" and design and not (type(prior).__name__ == "Normal" and prior.loc == 0):
+            raise ValueError(
+                f'method="em" takes only a Normal(0, sd) for {site}. For another, use kf.sample.'
             )
 
 

@@ -58,9 +58,9 @@ def approximate(search: Multistart, optima: Optima, prior: Prior, shared: np.nda
     mode = transform.to_standard(transform.from_optimizer(optima.x))
     gradient, hessian = _to_standard(transform, mode, optima.gradient, hessian)
     block, covariance = np.s_[:, local[:, None], local], np.zeros_like(hessian)
-    covariance[block], log_volume = _invert(hessian[block], prior.sd[local])
+    covariance[block], log_volume = _invert(hessian[block], prior.cholesky[np.ix_(local, local)])
     schur = schur_complement(hessian, covariance).sum(axis=0)[np.ix_(shared, shared)]
-    shared_covariance, shared_log_volume = _invert(schur, prior.sd[shared])
+    shared_covariance, shared_log_volume = _invert(schur, np.diag(prior.sd[shared]))
     covariance[:, shared, shared] = np.diagonal(shared_covariance)
     gradient[:, shared] = gradient[:, shared].sum(axis=0)
     log_evidence = log_volume + shared_log_volume / search.n_rows - optima.value
@@ -109,10 +109,10 @@ def truncate_to_bounds(search: Multistart, laplace: Laplace, prior: Prior) -> La
     lower, upper = transform.to_standard(limits)
     loc, sd = laplace.mode - variance * gradient, np.sqrt(variance)
     log_posterior_mass = variance * gradient**2 / 2 + _log_normal_mass((lower - loc) / sd, (upper - loc) / sd)
-    log_prior_mass = _log_normal_mass((lower - prior.mean) / prior.sd, (upper - prior.mean) / prior.sd)
+    log_prior_mass = _log_normal_mass((lower - prior.loc) / prior.sd, (upper - prior.loc) / prior.sd)
     for name, distribution in search.minimizer.objective.priors.items():
         index = transform.names.index(name)
-        log_prior_mass[index] = np.log(_mass_within(distribution, limits[:, index]))
+        log_prior_mass[..., index] = np.log(_mass_within(distribution, limits[:, index]))
     correction = (log_posterior_mass - log_prior_mass) @ prior.weight
     return laplace._replace(log_evidence=laplace.log_evidence + correction)
 
@@ -129,13 +129,12 @@ def _to_standard(
     return np.nan_to_num(gradient * jacobian), np.nan_to_num(hessian)
 
 
-def _invert(hessian: np.ndarray, prior_sd: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _invert(hessian: np.ndarray, prior_cholesky: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """H⁻¹ and ½·log det(2π·H⁻¹), with the eigenvalues of H kept above `_MIN_PRECISION`."""
-    scales = np.outer(prior_sd, prior_sd)
-    precisions, vectors = np.linalg.eigh(hessian * scales)
-    precisions = np.maximum(precisions, _MIN_PRECISION)
-    covariance = (vectors / precisions[..., None, :]) @ vectors.mT * scales
-    return covariance, np.sum(np.log(2 * np.pi / precisions) / 2 + np.log(prior_sd), axis=-1)
+    precisions, vectors = np.linalg.eigh(prior_cholesky.T @ hessian @ prior_cholesky)
+    precisions, vectors = np.maximum(precisions, _MIN_PRECISION), prior_cholesky @ vectors
+    log_volume = np.log(2 * np.pi / precisions) / 2 + np.log(np.diagonal(prior_cholesky))
+    return (vectors / precisions[..., None, :]) @ vectors.mT, log_volume.sum(axis=-1)
 
 
 def _log_normal_mass(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ import numpy as np
 import scipy  # its modules load on first use, which keeps a plain fit's start short
 from jaxtyping import Float
 
-from kfjax.inference.objective import Prior
+from kfjax.inference.objective import default_prior
 from kfjax.optimize.multistart import Multistart
 from kfjax.population.distribution import NormalPopulation
 
@@ -58,6 +58,10 @@ class Marginal(NamedTuple):
     neg_hessian: Float[np.ndarray, "participants parameters parameters"]
     surrogate: Surrogate
 
+    def local_derivatives(self, local: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient and the negative Hessian in the means of the parameters that `local` marks."""
+        return self.gradient[:, local], self.neg_hessian[:, local][:, :, local]
+
 
 class _Proposal(NamedTuple):
     """The location c of each participant's nodes, and their symmetric scale matrix R."""
@@ -84,9 +88,10 @@ class Integrator:
         def compute() -> list[np.ndarray]:
             n_participants, (nodes, _) = self.search.n_rows, _nodes(len(population.cholesky))
             n_batches = -(-n_participants * len(nodes) // _NODES_AT_ONCE)
-            parts = []
+            parts, loc = [], np.broadcast_to(population.loc, surrogate.point.shape)
             for rows in np.array_split(np.arange(n_participants), n_batches):
-                part = self._integrate(rows, population, Surrogate(*(field[rows] for field in surrogate)))
+                own = population._replace(loc=loc[rows])
+                part = self._integrate(rows, own, Surrogate(*(field[rows] for field in surrogate)))
                 parts.append([part.value, part.gradient, part.neg_hessian, *part.surrogate])
             return [np.concatenate(field) for field in zip(*parts, strict=True)]
 
@@ -100,15 +105,16 @@ class Integrator:
             return np.where(self.shared, x, transform.to_standard(transform.from_optimizer(x)))
 
     def _integrate(self, rows: np.ndarray, population: NormalPopulation, surrogate: Surrogate) -> Marginal:
-        """The five steps of the module's docstring, for the participants in `rows`."""
+        """The five steps of the module's docstring, for the participants in `rows`, each with their `loc`."""
         n_effects, proposal = len(population.cholesky), _propose(surrogate, population)
         nodes, log_proposal = _nodes(n_effects)
         epsilon = proposal.loc[:, None] + nodes @ proposal.scale
-        points = population.from_noncentered(epsilon)
+        at_nodes = population._replace(loc=population.loc[:, None])
+        points = at_nodes.from_noncentered(epsilon)
         log_likelihood, gradient = self._log_likelihood(rows, points)
 
         log_jacobian = np.linalg.slogdet(proposal.scale).logabsdet + population.log_det  # of z ↦ η
-        log_weights = log_likelihood + population.log_density(points) - (log_proposal - log_jacobian[:, None])
+        log_weights = log_likelihood + at_nodes.log_density(points) - (log_proposal - log_jacobian[:, None])
         usable = np.isfinite(log_weights).any(axis=1)
         log_weights[~usable] = 0
         value = np.where(usable, scipy.special.logsumexp(log_weights, axis=1) - np.log(len(nodes)), -np.inf)
@@ -156,7 +162,7 @@ class Integrator:
         inside = np.clip(points, *self.from_optimizer(np.stack(self.search.box)))
         values = transform.from_standard(np.where(self.shared, 0, inside))
         # A prior of weight 0 changes nothing, and lets the program that was compiled for the modes serve.
-        no_prior = Prior(np.zeros(size), np.ones(size), np.zeros(size), np.zeros(1))
+        no_prior = default_prior(self.shared, 1)._replace(weight=np.zeros(size))
         x = np.where(self.shared, inside, transform.to_optimizer(values))
         loss = self.search.minimizer.evaluate(rows[:, None], x, no_prior)
         jacobian = transform.standard_jacobian(values) / transform.optimizer_jacobian(values)

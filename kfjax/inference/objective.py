@@ -23,7 +23,7 @@ from kfjax.models.likelihood import IMPOSSIBLE
 from kfjax.models.model import Model
 from kfjax.models.scan import Scan
 from kfjax.models.transforms import ParameterTransform
-from kfjax.optimize.batched import BatchedMinimizer
+from kfjax.optimize.batched import BatchedMinimizer, ByRow
 from kfjax.optimize.bfgs import BFGS
 from kfjax.optimize.differential_evolution import DifferentialEvolution
 from kfjax.optimize.solver import AbstractSolver
@@ -34,17 +34,32 @@ _HOP = 0.6  # of each parameter's typical range
 
 
 class Prior(NamedTuple):
-    """Independent normals on the standard coordinates, except where the objective has a user's own prior.
+    """A normal on the standard coordinates, except where the objective has a user's own prior.
 
     Attributes:
+        mean: Everyone's, or each participant's own.
         weight: The fraction of its prior that each participant bears: 1/participants if it is shared.
         jacobian: 1 to take a user's prior as a density in standard coordinates, or 0 in natural units.
+        whitening: The inverse of the Cholesky factor of the correlations, flattened. None if there are none.
     """
 
-    mean: np.ndarray
+    mean: Any
     sd: np.ndarray
     weight: np.ndarray
     jacobian: np.ndarray
+    whitening: np.ndarray | None = None
+
+    @property
+    def loc(self) -> np.ndarray:
+        """The mean as an array, which may have an axis of participants."""
+        return self.mean.values if isinstance(self.mean, ByRow) else self.mean
+
+    @property
+    def cholesky(self) -> np.ndarray:
+        """The Cholesky factor of the covariance."""
+        if self.whitening is None:
+            return np.diag(self.sd)
+        return self.sd[:, None] * np.linalg.inv(self.whitening.reshape(len(self.sd), -1))
 
 
 class Objective(eqx.Module):
@@ -61,7 +76,11 @@ class Objective(eqx.Module):
         return -log_likelihood if prior is None else -log_likelihood - self.log_prior(values, prior)
 
     def log_prior(self, values: Array, prior: Prior) -> Array:
-        terms = jax.scipy.stats.norm.logpdf(self.transform.to_standard(values), prior.mean, prior.sd)
+        z, scale = (self.transform.to_standard(values) - prior.mean) / prior.sd, 1 / prior.sd
+        if prior.whitening is not None:  # each term is then conditional on the parameters before it
+            whitening = prior.whitening.reshape(*z.shape, -1)
+            z, scale = jnp.sum(whitening * z[:, None], axis=-1), scale * jnp.diagonal(whitening, 0, 1, 2)
+        terms = jax.scipy.stats.norm.logpdf(z) + jnp.log(scale)
         log_jacobian = prior.jacobian * jnp.log(self.transform.standard_jacobian(values))
         for name, distribution in self.priors.items():
             index = self.transform.names.index(name)
@@ -100,9 +119,9 @@ def hop_lengths(transform: ParameterTransform) -> np.ndarray:
 
 
 def default_prior(shared: np.ndarray, participants: int) -> Prior:
-    """N(0, 1) on each standard coordinate."""
+    """N(0, 1) on each standard coordinate. It has a `whitening`, so that one program serves every prior."""
     size, weight = len(shared), np.where(shared, 1 / participants, 1)
-    return Prior(mean=np.zeros(size), sd=np.ones(size), weight=weight, jacobian=np.zeros(1))
+    return Prior(np.zeros(size), np.ones(size), weight, jacobian=np.zeros(1), whitening=np.eye(size).ravel())
 
 
 def prior_box(transform: ParameterTransform, priors: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:

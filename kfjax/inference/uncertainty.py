@@ -4,7 +4,7 @@ Given everything else, the covariance of a participant's local parameters is C =
 takes as known, φ with covariance V, adds J V Jᵀ, where J = ∂estimate/∂φ (Kass and Steffey 1989):
 
     shared parameters        J = I − C H, by the implicit function theorem
-    the population, in EM    J = −C ∂²f/∂x∂φ, for its means and log SDs
+    the population, in EM    J = −C ∂²f/∂x∂φ, for its fixed effects and variance components
     estimates on a bound     J is measured, by moving each off its bound
 
 All is in optimiser coordinates until the end. Masks are participants × parameters.
@@ -18,6 +18,7 @@ from kfjax.identifiability.structural import Identifiability
 from kfjax.identifiability.symmetries import Symmetry
 from kfjax.inference.empirical_bayes import PopulationEstimate
 from kfjax.inference.estimation import OptimizationResult
+from kfjax.inference.variance_components import cross_information
 from kfjax.models.model import Model
 from kfjax.models.transforms import ParameterTransform
 from kfjax.optimize.hessian import borders_nan, hessians, pseudo_inverse, schur_complement
@@ -95,18 +96,19 @@ def quantify_uncertainty(
 def _jacobian_by_population(
     transform: ParameterTransform, population: PopulationEstimate, values: np.ndarray, covariance: np.ndarray
 ) -> np.ndarray:
-    """∂estimate/∂φ, where φ holds every parameter's mean μ and then the local ones' log σ.
+    """∂estimate/∂φ.
 
-    The prior adds (z − μ)²/2σ² to f, in standard coordinates z. So ∂x/∂μ = C·(dz/dx)/σ², and ∂x/∂log σ is
-    2(z − μ) times that.
+    The prior adds ½·dᵀ·Σ⁻¹·d to f, where d = z − μ in standard coordinates z. So ∂x/∂μ = C·(dz/dx)·Σ⁻¹, and
+    a change A in Σ acts as a change of A·Σ⁻¹·d in μ.
     """
-    local, prior, size = np.flatnonzero(~population.shared), population.prior, len(transform)
+    layout, local, distribution = population.layout, ~population.shared, population.distribution
+    precision = np.linalg.inv(distribution.cholesky @ distribution.cholesky.T)
     dz_dx = transform.optimizer_jacobian(values) / transform.standard_jacobian(values)
-    by_mean = (covariance * dz_dx[:, None] / prior.sd**2)[:, :, local]
-    deviation = (transform.to_standard(values) - prior.mean)[:, local]
-    jacobian = np.zeros((len(values), size, size + len(local)))
-    jacobian[:, :, local], jacobian[:, :, size:] = by_mean, 2 * by_mean * deviation[:, None]
-    return jacobian
+    by_mean = (covariance * dz_dx[:, None])[:, :, local] @ precision
+    pull = (transform.to_standard(values) - population.prior.loc)[:, local] @ precision
+    by_fixed = (by_mean @ distribution.loadings.T)[:, :, layout.columns] * layout.design[:, None]
+    by_entries = cross_information(pull, by_mean, layout.entries)
+    return np.concatenate([by_fixed, by_entries @ layout.entries_jacobian(population.phi)], axis=-1)
 
 
 def _move_off_bounds(result: OptimizationResult, binding: np.ndarray, shared: np.ndarray) -> np.ndarray:

@@ -34,6 +34,18 @@ _advance = compilation.tuned(eqx.filter_jit)(advance)
 _compact = jax.jit(compact, static_argnames="width")
 
 
+@dataclasses.dataclass(frozen=True)
+class ByRow:
+    """An array in `extra` that has an entry for each row of the table. A problem gets that of its row."""
+
+    values: np.ndarray
+
+
+def select_rows(extra: Any, row: Any) -> Any:
+    """`extra` with each `ByRow` replaced by its entries at `row`."""
+    return jax.tree.map(lambda leaf: leaf.values[row] if isinstance(leaf, ByRow) else leaf, extra)
+
+
 class _Request(NamedTuple):
     """The arguments of `minimize`. An array's last axis is its own, and the others broadcast to problems."""
 
@@ -80,7 +92,7 @@ class BatchedMinimizer:
         `extra`, whose last axis is their own. The solutions have those leading axes. `progress` is told how
         many more problems have ended.
         """
-        request = _Request(np.asarray(row)[..., None], start, Box(lower, upper), extra)
+        request = _Request(np.asarray(row)[..., None], start, Box(lower, upper), select_rows(extra, row))
         request = jax.tree.map(np.ascontiguousarray, request)
         shape = np.broadcast_shapes(*(array.shape[:-1] for array in jax.tree.leaves(request)))
         rows = np.broadcast_to(row, shape).ravel()

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from kfjax.optimize.batched import BatchedMinimizer
+from kfjax.optimize.batched import BatchedMinimizer, select_rows
 
 Matrices = Float[np.ndarray, "*problems dimensions dimensions"]
 Mask = Bool[np.ndarray, "*problems dimensions"]
@@ -36,7 +36,7 @@ def hessians(
     size, step = x.shape[-1], _STEP_IN_FLOAT64 if minimizer.x64 else _STEP_IN_FLOAT32
     offsets = step * np.stack([np.eye(size), -np.eye(size)], axis=1)
     points = np.clip(x[:, None, None, :] + offsets, *box)  # problems × coordinate × side × dimensions
-    extra = jax.tree.map(lambda array: array[..., None, None, :], extra)
+    extra = jax.tree.map(lambda array: array[..., None, None, :], select_rows(extra, row))
     found = minimizer.evaluate(row[:, None, None], points, extra)
     gradient = np.where(np.isfinite(found.value)[..., None], found.gradient, np.nan)
     distance = np.sum(points[:, :, 0] - points[:, :, 1], axis=-1, keepdims=True)

@@ -30,6 +30,7 @@ def results():
     return {
         "fit": kf.fit(loose, data, starts=4),
         "fit_em": kf.fit(model, data, method="em"),
+        "fit_correlated": kf.fit(model, data, method="em", effects=effects, correlated=True),
         "identifiability": kf.check_identifiability(loose),
         "profile": kf.profile(fit),
         "design": kf.design(model, truth | {"exploration_bonus": 0.5}, task),

@@ -1,10 +1,8 @@
 """Build the `HierarchicalModel` for a model, a kind of pooling and some effects, with its priors."""
 
-import itertools
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from numpyro import distributions
 
 from kfjax.bayes.model.hierarchical_model import HierarchicalModel, RandomEffect
@@ -12,12 +10,11 @@ from kfjax.bayes.model.likelihood import Likelihood
 from kfjax.bayes.model.product_reparam import ProductReparam
 from kfjax.data.data import Data
 from kfjax.models import names
-from kfjax.models.influence import level_observed
 from kfjax.models.model import Model
 from kfjax.models.site_names import CORRELATION
 from kfjax.models.transforms import Link
-from kfjax.population.effects import Effects, check_unconfounded
-from kfjax.population.exchangeable import level_contrasts
+from kfjax.population.between import check_design
+from kfjax.population.effects import Effects
 from kfjax.population.lkj import partial_correlation_site
 from kfjax.population.priors import EFFECT_SCALE, LKJ_CONCENTRATION, MEAN_SCALE, SD_SCALE, SHIFT_SD_SCALE
 from kfjax.population.sites import Site
@@ -47,7 +44,7 @@ def build_model(
     priors = priors or default_priors(model, pooling, effects, correlated=correlated)
     for term in terms:
         if term.design is not None and not term.shift:
-            _check_design(model, data, term, term.effects(effects))
+            check_design(model, data, term, term.effects(effects))
     random_effects = [
         _build_random_effect(term, term.effects(effects), n_participants, priors, model.group_priors)
         for term in terms
@@ -139,20 +136,3 @@ def _build_effect(term: Term, effects: Effects, scale: float, stated: Any) -> Si
     if effects.stated_covariance is not None and is_centred_normal(stated):
         return Site.correlated(name, shape, float(stated.scale) ** 2 * effects.stated_covariance)
     return Site.correlated(name, shape, scale**2 * effects.covariance).with_prior(stated)
-
-
-def _check_design(model: Model, data: Data, term: Term, effects: Effects) -> None:
-    """Refuse effects that are confounded with each other, or with the conditions that participants met.
-
-    The full design has a row for each participant and level: the Kronecker product of the between-person
-    and the within-person designs, without the levels that a participant never met.
-    """
-    first, contrasts = model.table[term.members[0]], level_contrasts(len(term.members))
-    between = np.column_stack([np.ones(len(effects.matrix)), effects.matrix])
-    within = np.column_stack([np.ones(len(term.members)), contrasts.T])
-    observed = np.column_stack([level_observed(model, data, name) for name in term.members]).ravel()
-    labels = [
-        " × ".join(filter(None, pair)) or "the group's mean"
-        for pair in itertools.product(["", *effects.terms], ["", *[first.column] * len(contrasts)])
-    ]
-    check_unconfounded(first.base, np.kron(between, within)[observed], labels)
