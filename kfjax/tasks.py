@@ -2,6 +2,7 @@
 
 from kfjax.simulation.binary_tasks import Bernoulli as bernoulli
 from kfjax.simulation.binary_tasks import Reversal as reversal
+from kfjax.simulation.linear import Linear as linear
 from kfjax.simulation.replay import Matched as matched
 from kfjax.simulation.replay import Replay as replay
 from kfjax.simulation.tasks import FromMeans as from_means
@@ -18,6 +19,7 @@ __all__ = [
     "from_means",
     "grid",
     "horizon",
+    "linear",
     "matched",
     "replay",
     "restless",

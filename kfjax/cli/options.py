@@ -119,7 +119,17 @@ PRESET_NAMES = (
     "pst_Q",
     "pst_gainloss_Q",
 )
-TASK_NAMES = ("restless", "daw2006", "stationary", "safe_risky", "horizon", "grid", "bernoulli", "reversal")
+TASK_NAMES = (
+    "restless",
+    "daw2006",
+    "stationary",
+    "safe_risky",
+    "horizon",
+    "grid",
+    "bernoulli",
+    "reversal",
+    "linear",
+)
 
 
 def option_name(keyword: str) -> str:

@@ -34,6 +34,8 @@ def describe_task(task: AbstractTask) -> str:
 def _describe_payoffs(task: AbstractTask) -> str:
     if isinstance(task, Matched) and task.imputes:
         return "the data's own design and rewards, with those that were not shown imputed from the others"
+    if isinstance(task, Matched) and task.data.study.features:
+        return "the data's own design, with stand-in payoffs that are linear in its features"
     if isinstance(task, Matched):
         return "the data's own design, with stand-in payoffs from random walks that match its rewards"
     if not isinstance(task, Replay):

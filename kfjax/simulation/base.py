@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kfjax.data.data import Data
-from kfjax.data.study import Study, one_hot_rows
+from kfjax.data.study import LEADING_COLUMNS, Study, one_hot_rows
 from kfjax.simulation import limits
 from kfjax.utils.validation import check_int
 
@@ -47,6 +47,7 @@ class Layout(NamedTuple):
     forced: np.ndarray | None = None  # the arm that must be chosen, or −1
     scored: np.ndarray | None = None
     columns: dict[str, np.ndarray] | None = None  # conditions and known values, for models to read
+    features: dict[str, np.ndarray] | None = None  # each with the shape of `payoffs`
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -109,6 +110,20 @@ def trial_in_block(first: np.ndarray) -> np.ndarray:
     return trial - np.maximum.accumulate(np.where(first, trial, 0), axis=-1)
 
 
+def with_features(study: Study, features: dict[str, np.ndarray]) -> Study:
+    """The study with these features, each of rows × arms, in place of its own. With none it is unchanged."""
+    if not features:
+        return study
+    names = {name: [f"{name}_{arm}" for arm in study.arms] for name in features}
+    columns = {
+        own: values for name in names for own, values in zip(names[name], features[name].T, strict=True)
+    }
+    replaced = {*study.feature_columns, *columns} - set(LEADING_COLUMNS)
+    study = dataclasses.replace(study, features={}).drop_columns(replaced)
+    table = pd.concat([study.table, pd.DataFrame(columns, study.table.index)], axis=1)
+    return dataclasses.replace(study, table=table, features=names)
+
+
 def check_feedback(feedback: Any) -> None:
     if not isinstance(feedback, str) or feedback not in ("partial", "full"):
         raise ValueError(f"`feedback` must be 'partial' or 'full', not {feedback!r}.")
@@ -148,7 +163,7 @@ def _build_study(layout: Layout, rng: np.random.Generator) -> Study:
     columns |= {} if layout.forced is None else {"forced": forced >= 0}
     columns |= {} if layout.scored is None else {"scored": rows(layout.scored)}
     columns |= {name: rows(values) for name, values in (layout.columns or {}).items()}
-    return Study(
+    study = Study(
         table=pd.DataFrame(columns, copy=False),
         file=None,
         aliases={},
@@ -162,4 +177,7 @@ def _build_study(layout: Layout, rng: np.random.Generator) -> Study:
         scored=rows(layout.scored, True) & (forced < 0),
         available=None,
         payoffs=payoffs,
+    )
+    return with_features(
+        study, {name: each.reshape(-1, arms) for name, each in (layout.features or {}).items()}
     )

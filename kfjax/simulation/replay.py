@@ -18,9 +18,17 @@ from kfjax.data.study import Study
 from kfjax.data.trials import Trials
 from kfjax.errors import DataError, unknown
 from kfjax.models import checks
-from kfjax.simulation.base import AbstractTask, Feedback, check_feedback, check_variance, show_all_arms
+from kfjax.simulation.base import (
+    AbstractTask,
+    Feedback,
+    check_feedback,
+    check_variance,
+    show_all_arms,
+    with_features,
+)
 from kfjax.simulation.imputation import ImputedWins
 from kfjax.simulation.limits import check_size
+from kfjax.simulation.linear import LinearPayoffs
 from kfjax.simulation.probabilities import READINGS, Reading, choose_reading, win_probabilities
 from kfjax.simulation.tasks import Variance, add_noise
 from kfjax.utils.ragged import Ragged, bucket_by_length
@@ -39,7 +47,8 @@ class Replay(AbstractTask):
 
     Args:
         data: The design to repeat.
-        payoffs: A task to take the payoffs from, trial by trial. By default they are the data's `schedule`.
+        payoffs: A task to take the payoffs from, trial by trial, with any features that they follow. By
+            default they are the data's `schedule`.
         noise_variance: Noise to add, for a schedule of true means: one value, or one for each arm.
         schedule_as: What the schedule of such data holds: `"means"`, `"win_probabilities"` or
             `"loss_probabilities"`. By default the rewards that were shown decide.
@@ -95,7 +104,8 @@ class Replay(AbstractTask):
 
     def draw(self, participants: int, seed: int) -> Data:
         study = _cycle_designs(self.data.study, participants)
-        payoffs = study.payoffs if self.payoffs is None else _borrow_payoffs(self.payoffs, study, seed)
+        study = study if self.payoffs is None else _borrow_payoffs(self.payoffs, study, seed)
+        payoffs = study.payoffs
         rng = np.random.default_rng([seed, 1])  # not the stream that drew the borrowed payoffs
         if self.rewards is not None and payoffs is not None:
             rows = _source_rows(self.data.study, study)
@@ -142,10 +152,12 @@ class Matched(AbstractTask):
     Data that pay a win or a loss keep every reward that was shown. The others are drawn from a hidden Markov
     model of the arms' probabilities, which may stay, drift or reverse, fitted to those rewards.
 
+    Where arms have features, payoffs are linear in those, with drifting weights that are fitted to them.
+
     Other data get random walks. In each block, an arm's mean is a stationary AR(1) process,
     μ ← m + λ(μ − m) + N(0, v(1 − λ²)), and it pays μ + N(0, r). The attributes `mean` (m), `variance` (v),
     `decay` (λ) and `noise_variance` (r) are estimated by the method of moments from every reward that was
-    shown. These walks serve to judge recovery, and are no basis for a predictive check.
+    shown. These walks and the linear payoffs serve for recovery, and are no basis for a predictive check.
 
     Args:
         data: The design to repeat, and the rewards to match.
@@ -181,32 +193,53 @@ class Matched(AbstractTask):
     @property
     def imputes(self) -> bool:
         """Whether the payoffs are the data's own wins and losses, with those that were not shown imputed."""
-        return self.rewards is not None
+        return self.rewards is not None and not self.data.study.features
 
     def draw(self, participants: int, seed: int) -> Data:
         study, rng = _cycle_designs(self.data.study, participants), np.random.default_rng(seed)
         if self.imputes and self.rewards is not None:
             rows = _source_rows(self.data.study, study)
             payoffs = self.rewards.take(rows).pay(_impute(self.data.study).draw(rows, rng))
+        elif study.features:
+            payoffs = self._draw_linear(study, rng)
         else:
-            payoffs = self._draw_walks(study, rng)
+            walks = _draw_walks(study, len(study.arms), self.variance, self.decay, rng)
+            payoffs = add_noise(self.mean + walks, self.noise_variance, rng)
         return Data(_set_feedback(dataclasses.replace(study, payoffs=payoffs), self.feedback))
 
     def example(self) -> Data:
         return self.data if self.feedback is None else super().example()
 
-    def _draw_walks(self, study: Study, rng: np.random.Generator) -> np.ndarray:
-        first, walks = Ragged(study.flat_trials.first, study.lengths, fill_padding), []
-        buckets = bucket_by_length(study.lengths, _MOST_PADDING)
-        for bucket in buckets:
-            decay = np.where(first.take(*bucket), 0, self.decay)[..., None]
-            walk = rng.standard_normal((*decay.shape[:2], len(study.arms)))
-            walk *= np.sqrt(self.variance * (1 - decay**2))
-            for trial in range(1, walk.shape[1]):
-                walk[:, trial] += decay[:, trial] * walk[:, trial - 1]
-            walks.append(walk)
-        means = self.mean + study.grid.by_row(first.merge_entries(buckets, walks))
-        return add_noise(means, self.noise_variance, rng)
+    @functools.cached_property
+    def _linear(self) -> LinearPayoffs:
+        return LinearPayoffs.fit(self.data.study)
+
+    def _draw_linear(self, study: Study, rng: np.random.Generator) -> np.ndarray:
+        """Under binary rewards, the linear payoff is the mean, as far as the two rewards allow."""
+        linear = self._linear
+        means = linear.means(
+            study, _draw_walks(study, linear.whitening.shape[1], linear.variance, linear.decay, rng)
+        )
+        if self.rewards is None:
+            return add_noise(means, linear.noise_variance, rng)
+        rewards = self.rewards.take(_source_rows(self.data.study, study))
+        return rewards.pay(rng.uniform(*rewards) < means)
+
+
+def _draw_walks(
+    study: Study, size: int, variance: float, decay: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Rows × `size` of stationary AR(1) processes around 0, which start anew in each block."""
+    first, walks = Ragged(study.flat_trials.first, study.lengths, fill_padding), []
+    buckets = bucket_by_length(study.lengths, _MOST_PADDING)
+    for bucket in buckets:
+        kept = np.where(first.take(*bucket), 0, decay)[..., None]
+        walk = rng.standard_normal((*kept.shape[:2], size))
+        walk *= np.sqrt(variance * (1 - kept**2))
+        for trial in range(1, walk.shape[1]):
+            walk[:, trial] += kept[:, trial] * walk[:, trial - 1]
+        walks.append(walk)
+    return study.grid.by_row(first.merge_entries(buckets, walks))
 
 
 def _impute(study: Study) -> ImputedWins:
@@ -268,8 +301,8 @@ def _source_rows(study: Study, cycled: Study) -> np.ndarray:
     return rows[starts[cycled.participant % len(starts)] + cycled.trial]
 
 
-def _borrow_payoffs(task: AbstractTask, study: Study, seed: int) -> np.ndarray:
-    """The payoffs of `task`, for each row of `study`."""
+def _borrow_payoffs(task: AbstractTask, study: Study, seed: int) -> Study:
+    """`study` with the payoffs of `task`, and its features if it has any."""
     drawn = checks.as_task(task).draw(len(study.participants), seed).study
     if len(drawn.arms) != len(study.arms) or drawn.lengths.max() < study.lengths.max():
         raise DataError(
@@ -282,7 +315,12 @@ def _borrow_payoffs(task: AbstractTask, study: Study, seed: int) -> np.ndarray:
     if ((drawn.flat_trials.first[places] & (trial == study.trial)) != study.first).any():
         raise DataError("The task's blocks do not start on the same trials as the data's.")
     assert drawn.payoffs is not None
-    return np.column_stack([drawn.grid.flatten_nearest(arm)[places] for arm in drawn.payoffs.T])
+
+    def take(by_arm: np.ndarray) -> np.ndarray:
+        return np.column_stack([drawn.grid.flatten_nearest(arm)[places] for arm in by_arm.T])
+
+    features = {name: take(drawn.table[names].to_numpy(float)) for name, names in drawn.features.items()}
+    return with_features(dataclasses.replace(study, payoffs=take(drawn.payoffs)), features)
 
 
 def _match_moments(study: Study) -> dict[str, Any]:

@@ -71,6 +71,7 @@ def simulate(
     if isinstance(model, Model) and task.participants:  # some arms' positions may show only in the whole data
         model = replace(model, learner=model.learner.bind_data(task.example()))
     if isinstance(model, Model) and not task.participants:
+        model = replace(model, learner=model.learner.bind_data(template))
         _check_columns(model, template)
     simulated, _ = simulate_on(model, params, template, seed)
     return simulated
