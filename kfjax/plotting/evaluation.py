@@ -21,7 +21,7 @@ _STATISTIC_AXIS_LABELS = {
     "mean_reward": ("Mean reward", "Simulations"),
     "win_stay": ("Win-stay rate", "Simulations"),
     "lose_shift": ("Lose-shift rate", "Simulations"),
-    "reversal_accuracy": ("Trials since a reversal", "Share of choices of the best arm"),
+    "reversal_accuracy": ("Trials since a reversal", "Accuracy"),
     "learning_curve": ("Trial", "Mean reward"),
     "run_lengths": ("Length of run", "Share of choices"),
 }
@@ -113,6 +113,7 @@ def plot_predictive_check(
             default_labels = _label(name), "Simulations"
         if name == "reversal_accuracy":
             axes.axvline(-0.5, color=style.GREY, lw=0.8, ls=":")
+            axes.locator_params("x", integer=True)
         xlabel, ylabel = _STATISTIC_AXIS_LABELS.get(name, default_labels)
         axes.set(xlabel=xlabel, ylabel=ylabel)
         verdict, colour = (", rejected", style.RED) if row["rejected"] else ("", "black")

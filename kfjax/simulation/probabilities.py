@@ -13,7 +13,7 @@ from kfjax.data.study import Study
 from kfjax.errors import DataError
 from kfjax.utils.text import listing
 
-Reading = Literal["means", "win_probabilities", "loss_probabilities"]
+Reading = Literal["win_probabilities", "means", "loss_probabilities"]
 READINGS: tuple[Reading, ...] = get_args(Reading)
 
 _DECISIVE = np.log(20)  # a likelihood ratio

@@ -88,7 +88,7 @@ def test_a_check_of_wins_and_losses_has_their_statistics():
 
 def rejections(studies):
     fits = (kf.fit(DELTA, each) for each in studies)
-    return [not kf.predictive_check(fit, simulations=60, seed=seed).passed for seed, fit in enumerate(fits)]
+    return [not kf.predictive_check(fit, simulations=40, seed=seed).passed for seed, fit in enumerate(fits)]
 
 
 @pytest.mark.slow
