@@ -70,6 +70,12 @@ def synthetic_design(model: Model, rng: np.random.Generator) -> tuple[Model, Dat
             columns | paid,
             options | {"reward": [*paid], "reward_as": "per_arm", "feedback": "full"},
         )
+    if model.learner.needs_binary_rewards:
+        columns |= {
+            name: (each > center).astype(float)
+            for name, each in columns.items()
+            if name.startswith("_reward")
+        }
     features = {f"_x{each}": [f"_x{each}_{arm}" for arm in arms] for each in range(model.learner.n_features)}
     for name in itertools.chain(*features.values()):
         columns[name] = model.learner.spacing / np.sqrt(len(features)) * rng.standard_normal(n_rows)
@@ -95,7 +101,7 @@ def _infer_reward_scale(model: Model) -> tuple[float, float]:
             typical = np.sqrt(np.prod(np.abs(declared.typical)))
             log_sd = np.log(np.max(np.abs(value)) / typical) / power
             (from_variances if declared.variance else from_others).append(log_sd)
-    preferred = from_others if model.rule.scale_free else from_variances
+    preferred = from_others if model.scale_free else from_variances
     log_sds = preferred or from_others or from_variances or [0.0]
     return float(np.mean(centers or [0.0])), float(np.exp(np.mean(log_sds)))
 

@@ -9,6 +9,7 @@ candidate is then applied at finite size, and kept only if no output moves. What
 has beyond these is a curved ridge, whose parameters are called entangled.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -115,7 +116,28 @@ class SymmetrySearch:
     def _find_ridges(self, columns: list[int]) -> list[Symmetry]:
         """The null space at the point of highest rank, which is the generic rank."""
         bases = [_null_basis(jacobian, columns, _EXACT.singular_value) for jacobian in self.jacobians]
-        return [self._build("entangled", each) for each in min(bases, key=len)]
+        ridges = [self._build("entangled", each) for each in min(bases, key=len)]
+        pivots = [_pivot(each) for each in min(bases, key=len)]
+        zeros = self._fixable_at_zero(pivots, [index for index in columns if index not in pivots])
+        return [
+            dataclasses.replace(ridge, value=0.0) if pivot in zeros else ridge
+            for ridge, pivot in zip(ridges, pivots, strict=True)
+        ]
+
+    def _fixable_at_zero(self, pivots: list[int], others: list[int]) -> list[int]:
+        """The pivots that are typically near 0, if the `others` keep their full rank with those at 0.
+
+        Unlike a typical value, 0 does not depend on the random points, so two studies get one remedy.
+        """
+        output_map, points = self.output_map, self.output_map.points.copy()
+        near = np.abs(np.median(points, axis=0)) <= output_map.widths
+        if not (zeros := [index for index in pivots if near[index] and not self._is_positive(index)]):
+            return []
+        points[:, zeros] = 0
+        outputs = output_map.outputs(points[:, None], np.arange(output_map.n_parts))
+        jacobians = reduced_jacobians(dataclasses.replace(output_map, points=points), outputs)
+        full_rank = any(not _null_basis(each, others, _EXACT.singular_value) for each in jacobians)
+        return zeros if full_rank else []
 
     def _singular_values(self, columns: list[int]) -> np.ndarray:
         """As fractions of the largest, and the median over the points."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import warnings
 from typing import Any
 
 import equinox as eqx
@@ -15,15 +16,15 @@ from kfjax.data.data import Data, as_data
 from kfjax.data.study import STANDARD_COLUMNS
 from kfjax.data.trials import Trial, Trials
 from kfjax.errors import DataError
+from kfjax.inference.equivalent import step_along
+from kfjax.inference.failed_beliefs import explain_failures
 from kfjax.models.chunks import Values
 from kfjax.models.learner_latents import OWN, add_prefix
 from kfjax.models.likelihood import Params, prepare
 from kfjax.models.model import Model
-from kfjax.models.parameters import LIMITS
 from kfjax.models.scan import Scan, Step
 from kfjax.utils.batching import map_rows
 
-_STEP = 0.1  # along a symmetry, in a parameter's unit or relative to its value
 _DENSITY = "log_density_"  # and then the column of a further response
 
 
@@ -40,6 +41,10 @@ def latents(model: Any, params: Params | None = None, data: Data | None = None) 
         own state. With a result, values that its model's symmetries leave arbitrary are blank, and
         `attrs["note"]` says why.
 
+    Warns:
+        UserWarning: If a learner fails, as on a negative precision. It names the trial, and the rest of that
+            block is blank.
+
     Example:
         >>> kf.latents(fit)[["chosen_mean", "prediction_error"]].shape
         (480, 2)
@@ -54,8 +59,15 @@ def latents(model: Any, params: Params | None = None, data: Data | None = None) 
         )
     study = as_data(data).study
     arrays = trial_arrays(model, params, data)
+    valid = arrays.pop("valid", None)
     if structure is not None and _blank_arbitrary(arrays, structure.symmetries, model, params, data):
         note = f"Values that the data cannot determine are blank. {structure.explain()} {note}".strip()
+    if valid is not None and not valid[data.positions()].all():
+        failure = f"{explain_failures(model, data, valid)} The rest of such a block is blank."
+        warnings.warn(failure, stacklevel=2)
+        note = f"{failure} {note}".strip()
+        for name in arrays.keys() - {"exploited"}:
+            arrays[name] = np.where(valid.T, arrays[name].T, np.nan).T
     rows = {name: array[data.positions()] for name, array in arrays.items()}
     frame = data.to_frame()
     reward = frame["reward"].to_numpy()
@@ -85,9 +97,18 @@ def _blank_arbitrary(
     arrays: dict[str, np.ndarray], symmetries: list[Any], model: Model, params: Params, data: Data
 ) -> bool:
     """Put NaN wherever equally good parameters give another value, and say whether there was any."""
+
+    def arrays_at(values: Params) -> dict[str, np.ndarray]:
+        return trial_arrays(model, {**params, **values}, data)
+
+    def scored_terms(values: Params) -> np.ndarray:
+        there, scored = arrays_at(values), data.trials().scored
+        terms = [there["log_probability"], *(there[name] for name in there if name.startswith(_DENSITY))]
+        return np.where(scored[..., None], np.dstack(terms), 0).reshape(len(scored), -1)
+
     found = {name: np.zeros(array.shape, bool) for name, array in arrays.items() if name != "exploited"}
     for symmetry in symmetries:
-        other = trial_arrays(model, {**params, **_equivalent(model, params, symmetry)}, data)
+        other = arrays_at(step_along(symmetry, model, params, scored_terms))
         for name, moved in found.items():
             moved |= _find_moved(arrays[name], other[name])
     found["log_probability"][data.trials().scored] = False  # a symmetry keeps these, by its definition
@@ -104,22 +125,6 @@ def _find_moved(values: np.ndarray, other: np.ndarray) -> np.ndarray:
     size = np.max(np.abs(values), axes, where=np.isfinite(values), initial=0, keepdims=True)
     close: Any = functools.partial(np.isclose, other, values, rtol=1e-6, equal_nan=True)
     return ~close(atol=0) & ~close(atol=1e-10 * size).all(axes, keepdims=True)
-
-
-def _equivalent(model: Model, params: Params, symmetry: Any) -> dict[str, np.ndarray]:
-    """The symmetry's parameters a step along it. Where its formula is unknown, each just takes a step."""
-    moved = {}
-    for name in symmetry.parameters:
-        value, unit = params[name], model.ranges[name].unit
-        support = model.table[name].declaration.support
-        if symmetry.kind == "scaling":
-            value = value * (1 + _STEP) ** symmetry.exponents[name]
-        elif symmetry.kind == "shift":
-            value = value + _STEP * model.ranges[symmetry.pivot].unit * symmetry.shifts[name]
-        else:
-            value = value + _STEP * unit * np.where((support == "unit") & (value > 0.5), -1, 1)
-        moved[name] = np.clip(value, *LIMITS[support])
-    return moved
 
 
 def trial_arrays(model: Any, params: Params, data: Data) -> dict[str, np.ndarray]:

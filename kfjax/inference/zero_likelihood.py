@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from kfjax.data.data import Data
+from kfjax.inference.failed_beliefs import explain_failures
+from kfjax.inference.latents import trial_arrays
 from kfjax.models.likelihood import trial_log_probabilities
 from kfjax.models.model import Model
 from kfjax.utils.text import count, listing
@@ -13,11 +15,13 @@ _N_TYPICAL_POINTS = 8
 
 
 def explain_zero_likelihood(model: Model, data: Data, failed: list[Any]) -> list[str]:
-    """A sentence on those of the `failed` participants whom the rule fails, and one on the response's."""
+    """A sentence each on those of the `failed` participants whom the learner, rule or response fails."""
+    by_learner, sentences = _explain_failed_learner(model, data.select(failed)) if failed else ([], [])
+    failed = [label for label in failed if label not in by_learner]
     by_response = (
         _find_impossible_rows(model, data.select(failed)) if failed and model.response_columns else {}
     )
-    by_rule, sentences = [label for label in failed if label not in by_response], []
+    by_rule = [label for label in failed if label not in by_response]
     if by_rule and not model.fits_lapse:
         sentences.append(
             f"The likelihood is zero for {count(len(by_rule), 'participant')}: whatever the parameters, the "
@@ -33,6 +37,20 @@ def explain_zero_likelihood(model: Model, data: Data, failed: list[Any]) -> list
             "the parameters that set the response's range."
         )
     return sentences
+
+
+def _explain_failed_learner(model: Model, data: Data) -> tuple[list[Any], list[str]]:
+    """The participants for whom the learner fails before a scored choice at every point, and a sentence."""
+    valid = [trial_arrays(model, point, data).get("valid", True) for point in _spread_points(model)]
+    fails = np.all([(data.trials().scored & np.logical_not(each)).any(axis=1) for each in valid], axis=0)
+    labels = [label for label, each in zip(data.participants, fails, strict=True) if each]
+    if not labels:
+        return [], []
+    sentence = (
+        f"The likelihood is zero for {count(len(labels), 'participant')}, wherever the search looked. At "
+        f"typical values, {explain_failures(model, data, valid[0] | ~fails[:, None])}"
+    )
+    return labels, [sentence]
 
 
 def _find_impossible_rows(model: Model, data: Data) -> dict[Any, str]:

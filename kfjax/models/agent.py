@@ -19,7 +19,13 @@ from kfjax.models import learner_latents
 from kfjax.models.learners import AbstractLearner, Belief, Chosen, one_hot, select
 from kfjax.models.modifiers import AbstractModifier
 from kfjax.models.response_spec import ResponseSpec
-from kfjax.models.responses import AbstractResponseDistribution, JointResponse, LapseMixture, RuleChoice
+from kfjax.models.responses import (
+    AbstractResponseDistribution,
+    JointResponse,
+    LapseMixture,
+    RuleChoice,
+    WhileValid,
+)
 from kfjax.models.rule_spec import RuleSpec
 from kfjax.models.rules import total_uncertainty
 from kfjax.models.utilities import AbstractUtility
@@ -117,7 +123,8 @@ class Agent(AbstractAgent):
             distribution = JointResponse(
                 distribution, self.response, belief, self.arguments, inputs.available
             )
-        return state, distribution
+        valid = self.learner.valid(state.learner)
+        return state, distribution if valid is None else WhileValid(distribution, valid)
 
     def update(self, state: AgentState, inputs: Inputs, response: Response, outcome: Outcome) -> AgentState:
         chosen = one_hot(response.choice, self.n_arms)
@@ -137,14 +144,16 @@ class Agent(AbstractAgent):
         outcome = self._utility(trial.outcome, chosen)
         if self.utilities:
             found["utility"] = outcome.reward
-        found["prediction"] = learner_latents.chosen_mean(self.learner, state.learner, chosen)
+        found["prediction"] = learner_latents.prediction(self.learner, state.learner, chosen)
         found["gain"] = learner_latents.gain(self.learner, state.learner, chosen, outcome.reward)
         if self.learner.separates_losses:  # two errors move the mean, each at its own rate
             found["gain"] = jnp.full_like(found["gain"], jnp.nan)
         if outcome.unchosen_feedback is not None:
-            found["prediction_errors"] = outcome.by_arm(chosen) - self.learner.belief(state.learner).mean
+            found["prediction_errors"] = outcome.by_arm(chosen) - self.learner.expected_reward(state.learner)
         if state.first_variance is not None:
             found["total_uncertainty"] = total_uncertainty(jnp.sum(belief.variance), state.first_variance)
+        if (valid := self.learner.valid(state.learner)) is not None:
+            found["valid"] = valid
         return found | learner_latents.own_state(self.learner, believed, self.n_arms)
 
     def _drift(self, state: AgentState, inputs: Inputs) -> tuple[AgentState, Any, Belief]:

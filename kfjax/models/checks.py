@@ -58,6 +58,11 @@ def check_rule_suits(learner: AbstractLearner, rule: RuleSpec, belief: Belief, m
         raise ValueError(
             f"The rule {rule.name} needs a variance, and {learner.name} has none. Use softmax with it."
         )
+    if rule.draw is not None and not learner.has_normal_beliefs:
+        raise ValueError(
+            f"The rule {rule.name} draws from normal beliefs, and those of {learner.name} are not normal. "
+            "Use softmax or UCB with it."
+        )
     if rule.name == "random" and modifiers:
         raise ValueError(f"The rule random ignores the arms' means, so {modifiers[0]} would have no effect.")
 

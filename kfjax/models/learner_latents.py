@@ -22,8 +22,12 @@ def chosen_mean(learner: AbstractLearner, state: Any, chosen: Chosen) -> Scalar:
     return jnp.sum(jnp.where(chosen, learner.belief(state).mean, 0))
 
 
+def prediction(learner: AbstractLearner, state: Any, chosen: Chosen) -> Scalar:
+    return jnp.sum(jnp.where(chosen, learner.expected_reward(state), 0))
+
+
 def gain(learner: AbstractLearner, state: Any, chosen: Chosen, reward: Scalar) -> Scalar:
-    """How far the chosen arm's mean moves for each unit of prediction error: Δm/(reward − m).
+    """How far the chosen arm's mean moves for each unit of prediction error: Δm/(reward − prediction).
 
     An update that is linear in the reward has this gain even where the error is 0, and its derivative gives
     it. For any other update it is NaN there.
@@ -35,12 +39,12 @@ def gain(learner: AbstractLearner, state: Any, chosen: Chosen, reward: Scalar) -
     after, derivative = jax.jvp(updated, (reward,), (jnp.ones_like(reward),))
     if type(learner) in _LINEAR:
         return derivative
-    before = chosen_mean(learner, state, chosen)
-    error, rounding = reward - before, 1e-12 * (jnp.abs(reward) + jnp.abs(before) + jnp.abs(after))
+    before, expected = chosen_mean(learner, state, chosen), prediction(learner, state, chosen)
+    error, rounding = reward - expected, 1e-12 * (jnp.abs(reward) + jnp.abs(before) + jnp.abs(after))
     # A derivative of 0 may be the flat part of a step, as when a learner counts wins.
     far = 1 + jnp.abs(reward)
     unmoved = (after == before) & (updated(reward - far) == before) & (updated(reward + far) == before)
-    linear = (jnp.abs(after - updated(before) - derivative * error) <= rounding) & (
+    linear = (jnp.abs(after - updated(expected) - derivative * error) <= rounding) & (
         (derivative != 0) | unmoved
     )
     ratio = jnp.where(jnp.abs(error) > rounding, (after - before) / error, jnp.nan)

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import inspect
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -62,6 +62,8 @@ class AbstractLearner(eqx.Module):
         >>> kf.Model(LastReward(), kf.rules.softmax).parameters
         ['prior_mean', 'inverse_temperature']
     """
+
+    failure: ClassVar[str] = "Its state is not valid."  # what messages say where `valid` is false
 
     def __check_init__(self) -> None:
         fields = {field.name for field in dataclasses.fields(self)}
@@ -121,6 +123,37 @@ class AbstractLearner(eqx.Module):
     def latents(self, state: Any) -> Any:
         """What `kf.latents` reports beside the belief: a pytree whose fields' names become columns."""
         return state
+
+    def valid(self, state: Any) -> Bool[Array, ""] | None:
+        """Whether the state still describes a belief, or None if it always does.
+
+        A response made in a state that does not has the likelihood 0. Keep that state's numbers finite.
+        """
+        return None
+
+    @property
+    def needs_binary_rewards(self) -> bool:
+        """Whether it can learn only from rewards of 0 and 1, so that others are refused."""
+        return False
+
+    @property
+    def in_logits(self) -> bool:
+        """Whether the belief is about the log-odds of a reward, and so not in the rewards' unit."""
+        return False
+
+    @property
+    def has_normal_beliefs(self) -> bool:
+        """Whether the belief's mean and variance are a normal distribution's, as Thompson sampling needs."""
+        return True
+
+    def is_scale_free(self, fixed: Mapping[str, Any]) -> bool:
+        """Whether, with these fixed values, multiplying all its variances by one factor changes no mean."""
+        return True
+
+    def expected_reward(self, state: Any) -> Float[Array, " arms"]:
+        """What a prediction error is measured from."""
+        mean = self.belief(state).mean
+        return jax.nn.sigmoid(mean) if self.in_logits else mean
 
     @property
     def name(self) -> str:

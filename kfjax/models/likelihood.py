@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float
 from kfjax.data.data import Data, as_data
 from kfjax.data.keys import arms_checksum, error_if
 from kfjax.data.trials import Trial, Trials
-from kfjax.models import labels
+from kfjax.models import binary_rewards, labels
 from kfjax.models.data_checks import check_responses
 from kfjax.models.fixed_values import check_support
 from kfjax.models.model import Model, as_model
@@ -116,6 +116,7 @@ def prepare(
     trials = data.trials(table.columns)
     if responses and model.response is not None:
         trials = check_responses(model.response, data)._replace(columns=trials.columns)
+    trials = binary_rewards.guard_rewards(model.learner, data, trials)
     for base, axes in table.axes.items():
         if data.traced and axes.elements:
             other = (data.array_keys.arms != arms_checksum(axes.elements)[None]).any()

@@ -13,14 +13,14 @@ import numpy as np
 from kfjax.data.data import Data
 from kfjax.data.keys import error_if
 from kfjax.errors import unknown
-from kfjax.models import checks, data_checks, labels, names, records, summary
+from kfjax.models import binary_rewards, checks, data_checks, labels, names, records, summary
 from kfjax.models.agent import Agent
 from kfjax.models.fixed_values import Columns, Known, as_known
 from kfjax.models.learners import AbstractLearner
 from kfjax.models.levels import find_axes
 from kfjax.models.modifiers import MODIFIERS, build_modifiers, parameter_of
 from kfjax.models.parameters import STANDARD, Parameter, declared_in, name_with_role
-from kfjax.models.ranges import Range, Scales, resolve_range, variance_unit
+from kfjax.models.ranges import LOGIT_SCALE, Range, Scales, resolve_range, variance_unit
 from kfjax.models.response_spec import ResponseSpec, as_response
 from kfjax.models.responses import LAPSE
 from kfjax.models.rule_spec import RuleSpec, as_rule
@@ -319,7 +319,7 @@ class Model(eqx.Module):
         Args:
             data: Data or a task. The defaults follow the mean and SD of its rewards, without any strays far
                 beyond the rest.
-            center, scale: A mean and an SD to use instead.
+            center, scale: A mean and an SD to use instead. A learner in logits needs and uses neither.
 
         Returns:
             A resolved model. It keeps its own defaults, so a second group gets the same.
@@ -331,7 +331,9 @@ class Model(eqx.Module):
         if data is not None and not isinstance(data, Data):
             data = checks.as_task(data).example()
         model = self if data is None else self.bind_data(data)
-        if self.scales is not None:
+        if self.learner.in_logits:
+            found, center, scale = LOGIT_SCALE, None, None
+        elif self.scales is not None:
             found = self.scales.center, self.scales.reward
         elif data is not None:
             found = data.study.reward_scale
@@ -414,7 +416,11 @@ class Model(eqx.Module):
         title = f"Model: {', '.join(options)}"
         if _is_traced(self):
             return printable(f"{title} (traced)")
-        return printable(summary.describe(title, self.table, self.group_priors, self.scales))
+        return printable(
+            summary.describe(
+                title, self.table, self.group_priors, None if self.learner.in_logits else self.scales
+            )
+        )
 
     # The rest is for kfjax's own use.
 
@@ -466,6 +472,11 @@ class Model(eqx.Module):
         return "reward_sign" not in self.utilities and (self.learner.separates_losses or bool(self.utilities))
 
     @property
+    def scale_free(self) -> bool:
+        """Whether only the ratios of the variances matter to the choices."""
+        return self.rule.scale_free and self.learner.is_scale_free(self.fixed)
+
+    @property
     def fits_lapse(self) -> bool:
         """Whether a lapse is estimated, which makes every choice possible."""
         table = self.table
@@ -506,6 +517,7 @@ class Model(eqx.Module):
         """This model for the arms and the levels in `data`, and any levels among the `given` names."""
         axes = find_axes(self.table, data, list(given), self.categorical)
         model = replace(self, learner=self.learner.bind_data(data), axes=tuple(axes.items()), categorical=())
+        binary_rewards.check_rewards(self.learner, data)
         data_checks.check_data(model.table, model.arm_counts, data)
         data_checks.check_blocks(model.block_column, data)
         return (
@@ -514,7 +526,9 @@ class Model(eqx.Module):
 
     def off_scale(self, data: Data) -> str:
         """A warning if the fixed values suit other rewards than those of `data`, or else ""."""
-        return data_checks.off_scale(self.table, self.scales, data, scale_free=self.rule.scale_free)
+        if self.learner.in_logits and data.flat_trials().n_shown.any():
+            return ""
+        return data_checks.off_scale(self.table, self.scales, data, scale_free=self.scale_free)
 
     def to_record(self) -> dict[str, Any]:
         return records.to_record(vars(self))
@@ -532,7 +546,7 @@ class Model(eqx.Module):
             return model
         center, scale = float(model.scales.center), float(model.scales.reward)
         followed = variance_unit(model.declared, model.fixed, model.column_maxima, model.learner.spacing)
-        variance = followed if followed and model.rule.scale_free else 1.0 if model.utilities else scale**2
+        variance = followed if followed and model.scale_free else 1.0 if model.utilities else scale**2
         scales = Scales(
             *map(np.asarray, (center, scale, variance, model.learner.spacing, model.scales.stated))
         )
@@ -566,6 +580,16 @@ def _check_parts(model: Model) -> Any:
         checks.check_fixable(model.table, name, value)
     belief = checks.belief_shapes(model.learner, model.learner.n_arms or model.n_arms)
     checks.check_rule_suits(model.learner, model.rule, belief, [n for n in model.modifiers if n in MODIFIERS])
+    if model.utilities and model.learner.needs_binary_rewards:
+        raise ValueError(
+            f"{model.learner.name} learns from 0 or 1, which `{model.utilities[0]}` would change. "
+            "Leave it out, and recode the rewards if need be."
+        )
+    if model.belief == "outcome" and model.learner.in_logits:
+        raise ValueError(
+            f'belief="outcome" adds the noise of a reward, but the beliefs of {model.learner.name} are about '
+            "log-odds. Leave it out."
+        )
     if model.belief == "outcome" and (
         belief.variance is None or not name_with_role(model.declared, "observation noise")
     ):

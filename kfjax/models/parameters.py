@@ -34,6 +34,7 @@ class Parameter:
     variance: float = 0.0
     distance: float = 0.0
     location: bool = False
+    log_variance: bool = False  # it is a variance's logarithm, and so is measured from that of the unit
 
     @property
     def is_variance(self) -> bool:

@@ -5,15 +5,18 @@ from typing import Any, NamedTuple
 
 from kfjax.errors import unknown
 from kfjax.models import rules
+from kfjax.models.beta_bernoulli import BetaBernoulli
 from kfjax.models.delta_rule import DeltaRule
 from kfjax.models.experience_weighted import ExperienceWeightedAttraction
 from kfjax.models.gaussian_process import GaussianProcess
+from kfjax.models.hierarchical_gaussian_filter import HierarchicalGaussianFilter
 from kfjax.models.kalman_filter import KalmanFilter
 from kfjax.models.learners import AbstractLearner, NoLearning, option_defaults
 from kfjax.models.linear_kalman_filter import LinearKalmanFilter
 from kfjax.models.model import Model
 from kfjax.models.parameters import declared_in
 from kfjax.models.reward_punishment import RewardPunishment
+from kfjax.models.volatile_kalman_filter import VolatileKalmanFilter
 from kfjax.utils.modules import replace
 
 
@@ -51,6 +54,13 @@ PRESETS = {
     "gp-ucb": Preset(GaussianProcess, rules.ucb),
     "linear-softmax": Preset(LinearKalmanFilter, rules.softmax),
     "linear-ucb": Preset(LinearKalmanFilter, rules.ucb),
+    "vkf-softmax": Preset(VolatileKalmanFilter, rules.softmax),
+    "vkf-ucb": Preset(VolatileKalmanFilter, rules.ucb),
+    "vkf-thompson": Preset(VolatileKalmanFilter, rules.thompson),
+    "hgf-softmax": Preset(HierarchicalGaussianFilter, rules.softmax),
+    "hgf-ucb": Preset(HierarchicalGaussianFilter, rules.ucb),
+    "beta-softmax": Preset(BetaBernoulli, rules.softmax),
+    "beta-ucb": Preset(BetaBernoulli, rules.ucb),
     "delta-softmax": Preset(DeltaRule, rules.softmax),
     "random": Preset(NoLearning, rules.random),
 }

@@ -7,6 +7,9 @@ import numpy as np
 from kfjax.models.fixed_values import Columns, Known
 from kfjax.models.parameters import ROLES, Parameter
 
+# The mean and SD that stand in for the rewards' if beliefs are in logits: those of a uniform probability.
+LOGIT_SCALE = (0.0, np.pi / np.sqrt(3))
+
 
 class Scales(NamedTuple):
     """The rewards' mean and SD, a typical belief variance, and the spacing of the arms.
@@ -51,6 +54,7 @@ def variance_unit(
 def resolve_range(name: str, declared: Parameter, scales: Scales, bounds: np.ndarray | None) -> Range:
     """The defaults of `declared` on these scales, under the user's `bounds`, where NaN keeps a default."""
     origin = scales.center * scales.distance**declared.distance if declared.location else 0.0
+    origin = np.log(scales.variance) if declared.log_variance else origin
     unit = scales.reward**declared.reward * scales.variance**declared.variance
     unit = unit * scales.distance**declared.distance
     limits, typical = (origin + unit * np.array(pair, float) for pair in (declared.bounds, declared.typical))

@@ -41,6 +41,11 @@ class AbstractResponseDistribution(eqx.Module):
     def sample_choice(self, key: PRNGKeyArray) -> Arm:
         """A random arm, or −1 if the probabilities are NaN."""
 
+    @property
+    def defined(self) -> Bool[Array, ""]:
+        """False if the agent's beliefs have failed, so that it predicts nothing."""
+        return jnp.ones((), bool)
+
     def part_log_prob(self, name: str, value: Scalar, choice: Arm) -> Scalar:
         """log p(value | choice) for a further part of the response."""
         raise KeyError(name)
@@ -113,6 +118,32 @@ class LapseMixture(AbstractResponseDistribution):
         # Without a lapse `log_p` is exact, while a tiny p would underflow or make the derivatives overflow.
         usable = (self.lapse * guess > 0) | (p > jnp.finfo(p.dtype).tiny ** 0.25) | jnp.isnan(p)
         return jnp.where(usable, jnp.log(jnp.where(usable, p, 1)), log_p)
+
+
+class WhileValid(AbstractResponseDistribution):
+    """A distribution while the learner's state is valid. Otherwise every response has the probability 0."""
+
+    usual: AbstractResponseDistribution
+    valid: Bool[Array, ""]
+
+    @property
+    def defined(self) -> Bool[Array, ""]:
+        return self.valid
+
+    def choice_log_probs(self) -> LogProbabilities:
+        return jnp.where(self.valid, self.usual.choice_log_probs(), -jnp.inf)
+
+    def choice_log_prob(self, choice: Arm) -> Scalar:
+        return jnp.where(self.valid, self.usual.choice_log_prob(choice), -jnp.inf)
+
+    def sample_choice(self, key: PRNGKeyArray) -> Arm:
+        return jnp.where(self.valid, self.usual.sample_choice(key), -1)
+
+    def part_log_prob(self, name: str, value: Scalar, choice: Arm) -> Scalar:
+        return jnp.where(self.valid, self.usual.part_log_prob(name, value, choice), -jnp.inf)
+
+    def sample_parts(self, key: PRNGKeyArray, choice: Arm) -> dict[str, Scalar]:
+        return self.usual.sample_parts(key, choice)
 
 
 class JointResponse(AbstractResponseDistribution):

@@ -8,15 +8,18 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from kfjax.models import rules
+from kfjax.models.beta_bernoulli import BetaBernoulli
 from kfjax.models.delta_rule import DeltaRule
 from kfjax.models.experience_weighted import ExperienceWeightedAttraction
 from kfjax.models.gaussian_process import GaussianProcess
+from kfjax.models.hierarchical_gaussian_filter import HierarchicalGaussianFilter
 from kfjax.models.kalman_filter import KalmanFilter
 from kfjax.models.learners import NoLearning
 from kfjax.models.linear_kalman_filter import LinearKalmanFilter
 from kfjax.models.model import Model
 from kfjax.models.parameters import declared_in
 from kfjax.models.reward_punishment import RewardPunishment
+from kfjax.models.volatile_kalman_filter import VolatileKalmanFilter
 
 
 class Description(NamedTuple):
@@ -72,7 +75,7 @@ def _describe_own(name: str, part: Any) -> Description:
 
 def _describe_kalman_filter(model: Model) -> Description:
     symbols = {"prior_mean": "m₀", "prior_variance": "v₀", "innovation_variance": "q", "noise_variance": "r"}
-    drift, when = "v ← v + q", "each choice" if model.drift_first else "each choice but the first of a block"
+    drift, when = "v ← v + q", _when_drifting(model)
     if "decay" in declared_in(model.learner):
         drift = "m ← λm + (1 − λ)θ and v ← λ²v + q"
         symbols |= {"decay": "λ", "decay_center": "θ"}
@@ -141,6 +144,70 @@ def _describe_linear_kalman_filter(model: Model) -> Description:
     )
 
 
+def _when_drifting(model: Model) -> str:
+    return "each choice" if model.drift_first else "each choice but the first of a block"
+
+
+def _describe_volatile_kalman_filter(model: Model) -> Description:
+    form, step = "", "k(reward − m)"
+    if model.learner.in_logits:
+        form, step = " for binary rewards, whose means are log-odds", "√v·(reward − 1/(1 + exp(−m)))"
+    return Description(
+        f"Volatile Kalman filter{form} (Piray and Daw 2020). Each block starts every arm at the mean m = m₀, "
+        f"the variance v = v₀ and the volatility q = q₀. Before {_when_drifting(model)}, all arms drift from "
+        "their variance w to v = w + q. After a reward, {learning_arm} learns: k = v/(v + r), "
+        f"δ = {step}, m ← m + δ, q ← q + λ(δ² + k(w − q)), v ← (1 − k)v.",
+        {
+            "prior_mean": "m₀",
+            "prior_variance": "v₀",
+            "initial_volatility": "q₀",
+            "volatility_rate": "λ",
+            "noise_variance": "r",
+        },
+    )
+
+
+def _describe_hierarchical_gaussian_filter(model: Model) -> Description:
+    symbols = {
+        "prior_mean": "m₀",
+        "prior_variance": "v₀",
+        "tonic_volatility": "ω",
+        "meta_volatility": "θ",
+        "prior_phasic_mean": "μ₀",
+        "prior_phasic_variance": "s₀",
+        "coupling": "κ",
+    }
+    form = " for binary rewards, whose means are log-odds"
+    update = "p = 1/(1 + exp(−m)), v′ = 1/(1/v + p(1 − p)), δ = v′(reward − p)"
+    if not model.learner.in_logits:
+        form, update = "", "v′ = 1/(1/v + 1/r), δ = v′(reward − m)/r"
+        symbols["noise_variance"] = "r"
+    return Description(
+        f"Hierarchical Gaussian filter{form} (Mathys et al. 2011). Each block starts every arm at the mean "
+        "m = m₀ and the variance v = v₀, and the belief about the phasic part of its log volatility at the "
+        f"mean μ = μ₀ and the variance s = s₀. Before {_when_drifting(model)}, all arms drift: "
+        "e = exp(κμ + ω), v ← v + e, s ← s + θ. After a reward, {learning_arm} learns: "
+        f"{update}, W = e/v, D = (v′ + δ²)/v − 1, 1/s ← 1/s + κ²W(W + (2W − 1)D)/2, μ ← μ + κsWD/2, "
+        "m ← m + δ, v ← v′. Parameters under which 1/s turns negative before a scored choice have the "
+        "likelihood 0.",
+        symbols,
+    )
+
+
+def _describe_beta_bernoulli(model: Model) -> Description:
+    symbols, drift = {"prior_mean": "m₀", "prior_count": "n₀"}, ""
+    if "forgetting" in declared_in(model.learner):
+        drift = f"Before {_when_drifting(model)}, all arms forget: a ← a + φ(a₀ − a) and b ← b + φ(b₀ − b). "
+        symbols["forgetting"] = "φ"
+    return Description(
+        "Beta–Bernoulli learner. Each block starts every arm at the counts a₀ = m₀n₀ and b₀ = (1 − m₀)n₀. "
+        f"{drift}"
+        "After a reward, {learning_arm} learns: a ← a + reward, b ← b + 1 − reward. The rule sees the mean "
+        "m = a/(a + b) and the variance v = m(1 − m)/(a + b + 1).",
+        symbols,
+    )
+
+
 def _describe_gaussian_process(model: Model) -> Description:
     assert isinstance(model.learner, GaussianProcess)
     return Description(
@@ -166,6 +233,9 @@ def _describe_perseveration(model: Model) -> Description:
 _BUILT_IN: dict[Any, Description | Callable[[Model], Description]] = {
     KalmanFilter: _describe_kalman_filter,
     LinearKalmanFilter: _describe_linear_kalman_filter,
+    VolatileKalmanFilter: _describe_volatile_kalman_filter,
+    HierarchicalGaussianFilter: _describe_hierarchical_gaussian_filter,
+    BetaBernoulli: _describe_beta_bernoulli,
     GaussianProcess: _describe_gaussian_process,
     DeltaRule: _describe_delta_rule,
     RewardPunishment: _describe_reward_punishment,
