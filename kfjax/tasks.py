@@ -2,6 +2,7 @@
 
 from kfjax.simulation.binary_tasks import Bernoulli as bernoulli
 from kfjax.simulation.binary_tasks import Reversal as reversal
+from kfjax.simulation.gain_loss import GainLoss as gain_loss
 from kfjax.simulation.linear import Linear as linear
 from kfjax.simulation.replay import Matched as matched
 from kfjax.simulation.replay import Replay as replay
@@ -17,6 +18,7 @@ __all__ = [
     "bernoulli",
     "daw2006",
     "from_means",
+    "gain_loss",
     "grid",
     "horizon",
     "linear",

@@ -192,9 +192,10 @@ def predictive_check(
 
 def has_payoffs(data: Data) -> bool:
     """Whether a predictive check can run on these data without a task."""
-    return data.study.payoffs is not None or (
-        find_binary_rewards(data.study) is not None and Matched(data).imputes
-    )
+    study = data.study
+    if study.payoffs is not None:
+        return True
+    return (study.cancelled is not None or find_binary_rewards(study) is not None) and Matched(data).imputes
 
 
 # Simulating and measuring

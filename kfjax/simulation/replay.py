@@ -14,7 +14,7 @@ from kfjax.data.data import Data, as_data
 from kfjax.data.padding import fill_padding
 from kfjax.data.reward_scale import inliers
 from kfjax.data.source import format_argument
-from kfjax.data.study import Study
+from kfjax.data.study import Study, one_hot_rows
 from kfjax.data.trials import Trials
 from kfjax.errors import DataError, unknown
 from kfjax.models import checks
@@ -36,6 +36,7 @@ from kfjax.utils.validation import check_int
 
 _MOST_PADDING = 2 * 10**6  # trials of random walks that may be drawn in vain
 _IMPUTED: weakref.WeakKeyDictionary[Study, ImputedWins] = weakref.WeakKeyDictionary()
+_PARTS: weakref.WeakKeyDictionary[Study, tuple["Matched", ...]] = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -104,14 +105,17 @@ class Replay(AbstractTask):
 
     def draw(self, participants: int, seed: int) -> Data:
         study = _cycle_designs(self.data.study, participants)
-        study = study if self.payoffs is None else _borrow_payoffs(self.payoffs, study, seed)
+        if self.payoffs is None:
+            study = dataclasses.replace(study, cancelled=self._keep_cancelled(study))
+        else:
+            study = borrow_payoffs(self.payoffs, study, seed)
         payoffs = study.payoffs
         rng = np.random.default_rng([seed, 1])  # not the stream that drew the borrowed payoffs
         if self.rewards is not None and payoffs is not None:
             rows = _source_rows(self.data.study, study)
             if self.probabilities is not None:
                 payoffs = self.rewards.take(rows).pay(rng.random(payoffs.shape) < self.probabilities[rows])
-            elif self.payoffs is not None and np.isin(payoffs, (0, 1)).all():
+            elif self.payoffs is not None and study.cancelled is None and np.isin(payoffs, (0, 1)).all():
                 payoffs = self.rewards.take(rows).pay(payoffs == 1)
         if np.any(self.noise_variance):
             payoffs = add_noise(np.array(payoffs, float), self.noise_variance, rng)
@@ -128,6 +132,14 @@ class Replay(AbstractTask):
         places = study.participant, study.trial
         moved = dataclasses.replace(study, trial=(np.cumsum(early, axis=1, dtype=np.int32) - 1)[places])
         return dataclasses.replace(self, data=Data(moved.take_rows(np.flatnonzero(early[places]))))
+
+    def _keep_cancelled(self, study: Study) -> np.ndarray | None:
+        """The study's `cancelled`, which holds only if its schedule is paid as it is, and was paid."""
+        if study.cancelled is None or study.payoffs is None:
+            return None
+        shown = study.shown
+        was_paid = np.all(np.isclose(shown, study.payoffs, rtol=1e-9, atol=0) | np.isnan(shown))
+        return study.cancelled if was_paid and not np.any(self.noise_variance) else np.nan * study.cancelled
 
     def _check_reading(self) -> None:
         if self.schedule_as not in READINGS:
@@ -158,6 +170,8 @@ class Matched(AbstractTask):
     μ ← m + λ(μ − m) + N(0, v(1 − λ²)), and it pays μ + N(0, r). The attributes `mean` (m), `variance` (v),
     `decay` (λ) and `noise_variance` (r) are estimated by the method of moments from every reward that was
     shown. These walks and the linear payoffs serve for recovery, and are no basis for a predictive check.
+
+    If one trial can bring both a gain and a loss, each part is matched in that way, and drawn independently.
 
     Args:
         data: The design to repeat, and the rewards to match.
@@ -193,22 +207,40 @@ class Matched(AbstractTask):
     @property
     def imputes(self) -> bool:
         """Whether the payoffs are the data's own wins and losses, with those that were not shown imputed."""
+        if self._parts:
+            return all(part.imputes for part in self._parts)
         return self.rewards is not None and not self.data.study.features
 
     def draw(self, participants: int, seed: int) -> Data:
-        study, rng = _cycle_designs(self.data.study, participants), np.random.default_rng(seed)
-        if self.imputes and self.rewards is not None:
-            rows = _source_rows(self.data.study, study)
-            payoffs = self.rewards.take(rows).pay(_impute(self.data.study).draw(rows, rng))
-        elif study.features:
-            payoffs = self._draw_linear(study, rng)
+        study = _cycle_designs(self.data.study, participants)
+        if self._parts:
+            gains, losses = self._parts
+            study = pay_parts(study, gains._pay(study, seed), losses._pay(study, second_seed(seed)))
         else:
-            walks = _draw_walks(study, len(study.arms), self.variance, self.decay, rng)
-            payoffs = add_noise(self.mean + walks, self.noise_variance, rng)
-        return Data(_set_feedback(dataclasses.replace(study, payoffs=payoffs), self.feedback))
+            study = dataclasses.replace(study, payoffs=self._pay(study, seed))
+        return Data(_set_feedback(study, self.feedback))
 
     def example(self) -> Data:
         return self.data if self.feedback is None else super().example()
+
+    @property
+    def _parts(self) -> tuple["Matched", ...]:
+        """The stand-ins for the gains and for the losses, if one trial can bring both."""
+        study = self.data.study
+        if study.cancelled is not None and study not in _PARTS:
+            _PARTS[study] = tuple(Matched(Data(each)) for each in _split_parts(study))
+        return _PARTS.get(study, ())
+
+    def _pay(self, study: Study, seed: int) -> np.ndarray:
+        """Rows × arms of payoffs, for a `study` that takes the data's designs in turn."""
+        rng = np.random.default_rng(seed)
+        if self.imputes and self.rewards is not None:
+            rows = _source_rows(self.data.study, study)
+            return self.rewards.take(rows).pay(_impute(self.data.study).draw(rows, rng))
+        if study.features:
+            return self._draw_linear(study, rng)
+        walks = _draw_walks(study, len(study.arms), self.variance, self.decay, rng)
+        return add_noise(self.mean + walks, self.noise_variance, rng)
 
     @functools.cached_property
     def _linear(self) -> LinearPayoffs:
@@ -249,6 +281,34 @@ def _impute(study: Study) -> ImputedWins:
         assert rewards is not None
         _IMPUTED[study] = ImputedWins.of(study, rewards.wins(study.shown))
     return _IMPUTED[study]
+
+
+def _split_parts(study: Study) -> list[Study]:
+    """The study as if only its gains had been shown, and as if only its losses had, as negative numbers."""
+    assert study.cancelled is not None
+    shown, chosen = study.shown, one_hot_rows(study.choice, len(study.arms))
+    both, plain = np.nan_to_num(study.cancelled), dataclasses.replace(study, cancelled=None, payoffs=None)
+    # Rounding undoes the subtraction's error, so that two sizes of gain stay two.
+    parts = (np.round(each, 10) for each in (np.maximum(shown, 0) + both, np.minimum(shown, 0) - both))
+    return [
+        plain.with_outcomes(
+            study.choice,
+            np.where(study.choice >= 0, part[np.arange(len(part)), study.choice], np.nan),
+            None if study.unchosen is None else np.where(chosen, np.nan, part),
+        )
+        for part in parts
+    ]
+
+
+def pay_parts(study: Study, first: Any, second: Any) -> Study:
+    """The study whose arms pay the sum of two parts, of which one may be a gain and the other a loss."""
+    cancelled = np.where(first * second < 0, np.minimum(np.abs(first), np.abs(second)), 0.0)
+    return dataclasses.replace(study, payoffs=first + second, cancelled=cancelled)
+
+
+def second_seed(seed: int) -> int:
+    """For the losses, which must not repeat the gains' random numbers."""
+    return int(np.random.default_rng([seed, 2]).integers(2**31))
 
 
 def _explain_missing_schedule(study: Study) -> str:
@@ -301,7 +361,7 @@ def _source_rows(study: Study, cycled: Study) -> np.ndarray:
     return rows[starts[cycled.participant % len(starts)] + cycled.trial]
 
 
-def _borrow_payoffs(task: AbstractTask, study: Study, seed: int) -> Study:
+def borrow_payoffs(task: AbstractTask, study: Study, seed: int) -> Study:
     """`study` with the payoffs of `task`, and its features if it has any."""
     drawn = checks.as_task(task).draw(len(study.participants), seed).study
     if len(drawn.arms) != len(study.arms) or drawn.lengths.max() < study.lengths.max():
@@ -320,7 +380,10 @@ def _borrow_payoffs(task: AbstractTask, study: Study, seed: int) -> Study:
         return np.column_stack([drawn.grid.flatten_nearest(arm)[places] for arm in by_arm.T])
 
     features = {name: take(drawn.table[names].to_numpy(float)) for name, names in drawn.features.items()}
-    return with_features(dataclasses.replace(study, payoffs=take(drawn.payoffs)), features)
+    cancelled = None if drawn.cancelled is None else drawn.grid.flatten(drawn.cancelled, 0.0)[places]
+    return with_features(
+        dataclasses.replace(study, payoffs=take(drawn.payoffs), cancelled=cancelled), features
+    )
 
 
 def _match_moments(study: Study) -> dict[str, Any]:

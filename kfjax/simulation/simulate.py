@@ -25,7 +25,7 @@ from kfjax.models import checks, labels
 from kfjax.models.influence import level_observed, where_recorded
 from kfjax.models.learners import one_hot
 from kfjax.models.likelihood import Params, prepare
-from kfjax.models.model import Model
+from kfjax.models.model import Model, as_model
 from kfjax.models.scan import Scan, Step
 from kfjax.simulation.base import AbstractTask
 from kfjax.simulation.replay import Replay
@@ -89,6 +89,7 @@ def simulate_on(
 
     Columns that may describe the template's own choices are dropped, but for the model's and those in `keep`.
     """
+    template = _settle_losses(model, template)
     study = template.study
     with jax.enable_x64(True):
         scan, values, trials = prepare(model, params, template, specialise=True, responses=False)
@@ -143,6 +144,24 @@ def _sample_responses(scan: Scan, key: Array, batch: _Batch) -> tuple[Response, 
     extra = batch.forced, batch.payoffs, jax.vmap(trial_keys)(batch.participant)
     _, records = scan.run(batch.params, batch.trials, step_fn, extra)
     return records
+
+
+def _settle_losses(model: Model, template: Data) -> Data:
+    """The template without its gains and losses, if some that could be shown are known only by their net."""
+    study = template.study
+    if study.cancelled is None:
+        return template
+    free = ~study.forced & ~np.isnan(study.reward)
+    offered = True if study.available is None else study.available
+    if not (np.isnan(study.cancelled) & ((free[:, None] & offered) | ~np.isnan(study.shown))).any():
+        return template
+    if as_model(model).separates_losses:
+        raise DataError(
+            "This model tells gains from losses, and in these data one trial can bring both, but the "
+            "schedule does not say when. Read the data with a `schedule` of each arm's actual gains and "
+            "losses, or use kf.tasks.gain_loss(...) or kf.tasks.matched(data) as the task."
+        )
+    return Data(dataclasses.replace(study, cancelled=None))
 
 
 def _check_draws(response: Response, template: Data) -> None:

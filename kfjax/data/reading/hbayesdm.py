@@ -32,6 +32,10 @@ def _add_gain_and_loss(source: Source, stated: dict[str, Any]) -> tuple[Source, 
     parts = [source.find("gain"), source.find("loss")]
     if None in parts or any(map(source.find, USUAL_NAMES["reward"])):
         return source, stated
+    loss = cells.as_numbers(source.table[parts[1]], decimal_comma=source.decimal_comma)[0]
+    if (loss > 0).any() and (loss < 0).any():  # a loss is a loss there, whatever its sign
+        negative = source.table[parts[1]].astype(object).mask(loss > 0, -loss)
+        source = dataclasses.replace(source, table=source.table.assign(**{str(parts[1]): negative}))
     note = f"Each reward is {parts[0]!r} less {parts[1]!r}, as in hBayesDM."
     return source.with_notes(note), stated | {"reward": parts, "reward_as": "sum"}
 
