@@ -7,6 +7,7 @@ import platform
 
 NAMES = (
     "fitting",
+    "two_rates",
     "process",
     "loop",
     "likelihood",
