@@ -1,0 +1,73 @@
+"""A binary HGF fit of Piray et al.'s (2019) 44 people against pyhgf with SciPy, from the same starts.
+
+pyhgf pins an older JAX. Install it in an environment of its own, and name that Python in `PYHGF_PYTHON`.
+"""
+
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+
+import kfjax as kf
+from benchmarks import common
+
+MODEL = kf.preset("hgf-softmax", binary=True).fix(
+    prior_mean=0, prior_variance=1, prior_phasic_mean=1, prior_phasic_variance=1, coupling=1
+)
+POINT = {"tonic_volatility": -3.5, "meta_volatility": 0.02, "inverse_temperature": 0.7}
+CUES = 4
+
+
+def timed_fit(data: kf.Data) -> tuple[float, kf.Fit]:
+    began = time.process_time()
+    fit = kf.fit(MODEL, data)
+    return time.process_time() - began, fit
+
+
+def run_peer(python: str, fit: kf.Fit, frame: pd.DataFrame) -> dict[str, np.ndarray]:
+    transform, shape = fit.model.transform, (len(fit.table), CUES, -1)
+    with tempfile.TemporaryDirectory() as folder:
+        source, target = Path(folder, "problem.npz"), Path(folder, "result.npz")
+        np.savez(
+            source,
+            **common.search_of(fit)._asdict(),
+            point=transform.to_optimizer(transform.stacked(POINT)),
+            outcomes=frame["first_was_correct"].to_numpy(float).reshape(shape),
+            choices=frame["choice"].to_numpy().reshape(shape) - 1,
+        )
+        command = [python, "-m", "benchmarks.peers.hgf", source, target]
+        subprocess.run(command, check=True, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})
+        return dict(np.load(target))
+
+
+def run() -> common.Rows:
+    if not (python := os.environ.get("PYHGF_PYTHON")):
+        yield "Skipped", "set PYHGF_PYTHON to the Python of an environment with pyhgf"
+        return
+    frame = pd.read_csv(common.path("piray2019.csv")).sort_values(["participant", "cue", "trial"])
+    frame = frame[frame["participant"].isin(frame["participant"].unique()[: common.most_people])]
+    frame = frame.assign(second_was_correct=1 - frame["first_was_correct"])
+    data = kf.read(frame, block="cue", reward=["first_was_correct", "second_was_correct"], feedback="full")
+    first, _ = timed_fit(data)
+    seconds, fit = timed_fit(data)
+    peer = run_peer(python, fit, frame)
+    with jax.enable_x64(True):
+        gap = np.abs(kf.log_likelihood(MODEL, POINT, data) - peer["at_point"]).max()
+    assert gap < 1e-8, f"The two log-likelihoods differ by {gap:.0e}."
+    yield "The two log-likelihoods at one point", f"within {gap:.0e}"
+    yield (
+        f"kfjax, {len(fit.table)} people × {fit.starts} starts",
+        f"{seconds:.2f} CPU-s ({first:.1f} with compilation)",
+    )
+    compilation, theirs = peer["seconds"]
+    yield (
+        f"{peer['versions']}, and SciPy",
+        f"{theirs:.1f} CPU-s ({theirs + compilation:.1f} with compilation): "
+        f"kfjax is {theirs / seconds:.1f}× as fast",
+    )
+    yield "kfjax's fits against those", common.quality(fit.table["log_likelihood"], peer["best"])
