@@ -7,6 +7,8 @@ in the payoffs, and lets the agent learn from those. This is ancestral sampling 
 
 import dataclasses
 import functools
+import operator
+import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -21,7 +23,7 @@ from kfjax.data.data import Data
 from kfjax.data.study import Study
 from kfjax.data.trials import Response, Trial, Trials
 from kfjax.errors import DataError
-from kfjax.models import checks, labels
+from kfjax.models import binary_rewards, checks, labels
 from kfjax.models.influence import level_observed, where_recorded
 from kfjax.models.learners import one_hot
 from kfjax.models.likelihood import Params, prepare
@@ -33,6 +35,8 @@ from kfjax.simulation.tables import record_responses
 from kfjax.utils.batching import map_rows
 from kfjax.utils.modules import replace
 from kfjax.utils.validation import check_int
+
+_ATTEMPTS = 20  # for a participant whose learner fails
 
 
 def simulate(
@@ -51,6 +55,10 @@ def simulate(
     Returns:
         Data for any verb, whose `schedule` has every arm's payoffs. Under full feedback, `to_frame()` has
         what each arm showed in the columns `shown_reward_<arm>`.
+
+    Warns:
+        UserWarning: If a learner fails, as on a negative precision. Those participants play again, and one
+            whose learner keeps failing misses the rest of that block.
 
     Example:
         >>> simulated = kf.simulate(model, params, kf.tasks.restless(trials=60), participants=8)
@@ -91,15 +99,17 @@ def simulate_on(
     """
     template = _settle_losses(model, template)
     study = template.study
+    binary_rewards.check_payoffs(as_model(model).learner, template)
     with jax.enable_x64(True):
         scan, values, trials = prepare(model, params, template, specialise=True, responses=False)
         _check_no_nan(model, values, template)
-        n_participants, length = trials.choice.shape
+        n_participants = len(trials.choice)
         forced = study.grid.pad(study.grid.flatten(study.forced, False), False)
         everybody = _Batch(values, trials, forced, _pad_payoffs(study), np.arange(n_participants))
-        sample = functools.partial(_sample_responses, scan, jax.random.key(seed))
-        response, exploited = map_rows(sample, everybody, scan.workload.simulation_batch_size(length))
-    if (undefined := (response.choice < 0) & (trials.choice >= 0)).any():
+        response, exploited, failed = _play(model, scan, everybody, seed)
+    if failed.any():
+        template = _miss_failed_trials(model, template, failed)
+    if (undefined := (response.choice < 0) & (trials.choice >= 0) & ~failed).any():
         participant, trial = np.argwhere(undefined)[0]
         raise ValueError(
             f"The model's probabilities are NaN for participant {template.participants[participant]!r} on "
@@ -121,9 +131,59 @@ class _Batch(NamedTuple):
     participant: Any  # each one's index in the study
 
 
+def _play(model: Model, scan: Scan, everybody: _Batch, seed: int) -> tuple[Response, Any, Any]:
+    """`_sample_responses` for all, and again with new random numbers for those whose learner fails.
+
+    This is rejection sampling. Real data under which a learner fails have the likelihood 0, so what is
+    compared with a fit must be drawn given that it does not.
+    """
+    first, size = jax.random.key(seed), scan.workload.simulation_batch_size(everybody.forced.shape[1])
+    played = map_rows(functools.partial(_sample_responses, scan, first), everybody, size)
+    if not played[-1].any():
+        return played
+    played = jax.tree.map(np.array, played)
+    for key in jax.random.split(jax.random.fold_in(first, len(everybody.forced)), _ATTEMPTS - 1):
+        if not len(rows := np.flatnonzero(played[-1].any(axis=1))):
+            break
+        some = jax.tree.map(operator.itemgetter(rows), everybody)
+        again = map_rows(functools.partial(_sample_responses, scan, key), some, size)
+        for kept, new in zip(jax.tree.leaves(played), jax.tree.leaves(again), strict=True):
+            kept[rows] = new
+    if not played[-1].any():
+        warnings.warn(f"{_describe_failure(model)}, who played again. {model.learner.failure}", stacklevel=4)
+    return played
+
+
+def _describe_failure(model: Model) -> str:
+    """Without a count, so that a verb that simulates many studies warns once."""
+    return f"{model.learner.name} failed for some simulated participants"
+
+
+def _miss_failed_trials(model: Model, template: Data, failed: np.ndarray) -> Data:
+    """The template with the `failed` trials as missed ones. It is refused if that leaves nobody whole."""
+    study, learner = template.study, model.learner
+    if failed.any(axis=1).all():
+        raise ValueError(
+            f"{learner.name} fails for every simulated participant in each of {_ATTEMPTS} attempts, as for "
+            f"participant {template.participants[0]!r} before trial {failed[0].argmax() + 1}. "
+            f"{learner.failure}"
+        )
+    warnings.warn(
+        f"{_describe_failure(model)}, who played again. Those for whom it failed in each of {_ATTEMPTS} "
+        f"attempts miss the rest of that block. {learner.failure}",
+        stacklevel=4,
+    )
+    lost = failed[template.positions()]
+    unchosen = None if study.unchosen is None else np.where(lost[:, None], np.nan, study.unchosen)
+    study = study.with_outcomes(
+        np.where(lost, -1, study.choice), np.where(lost, np.nan, study.reward), unchosen
+    )
+    return Data(dataclasses.replace(study, scored=study.scored & ~lost))
+
+
 @eqx.filter_jit
-def _sample_responses(scan: Scan, key: Array, batch: _Batch) -> tuple[Response, Array]:
-    """Every trial's response, and whether its choice exploited."""
+def _sample_responses(scan: Scan, key: Array, batch: _Batch) -> tuple[Response, Array, Array]:
+    """Every trial's response, whether its choice exploited, and whether a failed learner left it unmade."""
 
     def trial_keys(participant: Array) -> Array:
         """A participant's random numbers depend on their place in the study, and not on the batch."""
@@ -139,7 +199,8 @@ def _sample_responses(scan: Scan, key: Array, batch: _Batch) -> tuple[Response, 
         before, after = one_hot(planned, len(payoffs)), one_hot(choice, len(payoffs))
         outcome = trial.outcome.after_switch(before, after, payoffs)
         trial = trial._replace(response=response, outcome=outcome)
-        return trial, jnp.zeros(()), (response, step.agent.exploits(step.state, trial))
+        failed = ~step.distribution.defined & ~forced & (planned >= 0)
+        return trial, jnp.zeros(()), (response, step.agent.exploits(step.state, trial), failed)
 
     extra = batch.forced, batch.payoffs, jax.vmap(trial_keys)(batch.participant)
     _, records = scan.run(batch.params, batch.trials, step_fn, extra)
