@@ -32,6 +32,7 @@ _EXACT = _Tolerances(1e-8, 1e-11)
 _WITH_NORMALS = _Tolerances(1e-6, 1e-7)  # which come from finite differences
 _TEST_FACTORS = np.array([0.1, 0.6, 1.7, 10])
 _UNCHANGED = 1e-7
+_NEAR_ONE = 3  # as a factor
 
 
 class SearchResult(NamedTuple):
@@ -116,28 +117,34 @@ class SymmetrySearch:
     def _find_ridges(self, columns: list[int]) -> list[Symmetry]:
         """The null space at the point of highest rank, which is the generic rank."""
         bases = [_null_basis(jacobian, columns, _EXACT.singular_value) for jacobian in self.jacobians]
-        ridges = [self._build("entangled", each) for each in min(bases, key=len)]
-        pivots = [_pivot(each) for each in min(bases, key=len)]
-        zeros = self._fixable_at_zero(pivots, [index for index in columns if index not in pivots])
+        basis = min(bases, key=len)
+        pivots = [_pivot(each) for each in basis]
+        values = self._conventional_values(pivots, [index for index in columns if index not in pivots])
+        ridges = [self._build("entangled", each) for each in basis]
         return [
-            dataclasses.replace(ridge, value=0.0) if pivot in zeros else ridge
+            dataclasses.replace(ridge, value=values.get(pivot, ridge.value))
             for ridge, pivot in zip(ridges, pivots, strict=True)
         ]
 
-    def _fixable_at_zero(self, pivots: list[int], others: list[int]) -> list[int]:
-        """The pivots that are typically near 0, if the `others` keep their full rank with those at 0.
+    def _conventional_values(self, pivots: list[int], others: list[int]) -> dict[int, float]:
+        """0 or 1 for each pivot that is typically near it, if the `others` keep their full rank there.
 
-        Unlike a typical value, 0 does not depend on the random points, so two studies get one remedy.
+        Unlike a typical value, these do not depend on the random points, so two studies get one remedy.
         """
-        output_map, points = self.output_map, self.output_map.points.copy()
-        near = np.abs(np.median(points, axis=0)) <= output_map.widths
-        if not (zeros := [index for index in pivots if near[index] and not self._is_positive(index)]):
-            return []
-        points[:, zeros] = 0
+        output_map, points, values = self.output_map, self.output_map.points.copy(), {}
+        for index in pivots:
+            typical, support = np.median(points[:, index]), output_map.supports[index]
+            if support == "real" and abs(typical) <= output_map.widths[index]:
+                values[index] = 0.0
+            elif support == "positive" and 1 / _NEAR_ONE <= typical <= _NEAR_ONE:
+                values[index] = 1.0
+        if not values:
+            return {}
+        points[:, list(values)] = list(values.values())
         outputs = output_map.outputs(points[:, None], np.arange(output_map.n_parts))
         jacobians = reduced_jacobians(dataclasses.replace(output_map, points=points), outputs)
         full_rank = any(not _null_basis(each, others, _EXACT.singular_value) for each in jacobians)
-        return zeros if full_rank else []
+        return values if full_rank else {}
 
     def _singular_values(self, columns: list[int]) -> np.ndarray:
         """As fractions of the largest, and the median over the points."""

@@ -27,6 +27,7 @@ from kfjax.inference.hyperpriors import Hyperprior, build_hyperprior
 from kfjax.inference.marginal import Integrator, Marginal, Surrogate
 from kfjax.inference.objective import Prior, build_minimizer, default_prior, prior_box
 from kfjax.inference.variance_components import MIN_PARTICIPANTS
+from kfjax.models.learners import AbstractLearner
 from kfjax.models.model import Model
 from kfjax.models.transforms import ParameterTransform
 from kfjax.optimize.batched import ByRow
@@ -131,12 +132,14 @@ class MarginalLikelihood:
     Attributes:
         search: Evaluates each participant's likelihood, and finds their modes.
         profiled: For a profile, the index of a shared parameter that `maximize` keeps fixed.
+        learner_can_fail: The model itself says that the likelihood is 0 for some values, which is no fault.
     """
 
     search: Multistart
     layout: Layout
     hyperprior: Hyperprior
     profiled: int | None = None
+    learner_can_fail: bool = False
 
     @classmethod
     def of(
@@ -148,7 +151,9 @@ class MarginalLikelihood:
             objective = replace(search.minimizer.objective, priors={})
             minimizer = dataclasses.replace(search.minimizer, objective=objective)
             search = dataclasses.replace(search, minimizer=minimizer)
-        return cls(search, layout, build_hyperprior(model, layout, search.box, method))
+        hyperprior = build_hyperprior(model, layout, search.box, method)
+        can_fail = type(model.learner).valid is not AbstractLearner.valid
+        return cls(search, layout, hyperprior, learner_can_fail=can_fail)
 
     @property
     def shared(self) -> np.ndarray:
@@ -232,7 +237,7 @@ class MarginalLikelihood:
             np.flatnonzero(~self.shared),
             laplace.approximate(self.search, modes, prior, self.shared),
         )
-        if normal.undefined.any():
+        if normal.undefined.any() and not self.learner_can_fail:
             names = np.compress(normal.undefined.any(axis=0), self.search.minimizer.objective.transform.names)
             raise UndefinedLikelihoodError(
                 f"The model gives NaN for values of {listing(names.tolist())} next to some estimates. EM and "
