@@ -76,7 +76,9 @@ def align_to_design(params: Any, task: Any) -> Any:
 
 
 def by_parameter(model: Model, settings: Mapping[str, Any] | None, argument: str) -> dict[str, Any]:
-    """A user's settings under each free parameter's full name. A bare name stands for all its levels."""
+    """A user's settings under each free parameter's full name. A bare name stands for all its levels,
+    or for its formula's intercept.
+    """
     if settings is None:
         return {}
     if not hasattr(settings, "keys"):
@@ -87,7 +89,7 @@ def by_parameter(model: Model, settings: Mapping[str, Any] | None, argument: str
         model.table.check_not_set(name)
         if not any(name in (row.name, row.base) for row in free):
             raise ValueError(unknown("free parameter", name, model.parameters))
-    found = {row.name: names.lookup(settings, row.name) for row in free}
+    found = {row.name: names.lookup(row.applicable(settings), row.name) for row in free}
     return {name: setting for name, setting in found.items() if setting is not None}
 
 

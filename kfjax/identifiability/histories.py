@@ -19,6 +19,7 @@ from kfjax.data.data import Data
 from kfjax.data.reading.read import read
 from kfjax.data.reward_scale import inliers
 from kfjax.data.trials import Response, Trial, Trials
+from kfjax.models.design_data import example_columns
 from kfjax.models.fixed_values import Columns
 from kfjax.models.influence import level_observed, where_recorded
 from kfjax.models.likelihood import Params, prepare
@@ -52,7 +53,9 @@ def synthetic_design(model: Model, rng: np.random.Generator) -> tuple[Model, Dat
     }
     mentioned = [table[name] for name in (*model.fixed, *model.bounds)]
     for base, axes in sorted(table.axes.items()):
-        if axes.column is not None:
+        if axes.design is not None:
+            columns = example_columns(axes.design, table.moments.get(base, {}), n_rows, rng) | columns
+        elif axes.column is not None:
             named = [row.level for row in mentioned if row.base == base and row.level is not None]
             levels = axes.levels or list(dict.fromkeys([*named, "A", "B"]))[: max(2, len(named))]
             columns[axes.column] = rng.choice(levels, n_rows)

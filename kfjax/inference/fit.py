@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 from kfjax.data.data import Data
-from kfjax.errors import unknown
+from kfjax.errors import DataError, unknown
 from kfjax.identifiability.structural import Identifiability, check_model
 from kfjax.inference.build_fit import build_fit, build_fit_without_parameters
 from kfjax.inference.empirical_bayes import MIN_PARTICIPANTS
@@ -27,6 +27,7 @@ from kfjax.inference.hyperpriors import check_priors_suit_em
 from kfjax.inference.objective import build_minimizer, default_starts, hop_lengths, prior_box
 from kfjax.inference.prepare import checkpoint_identity, open_checkpoint, prepare_model, warn_of_symmetry
 from kfjax.inference.zero_likelihood import explain_zero_likelihood
+from kfjax.models.design_checks import check_designs
 from kfjax.models.model import Model
 from kfjax.optimize.batched import Progress
 from kfjax.optimize.limits import MAX_STARTS
@@ -224,6 +225,11 @@ def check_method(model: Model, data: Data, options: FitOptions) -> None:
         raise ValueError(
             f"The rule {model.rule.name} moves in steps, so it has no gradient for an optimiser and no "
             'curvature for Laplace\'s method. Fit it with method="ml" and the default optimiser.'
+        )
+    if options.method == "ml" and (gaps := check_designs(model, data)):
+        raise DataError(
+            f'{gaps} So maximum likelihood has no estimate. Fit with method="em" or "map", leave those '
+            "people out with data.select(...), or estimate a term once for everyone with model.share(...)."
         )
     if options.method == "em":
         if len(data.participants) < MIN_PARTICIPANTS:

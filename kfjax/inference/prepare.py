@@ -13,6 +13,7 @@ from kfjax.data.trials import Trials
 from kfjax.errors import DataError, IdentifiabilityWarning
 from kfjax.identifiability.structural import Identifiability
 from kfjax.models.data_checks import check_unchosen_shown
+from kfjax.models.design_checks import check_designs
 from kfjax.models.likelihood import trial_log_probabilities
 from kfjax.models.model import Model, as_model
 from kfjax.models.scan import trials_for
@@ -34,6 +35,8 @@ def prepare_model(model: Model, data: Data) -> Model:
     if not data.trials().scored.any():
         raise DataError("No choice is scored, so there is nothing to fit. Check `forced` and `scored`.")
     check_unchosen_shown(model.table, model.learner.unchosen_parameters, data)
+    if gaps := check_designs(model, data):
+        warnings.warn(f"{gaps} Only a prior or the group can decide the rest.", stacklevel=3)
     if message := model.off_scale(data):
         warnings.warn(message, stacklevel=3)
     return model

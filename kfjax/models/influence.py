@@ -15,7 +15,6 @@ from kfjax.models.learners import AbstractLearner
 from kfjax.models.model import Model
 from kfjax.models.modifiers import build_modifiers
 from kfjax.models.parameters import bind_parameters, declared_in
-from kfjax.models.table import Row
 from kfjax.models.utilities import declare_with
 
 _METHODS = ("start", "drift", "learn", "forget_unseen", "belief")
@@ -30,24 +29,32 @@ def level_observed(model: Model, data: Data, name: str) -> np.ndarray:
     """
     table = model.table
     row = table[name]
-    return np.any([_observed_as(model, data, row, base) for base in table.taking(row.base)], axis=0)
-
-
-def _observed_as(model: Model, data: Data, row: Row, base: str) -> np.ndarray:
-    """`level_observed` for one of the declared parameters that take the row's value."""
-    response = model.response
-    if response is not None and base in response.declared:
-        recorded = [where_recorded(data, column) for column in response.columns_reading(base)]
-        reaching = data.trials().scored & np.any(recorded, axis=0)
-    elif base in model.learner.unchosen_parameters:
-        reaching = _reaching(data.trials(), {"learn_unchosen"})
-    elif row.column is None or row.level is None:
+    is_level = row.column is not None and row.level is not None
+    occasional = {*model.learner.unchosen_parameters, *(model.response.declared if model.response else ())}
+    if not is_level and not occasional.issuperset(table.taking(row.base)):
         return np.ones(len(data.participants), bool)
-    else:
-        reaching = _reaching(data.trials(), _where_read(model, base, data.n_arms))
-    if row.column is not None and row.level is not None:
-        reaching = reaching & (data.trials([row.column]).columns[row.column] == level_code(row.level))
-    return np.any(reaching, axis=1)
+    reached = trials_reached(model, data, row.base)
+    if is_level and table.axes[row.base].design is None:
+        column = str(row.column)
+        reached = reached & (data.flat_trials([column]).columns[column] == level_code(str(row.level)))
+    return data.study.grid.any(reached)
+
+
+def trials_reached(model: Model, data: Data, base: str) -> np.ndarray:
+    """A flat array of where a parameter's value, or that of one tied to it, bears on a scored response."""
+
+    def reached_as(name: str) -> np.ndarray:
+        response = model.response
+        if response is not None and name in response.declared:
+            recorded = [where_recorded(data, column) for column in response.columns_reading(name)]
+            return data.trials().scored & np.any(recorded, axis=0)
+        if name in model.learner.unchosen_parameters:
+            return _reaching(data.trials(), {"learn_unchosen"})
+        return _reaching(data.trials(), _where_read(model, name, data.n_arms))
+
+    return np.any([reached_as(name) for name in model.table.taking(base)], axis=0)[
+        data.study.grid.positions()
+    ]
 
 
 def where_recorded(data: Data, column: str) -> np.ndarray:

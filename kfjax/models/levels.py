@@ -1,6 +1,6 @@
-"""Find the labels of each parameter's axes in the data: the levels of conditions, and the arms."""
+"""Find the labels of each parameter's axes in the data: conditions' levels, formulas' terms, and the arms."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 import numpy as np
 
@@ -9,6 +9,9 @@ from kfjax.data.data import Data
 from kfjax.data.trials import as_number
 from kfjax.errors import DataError
 from kfjax.models import names
+from kfjax.models.design import Moments
+from kfjax.models.design_data import bind_design
+from kfjax.models.formula import quote
 from kfjax.models.table import Axes, ParameterTable
 
 _MOST_FRACTIONS, _MOST_NUMBERS = 12, 20  # a column with more different ones is taken for a measurement
@@ -24,7 +27,7 @@ def find_axes(
     """
     found = dict(table.axes)
     for base, axes in table.axes.items():
-        if axes.column is not None:
+        if axes.column is not None and axes.design is None:
             known = [*given, *table.fixed] if data.traced else given
             named = [table[name].level for name in known if names.base(name) == base]
             levels = _levels(
@@ -36,8 +39,28 @@ def find_axes(
     return found
 
 
+def bind_formulas(
+    table: ParameterTable, axes: dict[str, Axes], data: Data, learned: Container[str]
+) -> tuple[dict[str, Axes], dict[str, dict[str, Moments]]]:
+    """The `axes` with each formula's coefficients, and its moments. The learner declares the `learned`."""
+    found, moments = dict(axes), {}
+    for base, own in axes.items():
+        if own.design is not None:
+            teaches = any(each in learned for each in table.taking(base))
+            design, moments[base] = bind_design(
+                base, own.design, table.moments.get(base, {}), data, learned=teaches
+            )
+            found[base] = own._replace(design=design, levels=tuple(design.coefficients))
+    return found, moments
+
+
 def _levels(base: str, axes: Axes, named: list[str], data: Data, categorical: bool) -> tuple[str, ...]:
     assert axes.column is not None
+    try:
+        data.find(axes.column)
+    except DataError as error:
+        hint = f' A formula starts with a tilde, as in vary({base}="~ {axes.column}").'
+        raise DataError(f"{error}{hint if set(axes.column) & set('+*:(') else ''}") from None
     seen = () if data.traced else data.levels(axes.column)
     if not categorical and not axes.levels and not set(seen) <= set(named):
         _check_discrete(base, axes.column, seen, data)
@@ -61,6 +84,8 @@ def _check_discrete(base: str, column: str, seen: tuple[str, ...], data: Data) -
     if many and data.study.table[data.find(column)].dtype != "category":
         raise DataError(
             f"Column {column!r} has {len(numbers):,} different numbers, so it looks continuous, and `vary` "
-            f"would fit a separate {base} for each. Cut it into a few levels first, as pandas.qcut does. If "
+            f"would fit a separate {base} for each. For one slope, write "
+            f'vary({base}="~ scale({quote(column)})"). '
+            "Or cut it into a few levels first, as pandas.qcut does. If "
             f'each number really is a condition, say so with vary({base}="C({column})").'
         )

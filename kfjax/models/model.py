@@ -15,9 +15,11 @@ from kfjax.data.keys import error_if
 from kfjax.errors import unknown
 from kfjax.models import binary_rewards, checks, data_checks, labels, names, records, summary
 from kfjax.models.agent import Agent
+from kfjax.models.design import Design, Moments, check_computable
 from kfjax.models.fixed_values import Columns, Known, as_known
+from kfjax.models.formula import is_formula, parse_formula
 from kfjax.models.learners import AbstractLearner
-from kfjax.models.levels import find_axes
+from kfjax.models.levels import bind_formulas, find_axes
 from kfjax.models.modifiers import MODIFIERS, build_modifiers, parameter_of
 from kfjax.models.parameters import STANDARD, Parameter, declared_in, name_with_role
 from kfjax.models.ranges import LOGIT_SCALE, Range, Scales, resolve_range, variance_unit
@@ -82,6 +84,7 @@ class Model(eqx.Module):
     # What `resolve` takes from data.
     scales: Scales | None
     column_maxima: dict[str, np.ndarray]  # of parameters that are read from the data
+    moments: dict[str, dict[str, Moments]]  # of the covariates in each parameter's formula
     ranges: dict[str, Range]
 
     def __init__(
@@ -113,7 +116,7 @@ class Model(eqx.Module):
         known = {parameter_of(name): value for name, value in options.items() if value is not True}
         self.fixed, self.ties = {n: as_known(n, v, STANDARD[n]) for n, v in known.items()}, ()
         self.bounds, self.priors, self.group_priors, self.shared, self.categorical = {}, {}, {}, (), ()
-        self.scales, self.column_maxima, self.ranges = None, {}, {}
+        self.scales, self.column_maxima, self.moments, self.ranges = None, {}, {}, {}
         self.axes = _initial_axes(self)
         shapes = _check_parts(self)
         if response is not None:
@@ -258,26 +261,39 @@ class Model(eqx.Module):
         return self._with(group_priors=self.group_priors | distributions)
 
     def vary(self, **conditions: str) -> "Model":
-        """Give a parameter one value for each level of a within-person condition.
+        """Let a parameter differ within people: between the levels of a condition, or by a formula.
+
+        Under a formula, link(value) = link(intercept) + ∑ coefficient × term, where the link is the log of a
+        positive parameter, the logit of one from 0 to 1, and otherwise the identity. Factors and covariates
+        are centred, so the intercept is the average, and a factor's coefficient is its main effect.
 
         Args:
-            **conditions: For each parameter, a column's name. A column of many numbers is refused as
+            **conditions: For each parameter, a column's name, or a formula that starts with `~`, such as
+                `"~ drug * horizon + scale(pupil)"`. A name of a column of many numbers is refused as
                 continuous, unless it is written `"C(column)"`.
 
         Returns:
-            A new model, whose parameters are named `name[level]` once it has met data.
+            A new model, whose parameters are named `name[level]` or `name[term]` once it has met data.
 
         Example:
             >>> model.vary(exploration_bonus="horizon").resolve(kf.tasks.horizon()).parameters
             ['inverse_temperature', 'exploration_bonus[1]', 'exploration_bonus[6]']
+            >>> model.vary(exploration_bonus="~ scale(trial)").resolve(data).parameters
+            ['inverse_temperature', 'exploration_bonus[Intercept]', 'exploration_bonus[scale(trial)]']
         """
         axes, categorical = dict(self.axes), set(self.categorical) - set(conditions)
         for name, column in conditions.items():
             checks.check_variable(checks.untied(self.table, name), column)
+            if is_formula(column):
+                check_computable(formula := parse_formula(column))
+                varied = Axes(axes[name].indexed, column=column, design=Design(formula))
+                axes[name] = varied if formula.terms else Axes(varied.indexed)
+                continue
             stated = re.fullmatch(r"C\((.+)\)", column)
             axes[name] = Axes(axes[name].indexed, column=stated[1] if stated else column)
             categorical |= {name} if stated else set()
-        return self._with(axes=tuple(axes.items()), categorical=tuple(sorted(categorical)))
+        moments = {base: each for base, each in self.moments.items() if base not in conditions}
+        return self._with(axes=tuple(axes.items()), categorical=tuple(sorted(categorical)), moments=moments)
 
     def share(self, *parameters: str) -> "Model":
         """Give parameters one value for all participants.
@@ -436,7 +452,7 @@ class Model(eqx.Module):
     def table(self) -> ParameterTable:
         """All that is known of each scalar parameter."""
         settings = self.fixed, self.shared, self.bounds, self.priors, self.ranges, dict(self.ties)
-        return ParameterTable(self.declared, dict(self.axes), *settings, self.learner.columns)
+        return ParameterTable(self.declared, dict(self.axes), *settings, self.moments, self.learner.columns)
 
     @property
     def transform(self) -> ParameterTransform:
@@ -516,7 +532,14 @@ class Model(eqx.Module):
     def bind_data(self, data: Data, given: Iterable[str] = ()) -> "Model":
         """This model for the arms and the levels in `data`, and any levels among the `given` names."""
         axes = find_axes(self.table, data, list(given), self.categorical)
-        model = replace(self, learner=self.learner.bind_data(data), axes=tuple(axes.items()), categorical=())
+        axes, moments = bind_formulas(self.table, axes, data, declared_in(self.learner))
+        model = replace(
+            self,
+            learner=self.learner.bind_data(data),
+            axes=tuple(axes.items()),
+            categorical=(),
+            moments=moments,
+        )
         binary_rewards.check_rewards(self.learner, data)
         data_checks.check_data(model.table, model.arm_counts, data)
         data_checks.check_blocks(model.block_column, data)
@@ -550,8 +573,10 @@ class Model(eqx.Module):
         scales = Scales(
             *map(np.asarray, (center, scale, variance, model.learner.spacing, model.scales.stated))
         )
+        table = model.table
         ranges = {
-            row.name: resolve_range(row.name, row.declaration, scales, row.bounds) for row in model.table.free
+            row.name: resolve_range(row.name, row.declaration, scales, row.bounds, per=table.step(row))
+            for row in table.free
         }
         return replace(model, scales=scales, ranges=ranges)
 

@@ -51,12 +51,17 @@ def variance_unit(
     return None
 
 
-def resolve_range(name: str, declared: Parameter, scales: Scales, bounds: np.ndarray | None) -> Range:
-    """The defaults of `declared` on these scales, under the user's `bounds`, where NaN keeps a default."""
+def resolve_range(
+    name: str, declared: Parameter, scales: Scales, bounds: np.ndarray | None, *, per: float = 1.0
+) -> Range:
+    """The defaults of `declared` on these scales, under the user's `bounds`, where NaN keeps a default.
+
+    A slope's are `per` so many units of its covariate.
+    """
     origin = scales.center * scales.distance**declared.distance if declared.location else 0.0
     origin = np.log(scales.variance) if declared.log_variance else origin
     unit = scales.reward**declared.reward * scales.variance**declared.variance
-    unit = unit * scales.distance**declared.distance
+    unit = unit * scales.distance**declared.distance / per
     limits, typical = (origin + unit * np.array(pair, float) for pair in (declared.bounds, declared.typical))
     if bounds is not None:
         limits = np.where(np.isnan(bounds), limits, bounds)

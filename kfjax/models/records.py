@@ -16,7 +16,9 @@ import jax
 import numpy as np
 
 from kfjax.errors import DataError
+from kfjax.models.design import Design, Moments, check_computable
 from kfjax.models.fixed_values import Columns
+from kfjax.models.formula import parse_formula
 from kfjax.models.learners import AbstractLearner
 from kfjax.models.parameters import Parameter, declared_in
 from kfjax.models.ranges import Range, Scales
@@ -113,6 +115,10 @@ def to_record(fields: Mapping[str, Any]) -> dict[str, Any]:
         "ranges": {name: each._asdict() for name, each in fields["ranges"].items()},
     }
     record |= {name: fields[name] for name in _OPTIONAL if fields[name]}
+    if designs := {base: axes.design for base, axes in fields["axes"] if axes.design is not None}:
+        moments = {base: fields["moments"].get(base, {}) for base in designs}
+        record["designs"] = {base: design.levels for base, design in designs.items()}
+        record["moments"] = {base: {key: np.array(own[key]) for key in own} for base, own in moments.items()}
     return (
         record if fields["response"] is None else record | {"response": _response_record(fields["response"])}
     )
@@ -141,6 +147,10 @@ def from_record(record: dict[str, Any], supplied: list[Any]) -> dict[str, Any]:
         **parts,
         **{name: record[name] for name in _PLAIN},
         "categorical": (),
+        "moments": {
+            base: {key: Moments(*map(np.asarray, each)) for key, each in own.items()}
+            for base, own in record.get("moments", {}).items()
+        },
         **{name: record.get(name, default) for name, default in _OPTIONAL.items()},
         "fixed": {name: _known(value) for name, value in record["fixed"].items()},
         "priors": {name: _prior(prior, priors.get(name)) for name, prior in record["priors"].items()},
@@ -183,9 +193,11 @@ def saved_axes(record: dict[str, Any], initial: tuple[tuple[str, Axes], ...]) ->
     varied, labels, found = dict(record["varied"]), dict(record["levels"]), []
     for base, axes in initial:
         elements = labels.get(base, ()) if axes.indexed else ()
-        found.append(
-            (base, Axes(axes.indexed, elements, varied.get(base), labels.get(_levels_key(base, axes), ())))
-        )
+        levels, design = labels.get(_levels_key(base, axes), ()), None
+        if base in record.get("designs", {}):
+            design = Design(parse_formula(varied[base]), tuple(map(tuple, record["designs"][base])))
+            check_computable(design.formula)
+        found.append((base, Axes(axes.indexed, elements, varied.get(base), levels, design)))
     return tuple(found)
 
 

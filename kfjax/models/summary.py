@@ -6,8 +6,12 @@ from typing import Any
 import numpy as np
 
 from kfjax.models import fixed_values
+from kfjax.models.formula import quote
+from kfjax.models.parameters import LIMITS
 from kfjax.models.ranges import Scales
 from kfjax.models.table import ParameterTable, Row
+from kfjax.models.transforms import Link
+from kfjax.utils.text import listing
 
 
 def describe(
@@ -16,12 +20,25 @@ def describe(
     """The title, then a line for each row of the table and for each of the user's group priors."""
     width = max((len(row.name) for row in table), default=0)
     lines = [f"  {row.name:<{width}}  {_status(table, row)}" for row in table]
+    lines += [f"  {describe_formula(table, base)}" for base in table.designs]
     lines += [f"  {site} ~ {describe_distribution(prior)}" for site, prior in group_priors.items()]
     if scales is not None and table.free:
         lines.append(
             f"  Defaults are for rewards with a mean of {scales.center:.4g} and an SD of {scales.reward:.4g}."
         )
     return "\n".join([title, *lines])
+
+
+def describe_formula(table: ParameterTable, base: str) -> str:
+    """The formula that a parameter varies by, its link, and what its covariates are measured from."""
+    design, moments = table.designs[base], table.moments[base]
+    link = Link(*LIMITS[table.declared[base].support])
+    covariates = [column for each in design.codings if not each.levels for column in each.factor.columns]
+    keys = dict.fromkeys(map(quote, covariates))
+    facts = [f"{key} has the mean {moments[key].mean:.4g} and the SD {moments[key].sd:.4g}" for key in keys]
+    return f"{link.formula(base)} {design.formula.text.strip()}" + (
+        f", where {listing(facts)}" if facts else ""
+    )
 
 
 def _status(table: ParameterTable, row: Row) -> str:

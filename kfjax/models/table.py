@@ -1,8 +1,9 @@
 """The parameter table: one row for each scalar of a model, with all that is known of it.
 
-A declared parameter has one row, or one for each level of the condition that it varies by, and for each of
-its elements if it is an array. Verbs ask the table, and never the spelling of a name. `TrialParameters` goes
-the other way, from the rows' values to the declared parameters' values on one trial.
+A declared parameter has one row, or one for each level of the condition that it varies by, or for each
+coefficient of its formula, and for each of its elements if it is an array. Verbs ask the table, and never the
+spelling of a name. `TrialParameters` goes the other way, from the rows' values to the declared parameters'
+values on one trial.
 """
 
 import dataclasses
@@ -17,9 +18,11 @@ from jaxtyping import Array, Scalar
 from kfjax.data.trials import level_code
 from kfjax.errors import unknown
 from kfjax.models import names
+from kfjax.models.design import Design, Moments, add_on_link, declare_coefficient
 from kfjax.models.fixed_values import Columns, Known
+from kfjax.models.formula import INTERCEPT
 from kfjax.models.names import Name
-from kfjax.models.parameters import LIMITS, ROLES, Parameter, Role
+from kfjax.models.parameters import LIMITS, ROLES, Parameter, Role, Support
 from kfjax.models.ranges import Range
 from kfjax.models.transforms import Link, ParameterTransform
 
@@ -32,14 +35,23 @@ class Axes(NamedTuple):
     Attributes:
         indexed: It has a value for each arm, of which the first is 0, as the reference for the others.
         elements: Those arms' labels.
-        column: The condition that it varies by, if any.
-        levels: That condition's levels.
+        column: The condition that it varies by, or the text of its formula, if it has either.
+        levels: That condition's levels, or the labels of that formula's coefficients.
+        design: That formula's.
     """
 
     indexed: bool = False
     elements: tuple[str, ...] = ()
     column: str | None = None
     levels: tuple[str, ...] = ()
+    design: Design | None = None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those of the data that the parameter's value depends on."""
+        if self.design is not None:
+            return self.design.formula.columns
+        return () if self.column is None else (self.column,)
 
     def names(self, base: str) -> list[list[Name]]:
         """The scalars' names, as elements × levels."""
@@ -52,12 +64,13 @@ class Row(NamedTuple):
 
     Attributes:
         name: As results spell it: `base[element][level]`.
-        column: The condition that `level` belongs to.
+        column: The condition or the formula that `level` belongs to.
         scope: Whether it is fixed, is tied, has one value for all participants, or has one for each.
         value: What it is fixed at.
         bounds: The user's limits, with NaN for a side that keeps its default.
         prior: The user's prior.
         range: Its bounds and typical values in natural units, if it is free and the model is resolved.
+        is_coefficient: Whether it is a formula's term other than the intercept, and so on the link's scale.
     """
 
     name: str
@@ -71,10 +84,17 @@ class Row(NamedTuple):
     bounds: np.ndarray | None
     prior: Any
     range: Range | None
+    is_coefficient: bool = False
 
     @property
     def role(self) -> Role | None:
-        return ROLES.get(self.base)
+        return None if self.is_coefficient else ROLES.get(self.base)
+
+    def applicable(self, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Those of some values, bounds or priors that could be for it. A base's are not for a coefficient."""
+        if not self.is_coefficient:
+            return settings
+        return {name: each for name, each in settings.items() if names.is_labelled(name)}
 
     @property
     def stem(self) -> str:
@@ -95,7 +115,8 @@ class ParameterTable:
     """A model's rows in order, and by name. Get it from `model.table`.
 
     `declared`, `axes` and the user's settings are the model's own. A setting for a base holds for each of its
-    rows that has none itself.
+    rows that has none itself, but a bound or a prior does not hold for a formula's coefficients. `moments`
+    has those of each formula's covariates.
     """
 
     declared: Mapping[str, Parameter]
@@ -106,6 +127,7 @@ class ParameterTable:
     priors: Mapping[str, Any]
     ranges: Mapping[str, Range]
     ties: Mapping[str, str]
+    moments: Mapping[str, Mapping[str, Moments]]
     learner_columns: tuple[str, ...] = ()
 
     def __iter__(self) -> Iterator[Row]:
@@ -140,9 +162,19 @@ class ParameterTable:
     def columns(self) -> list[str]:
         """The columns of the data that the parameters depend on, or that the learner reads."""
         known = [name for value in self.fixed.values() if isinstance(value, Columns) for name in value.names]
-        return sorted(
-            {*known, *self.learner_columns, *(axes.column for axes in self.axes.values() if axes.column)}
-        )
+        varied = [column for axes in self.axes.values() for column in axes.columns]
+        return sorted({*known, *self.learner_columns, *varied})
+
+    @property
+    def designs(self) -> dict[str, Design]:
+        """By parameter, those of the formulas whose levels are known."""
+        return {base: axes.design for base, axes in self.axes.items() if axes.design and axes.levels}
+
+    def step(self, row: Row) -> float:
+        """What a row's default range is per: 1, but for the coefficient of a covariate."""
+        if row.is_coefficient and row.base in self.designs:
+            return self.designs[row.base].step(str(row.level), self.moments[row.base])
+        return 1.0
 
     def source(self, base: str) -> str:
         """The declared parameter whose value this one takes: itself, unless it is tied."""
@@ -190,32 +222,55 @@ class ParameterTable:
         shared = name in self.shared or base in self.shared
         scope: Scope = "fixed" if value is not None else "shared" if shared else "participant"
         scope = "tied" if base in self.ties else scope
-        column, declaration = self.axes[base].column, self.declared[base]
-        return Row(name, *parts, column, declaration, scope, value, bounds, prior, self.ranges.get(name))
+        axes, declaration = self.axes[base], self.declared[base]
+        is_coefficient = axes.design is not None and parts.level not in (None, INTERCEPT)
+        if is_coefficient:
+            declaration, bounds, prior = (
+                declare_coefficient(declaration),
+                self.bounds.get(name),
+                self.priors.get(name),
+            )
+        settings = value, bounds, prior, self.ranges.get(name)
+        return Row(name, *parts, axes.column, declaration, scope, *settings, is_coefficient)
 
 
 class TrialParameters(eqx.Module):
     """Gives every declared parameter's value on one trial, from one participant's rows and its columns.
 
     The value is x′β, where β holds the parameter's rows and x is the trial's row of a design matrix. x is 1
-    for a constant and one-hot for a condition. For `kf.columns`, x is the data and β is 1.
+    for a constant and one-hot for a condition. For `kf.columns`, x is the data and β is 1. A formula's x′β is
+    on the link's scale; see `design.py`.
     """
 
     fixed: dict[str, Known]
+    moments: dict[str, Mapping[str, Moments]]
+    supports: tuple[tuple[str, Support], ...] = eqx.field(static=True)  # of the parameters with a formula
     axes: tuple[tuple[str, Axes], ...] = eqx.field(static=True)
     sources: tuple[tuple[str, str], ...] = eqx.field(static=True)  # of the tied parameters' values
 
     def __init__(self, table: ParameterTable) -> None:
-        self.fixed = dict(table.fixed)
+        self.fixed, self.moments = dict(table.fixed), {base: table.moments[base] for base in table.designs}
+        self.supports = tuple((base, table.declared[base].support) for base in table.designs)
         self.axes = tuple((base, axes) for base, axes in table.axes.items() if base not in table.ties)
         self.sources = tuple((base, table.source(base)) for base in table.ties)
 
     def __call__(self, params: Mapping[str, Scalar], columns: Mapping[str, Scalar]) -> dict[str, Array]:
         given, values = {**self.fixed, **params}, {}
         for base, axes in self.axes:
-            elements = [_on_trial(levels, axes.column, given, columns) for levels in axes.names(base)]
+            if axes.design is None:
+                elements = [_on_trial(levels, axes.column, given, columns) for levels in axes.names(base)]
+            else:
+                x, support = axes.design.columns(columns, self.moments[base]), dict(self.supports)[base]
+                elements = [_by_formula(support, x, [given[str(n)] for n in own]) for own in axes.names(base)]
             values[base] = jnp.stack([0.0, *elements]) if axes.elements else elements[0]
         return values | {base: values[source] for base, source in self.sources}
+
+
+def _by_formula(support: Support, x: list[Any], coefficients: list[Any]) -> Array:
+    intercept, *slopes = (jnp.asarray(each, float) for each in coefficients)
+    return add_on_link(
+        support, intercept, sum(slope * each for slope, each in zip(slopes, x[1:], strict=True))
+    )
 
 
 def _on_trial(

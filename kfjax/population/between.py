@@ -9,10 +9,10 @@ import numpy as np
 from kfjax.data import cells
 from kfjax.data.data import Data
 from kfjax.errors import DataError
+from kfjax.models.design import level_contrasts
 from kfjax.models.influence import level_observed
 from kfjax.models.model import Model
 from kfjax.population.effects import Effects, check_unconfounded, evaluate_formula
-from kfjax.population.exchangeable import level_contrasts
 from kfjax.population.terms import Term
 from kfjax.utils.text import listing
 

@@ -1,11 +1,11 @@
 """Between-person effects: from a formula to a design matrix X with a row for each participant.
 
-The population's mean for participant n is then mu + Xₙ·β. Formulaic parses the formula, `covariates.py` reads
-its columns, and `exchangeable.py` gives the default prior of β.
+The population's mean for participant n is then mu + Xₙ·β. `models/formula.py` parses the formula,
+`covariates.py` reads its columns, Formulaic computes X, and `exchangeable.py` gives the default prior of β.
 """
 
-import ast
 import dataclasses
+import itertools
 import re
 import warnings
 from typing import Any, ClassVar
@@ -15,6 +15,8 @@ import pandas as pd
 
 from kfjax.data.data import Data
 from kfjax.errors import DataError
+from kfjax.models.formula import FUNCTIONS, INTERCEPT, Factor, Formula, parse_formula
+from kfjax.models.formula_columns import find_collinear
 from kfjax.population import covariates, exchangeable
 from kfjax.storage.result import Record
 from kfjax.utils.text import listing
@@ -33,6 +35,8 @@ class Effects(Record):
             None where a user's prior serves each term independently.
         meanings: Of each term's coefficient, such as "slope" or "effect where age is 0".
         slopes: For each column that is a quantity, the rows of `matrix` at its mean and one SD above.
+        pairs: For two columns that interact, the mean rows for each value of the first and of the second,
+            which are those of their `settings` or `slopes`.
     """
 
     saved_as: ClassVar[str] = "effects"
@@ -45,17 +49,25 @@ class Effects(Record):
     stated_covariance: np.ndarray | None
     meanings: list[str]
     slopes: dict[str, np.ndarray]
+    pairs: dict[str, dict[str, np.ndarray]] = dataclasses.field(default_factory=dict)
 
 
 def evaluate_formula(formula: str, data: Data) -> Effects:
     """The design that `formula` gives these participants. An intercept alone gives one with no terms."""
-    people, factors, matrix = _model_matrix(formula, data)
-    terms = [name for name in matrix.columns if name != "Intercept"]
-    if "Intercept" not in matrix.columns:
-        raise ValueError(f"The group's mean is always in the model. Leave the 0 or −1 out of {formula!r}.")
+    parsed = parse_formula(formula)
+    people = covariates.participant_table(data, parsed)
+    matrix = _model_matrix(parsed, parsed.code, people)
+    terms = [name for name in matrix.columns if name != INTERCEPT]
     values = matrix[terms].to_numpy(float)
-    if not np.isfinite(values).all():
-        raise DataError(f"The formula {formula!r} is not finite for every participant.")
+    if not (finite := np.isfinite(values)).all():
+        term, labels = (
+            terms[finite.all(axis=0).argmin()],
+            itertools.compress(data.participants, ~finite.all(axis=1)),
+        )
+        raise DataError(
+            f"In {formula!r}, {_spell_term(parsed, term)} is not finite for participant "
+            f"{listing(map(repr, labels))}."
+        )
     if not terms:
         return Effects(formula, [], values, {}, np.eye(0), None, [], {})
     if len(terms) >= len(values) - 1:
@@ -63,64 +75,92 @@ def evaluate_formula(formula: str, data: Data) -> Effects:
             f"The formula {formula!r} gives each of the {len(values)} participants a mean of their own, so "
             "its effects are confounded with the spread between people. Use fewer terms."
         )
-    coded = {name: _Factor.of(name, people) for name in factors}
-    grouping = {column for name, factor in coded.items() if factor.categorical for column in factors[name]}
-    settings, slopes = _reference_rows(matrix, people, grouping)
-    design, products = values - values.mean(axis=0), _factors_of_terms(matrix)
+    coded = {factor.label: _Factor.of(parsed, factor, people) for factor in parsed.factors}
+    grouping = {column for each in parsed.factors if coded[each.label].categorical for column in each.columns}
+    _check_no_empty_cell(parsed, coded, people)
+    settings, slopes, pairs = _reference_rows(parsed, matrix, people, grouping)
+    design, products = values - values.mean(axis=0), _factors_of_terms(parsed, matrix)
 
     def prior_covariance(*, scaled: bool) -> np.ndarray:
         symmetric = {name: factor.symmetric_design(scaled=scaled) for name, factor in coded.items()}
         return exchangeable.effects_covariance(design, products, symmetric)
 
     stated = prior_covariance(scaled=False)
-    independent = "contr." in formula or not grouping or np.allclose(stated, np.eye(len(terms)))
+    independent = "contr." in parsed.code or not grouping or np.allclose(stated, np.eye(len(terms)))
     return Effects(
         formula=formula,
-        terms=[re.sub(r"(\[(?:[A-Z]\.)?-?\d+)\.0\]", r"\1]", term) for term in terms],  # group 2, and not 2.0
+        terms=[_spell_term(parsed, term) for term in terms],
         matrix=design,
         settings=settings,
         covariance=prior_covariance(scaled=True),
         stated_covariance=None if independent else stated,
         meanings=[_describe_coefficient(product, products, coded) for product in products],
         slopes=slopes,
+        pairs=pairs,
     )
 
 
+def _spell_term(formula: Formula, term: str) -> str:
+    """Formulaic's name for a column of the matrix, with the columns' own names, and group 2 for 2.0."""
+    bare = re.sub(r"(^|:)(_column\d+_)(?=$|[:\[])", lambda found: found[1] + formula.column(found[2]), term)
+    return re.sub(r"(\[(?:[A-Z]\.)?-?\d+)\.0\]", r"\1]", formula.spell(bare))
+
+
 def _reference_rows(
-    matrix: Any, people: pd.DataFrame, grouping: set[str]
-) -> tuple[dict[str, dict[str, np.ndarray]], dict[str, np.ndarray]]:
-    """The `settings` and `slopes` of `Effects`, which are the rows of the design that contrasts compare."""
-    settings, slopes = {}, {}
-    for column, values in people.items():
+    formula: Formula, matrix: Any, people: pd.DataFrame, grouping: set[str]
+) -> tuple[Any, ...]:
+    """The `settings`, `slopes` and `pairs` of `Effects`: the rows of the design that contrasts compare."""
+
+    def mean_row(values: dict[str, Any]) -> np.ndarray:
+        return _mean_row(matrix, people, {formula.placeholders[name]: values[name] for name in values})
+
+    settings, slopes, points = {}, {}, {}
+    for placeholder, values in people.items():
+        column = formula.column(placeholder)
         if column in grouping or values.nunique() == 2 or isinstance(values.dtype, pd.CategoricalDtype):
             groups = _groups(values)
-            settings[column] = {label: _mean_row(matrix, people, column, groups[label]) for label in groups}
+            points[column] = list(groups.values())
+            settings[column] = {label: mean_row({column: groups[label]}) for label in groups}
         else:
-            points = values.mean(), values.mean() + values.std()
-            slopes[column] = np.array([_mean_row(matrix, people, column, point) for point in points])
-    return settings, slopes
+            points[column] = [values.mean(), values.mean() + values.std()]
+            slopes[column] = np.array([mean_row({column: point}) for point in points[column]])
+    pairs: dict[str, dict[str, np.ndarray]] = {}
+    for first, second in itertools.combinations(points, 2):
+        if any({first, second} <= {name for each in term for name in each.columns} for term in formula.terms):
+            rows = [[mean_row({first: a, second: b}) for b in points[second]] for a in points[first]]
+            pairs.setdefault(first, {})[second] = np.array(rows)
+    return settings, slopes, pairs
 
 
-def _model_matrix(formula: str, data: Data) -> tuple[pd.DataFrame, dict[str, set[str]], Any]:
-    """The participants' columns, those that each factor reads, and formulaic's matrix."""
+def _model_matrix(formula: Formula, code: str, people: pd.DataFrame) -> Any:
+    """Formulaic's matrix for the `code` of the formula or of a part, which holds no text from the data."""
     import formulaic
 
-    if not isinstance(formula, str) or formula.partition("~")[0].strip() not in ("", formula.strip()):
-        raise ValueError(f'Write effects as a formula with no left side, such as "~ group", not {formula!r}.')
     try:
-        parsed: Any = formulaic.Formula(formula)
-        if not isinstance(parsed, formulaic.SimpleFormula):
-            raise ValueError(
-                f"Join the terms of {formula!r} with +, : or *. Leave out terms such as (1 | participant): "
-                "each person already has their own value."
-            )
-        factors = {each.expr: _columns(each) for term in parsed for each in term.factors}
-        factors = {name: columns for name, columns in factors.items() if columns}
-        people = covariates.participant_table(data, factors)
-        return people, factors, parsed.get_model_matrix(people, na_action="raise", context={})
-    except (formulaic.errors.FormulaicError, SyntaxError) as error:
-        reason = str(error).partition("\n")[0]  # the rest marks the place with terminal colours
-        raise ValueError(f"Cannot use the formula {formula!r}. {reason}") from error
+        with np.errstate(all="ignore"):
+            return formulaic.Formula(code).get_model_matrix(people, na_action="ignore", context=FUNCTIONS)
+    except formulaic.errors.FormulaicError as error:
+        raise formula.refuse(error) from error
+
+
+def _check_no_empty_cell(formula: Formula, coded: dict[str, "_Factor"], people: pd.DataFrame) -> None:
+    for term in formula.terms:
+        columns = [
+            each.columns[0] for each in term if coded[each.label].categorical and len(each.columns) == 1
+        ]
+        named = all(each.is_column or re.match(r"C\(_column\d+_[,)]", each.code) for each in term)
+        if len(columns) > 1 and named:
+            values = [people[formula.placeholders[column]] for column in columns]
+            seen = set(zip(*values, strict=True))
+            for cell in itertools.product(*(_groups(each).values() for each in values)):
+                if cell not in seen:
+                    where = listing(
+                        f"{name} is {_label(level)}" for name, level in zip(columns, cell, strict=True)
+                    )
+                    raise DataError(
+                        f"In {formula.text!r}, the cell where {where} is empty, so "
+                        f"{':'.join(each.label for each in term)} is confounded. Leave it out of the formula."
+                    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,13 +172,10 @@ class _Factor:
     zero: str | None
 
     @classmethod
-    def of(cls, name: str, people: pd.DataFrame) -> "_Factor":
-        import formulaic
-
-        alone: Any = formulaic.Formula(f"`{name}`" if name in people else f"{{{name}}}")
-        matrix = alone.get_model_matrix(people, context={})
-        columns = matrix.drop(columns="Intercept").to_numpy(float)
-        kind, state = matrix.model_spec.encoder_state.get(name, (None, {}))
+    def of(cls, formula: Formula, factor: Factor, people: pd.DataFrame) -> "_Factor":
+        matrix = _model_matrix(formula, factor.code if factor.is_column else f"{{{factor.code}}}", people)
+        columns = matrix.drop(columns=INTERCEPT).to_numpy(float)
+        kind, state = matrix.model_spec.encoder_state.get(factor.code, (None, {}))
         if kind is None or kind.value != "categorical":
             return cls(columns, False, "0")
         if columns.any(axis=1).all():
@@ -159,18 +196,19 @@ class _Factor:
         """Its columns in a coding that favours no level and no origin: contrasts, or centred values."""
         levels, codes = np.unique(self.columns, axis=0, return_inverse=True)
         if self.categorical:
-            return exchangeable.level_contrasts(len(levels)).T[codes.ravel()]
+            return exchangeable.code_levels(codes.ravel())
         centred = self.columns - (self.columns if self.is_quantity else levels).mean(axis=0)
         return exchangeable.standardise(centred) if scaled else centred
 
 
-def _factors_of_terms(matrix: Any) -> list[list[str]]:
-    """For each column of the matrix but the intercept, the factors whose product it is."""
+def _factors_of_terms(formula: Formula, matrix: Any) -> list[list[str]]:
+    """For each column of the matrix but the intercept, the labels of the factors whose product it is."""
+    labels = {factor.code: factor.label for factor in formula.factors}
     return [
-        [each.expr for each in term.factors if _columns(each)]
+        [labels[each.expr] for each in term.factors]
         for term, places in matrix.model_spec.term_indices.items()
         for place in places
-        if matrix.columns[place] != "Intercept"
+        if matrix.columns[place] != INTERCEPT
     ]
 
 
@@ -186,25 +224,14 @@ def _describe_coefficient(own: list[str], every: list[list[str]], factors: dict[
     return f"{kind} where {listing(conditions)}" if conditions else kind
 
 
-def _mean_row(matrix: Any, people: pd.DataFrame, column: str, value: Any) -> np.ndarray:
-    """The mean row of the centred design if everyone had this `value`."""
-    everyone = people.assign(**{column: pd.Series(value, people.index, dtype=people[column].dtype)})
+def _mean_row(matrix: Any, people: pd.DataFrame, values: dict[str, Any]) -> np.ndarray:
+    """The mean row of the centred design if everyone had these `values`."""
+    columns = {
+        name: pd.Series(value, people.index, dtype=people[name].dtype) for name, value in values.items()
+    }
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        changed = matrix.model_spec.get_model_matrix(everyone)
-    return (changed.mean() - matrix.mean()).drop("Intercept").to_numpy(float)
-
-
-def _columns(factor: Any) -> set[str]:
-    """The columns that one factor of a formula reads. Formulaic's own list misses those in `center(age)`."""
-    from formulaic import transforms
-
-    if factor.eval_method.value != "python":
-        return {factor.expr} if factor.eval_method.value == "lookup" else set()
-    quoted = {name for _, name in re.findall(r"""(`|(?<=\bQ\()['"])(.+?)\1""", factor.expr)}
-    nodes = list(ast.walk(ast.parse(re.sub("`.+?`", "0", factor.expr).strip())))
-    called = [node.func for node in nodes if isinstance(node, ast.Call)]
-    read = {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}
-    return quoted | (read - set(transforms.TRANSFORMS))
+        changed = matrix.model_spec.get_model_matrix(people.assign(**columns), context=FUNCTIONS)
+    return (changed.mean() - matrix.mean()).drop(INTERCEPT).to_numpy(float)
 
 
 def _groups(column: pd.Series) -> dict[str, Any]:
@@ -219,10 +246,7 @@ def _label(level: Any) -> str:
 
 def check_unconfounded(parameter: str, matrix: np.ndarray, names: list[str]) -> None:
     """Raise a `DataError` that names the columns of `matrix` that are combinations of the others."""
-    lengths = np.linalg.norm(matrix, axis=0)
-    scaled = matrix / np.where(lengths > 1e-12 * lengths.max(), lengths, np.inf)
-    values, vectors = np.linalg.eigh(scaled.T @ scaled)
-    if (collinear := np.linalg.norm(vectors[:, values < 1e-10], axis=1) > 1e-4).any():
+    if (collinear := find_collinear(matrix.T @ matrix)).any():
         terms = dict.fromkeys(np.array(names)[collinear])
         raise DataError(
             f"The design for {parameter} is confounded: these participants cannot separate the effects of "

@@ -12,12 +12,13 @@ import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy.linalg import helmert
+
+from kfjax.models.design import level_contrasts
 
 
-def level_contrasts(n_levels: int) -> np.ndarray:
-    """Helmert contrasts × levels. With N(0, 1) on each, the difference of any two levels is N(0, 1)."""
-    return -helmert(n_levels) / np.sqrt(2)
+def code_levels(codes: np.ndarray) -> np.ndarray:
+    """A factor's symmetric columns, from each participant's level as a number from 0."""
+    return level_contrasts(codes.max() + 1).T[codes]
 
 
 def standardise(columns: np.ndarray) -> np.ndarray:

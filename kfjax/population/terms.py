@@ -11,7 +11,8 @@ of its levels, and a *shift* with K − 1 components, whose loadings are `level_
 difference between any two levels has the shift's SD, and with two levels the shift is that difference.
 
 In a *correlated* population the sigma·offset of all terms are jointly normal. Each level of a condition then
-has a term of its own, so that the covariance is unrestricted and no order of the levels is favoured.
+has a term of its own, so that the covariance is unrestricted and no order of the levels is favoured. Each
+coefficient of a within-person formula always has its own.
 
 Terms know nothing of priors, or of how mu, effect and sigma are estimated.
 """
@@ -25,11 +26,11 @@ import numpy as np
 from jaxtyping import Float
 
 from kfjax.models import names
+from kfjax.models.design import level_contrasts
 from kfjax.models.site_names import PARTIAL_CORRELATION, Kind, site_name, term_name
 from kfjax.models.table import ParameterTable, Row
 from kfjax.population.distribution import NormalPopulation, array_namespace
 from kfjax.population.effects import Effects
-from kfjax.population.exchangeable import level_contrasts
 
 
 class Term(eqx.Module):
@@ -123,6 +124,7 @@ def _families(table: ParameterTable) -> dict[str, list[Row]]:
     for base, group in itertools.groupby(local, lambda row: row.base):
         rows = list(group)
         alike = len({(row.stem, row.link.formula("")) for row in rows}) == 1
+        alike &= base not in table.designs
         families |= {base: rows} if alike and len(rows) > 1 else {row.name: [row] for row in rows}
     return families
 

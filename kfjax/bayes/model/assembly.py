@@ -46,7 +46,13 @@ def build_model(
         if term.design is not None and not term.shift:
             check_design(model, data, term, term.effects(effects))
     random_effects = [
-        _build_random_effect(term, term.effects(effects), n_participants, priors, model.group_priors)
+        _build_random_effect(
+            term,
+            term.effects(effects),
+            n_participants,
+            priors,
+            table[term.members[0]].applicable(model.group_priors),
+        )
         for term in terms
     ]
     pooled, links = {name for term in terms for name in term.members}, {}
