@@ -29,6 +29,8 @@ from kfjax.population import priors
 
 MIN_PARTICIPANTS = 3
 _MAX_ITERATIONS = 500
+_EDGE_TOLERANCE = 0.01  # in log-likelihood
+_PERFECT = 1 - 1e-4  # a correlation that the search cannot tell from 1
 _MAX_EXPLAINED = 1 - 1e-6  # the fraction of the population's variance that a participant's data can explain
 
 Entries = tuple[np.ndarray, np.ndarray]  # rows and columns of Σ
@@ -139,23 +141,28 @@ class CovarianceLikelihood:
         return -self._maximize_within(-symmetric, depth), self._maximize_within(symmetric, depth)
 
     def _maximize_within(self, weights: np.ndarray, depth: float) -> float:
-        """The largest ∑ weightsᵢⱼ·Ωᵢⱼ whose ℓ is within `depth` of the maximum, or 1 if the search fails."""
-        loss, highest, gain = _remember_last(self._loss), self._maximum.fun + depth, np.sqrt(len(self.g))
+        """The largest ∑ weightsᵢⱼ·Ωᵢⱼ whose ℓ is within `depth` of the maximum, or 1 if no edge is found."""
+        loss, highest = _remember_last(self._loss), self._maximum.fun + depth
 
-        def objective(x: np.ndarray) -> ValueAndGradient:
+        def correlation(x: np.ndarray) -> ValueAndGradient:
             factor = self._to_factor(x)
             sd = np.linalg.norm(factor, axis=1, keepdims=True)
             rows = factor / sd
             pulled = weights @ rows
             along = np.sum(pulled * rows, axis=1, keepdims=True)
-            return -gain * along.sum(), -gain * self._by_coordinates(2 * (pulled - along * rows) / sd)
+            return along.sum(), self._by_coordinates(2 * (pulled - along * rows) / sd)
 
-        region = {"type": "ineq", "fun": lambda x: highest - loss(x)[0], "jac": lambda x: -loss(x)[1]}
-        options = {"maxiter": _MAX_ITERATIONS, "ftol": 1e-5}
+        standard_error = np.linalg.norm(correlation(self._start)[1])
         found = scipy.optimize.minimize(
-            objective, self._start, jac=True, method="SLSQP", constraints=region, options=options
+            lambda x: tuple(-each / standard_error for each in correlation(x)),
+            self._start,
+            jac=True,
+            method="SLSQP",
+            constraints={"type": "ineq", "fun": lambda x: highest - loss(x)[0], "jac": lambda x: -loss(x)[1]},
+            options={"maxiter": _MAX_ITERATIONS, "ftol": 1e-5},
         )
-        return min(-found.fun / gain, 1.0) if found.success else 1.0
+        limit, on_edge = correlation(found.x)[0], abs(loss(found.x)[0] - highest) < _EDGE_TOLERANCE
+        return limit if found.success and on_edge and limit < _PERFECT else 1.0
 
     @functools.cached_property
     def _maximum(self) -> "scipy.optimize.OptimizeResult":
@@ -189,11 +196,12 @@ class CovarianceLikelihood:
         return inverse.T @ each @ inverse
 
     @functools.cached_property
-    def _unit(self) -> np.ndarray:
-        """About one standard error of each row of L, which is the unit of the search's coordinates."""
-        variance = np.diagonal(self.estimate)
-        information = variance * np.sum(np.diagonal(self._concave_h, axis1=1, axis2=2) ** 2, axis=0)
-        return (information + 1 / variance)[self._lower[0]] ** -0.5
+    def _preconditioner(self) -> tuple[np.ndarray, np.ndarray]:
+        """Triangular A and B, for which each entry of X in L = L̂ + A·X·B has a standard error of about 1."""
+        total, identity, n = self._concave_h.sum(axis=0), np.eye(len(self.cholesky)), len(self.g)
+        explained = self.cholesky.T @ total @ self.cholesky / n + identity / np.sqrt(n)
+        left = np.linalg.cholesky(np.linalg.inv(total + identity / priors.SD_SCALE**2))
+        return left, np.linalg.inv(np.linalg.cholesky(explained))
 
     @functools.cached_property
     def _lower(self) -> tuple[np.ndarray, ...]:
@@ -201,15 +209,16 @@ class CovarianceLikelihood:
 
     @property
     def _start(self) -> np.ndarray:
-        return self.cholesky[self._lower] / self._unit
+        return np.zeros(len(self._lower[0]))
 
     def _to_factor(self, x: np.ndarray) -> np.ndarray:
-        factor = np.zeros_like(self.cholesky)
-        factor[self._lower] = x * self._unit
-        return factor
+        step, (left, right) = np.zeros_like(self.cholesky), self._preconditioner
+        step[self._lower] = x
+        return self.cholesky + left @ step @ right
 
     def _by_coordinates(self, by_factor: np.ndarray) -> np.ndarray:
-        return by_factor[self._lower] * self._unit
+        left, right = self._preconditioner
+        return (left.T @ by_factor @ right.T)[self._lower]
 
 
 def _map_eigenvalues(matrices: np.ndarray, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
