@@ -72,7 +72,7 @@ def estimate(
 def _estimate_population(
     model: Model, search: Multistart, method: str, warm: np.ndarray | None, layout: Layout | None
 ) -> tuple[Multistart, PopulationEstimate, np.ndarray, Optima]:
-    """The search in float64, the population, the shared parameters, and everyone's mode given both.
+    """The search, the population, the shared parameters, and everyone's mode given both.
 
     It works within narrower bounds, where every linked value is finite. A shared parameter that ends on one
     of those is moved out to the bound of `search`.
@@ -92,21 +92,21 @@ def _estimate_population(
 def _maximize_jointly(
     model: Model, search: Multistart, prior: Prior | None, warm: np.ndarray | None
 ) -> tuple[Multistart, Optima]:
-    """The optimum over all parameters at once, polished by BFGS in float64, and the search that does that.
+    """The optimum over all parameters at once, and the search that last refined it.
 
     For a rule without gradients, BFGS still refines a free lapse, in which the likelihood is smooth.
     """
     columns = np.flatnonzero(model.table.is_shared)
     optima = NestedMinimizer(search, columns, prior).solve(warm)
-    if search.minimizer.x64 and model.smooth:
+    if model.smooth:
         return search, optima
-    minimizer = dataclasses.replace(search.minimizer, solver=BFGS(), x64=True)
+    minimizer = dataclasses.replace(search.minimizer, solver=BFGS())
     search = dataclasses.replace(search, minimizer=minimizer)
     silent = dataclasses.replace(search, progress=None)
     polished = NestedMinimizer(silent, columns, prior).solve(optima.x, cold=False)
     local_optima = np.concatenate([polished.x[:, None], optima.local_optima[:, 1:]], axis=1)
-    if not model.smooth:  # BFGS is at rest on any plateau, so only the first search can have failed
-        polished = polished._replace(status=np.maximum(polished.status, optima.status))
+    # BFGS is at rest on any plateau, so only the first search can have failed.
+    polished = polished._replace(status=np.maximum(polished.status, optima.status))
     return search, polished._replace(
         n_starts_at_best=optima.n_starts_at_best, local_optima=local_optima, tied_optima=optima.tied_optima
     )

@@ -18,7 +18,7 @@ from jaxtyping import Array, Float
 
 from kfjax.data.data import Data
 from kfjax.data.trials import Trials
-from kfjax.models import checks
+from kfjax.models import checks, records
 from kfjax.models.likelihood import IMPOSSIBLE
 from kfjax.models.model import Model
 from kfjax.models.scan import Scan
@@ -94,7 +94,6 @@ def build_minimizer(
     solver: AbstractSolver | None = None,
     *,
     priors: dict[str, Any] | None = None,
-    x64: bool = True,
 ) -> BatchedMinimizer:
     """The minimiser of a resolved model's objective, whose rows are the participants in `data`."""
     # Without a lapse, a greedy rule's likelihood is 0 almost everywhere. With a tiny one, the objective
@@ -102,9 +101,29 @@ def build_minimizer(
     searched = model if model.smooth else model.with_least_lapse(_SEARCH_LAPSE)
     scan = Scan.of(searched, data, specialise=True)
     if solver is None:
-        solver = BFGS(tolerance=1e-4 if x64 else 1e-3) if model.smooth else DifferentialEvolution()
+        solver = BFGS() if model.smooth else DifferentialEvolution()
     objective = Objective(scan, model.transform, priors or {})
-    return BatchedMinimizer(objective, scan.ragged(model, data), solver, scan.workload.batch_size, x64)
+    return BatchedMinimizer(objective, scan.ragged(model, data), solver, scan.workload.batch_size)
+
+
+def searches_in_float32(model: Model, minimizer: BatchedMinimizer, precision: str | None = None) -> bool:
+    """Whether a search from many starts should run in float32, given any `precision` that was asked for.
+
+    It never does for a rule without gradients, for a Gaussian process's matrices, or for rewards that float32
+    would round or overflow. Unasked, it does only with built-in parts, since a user's code may need float64.
+    """
+    assert model.scales is not None
+    center, scale = model.scales.center, model.scales.reward
+    if (
+        not model.smooth
+        or minimizer.objective.scan.block
+        or abs(center) > 1e3 * scale
+        or not 1e-6 < scale < 1e6
+    ):
+        return False
+    if precision is None:
+        return isinstance(minimizer.solver, BFGS) and not records.computes_with_own_parts(model)
+    return precision == "float32"
 
 
 def default_starts(n_parameters: int) -> int:

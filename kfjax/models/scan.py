@@ -17,7 +17,7 @@ from kfjax.data.data import Data
 from kfjax.data.trials import Inputs, Trial, Trials
 from kfjax.models import gp_blockwise
 from kfjax.models.agent import AbstractAgent
-from kfjax.models.batching import vmap_last
+from kfjax.utils.vmap_last import vmap_last
 from kfjax.models.chunks import Values
 from kfjax.models.data_checks import check_responses
 from kfjax.models.learners import select

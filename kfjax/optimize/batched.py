@@ -17,12 +17,12 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import numpy as np
 
 from kfjax.optimize.bfgs import BFGS
 from kfjax.optimize.lanes import IDLE, Lane, Problem, Solutions, advance, compact, make_idle
+from kfjax.optimize.pruning import Incumbent
 from kfjax.optimize.solver import AbstractSolver, Box
 from kfjax.utils import compilation, devices, distributed, ragged, workload
 
@@ -30,7 +30,7 @@ Progress = Callable[[int], Any] | None
 
 _QUEUE_PER_LANE = 4
 
-_advance = compilation.tuned(eqx.filter_jit)(advance)
+_advance, _make_idle = compilation.tuned_jit(advance), compilation.tuned_jit(make_idle)
 _compact = jax.jit(compact, static_argnames="width")
 
 
@@ -52,6 +52,7 @@ class _Request(NamedTuple):
     row: np.ndarray
     start: np.ndarray
     box: Box
+    incumbent: Incumbent
     extra: Any
 
 
@@ -83,16 +84,20 @@ class BatchedMinimizer:
         upper: Any,
         extra: Any = None,
         *,
+        incumbent: Incumbent | None = None,
         max_steps: int | None = None,
         progress: Progress = None,
     ) -> Solutions:
         """Solve a problem for each start. Equal bounds fix a coordinate.
 
         `row` broadcasts against the leading axes of `start`, `lower` and `upper`, and of the arrays in
-        `extra`, whose last axis is their own. The solutions have those leading axes. `progress` is told how
-        many more problems have ended.
+        `extra` and `incumbent`, whose last axis is their own. The solutions have those leading axes.
+        `progress` is told how many more problems have ended.
         """
-        request = _Request(np.asarray(row)[..., None], start, Box(lower, upper), select_rows(extra, row))
+        incumbent = incumbent or Incumbent(np.zeros(np.shape(start)[-1]), np.full(1, np.inf))
+        request = _Request(
+            np.asarray(row)[..., None], start, Box(lower, upper), incumbent, select_rows(extra, row)
+        )
         request = jax.tree.map(np.ascontiguousarray, request)
         shape = np.broadcast_shapes(*(array.shape[:-1] for array in jax.tree.leaves(request)))
         rows = np.broadcast_to(row, shape).ravel()
@@ -112,6 +117,14 @@ class BatchedMinimizer:
         return self.minimize(row, x, x, x, extra, max_steps=1)
 
     @functools.cached_property
+    def in_float32(self) -> "BatchedMinimizer":
+        """The same problems in float32. An objective may offer a cheaper form, as `approximate()`."""
+        objective = self.objective.approximate() if hasattr(self.objective, "approximate") else self.objective
+        cheaper = dataclasses.replace(self, objective=objective, x64=False)
+        vars(cheaper)["_tables"] = self._tables
+        return cheaper
+
+    @functools.cached_property
     def _checksum(self) -> np.ndarray:
         return distributed.checksum((self.objective, self.rows))
 
@@ -126,7 +139,9 @@ class BatchedMinimizer:
         return max(map(self._count_lanes, range(len(self._buckets))))
 
     def _count_lanes(self, bucket: int) -> int:
-        return self.lanes(self._buckets[bucket].length) if callable(self.lanes) else self.lanes
+        if not callable(self.lanes):
+            return self.lanes
+        return workload.lanes_in_precision(self.lanes(self._buckets[bucket].length), self.x64)
 
     @functools.cached_property
     def _buckets(self) -> list[ragged.Bucket]:
@@ -212,7 +227,7 @@ class _Run:
         with self.compiling[device]:
             if key not in cache:
                 empty = self._make_queue(np.zeros(0, int), self.width, device)
-                lanes = jax.device_put(make_idle(self.minimizer.solver, empty, self.width), device)
+                lanes = _make_idle(self.minimizer.solver, empty, self.width)
                 cache[key] = self._advance(lanes, empty, 0)
         return cache[key]
 
@@ -229,9 +244,11 @@ class _Run:
         number = np.full(width * _QUEUE_PER_LANE, IDLE, np.int32)
         number[: len(claimed)] = claimed
         index = np.unravel_index(np.where(number == IDLE, self.filler, self.numbers[number]), self.shape)
-        row, start, box, extra = jax.tree.map(functools.partial(_take_broadcast, index), self.request)
+        row, start, box, incumbent, extra = jax.tree.map(
+            functools.partial(_take_broadcast, index), self.request
+        )
         rows = self.minimizer._gather_rows(row[:, 0], self.bucket, device)
-        return Problem(number, np.clip(start, *box), box, (rows, extra))
+        return Problem(number, np.clip(start, *box), box, incumbent, (rows, extra))
 
     def _advance(self, lanes: Lane, queue: Problem, max_busy: int) -> Lane:
         """Run the compiled loop, and store the solutions of the problems that ended in it."""

@@ -8,7 +8,8 @@ in length by a factor of ten or more, so a plain `vmap` would leave most lanes w
 2. `_step`: one call evaluates every lane's candidate, and each lane's solver takes one step.
 3. `_retire`: lanes that have ended write out their solution, and become idle.
 
-No lane reads another's numbers, so a solution does not depend on what else is in the batch.
+No lane reads another's numbers, so a solution does not depend on what else is in the batch. Lanes are the
+last axis of their arrays, where they fill a CPU's vector registers.
 """
 
 from typing import Any, NamedTuple
@@ -16,19 +17,24 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Int
 
+from kfjax.optimize.pruning import Incumbent, prune
 from kfjax.optimize.solver import AbstractSolver, Box, State, Status, Vector
+from kfjax.utils import devices
+from kfjax.utils.vmap_last import vmap_last
 
 IDLE = -1  # the `number` of no problem: an idle lane, or padding
+Flags = Bool[Array, " lanes"]
 
 
 class Problem(NamedTuple):
-    """Minimise `objective(x, *arguments)` from `start`. Queues and lanes stack these on a first axis."""
+    """Minimise `objective(x, *arguments)` from `start`. A queue stacks these on a first axis."""
 
     number: Any
     start: Any
     box: Box
+    incumbent: Incumbent
     arguments: Any
 
 
@@ -51,6 +57,10 @@ class Solutions(NamedTuple):
         """The solutions at `index` along the last axis of problems, as in `np.take_along_axis`."""
         leading = np.indices((*index.shape[:-1], 1), sparse=True)[:-1]
         return Solutions(*(field[(*leading, index)] for field in self))
+
+    def select(self, index: np.ndarray) -> "Solutions":
+        """The solutions at `index` along the first axis."""
+        return Solutions(*(field[index] for field in self))
 
     def best(self) -> "Solutions":
         """The lowest solution along the last axis of problems."""
@@ -77,8 +87,8 @@ class Finished(NamedTuple):
 
 
 def _pack(state: State, status: Array, steps: Array) -> Array:
-    counts = jnp.column_stack([status, steps]).astype(state.x.dtype)
-    return jnp.column_stack([state.value, counts, state.x, state.gradient])
+    counts = jnp.stack([status, steps]).astype(state.x.dtype)
+    return jnp.concatenate([state.value[None], counts, state.x, state.gradient])
 
 
 class _Carry(NamedTuple):
@@ -87,13 +97,10 @@ class _Carry(NamedTuple):
     finished: Finished
 
 
-def make_idle(solver: AbstractSolver, problems: Problem, width: int) -> Lane:
-    """So many idle lanes, of the shape for such `problems`. Making them compiles nothing."""
-    shapes = jax.eval_shape(jax.vmap(lambda problem: _start(solver, problem)), problems)
-    lanes = jax.tree.map(lambda like: np.zeros((width, *like.shape[1:]), like.dtype), shapes)
-    # An idle lane is evaluated too, so it needs arguments that the objective can take.
-    first = jax.tree.map(lambda array: np.repeat(np.asarray(array[:1]), width, axis=0), problems)
-    return lanes._replace(problem=first._replace(number=np.full(width, IDLE, np.int32)))
+def make_idle(solver: AbstractSolver, queue: Problem, width: int) -> Lane:
+    """So many idle lanes. They are evaluated too, so they hold arguments that the objective can take."""
+    first = _start(solver, jax.tree.map(lambda array: array[0], queue)._replace(number=jnp.int32(IDLE)))
+    return jax.tree.map(lambda array: jnp.repeat(jnp.asarray(array)[..., None], width, axis=-1), first)
 
 
 def advance(
@@ -112,7 +119,7 @@ def advance(
 
     capacity = len(queue.number) + len(lanes.steps)
     like = _pack(lanes.state, lanes.state.status, lanes.steps)
-    blank = jnp.zeros((capacity, like.shape[1]), like.dtype)
+    blank = jnp.zeros((capacity, len(like)), like.dtype)
     nothing = Finished(jnp.int32(0), jnp.full(capacity, IDLE, jnp.int32), blank)
     end = jax.lax.while_loop(unfinished, iterate, _Carry(lanes, jnp.int32(0), nothing))
     return end.lanes, end.finished
@@ -123,7 +130,7 @@ def compact(lanes: Lane, width: int) -> Lane:
     (index,) = jnp.nonzero(
         lanes.problem.number != IDLE, size=width, fill_value=jnp.argmin(lanes.problem.number)
     )
-    return jax.tree.map(lambda array: array[index], lanes)
+    return jax.tree.map(lambda array: array[..., index], lanes)
 
 
 def _start(solver: AbstractSolver, problem: Problem) -> Lane:
@@ -135,44 +142,108 @@ def _refill(
 ) -> tuple[Lane, Array]:
     """The k-th idle lane starts the k-th problem that is still in the queue, if there is one."""
     idle = lanes.problem.number == IDLE
-    position = n_taken + _count_before(idle)
-    takes = idle & (position < n_queued)
+    n_new = jnp.minimum(jnp.sum(idle, dtype=jnp.int32), n_queued - n_taken)
+    problems, takes = _copy_in(queue, n_taken, n_new, lanes.problem, idle)
 
-    def refill(lane: Lane, position: Array, takes: Array) -> Lane:
-        new = _start(solver, jax.tree.map(lambda array: array.at[position].get(mode="clip"), queue))
-        return jax.tree.map(lambda new, old: jnp.where(takes, new, old), new, lane)
+    def restart(lane: Lane, takes: Array) -> tuple[State, Array]:
+        new = _start(solver, lane.problem)
+        return jax.tree.map(lambda new, old: jnp.where(takes, new, old), new[1:], lane[1:])
 
-    return jax.vmap(refill)(lanes, position, takes), n_taken + jnp.sum(takes, dtype=jnp.int32)
+    state, steps = vmap_last(restart)(lanes._replace(problem=problems._replace(arguments=None)), takes)
+    return Lane(problems, state, steps), n_taken + n_new
 
 
 def _step(objective: Any, solver: AbstractSolver, lanes: Lane) -> Lane:
-    def step(lane: Lane, value: Array, gradient: Vector) -> Lane:
+    def step(lane: Lane, value: Array, gradient: Vector) -> State:
         def function(x: Vector) -> Array:
             return objective(*jax.tree.map(lambda array: array[None], (x, *lane.problem.arguments)))[0]
 
         state = solver.step(lane.state, value, gradient, lane.problem.box, function)
-        return Lane(lane.problem, state, lane.steps + 1)
+        return state._replace(status=prune(state, lane.steps, lane.problem.box, lane.problem.incumbent))
+
+    def evaluate(x: Array) -> Array:
+        return objective(
+            *jax.tree.map(lambda array: jnp.moveaxis(array, -1, 0), (x, *lanes.problem.arguments))
+        )
 
     # Lanes are independent, so one backward pass gives every lane's own gradient.
-    value, pull_back = jax.vjp(lambda x: objective(x, *lanes.problem.arguments), lanes.state.candidate)
+    value, pull_back = jax.vjp(evaluate, lanes.state.candidate)
     (gradient,) = pull_back(jnp.ones_like(value)) if solver.needs_gradient else (lanes.state.gradient,)
-    return jax.vmap(step)(lanes, value, gradient)
+    return Lane(lanes.problem, vmap_last(step)(lanes, value, gradient), lanes.steps + 1)
 
 
 def _retire(lanes: Lane, finished: Finished, max_steps: Array) -> tuple[Lane, Finished]:
     status, number = lanes.state.status, lanes.problem.number
     status = jnp.where((status == Status.RUNNING) & (lanes.steps >= max_steps), Status.MAX_STEPS, status)
     done = (number != IDLE) & (status != Status.RUNNING)
-    # The other lanes write past the end, and such writes are dropped.
-    position = jnp.where(done, finished.n + _count_before(done), len(finished.number))
+    solutions, table = (number, _pack(lanes.state, status, lanes.steps)), (finished.number, finished.packed)
     finished = Finished(
-        finished.n + jnp.sum(done, dtype=jnp.int32),
-        finished.number.at[position].set(number, mode="drop"),
-        finished.packed.at[position].set(_pack(lanes.state, status, lanes.steps), mode="drop"),
+        finished.n + jnp.sum(done, dtype=jnp.int32), *_copy_out(solutions, done, table, finished.n)
     )
     return lanes._replace(problem=lanes.problem._replace(number=jnp.where(done, IDLE, number))), finished
 
 
-def _count_before(flags: Array) -> Array:
+# Few lanes change in one iteration. A CPU copies just those, one by one. An accelerator is faster with one
+# gather or scatter over all lanes.
+
+
+def _copy_in(table: Any, begin: Array, count: Array, lanes: Any, free: Flags) -> tuple[Any, Flags]:
+    """`lanes` with `count` rows of `table`, from `begin`, in the first `free` lanes, and which those are."""
+    if devices.on_accelerator():
+        rank = _count_before(free)
+        takes = free & (rank < count)
+
+        def gather(rows: Array, old: Array) -> Array:
+            new = jnp.moveaxis(rows.at[begin + rank].get(mode="clip"), 0, -1)
+            return jnp.where(jnp.broadcast_to(takes, old.shape), new, old)
+
+        return jax.tree.map(gather, table, lanes), takes
+
+    def copy(k: Array, carry: tuple[Any, Flags]) -> tuple[Any, Flags]:
+        lanes, free = carry
+        lane, free = _pop_first(free)
+        return jax.tree.map(
+            lambda rows, old: _set(old, _get(rows, begin + k, 0), lane, -1), table, lanes
+        ), free
+
+    lanes, left = jax.lax.fori_loop(jnp.int32(0), count, copy, (lanes, free))
+    return lanes, free & ~left
+
+
+def _copy_out(lanes: Any, flags: Flags, table: Any, begin: Array) -> Any:
+    """`table` with the flagged `lanes` as its rows from `begin`."""
+    if devices.on_accelerator():
+        # The other lanes write past the end, and such writes are dropped.
+        row = jnp.where(flags, begin + _count_before(flags), len(jax.tree.leaves(table)[0]))
+        return jax.tree.map(
+            lambda new, rows: rows.at[row].set(jnp.moveaxis(new, -1, 0), mode="drop"), lanes, table
+        )
+
+    def copy(k: Array, carry: tuple[Any, Flags]) -> tuple[Any, Flags]:
+        table, flags = carry
+        lane, flags = _pop_first(flags)
+        return jax.tree.map(
+            lambda new, rows: _set(rows, _get(new, lane, -1), begin + k, 0), lanes, table
+        ), flags
+
+    return jax.lax.fori_loop(jnp.int32(0), jnp.sum(flags, dtype=jnp.int32), copy, (table, flags))[0]
+
+
+def _pop_first(flags: Flags) -> tuple[Array, Flags]:
+    """The first flagged lane, and the flags without it."""
+    index = jnp.arange(len(flags), dtype=jnp.int32)
+    first = jnp.min(jnp.where(flags, index, len(flags)))
+    return first, flags & (index != first)
+
+
+def _get(array: Array, index: Array, axis: int) -> Array:
+    return jax.lax.dynamic_index_in_dim(array, index, axis % array.ndim, keepdims=False)
+
+
+def _set(array: Array, value: Array, index: Array, axis: int) -> Array:
+    return jax.lax.dynamic_update_index_in_dim(array, value, index, axis % array.ndim)
+
+
+def _count_before(flags: Flags) -> Array:
     """For each lane, how many flagged lanes come before it."""
     return jnp.cumsum(flags, dtype=jnp.int32) - flags

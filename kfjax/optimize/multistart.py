@@ -1,5 +1,9 @@
 """The global minimum of every row: local searches from many starts, and then basin hopping from the best.
 
+A quarter of the starts go first. The best optimum that they find lets `pruning.py` cut the other searches
+short. The search can run in float32, which is about three times as fast, and only its best point is then
+polished in float64. A row on which the two precisions disagree is searched again in float64.
+
 Rows go through in chunks, of which only the `Optima` are kept. A chunk is also a checkpoint's step.
 """
 
@@ -12,6 +16,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from kfjax.optimize.batched import BatchedMinimizer, Progress, Solutions
+from kfjax.optimize.bfgs import BFGS
+from kfjax.optimize.pruning import Incumbent
 from kfjax.optimize.solver import Status
 from kfjax.storage.checkpoint import Checkpoint
 from kfjax.utils import distributed, workload
@@ -19,6 +25,8 @@ from kfjax.utils.ragged import count_rows
 
 AGREEMENT = 0.01  # two searches whose values are this close count as having reached the same one
 _TIE = 1e-4  # two points whose values are this close are equally good
+_FLOAT32_ERROR = 1e-6  # of a value, relative to it
+_MOST_POLISHING = 0.05  # a larger change in value shows that float32 has failed
 _N_LOCAL_OPTIMA = 4
 _MAX_HOP_ROUNDS = 3
 _STEPS_WHILE_FIXED = 20  # enough to get near the ridge, since the search after the release does the rest
@@ -50,6 +58,7 @@ class Multistart:
 
     Attributes:
         hop: For each coordinate, how far basin hopping moves it. None turns hopping off.
+        float32: Whether searches from the common starts run in float32.
     """
 
     minimizer: BatchedMinimizer
@@ -58,6 +67,7 @@ class Multistart:
     checkpoint: Checkpoint = dataclasses.field(default_factory=lambda: Checkpoint(None, dict))
     progress: Progress = None
     hop: np.ndarray | None = None
+    float32: bool = False
 
     @property
     def n_rows(self) -> int:
@@ -84,12 +94,14 @@ class Multistart:
 
         def solve_chunk(rows: np.ndarray) -> list[np.ndarray]:
             start = np.concatenate([each[rows] for each in starts], axis=1)
-            found = self.minimizer.minimize(rows[:, None], start, *self.box, extra, progress=self.progress)
-            if cold:
-                found = self._restart_infeasible(rows, found, extra)
-            if cold and self.hop is not None:
-                found = self._hop(rows, found, self.hop, extra)
-            return list(_optima(found, n_starts))
+            if not cold:
+                found = self.minimizer.minimize(
+                    rows[:, None], start, *self.box, extra, progress=self.progress
+                )
+                return list(_optima(found, n_starts))
+            if self.float32:
+                return list(self._search_in_float32(rows, start, extra))
+            return list(_optima(self._search(rows, start, extra), n_starts))
 
         lanes = self.minimizer.most_lanes * distributed.worker_count()
         size = max(workload.problems_per_chunk(lanes, self.checkpoint.path is not None) // n_starts, 1)
@@ -102,6 +114,62 @@ class Multistart:
             if saved and self.progress:
                 self.progress(n_done * n_starts // jax.process_count())
         return Optima(*map(np.concatenate, zip(*chunks, strict=True)))
+
+    def _search(self, rows: np.ndarray, start: np.ndarray, extra: Any) -> Solutions:
+        """The solutions from each row's starts, followed by those of any hops."""
+        row, n_first = rows[:, None], -(-start.shape[1] // 4) if self._prunes else start.shape[1]
+        found = self.minimizer.minimize(row, start[:, :n_first], *self.box, extra, progress=self.progress)
+        if n_first < start.shape[1]:
+            later = self._improve_on(found.best(), row, start[:, n_first:], extra, self.progress)
+            found = _join([found, later])
+        if self.minimizer.x64:  # in float32, such a row is searched again anyway
+            found = self._restart_infeasible(rows, found, extra)
+        return found if self.hop is None else self._hop(rows, found, self.hop, extra)
+
+    def _search_in_float32(self, rows: np.ndarray, start: np.ndarray, extra: Any) -> Optima:
+        """`_search` in float32, with the best point polished in float64, or else `_search` in float64."""
+        found = dataclasses.replace(self, minimizer=self.minimizer.in_float32)._search(rows, start, extra)
+        rough = _optima(found, n_starts := start.shape[1], _FLOAT32_ERROR)
+        polisher = self.minimizer if self._prunes else dataclasses.replace(self.minimizer, solver=BFGS())
+        best = polisher.minimize(rows, rough.x, *self.box, extra)
+        optima = Optima(best.x, best.value, best.gradient, best.status, *rough[4:])
+        # A point that only stands in for the best one moves with it.
+        for points in optima.local_optima, optima.tied_optima:
+            points[:] = np.where(
+                (points == rough.x[:, None]).all(axis=2, keepdims=True), best.x[:, None], points
+            )
+
+        with np.errstate(invalid="ignore"):
+            change = np.abs(best.value - rough.value)
+            trusted = (change <= _MOST_POLISHING + _FLOAT32_ERROR * np.abs(best.value)) & np.isfinite(change)
+        place, number = np.nonzero(found.status[:, :n_starts] == Status.NOT_FINITE)
+        if len(place):  # float32 may have overflowed where float64 would not
+            finite = np.isfinite(
+                self.minimizer.evaluate(rows[place], np.clip(start[place, number], *self.box), extra).value
+            )
+            trusted[place[finite]] = False
+        if len(again := np.flatnonzero(~trusted)):
+            found = dataclasses.replace(self, progress=None)._search(rows[again], start[again], extra)
+            for field, new in zip(optima, _optima(found, n_starts), strict=True):
+                field[again] = new
+        return optima
+
+    @property
+    def _prunes(self) -> bool:
+        """Pruning knows how many steps a search takes only for BFGS."""
+        return isinstance(self.minimizer.solver, BFGS)
+
+    def _improve_on(
+        self, best: Solutions, row: np.ndarray, start: np.ndarray, extra: Any, progress: Progress = None
+    ) -> Solutions:
+        """Searches that are pruned against each row's `best`. One that merges ends as that solution."""
+        value = np.where((best.status == Status.CONVERGED) & self._prunes, best.value, np.inf)
+        incumbent = Incumbent(best.x[:, None], value[:, None, None])
+        found = self.minimizer.minimize(row, start, *self.box, extra, incumbent=incumbent, progress=progress)
+        place, number = np.nonzero(found.status == Status.MERGED)
+        for field, known in zip(found, best, strict=True):
+            field[place, number] = known[place]
+        return found
 
     def _restart_infeasible(self, rows: np.ndarray, found: Solutions, extra: Any) -> Solutions:
         """`found`, in which each row without a finite value has searched again from its best random points.
@@ -135,23 +203,27 @@ class Multistart:
         moves = fixed * hop * np.repeat([1, -1], len(fixed) // 2)[:, None]
         best, rounds = found.best(), [found]
         hopping = np.flatnonzero(np.isfinite(best.value))
-        x, value = best.x[hopping], best.value[hopping]
+        best = best.select(hopping)
         while len(hopping) and len(rounds) <= _MAX_HOP_ROUNDS:
-            row, start = rows[hopping, None], np.clip(x[:, None] + moves, *self.box)
+            row, start = rows[hopping, None], np.clip(best.x[:, None] + moves, *self.box)
             lower, upper = (np.where(fixed, start, bound) for bound in self.box)
             start = self.minimizer.minimize(row, start, lower, upper, extra, max_steps=_STEPS_WHILE_FIXED).x
-            landed = self.minimizer.minimize(row, start, *self.box, extra)
+            landed = self._improve_on(best, row, start, extra)
             rounds.append(_scatter(landed, hopping, found))
-            best = landed.best()
-            improved = best.value < value - AGREEMENT
-            hopping, x, value = hopping[improved], best.x[improved], best.value[improved]
-        return Solutions(*(np.concatenate(fields, axis=1) for fields in zip(*rounds, strict=True)))
+            improved = landed.best().value < best.value - AGREEMENT
+            hopping, best = hopping[improved], landed.best().select(improved)
+        return _join(rounds)
 
 
 def on_bound(x: np.ndarray, box: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Which coordinates are on their lower bound, and which on their upper. Searches can end just short."""
     lower, upper = box
     return x - lower <= _BOUND_TOLERANCE, upper - x <= _BOUND_TOLERANCE
+
+
+def _join(parts: list[Solutions]) -> Solutions:
+    """Each row's searches from all the `parts`."""
+    return Solutions(*(np.concatenate(fields, axis=1) for fields in zip(*parts, strict=True)))
 
 
 def _scatter(solutions: Solutions, rows: np.ndarray, found: Solutions) -> Solutions:
@@ -165,7 +237,7 @@ def _scatter(solutions: Solutions, rows: np.ndarray, found: Solutions) -> Soluti
     return result
 
 
-def _optima(solutions: Solutions, n_starts: int) -> Optima:
+def _optima(solutions: Solutions, n_starts: int, relative_error: float = 0.0) -> Optima:
     """Summarise rows × searches of solutions, of which the first `n_starts` are not from hops."""
     rows = np.arange(len(solutions.x))[:, None]
     # Of two searches that reach the same value, prefer one that has converged.
@@ -174,7 +246,7 @@ def _optima(solutions: Solutions, n_starts: int) -> Optima:
     values = solutions.value[rows, order]
     with np.errstate(invalid="ignore"):  # a row may have no finite value
         at_best = solutions.value - best.value[:, None] <= AGREEMENT
-        tied = values - best.value[:, None] <= _TIE
+        tied = values - best.value[:, None] <= _TIE + relative_error * np.abs(best.value[:, None])
         distinct = (np.diff(values, axis=1, prepend=-np.inf) > AGREEMENT) & np.isfinite(values)
     n_starts_at_best = np.maximum(at_best[:, :n_starts].sum(axis=1), at_best.any(axis=1))
 

@@ -22,6 +22,7 @@ class Status(enum.IntEnum):
     STALLED = 2  # no step lowers the value, though the projected gradient is not small
     MAX_STEPS = 3
     NOT_FINITE = 4  # no point with a finite value was found
+    MERGED, BEHIND = 5, 6  # ended early by `pruning.py`
 
 
 class Box(NamedTuple):

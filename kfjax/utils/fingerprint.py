@@ -36,10 +36,7 @@ class _Pickler(pickle.Pickler):
         self.packages = set(_DEPENDENCIES)
 
     def reducer_override(self, value: Any) -> Any:
-        owner = (
-            value if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType) else type(value)
-        )
-        package = str(owner.__module__).partition(".")[0]
+        package = (getattr(value, "__module__", None) or type(value).__module__).partition(".")[0]
         if package not in _KNOWN:
             raise pickle.PicklingError(f"{package} is not known by name")
         self.packages.add(package)

@@ -88,6 +88,11 @@ class Workload:
         return max((1 if self.accelerator else 16) * self.batch_size(trials) // participants, 1)
 
 
+def lanes_in_precision(batch_size: int, x64: bool) -> int:
+    """A minimiser's lanes. Half as many fill a CPU's registers in float64, and fewer idle at the end."""
+    return batch_size if not x64 or devices.on_accelerator() else max(batch_size // 2, min(batch_size, 32))
+
+
 def next_narrower(batch_size: int) -> int:
     """The next width down from `batch_size`, or 0 if there is none.
 

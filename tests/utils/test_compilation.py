@@ -44,6 +44,11 @@ def running_sum(rows, scale=1):
     return {"sum": jax.lax.scan(lambda total, row: (total + scale * row, None), rows[0], rows[1:])[0]}
 
 
+@tuned_jit
+def wrapped(rows):
+    return rows
+
+
 ROWS = np.arange(3 * 512, dtype=np.float32).reshape(3, 512)
 
 
@@ -114,7 +119,7 @@ def test_only_code_that_is_known_by_name_has_a_fingerprint():
     assert None not in built_in
     assert built_in[0] == built_in[1] != built_in[2]
     assert fingerprint(functools.partial(rules.softmax, inverse_temperature=1))
-    for own in running_sum, lambda: None, [functools.partial(rules.softmax, belief=TestOnCPU())]:
+    for own in running_sum, wrapped, lambda: None, [functools.partial(rules.softmax, belief=TestOnCPU())]:
         assert fingerprint(own) is None
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from kfjax.models.batching import vmap_last
+from kfjax.utils.vmap_last import vmap_last
 
 MATRIX = np.arange(9, dtype=np.float32).reshape(3, 3)
 
