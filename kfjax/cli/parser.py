@@ -12,7 +12,8 @@ from kfjax.cli.options import PRESET_NAMES, PRESET_OPTIONS, READ_OPTIONS, TASK_N
 class _Parser(argparse.ArgumentParser):
     """Keeps the words of the command, so that an error can offer the same command with more options."""
 
-    def parse_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:  # type: ignore[override]
+    def parse_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:  # type:
+    ignore[override]
         parsed = super().parse_args(args, namespace)
         parsed.typed = list(sys.argv[1:] if args is None else args)
         return parsed
@@ -134,9 +135,7 @@ def _add_search(command: Any) -> None:
 def _add_fit(command: Any) -> None:
     command.add_argument("--method", choices=["ml", "map", "em"], default="ml", help="default: ml")
     _add_search(command)
-    command.add_argument(
-        "--precision", choices=["float64", "float32"], default="float64", help="of the search"
-    )
+    command.add_argument("--precision", choices=["float64", "float32"], help="of the search")
     command.add_argument("--checkpoint", metavar="FILE", help="keep finished work here, and resume from it")
     _add_outputs(command, "the estimates")
     command.add_argument(

@@ -24,7 +24,13 @@ from kfjax.inference.estimation import estimate
 from kfjax.inference.fit_result import Fit
 from kfjax.inference.hyperparameters import Layout
 from kfjax.inference.hyperpriors import check_priors_suit_em
-from kfjax.inference.objective import build_minimizer, default_starts, hop_lengths, prior_box
+from kfjax.inference.objective import (
+    build_minimizer,
+    default_starts,
+    hop_lengths,
+    prior_box,
+    searches_in_float32,
+)
 from kfjax.inference.prepare import checkpoint_identity, open_checkpoint, prepare_model, warn_of_symmetry
 from kfjax.inference.zero_likelihood import explain_zero_likelihood
 from kfjax.models.design_checks import check_designs
@@ -41,7 +47,7 @@ from kfjax.utils.validation import check_int
 
 METHODS = ("ml", "map", "em")
 PRECISIONS = ("float64", "float32")
-_REVISION = 3  # raise it with any change to a checkpoint's identity, or to the steps that it keeps
+_REVISION = 5  # raise it with any change to a checkpoint's identity, or to the steps that it keeps
 _STARTS_WITHOUT_GRADIENT = 8  # each is a whole population of differential evolution
 
 
@@ -56,7 +62,7 @@ def fit(
     seed: int = 0,
     optimizer: Any = None,
     progress: bool | None = None,
-    precision: Literal["float64", "float32"] = "float64",
+    precision: Literal["float64", "float32"] | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
 ) -> Fit:
     """Fit a model to every participant, from many starts, on all cores or devices.
@@ -75,7 +81,8 @@ def fit(
         seed: Shifts the starts.
         optimizer: Any Optax optimiser, in place of the built-in bounded BFGS with basin hopping.
         progress: Show a bar. By default it shows in a terminal or a notebook.
-        precision: Of the search. An optimum from float32 is polished and measured in float64.
+        precision: Of the search: by default float32, unless the model has parts of your own. Every optimum
+            is polished and measured in float64.
         checkpoint: A file that keeps the finished work, so that the same call resumes after a kill.
 
     Returns:
@@ -109,14 +116,14 @@ class FitOptions:
     starts: int | None = None
     seed: int = 0
     optimizer: Any = None
-    precision: str = "float64"
+    precision: str | None = None
     correlated: bool = False
     effects: Mapping[str, Effects] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise ValueError(unknown("method", self.method, METHODS))
-        if self.precision not in PRECISIONS:
+        if self.precision not in (None, *PRECISIONS):
             raise ValueError(unknown("precision", self.precision, PRECISIONS))
         if self.correlated not in (True, False):
             raise TypeError(f"`correlated` must be True or False, not {self.correlated!r}.")
@@ -176,8 +183,7 @@ def build_search(
 
         solver = OptaxSolver(optimizer=options.optimizer)
     transform, priors = model.transform, {} if options.method == "ml" else model.table.stated_priors
-    x64 = options.precision == "float64" or _needs_float64(model)
-    minimizer = build_minimizer(model, data, solver, priors=priors, x64=x64)
+    minimizer = build_minimizer(model, data, solver, priors=priors)
     box = transform.box if options.method == "ml" else prior_box(transform, priors)
     starts = transform.starts(options.n_starts(model), options.seed)
     hop = hop_lengths(transform) if model.smooth and solver is None else None
@@ -192,7 +198,8 @@ def build_search(
             ]
         return checkpoint_identity(model, data) | {"options": settings, VERSION: _REVISION}
 
-    return Multistart(minimizer, box, starts, open_checkpoint(checkpoint, identity), progress, hop)
+    float32 = searches_in_float32(model, minimizer, options.precision)
+    return Multistart(minimizer, box, starts, open_checkpoint(checkpoint, identity), progress, hop, float32)
 
 
 def _require_em(subject: str, method: str) -> None:
@@ -238,11 +245,6 @@ def check_method(model: Model, data: Data, options: FitOptions) -> None:
                 'Use "map".'
             )
         check_priors_suit_em(model, options.effects)
-
-
-def _needs_float64(model: Model) -> bool:
-    """Whether the rewards lie so many SDs from 0 that float32 would round them."""
-    return model.scales is not None and abs(model.scales.center) > 1e3 * model.scales.reward
 
 
 def _warn_of_zero_likelihood(result: Fit) -> None:
