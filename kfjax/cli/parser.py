@@ -12,8 +12,7 @@ from kfjax.cli.options import PRESET_NAMES, PRESET_OPTIONS, READ_OPTIONS, TASK_N
 class _Parser(argparse.ArgumentParser):
     """Keeps the words of the command, so that an error can offer the same command with more options."""
 
-    def parse_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:  # type:
-    ignore[override]
+    def parse_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:  # type: ignore[override]
         parsed = super().parse_args(args, namespace)
         parsed.typed = list(sys.argv[1:] if args is None else args)
         return parsed

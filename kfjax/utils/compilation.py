@@ -178,3 +178,7 @@ def _lower(call: _Call) -> tuple[Any, int]:
         if isinstance(leaf, _Array)
     ]
     return jax.jit(of_arrays, keep_unused=True).lower(*shapes), len(shapes)
+
+
+def tuned(_: Any) -> type[tuned_jit]:
+    return tuned_jit

@@ -9,7 +9,9 @@ into the options of one program, which is then compiled and run through the back
 import functools
 from typing import Any
 
+import jax
 import jaxlib
+import numpy as np
 from jax.extend import backend
 from jaxlib import xla_client
 
@@ -39,6 +41,18 @@ def jit_options() -> dict[str, Any]:
 def compile_module(module: Any, device: Any) -> Any:
     """An executable of a StableHLO module, whose `execute` maps a list of arrays to a list of arrays."""
     return device.client.compile_and_load(module, xla_client.DeviceList((device,)), _options(device))
+
+
+def to_device(arrays: list[Any], device: Any) -> list[jax.Array]:
+    """NumPy arrays as JAX's, beside any that are on `device` already. `jax.device_put` is far slower."""
+    return [
+        array
+        if isinstance(array, jax.Array)
+        else device.client.buffer_from_pyval(
+            np.asarray(array, jax.dtypes.canonicalize_dtype(array.dtype)), device
+        )
+        for array in arrays
+    ]
 
 
 def serialize(executable: Any, device: Any) -> bytes:
