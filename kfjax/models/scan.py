@@ -17,7 +17,6 @@ from kfjax.data.data import Data
 from kfjax.data.trials import Inputs, Trial, Trials
 from kfjax.models import gp_blockwise
 from kfjax.models.agent import AbstractAgent
-from kfjax.utils.vmap_last import vmap_last
 from kfjax.models.chunks import Values
 from kfjax.models.data_checks import check_responses
 from kfjax.models.learners import select
@@ -26,6 +25,7 @@ from kfjax.models.parameters import bind_parameters
 from kfjax.models.responses import AbstractResponseDistribution
 from kfjax.models.table import TrialParameters
 from kfjax.utils.ragged import Ragged
+from kfjax.utils.vmap_last import vmap_last
 from kfjax.utils.workload import Workload
 
 

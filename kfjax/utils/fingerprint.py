@@ -8,7 +8,6 @@ fingerprint.
 import io
 import pickle
 import sys
-import types
 from pathlib import Path
 from typing import Any
 

@@ -45,14 +45,17 @@ def compile_module(module: Any, device: Any) -> Any:
 
 def to_device(arrays: list[Any], device: Any) -> list[jax.Array]:
     """NumPy arrays as JAX's, beside any that are on `device` already. `jax.device_put` is far slower."""
-    return [
-        array
-        if isinstance(array, jax.Array)
-        else device.client.buffer_from_pyval(
-            np.asarray(array, jax.dtypes.canonicalize_dtype(array.dtype)), device
-        )
-        for array in arrays
-    ]
+    return [array if isinstance(array, jax.Array) else _from_numpy(array, device) for array in arrays]
+
+
+def _from_numpy(array: Any, device: Any) -> jax.Array:
+    array = np.asarray(array, jax.dtypes.canonicalize_dtype(array.dtype))
+    return xla_client.batched_device_put(*_describe(array.shape, array.dtype, device), [array], [device])
+
+
+@functools.lru_cache(maxsize=1024)
+def _describe(shape: tuple[int, ...], dtype: np.dtype, device: Any) -> tuple[Any, Any]:
+    return jax.core.ShapedArray(shape, dtype), jax.sharding.SingleDeviceSharding(device)
 
 
 def serialize(executable: Any, device: Any) -> bytes:
