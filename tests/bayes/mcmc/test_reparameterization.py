@@ -1,5 +1,7 @@
 """Each formula of the transport map's derivation, against autodiff, NumPyro's density or a closed form."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +20,7 @@ from kfjax.bayes.mcmc.reparameterization import (
     position_size,
 )
 from kfjax.bayes.mcmc.surrogate import SurrogateStats, update_surrogate
+from kfjax.population.terms import build_population
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -48,6 +51,12 @@ def hierarchy():
     return kf.numpyro_model(model, kf.read(frame), effects={"exploration_bonus": "~ group"})
 
 
+@pytest.fixture(params=[False, pytest.param(True, marks=[pytest.mark.slow, pytest.mark.ci])])
+def either(hierarchy, request):
+    """That model with an uncorrelated population, and with a correlated one."""
+    return dataclasses.replace(hierarchy, correlated=request.param)
+
+
 def arbitrary_target(joint, rng):
     """With a transport map that has nothing to do with the data, and in which every step takes effect."""
     size, initial = len(joint.names), TransportMap.initial(joint)
@@ -67,8 +76,8 @@ def arbitrary_target(joint, rng):
     return ReparameterizedPosterior(joint, transport)
 
 
-def test_the_log_jacobian_and_the_potential_are_exact_for_an_arbitrary_map(hierarchy):
-    rng, joint = np.random.default_rng(0), hierarchy.joint
+def test_the_log_jacobian_and_the_potential_are_exact_for_an_arbitrary_map(either):
+    rng, joint = np.random.default_rng(0), either.joint
     target, sites = arbitrary_target(joint, rng), joint.group_sites + joint.local_sites
     log_j1 = np.linalg.slogdet(target.transport.scale_matrix).logabsdet
 
@@ -84,7 +93,7 @@ def test_the_log_jacobian_and_the_potential_are_exact_for_an_arbitrary_map(hiera
     def by_numpyro(linked):
         values = {site.name: site.link.from_linked(linked[site.name]) for site in sites}
         constraints = sum(jnp.sum(site.link.log_jacobian(linked[site.name])) for site in sites)
-        return log_density(hierarchy, (), {}, values)[0] + constraints, joint.params(values)
+        return log_density(either, (), {}, values)[0] + constraints, joint.params(values)
 
     for position in rng.normal(size=(3, position_size(joint))):
         matrix, (point, values) = jax.device_get(jacobian(position))
@@ -96,8 +105,8 @@ def test_the_log_jacobian_and_the_potential_are_exact_for_an_arbitrary_map(hiera
             np.testing.assert_allclose(values[name], value, rtol=1e-10)
 
 
-def test_the_conditional_map_can_be_inverted(hierarchy):
-    rng, joint = np.random.default_rng(1), hierarchy.joint
+def test_the_conditional_map_can_be_inverted(either):
+    rng, joint = np.random.default_rng(1), either.joint
     target = arbitrary_target(joint, rng)
     position = rng.normal(size=position_size(joint))
     loc, scale = jax.device_get(jax.jit(lambda at: joint.affine(target.group_forward(at)[0]))(position))
@@ -109,6 +118,16 @@ def test_the_conditional_map_can_be_inverted(hierarchy):
     found, same_log_jacobian = conditional.inverse(noncentered)
     np.testing.assert_allclose(found, z, atol=1e-9)
     np.testing.assert_allclose(same_log_jacobian, log_jacobian, atol=1e-9)
+
+
+def test_no_offset_of_a_multiplied_parameter_moves_its_multiplier(hierarchy):
+    """Step 3b relies on it. In the model's own order, the bonus would come before the lapse rate."""
+    joint = dataclasses.replace(hierarchy, correlated=True).joint
+    terms = [each.term for each in joint.random_effects]
+    values = {site.name: np.full(site.shape, 0.3) for site in joint.group_sites}
+    scale = build_population(terms, values).scale
+    assert np.count_nonzero(scale) == 15
+    assert not scale[~joint.product_reparam.is_multiplied][:, joint.is_multiplied].any()
 
 
 def test_one_parameter_goes_from_the_noncentered_form_to_the_centered_one(hierarchy):
