@@ -50,7 +50,7 @@ from jaxtyping import Array, Float
 
 from kfjax.bayes.model.likelihood import Likelihood
 from kfjax.bayes.model.product_reparam import ProductReparam
-from kfjax.models.site_names import CORRELATION
+from kfjax.models.site_names import CORRELATION, PARTIAL_CORRELATION
 from kfjax.models.transforms import Link
 from kfjax.population.distribution import NormalPopulation
 from kfjax.population.sites import Site
@@ -151,11 +151,8 @@ class HierarchicalModel(eqx.Module):
             if name not in values:
                 numpyro.deterministic(name, value)
         if self.partial_correlation is not None:
-            terms, partial = (
-                [each.term for each in self.random_effects],
-                values[self.partial_correlation.name],
-            )
-            numpyro.deterministic(CORRELATION, pairwise_correlations(terms, partial))
+            terms = [each.term for each in self.random_effects]
+            numpyro.deterministic(CORRELATION, pairwise_correlations(terms, values[PARTIAL_CORRELATION]))
         return params
 
     def params(self, values: dict[str, Any]) -> dict[str, Array]:
