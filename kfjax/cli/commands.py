@@ -10,8 +10,6 @@ from kfjax.cli import inputs
 from kfjax.cli.options import respell_keywords
 from kfjax.storage.csv import write_csv
 
-_DEFAULT_MODELS = ["kf-softmax", "kf-ucb", "kf-thompson"]
-
 
 def fit(arguments: Namespace) -> None:
     data = _read(arguments)
@@ -84,8 +82,10 @@ def simulate(arguments: Namespace) -> None:
 
 
 def report(arguments: Namespace) -> None:
+    from kfjax.reporting.default_models import choose_presets
+
     data = _read(arguments)
-    models = inputs.build_models(arguments, arguments.model or _DEFAULT_MODELS, data)
+    models = inputs.build_models(arguments, arguments.model or choose_presets(data), data)
     short = {spec.rpartition(":")[2]: model for spec, model in models.items()}
     print(
         kf.report(

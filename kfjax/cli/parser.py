@@ -113,9 +113,7 @@ def _add_model(command: Any, help: str = "", required: bool = True) -> None:
 
 
 def _add_models(command: Any) -> None:
-    _add_model(
-        command, ". Repeat it to compare (default: kf-softmax, kf-ucb and kf-thompson)", required=False
-    )
+    _add_model(command, ". Repeat it to compare (default: three or four that suit the data)", required=False)
 
 
 def _add_outputs(command: Any, what: str) -> None:

@@ -61,7 +61,9 @@ PRESETS = {
     "hgf-ucb": Preset(HierarchicalGaussianFilter, rules.ucb),
     "beta-softmax": Preset(BetaBernoulli, rules.softmax),
     "beta-ucb": Preset(BetaBernoulli, rules.ucb),
+    "beta-forgetting": Preset(BetaBernoulli, rules.softmax, {"forgetting": True}),
     "delta-softmax": Preset(DeltaRule, rules.softmax),
+    "delta-signed": Preset(DeltaRule, rules.softmax, {"signed": True}),
     "random": Preset(NoLearning, rules.random),
 }
 

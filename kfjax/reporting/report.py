@@ -13,6 +13,7 @@ from kfjax.models.model import Model
 from kfjax.models.presets import preset
 from kfjax.reporting import exports, page, prose
 from kfjax.reporting.analyses import Settings, analyse
+from kfjax.reporting.default_models import choose_presets
 from kfjax.reporting.step_log import StepLog
 from kfjax.storage import destinations
 from kfjax.storage.atomic import replacing
@@ -50,7 +51,7 @@ class Report:
 
 
 def report(
-    models: Mapping[str, Model] | Sequence[str] | Model | str,
+    models: Mapping[str, Model] | Sequence[str] | Model | str | None,
     data: Data,
     out: str | os.PathLike[str] = "report.html",
     *,
@@ -64,7 +65,7 @@ def report(
     In a model that is not identifiable, the fewest parameters are fixed, and the page says which.
 
     Args:
-        models: Models by name, presets' names, or one of either.
+        models: Models by name, presets' names, or one of either. `None` takes presets that suit the data.
         data: From `kf.read` or `kf.simulate`.
         out: The page. Its folder is made if need be, and its tables' names start with its own.
         starts: As for `kf.fit`.
@@ -86,7 +87,7 @@ def report(
     FitOptions(starts=starts, seed=seed)  # which checks them before anything runs
     subset = None if subset is None else check_int("subset", subset, _MIN_SUBSET)
     settings = Settings(starts, subset, seed, progress)
-    named = _resolve_models(models, as_data(data))
+    named = _resolve_models(choose_presets(as_data(data)) if models is None else models, as_data(data))
     path = _check_destination(out, data)
     with bar("Report", None, progress, "step") as progress_bar:
         log = StepLog(progress_bar)
