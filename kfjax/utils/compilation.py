@@ -79,7 +79,29 @@ class tuned_jit:
         program, arrays, device = self._prepare(arguments)
         if program is None:
             return self._jitted(*arguments)
-        return jax.tree.unflatten(program.outputs, program.executable.execute(jax.device_put(arrays, device)))
+        return jax.tree.unflatten(program.outputs, program.executable.execute(xla.to_device(arrays, device)))
+
+    def partial(self, *leading: Any) -> Callable[[Any], Any]:
+        """The function of a last argument, which holds only NumPy arrays.
+
+        The `leading` arguments are examined once, since that can take longer than a small program.
+        """
+        prepared: dict[Any, tuple[_Program | None, list[Any], Any]] = {}
+
+        def call(last: Any) -> Any:
+            leaves, structure = jax.tree.flatten(last)
+            key = structure, *((leaf.shape, leaf.dtype) for leaf in leaves)
+            if key not in prepared:
+                program, arrays, device = self._prepare((*leading, last))
+                fixed = [] if program is None else xla.to_device(arrays[: len(arrays) - len(leaves)], device)
+                prepared[key] = program, fixed, device
+            program, fixed, device = prepared[key]
+            if program is None:
+                return self._jitted(*leading, last)
+            results = program.executable.execute(fixed + xla.to_device(leaves, device))
+            return jax.tree.unflatten(program.outputs, results)
+
+        return call
 
     def compile(self, *arguments: Any) -> None:
         """Compile for such arguments ahead of the first call."""
@@ -178,7 +200,3 @@ def _lower(call: _Call) -> tuple[Any, int]:
         if isinstance(leaf, _Array)
     ]
     return jax.jit(of_arrays, keep_unused=True).lower(*shapes), len(shapes)
-
-
-def tuned(_: Any) -> type[tuned_jit]:
-    return tuned_jit
