@@ -120,11 +120,39 @@ class Multistart:
         row, n_first = rows[:, None], -(-start.shape[1] // 4) if self._prunes else start.shape[1]
         found = self.minimizer.minimize(row, start[:, :n_first], *self.box, extra, progress=self.progress)
         if n_first < start.shape[1]:
-            later = self._improve_on(found.best(), row, start[:, n_first:], extra, self.progress)
+            later = self._improve_on(
+                found.best(), row, self._move_to_faces(row, start, extra)[:, n_first:], extra, self.progress
+            )
             found = _join([found, later])
         if self.minimizer.x64:  # in float32, such a row is searched again anyway
             found = self._restart_infeasible(rows, found, extra)
         return found if self.hop is None else self._hop(rows, found, self.hop, extra)
+
+    def _move_to_faces(self, row: np.ndarray, start: np.ndarray, extra: Any) -> np.ndarray:
+        """The starts, with one moved to each face of the box if that leaves over half of them inside.
+
+        Optima often lie on a bound, at the far end of a ridge that searches from typical values seldom
+        follow.
+        """
+        fixed, side = self._faces
+        if self.hop is None or not 0 < len(fixed) < len(self.starts) / 2:
+            return start
+        which, start = slice(len(self.starts) - len(fixed), len(self.starts)), start.copy()
+        on_face = np.where(fixed, np.where(side > 0, *self.box[::-1]), start[:, which])
+        adjusted = self._adjust_others(row, on_face, fixed, extra)
+        start[:, which] = np.where(np.isfinite(adjusted.value)[..., None], adjusted.x, start[:, which])
+        return start
+
+    @property
+    def _faces(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each side of each free coordinate, that coordinate as a mask, and the side as ±1."""
+        fixed = np.tile(np.eye(self.starts.shape[1], dtype=bool)[np.less(*self.box)], (2, 1))
+        return fixed, np.repeat([1, -1], len(fixed) // 2)[:, None]
+
+    def _adjust_others(self, row: np.ndarray, start: np.ndarray, fixed: np.ndarray, extra: Any) -> Solutions:
+        """A few steps with the `fixed` coordinates held at their starts."""
+        lower, upper = (np.where(fixed, start, bound) for bound in self.box)
+        return self.minimizer.minimize(row, start, lower, upper, extra, max_steps=_STEPS_WHILE_FIXED)
 
     def _search_in_float32(self, rows: np.ndarray, start: np.ndarray, extra: Any) -> Optima:
         """`_search` in float32, with the best point polished in float64, or else `_search` in float64."""
@@ -197,18 +225,16 @@ class Multistart:
         follows that coordinate's profile. Then it releases the coordinate. That finds the narrow optima at
         the end of a ridge, which the starts can all miss. A row whose best value improves hops again.
         """
-        fixed = np.tile(np.eye(len(hop), dtype=bool)[np.less(*self.box)], (2, 1))  # hops × dimensions
+        fixed, side = self._faces
         if not len(fixed):
             return found
-        moves = fixed * hop * np.repeat([1, -1], len(fixed) // 2)[:, None]
+        moves = fixed * hop * side
         best, rounds = found.best(), [found]
         hopping = np.flatnonzero(np.isfinite(best.value))
         best = best.select(hopping)
         while len(hopping) and len(rounds) <= _MAX_HOP_ROUNDS:
             row, start = rows[hopping, None], np.clip(best.x[:, None] + moves, *self.box)
-            lower, upper = (np.where(fixed, start, bound) for bound in self.box)
-            start = self.minimizer.minimize(row, start, lower, upper, extra, max_steps=_STEPS_WHILE_FIXED).x
-            landed = self._improve_on(best, row, start, extra)
+            landed = self._improve_on(best, row, self._adjust_others(row, start, fixed, extra).x, extra)
             rounds.append(_scatter(landed, hopping, found))
             improved = landed.best().value < best.value - AGREEMENT
             hopping, best = hopping[improved], landed.best().select(improved)

@@ -21,7 +21,7 @@ from kfjax.utils import devices
 _TESTED_JAXLIB = ("0.10.", "0.11.", "0.12.")
 # Unless asked, XLA keeps to 256-bit vectors. Do not add xla_cpu_copy_insertion_use_region_analysis: it saves
 # copies of a loop's state, but gives wrong results for the nested loops of `optimize/lanes.py`.
-_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+_OPTIONS: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
 _BACKEND_OPTIONS = {"xla_cpu_small_while_loop_byte_threshold": str(2**30)}
 
 # The protocol buffers' field numbers, from CompileOptionsProto down to one backend option.

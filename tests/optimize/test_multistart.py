@@ -1,0 +1,76 @@
+"""Pruning, starts on the box's faces, and the search in float32, on functions whose minima are known."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+from numpy.testing import assert_allclose
+
+from kfjax.optimize.batched import BatchedMinimizer
+from kfjax.optimize.multistart import Multistart
+from kfjax.optimize.pruning import Incumbent
+from kfjax.optimize.solver import Status
+
+BOX = np.full(2, -9.0), np.full(2, 9.0)
+STARTS = np.random.default_rng(0).uniform(-3, 3, (12, 2))
+
+
+def wells(x, rows, _):
+    """Minima at (±2, 0), of which the left is higher by about `tilt`, and a pit of some `depth` on one face.
+
+    Adding and subtracting `offset` loses the wells in float32 if it is large.
+    """
+    (a, b), (tilt, depth, offset) = x.T, rows.T
+    a = jnp.maximum(a + offset, 0) - jnp.maximum(offset, 0)
+    value = 3 * jnp.log1p((a**2 - 4) ** 2) + jnp.log1p(b**2) + tilt * (1 - jnp.tanh(3 * a)) / 2
+    return value - depth * jnp.exp(-4 * (b - 9) ** 2)
+
+
+def search(*rows, **options):
+    return Multistart(BatchedMinimizer(wells, np.array(rows, float)), BOX, STARTS, **options)
+
+
+def test_pruning_saves_steps_and_counts_the_same_starts_at_the_best():
+    plain = search([2, 0, 10]).minimizer.minimize(0, STARTS, *BOX)
+    best = plain.best()
+    incumbent = Incumbent(best.x, best.value[None])
+    pruned = search([2, 0, 10]).minimizer.minimize(0, STARTS, *BOX, incumbent=incumbent)
+    at_best, merged = plain.value < best.value + 0.01, pruned.status == Status.MERGED
+    assert 3 < merged.sum() < len(STARTS)
+    assert not (merged & ~at_best).any()
+    assert pruned.steps[merged].sum() < 0.8 * plain.steps[merged].sum()
+    assert search([2, 0, 10]).solve().n_starts_at_best == at_best.sum()
+
+
+def test_a_search_that_stays_far_behind_is_ended_but_one_that_can_win_is_not():
+    def valley(x, rows, _):
+        return 100 * (x[:, 1] - x[:, 0] ** 2) ** 2 + (1 - x[:, 0]) ** 2
+
+    minimize, start = BatchedMinimizer(valley, np.zeros(1)).minimize, np.array([-1.2, 1.0])
+    far, near = (
+        minimize(0, start, *BOX, incumbent=Incumbent(BOX[1], np.array([value]))) for value in (-1e3, 0.5)
+    )
+    assert (far.status, near.status) == (Status.BEHIND, Status.CONVERGED)
+    assert far.steps < near.steps
+    assert_allclose(near.x, 1, atol=1e-3)
+
+
+def test_twin_optima_survive_pruning_in_either_precision():
+    for float32 in False, True:
+        optima = search([0, 0, 10], float32=float32).solve()
+        assert_allclose(sorted([optima.x[0, 0], optima.tied_optima[0, 0, 0]]), [-2, 2], atol=1e-3)
+
+
+def test_an_optimum_on_a_face_that_no_start_leads_to_is_found():
+    inside, with_faces = (search([0, 9, 10], hop=hop).solve() for hop in (None, np.ones(2)))
+    assert abs(inside.x[0, 1]) < 1e-3
+    assert with_faces.x[0, 1] > 8.9
+    assert with_faces.value < inside.value - 4
+
+
+def test_a_row_on_which_float32_fails_is_searched_again_in_float64():
+    exact = search([2, 0, 10], [2, 0, 1e9], hop=np.ones(2))
+    expected, found = exact.solve(), dataclasses.replace(exact, float32=True).solve()
+    assert_allclose(found.x, [[2, 0], [2, 0]], atol=1e-3)
+    assert_allclose(found.value, expected.value, rtol=0, atol=1e-8)
+    assert found.n_starts_at_best[1] == expected.n_starts_at_best[1] > 2
