@@ -1,5 +1,7 @@
 """The `kfjax` command: parse, run, and turn bad input into a message. JAX loads only when a command runs."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -11,6 +13,7 @@ from kfjax.cli.options import respell_keywords
 from kfjax.utils import console
 
 _BAD_INPUT = 2
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -19,6 +22,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         interrupts.install()
         console.spell_out(sys.stdout, sys.stderr)
         os.environ["MPLBACKEND"] = "agg"  # figures only go to files
+        # Importing makes many objects that never die. Searching them for garbage takes a fifth of a short
+        # run.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     try:
         from kfjax.cli.parser import build_parser
 

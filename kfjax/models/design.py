@@ -27,7 +27,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import helmert
+import scipy  # its modules load on first use, which keeps a plain fit's start short
 
 from kfjax.data.trials import level_code
 from kfjax.models.formula import INTERCEPT, Factor, Formula
@@ -186,7 +186,7 @@ class Design:
 
 def level_contrasts(n_levels: int) -> np.ndarray:
     """Helmert contrasts × levels. With N(0, 1) on each, the difference of any two levels is N(0, 1)."""
-    return -helmert(n_levels) / np.sqrt(2)
+    return -scipy.linalg.helmert(n_levels) / np.sqrt(2)
 
 
 def add_on_link(support: Support, value: Any, change: Any, xp: Any = jnp) -> Any:

@@ -18,7 +18,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import special
 
 from kfjax.models.parameters import LIMITS, Support
 from kfjax.models.ranges import Range
@@ -29,6 +28,12 @@ _TYPICAL_HALF_WIDTH = 1.96
 
 def _is_numpy(value: Any) -> bool:
     return isinstance(value, np.ndarray | np.generic)
+
+
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    """SciPy's `expit`, whose import would take a tenth of a small fit's time."""
+    tail = np.exp(-np.abs(x))
+    return np.where(x < 0, tail, 1) / (1 + tail)
 
 
 def _namespace(array: Any) -> Any:
@@ -55,7 +60,7 @@ class Link(eqx.Module):
 
     def from_linked(self, linked: Any) -> Any:
         """θ = link⁻¹(η)."""
-        exp, sigmoid = (np.exp, special.expit) if _is_numpy(linked) else (jnp.exp, jax.nn.sigmoid)
+        exp, sigmoid = (np.exp, _sigmoid) if _is_numpy(linked) else (jnp.exp, jax.nn.sigmoid)
         if self.ends == "both":
             return self.low + (self.high - self.low) * sigmoid(linked)
         if self.ends == "none":

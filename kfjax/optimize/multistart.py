@@ -25,7 +25,7 @@ from kfjax.utils.ragged import count_rows
 
 AGREEMENT = 0.01  # two searches whose values are this close count as having reached the same one
 _TIE = 1e-4  # two points whose values are this close are equally good
-_FLOAT32_ERROR = 1e-6  # of a value, relative to it
+_FLOAT32_ERROR, _FLOAT64_ERROR = 1e-6, 1e-13  # of a value, relative to it
 _MOST_POLISHING = 0.05  # a larger change in value shows that float32 has failed
 _N_LOCAL_OPTIMA = 4
 _MAX_HOP_ROUNDS = 3
@@ -100,8 +100,10 @@ class Multistart:
                 )
                 return list(_optima(found, n_starts))
             if self.float32:
-                return list(self._search_in_float32(rows, start, extra))
-            return list(_optima(self._search(rows, start, extra), n_starts))
+                optima = self._search_in_float32(rows, start, extra)
+            else:
+                optima = _optima(self._search(rows, start, extra), n_starts)
+            return list(optima if self.hop is None else self._try_bounds(rows, optima, extra))
 
         lanes = self.minimizer.most_lanes * distributed.worker_count()
         size = max(workload.problems_per_chunk(lanes, self.checkpoint.path is not None) // n_starts, 1)
@@ -160,13 +162,7 @@ class Multistart:
         rough = _optima(found, n_starts := start.shape[1], _FLOAT32_ERROR)
         polisher = self.minimizer if self._prunes else dataclasses.replace(self.minimizer, solver=BFGS())
         best = polisher.minimize(rows, rough.x, *self.box, extra)
-        optima = Optima(best.x, best.value, best.gradient, best.status, *rough[4:])
-        # A point that only stands in for the best one moves with it.
-        for points in optima.local_optima, optima.tied_optima:
-            points[:] = np.where(
-                (points == rough.x[:, None]).all(axis=2, keepdims=True), best.x[:, None], points
-            )
-
+        optima = _replace_best(rough, np.arange(len(rows)), best)
         with np.errstate(invalid="ignore"):
             change = np.abs(best.value - rough.value)
             trusted = (change <= _MOST_POLISHING + _FLOAT32_ERROR * np.abs(best.value)) & np.isfinite(change)
@@ -181,6 +177,27 @@ class Multistart:
             for field, new in zip(optima, _optima(found, n_starts), strict=True):
                 field[again] = new
         return optima
+
+    def _try_bounds(self, rows: np.ndarray, optima: Optima, extra: Any) -> Optima:
+        """Move a coordinate to the bound that its gradient points to, if the value is lower there.
+
+        The value often falls ever more slowly toward a bound, as with the logarithm of a variance that is
+        best at 0. A search stops anywhere on such a tail, and the estimate would look as if it were
+        arbitrary.
+        """
+        bound = np.where(optima.gradient > 0, *self.box)
+        place, column = np.nonzero((bound != optima.x) & (optima.status == Status.CONVERGED)[:, None])
+        moved = np.where(np.arange(bound.shape[1]) == column[:, None], bound[place], optima.x[place])
+        value, lower = self.minimizer.evaluate(rows[place], moved, extra).value, np.zeros(bound.shape, bool)
+        lower[place, column] = value < optima.value[place] - _FLOAT64_ERROR * (
+            1 + np.abs(optima.value[place])
+        )
+        place = np.flatnonzero(lower.any(axis=1))
+        found = self.minimizer.minimize(
+            rows[place], np.where(lower, bound, optima.x)[place], *self.box, extra
+        )
+        better = (found.value < optima.value[place]) & (found.status == Status.CONVERGED)
+        return _replace_best(optima, place[better], found.select(better))
 
     @property
     def _prunes(self) -> bool:
@@ -245,6 +262,15 @@ def on_bound(x: np.ndarray, box: tuple[np.ndarray, np.ndarray]) -> tuple[np.ndar
     """Which coordinates are on their lower bound, and which on their upper. Searches can end just short."""
     lower, upper = box
     return x - lower <= _BOUND_TOLERANCE, upper - x <= _BOUND_TOLERANCE
+
+
+def _replace_best(optima: Optima, place: np.ndarray, best: Solutions) -> Optima:
+    """`optima` with a refined `best` for the rows at `place`, also where it stands in for another optimum."""
+    new = Optima(*map(np.copy, optima))
+    new.x[place], new.value[place], new.gradient[place], new.status[place], _ = best
+    for points in new.local_optima, new.tied_optima:
+        points[:] = np.where((points == optima.x[:, None]).all(axis=2, keepdims=True), new.x[:, None], points)
+    return new
 
 
 def _join(parts: list[Solutions]) -> Solutions:

@@ -23,8 +23,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy  # its modules load on first use, which keeps a plain fit's start short
 from jaxtyping import ArrayLike, Float
-from scipy import special
 
 _CENTRAL_95 = 1.96  # SDs to either side
 
@@ -121,7 +121,7 @@ class NormalPopulation(NamedTuple):
         uniform = np.empty((n_participants, self.cholesky.shape[-1]))
         for column in uniform.T:
             column[:] = (rng.permutation(n_participants) + rng.random(n_participants)) / n_participants
-        return self.from_noncentered(special.ndtri(uniform))
+        return self.from_noncentered(scipy.special.ndtri(uniform))
 
     def summary(self, from_linked: Callable[[Any], Any]) -> dict[str, Any]:
         """Each parameter's median and central 95% in natural units, through the rising map `from_linked`."""

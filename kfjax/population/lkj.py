@@ -17,10 +17,10 @@ Pairs are always in the order (0, 1), (0, 2), …, (1, 2), ….
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy  # its modules load on first use, which keeps a plain fit's start short
 from jaxtyping import Array, PRNGKeyArray
 from numpyro import distributions
 from numpyro.distributions import constraints
-from scipy import special
 
 from kfjax.models.site_names import PARTIAL_CORRELATION
 from kfjax.models.transforms import Link
@@ -31,7 +31,7 @@ def partial_correlation_site(size: int, concentration: float) -> Site:
     """The partial correlations of `size` variables under LKJ(`concentration`)."""
     given, _ = np.triu_indices(size, 1)
     b = concentration + (size - 2 - given) / 2
-    linked_sd = np.sqrt(2 * special.polygamma(1, b))  # that of the logit of Beta(b, b)
+    linked_sd = np.sqrt(2 * scipy.special.polygamma(1, b))  # that of the logit of Beta(b, b)
     return Site(_SymmetricBeta(b), Link(-1, 1), np.zeros(len(b)), linked_sd, PARTIAL_CORRELATION, b.shape)
 
 
@@ -42,7 +42,7 @@ class _SymmetricBeta(distributions.Distribution):
     support = property(lambda _: constraints.interval(-1.0, 1.0))
 
     def __init__(self, b: np.ndarray) -> None:
-        self.b, self.log_normalizer = b, special.betaln(0.5, b)
+        self.b, self.log_normalizer = b, scipy.special.betaln(0.5, b)
         super().__init__(b.shape)
 
     def log_prob(self, value: Array) -> Array:
