@@ -12,6 +12,7 @@ from .errors import DataError as DataError
 from .errors import IdentifiabilityWarning as IdentifiabilityWarning
 from .evaluation.compare import compare as compare
 from .evaluation.cross_validate import cross_validate as cross_validate
+from .evaluation.hbi import hbi as hbi
 from .evaluation.one_step_ahead import one_step_ahead as one_step_ahead
 from .evaluation.predictive_check import predictive_check as predictive_check
 from .evaluation.recover_models import recover_models as recover_models

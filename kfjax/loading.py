@@ -23,6 +23,7 @@ from kfjax.storage.result import Record
 KINDS = {
     "comparison": "kfjax.evaluation.compare:Comparison",
     "cross_validation": "kfjax.evaluation.cross_validate:CrossValidation",
+    "hbi": "kfjax.evaluation.hbi:HBI",
     "model_recovery": "kfjax.evaluation.recover_models:ModelRecovery",
     "one_step_ahead": "kfjax.evaluation.one_step_ahead:OneStepAhead",
     "parameter_recovery": "kfjax.evaluation.recover_parameters:ParameterRecovery",

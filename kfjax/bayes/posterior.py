@@ -170,7 +170,8 @@ class Posterior(ModelResult):
 
         Args:
             parameter: The one to compare.
-            column: One that `effects` or `model.vary` names for it. It can be left out if there is only one.
+            column: One that `effects` or `model.vary` names for it, or an interaction, as `"drug:horizon"`.
+                It can be left out if there is only one, or to get every term of a within-person formula.
             level: The probability within the central interval.
 
         Returns:

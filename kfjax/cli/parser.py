@@ -104,7 +104,9 @@ def _add_model(command: Any, help: str = "", required: bool = True) -> None:
     _add_list(group, "--tie", "NAME=OTHER", "make a parameter equal to another")
     _add_list(group, "--free", "NAME", "free a parameter that the preset fixes or ties")
     _add_list(group, "--bound", "NAME=LOW,HIGH", "limits for fitting; leave a side empty for its default")
-    _add_list(group, "--vary", "NAME=COLUMN", "one value for each level of a within-person condition")
+    _add_list(
+        group, "--vary", "NAME=COLUMN", "one value for each level of a column, or a formula: NAME='~ a * b'"
+    )
     _add_list(group, "--share", "NAME", "one value for all participants")
     group.add_argument(
         "--identified", action="store_true", help="fix the fewest parameters that remove every symmetry"

@@ -105,7 +105,8 @@ class Fit(Result):
 
         Args:
             parameter: The one to compare.
-            column: One that `effects` or `model.vary` names for it. It can be left out if there is only one.
+            column: One that `effects` or `model.vary` names for it, or an interaction, as `"drug:horizon"`.
+                It can be left out if there is only one, or to get every term of a within-person formula.
             level: Of the interval, which allows for each participant's uncertainty.
 
         Returns:

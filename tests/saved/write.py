@@ -37,6 +37,7 @@ def results():
         "posterior": posterior,
         "diagnosis": kf.diagnose(ridge, np.zeros(20), chains=2, draws=200),
         "comparison": kf.compare({"ucb": fit, "random": rival}),
+        "hbi": kf.hbi({"ucb": model, "random": rival.model}, data),
         "cross_validation": kf.cross_validate(fit, folds=2),
         "parameter_recovery": kf.recover_parameters(fit, task, participants=10),
         "model_recovery": kf.recover_models({"ucb": fit, "random": rival}, task),
