@@ -15,6 +15,8 @@ NAMES = (
     "gp",
     "recovery",
     "scaling",
+    "skewed",
+    "shapes",
     "report",
     "sampling",
     "stan",

@@ -1,5 +1,7 @@
 """The data, models and clock that the benchmarks share."""
 
+import concurrent.futures
+import multiprocessing
 import os
 import sys
 import time
@@ -59,6 +61,17 @@ def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
         result = work()
         seconds.append(time.perf_counter() - began)
     return float(np.median(seconds)), result
+
+
+def apart(work: Callable[..., Any], *arguments: Any) -> Any:
+    """`work(*arguments)` in a process of its own."""
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(work, *arguments).result()
+
+
+def memory(field: str) -> float:
+    """MiB of this process, on Linux: `VmRSS` now, or `VmHWM` at its peak."""
+    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) / 2**10
 
 
 def search_of(fit: kf.Fit) -> Search:

@@ -8,7 +8,6 @@ describes. The array can be very large, so it is computed a few participants at 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,6 +19,7 @@ from kfjax.errors import unknown
 from kfjax.models.chunks import Values
 from kfjax.models.model import Model
 from kfjax.models.scan import Scan
+from kfjax.utils.compilation import tuned_jit
 from kfjax.utils.progress import bar
 from kfjax.utils.ragged import split_rows
 from kfjax.utils.text import count
@@ -130,7 +130,7 @@ def _score_units(
     return result
 
 
-@eqx.filter_jit
+@tuned_jit
 def _score_trials(scan: Scan, params: Values, trials: Trials, width: int) -> Array:
     """Draws × participants × trials, `width` pairs of a draw and a participant at a time."""
     draws, n_participants = next(iter(params.values())).shape

@@ -128,12 +128,12 @@ class Data:
             found = trials.columns.__getitem__, trials.recorded.__getitem__
             return self._with_columns(trials, *found, columns, responses)
         study = self._study
-        return self._with_columns(study.trials, self._pad_column, study.recorded, columns, responses)
+        return self._with_columns(study.trials, self._pad_column, self._pad_recorded, columns, responses)
 
     def flat_trials(self, columns: Iterable[str] = (), responses: Iterable[str] = ()) -> Trials:
         """`trials` end to end, so that their size follows the rows, for kfjax's own use."""
         study = self.study
-        return self._with_columns(study.flat_trials, study.column, study.is_filled, columns, responses)
+        return self._with_columns(study.flat_trials, study.column, study.recorded, columns, responses)
 
     def _with_columns(
         self,
@@ -155,6 +155,9 @@ class Data:
 
     def _pad_column(self, name: str) -> np.ndarray:
         return self._study.grid.pad(self._study.column(name))
+
+    def _pad_recorded(self, name: str) -> np.ndarray:
+        return self._study.grid.pad(self._study.recorded(name), False)
 
     def to_frame(self) -> pd.DataFrame:
         """A copy of the table, one row for each row that was read, in the same order.
@@ -258,11 +261,9 @@ class Data:
         return tuple(levels)
 
     def holds_text(self, column: str) -> np.ndarray:
-        """Participants × trials: where a cell is neither blank nor a finite number. Works under `jit`."""
+        """Where a cell is neither blank nor a finite number: flat, or under `jit` participants × trials."""
         name = self.find(column)
-        if self.traced:
-            return _new_views(self._arrays.text[name])
-        return self._study.grid.pad(self._study.holds_text(name), False)
+        return _new_views(self._arrays.text[name]) if self.traced else self._study.holds_text(name)
 
     def require_numbers(self, column: str) -> None:
         """Raise a `DataError` unless `column` holds a finite number on every trial with a choice."""
@@ -295,7 +296,7 @@ class Data:
             return self._leaves
         study = self._study
         columns = {name: self._pad_column(name) for name in study.table}
-        recorded = {name: study.recorded(name) for name in study.table}
+        recorded = {name: self._pad_recorded(name) for name in study.table}
         text = {name: study.grid.pad(study.holds_text(name), False) for name in study.table}
         return _Leaves(
             study.trials._replace(columns=columns, recorded=recorded), study.schedule, Keys.of(study), text

@@ -78,6 +78,15 @@ class Grid:
         """Each participant's sum of a flat array, over all their trials or those marked by `where`."""
         return np.add.reduceat(flat if where is None else np.where(where, flat, 0), self.starts)
 
+    def cumsum(self, flat: np.ndarray) -> np.ndarray:
+        """The running count of a flat mask, which starts again with each participant."""
+        total = np.cumsum(flat)
+        return total - self.repeat((total - flat)[self.starts])
+
+    def max(self, flat: np.ndarray) -> np.ndarray:
+        """Each participant's largest value in a flat array."""
+        return np.maximum.reduceat(flat, self.starts)
+
     def any(self, flat: np.ndarray) -> np.ndarray:
         """For each participant, whether a flat array is true on any of their trials."""
         return np.logical_or.reduceat(flat, self.starts)

@@ -164,13 +164,11 @@ class Study:
 
     @functools.cached_property
     def time_order(self) -> np.ndarray:
-        """For each participant, the positions in the padded arrays in order of time. Padding comes last."""
-        time = self.grid.pad(self.grid.flatten(self.trial if self.time is None else self.time, -1), -1)
-        # A gap or padding stays just after the trial before it in the arrays.
-        latest = np.maximum.accumulate(np.where(time >= 0, np.arange(time.shape[1]), 0), axis=1)
-        time = np.take_along_axis(time, latest, axis=1)
-        time[np.arange(time.shape[1]) >= self.lengths[:, None]] = np.iinfo(time.dtype).max
-        return read_only(np.argsort(time, axis=1, kind="stable"))
+        """The indices of a flat array, with each participant's in order of time."""
+        time = self.grid.flatten(self.trial if self.time is None else self.time, -1)
+        # A gap stays just after the trial before it in the arrays.
+        latest = np.maximum.accumulate(np.where(time >= 0, np.arange(len(time)), 0))
+        return read_only(np.lexsort((time[latest], self.grid.positions()[0])))
 
     @property
     def unused_block_columns(self) -> list[str]:
@@ -198,10 +196,6 @@ class Study:
         return self._columns[name]
 
     def recorded(self, name: str) -> np.ndarray:
-        """`is_filled` as a padded array."""
-        return self.grid.pad(self.is_filled(name), False)
-
-    def is_filled(self, name: str) -> np.ndarray:
         """Where a column of the table is not blank, as a flat array."""
         return self.grid.flatten(~np.isnan(_encode_column(self.table[name])), False)
 

@@ -71,7 +71,9 @@ def _first_difference(one: Data, other: Data) -> str:
         return "participants, or their order,"
     if one.arms != other.arms:
         return "arms"
-    ours, theirs = one.trials()._asdict(), other.trials()._asdict()
+    if not np.array_equal(one.study.lengths, other.study.lengths):
+        return "numbers of trials"
+    ours, theirs = one.flat_trials()._asdict(), other.flat_trials()._asdict()
     for field in ours:
         if field not in _MAY_DIFFER and not _are_equal(ours[field], theirs[field]):
             return _FIELD_WORDS.get(field, f"values of {field!r}")
@@ -92,7 +94,7 @@ def _response_columns(model: Model) -> dict[str, str]:
 
 def _scored_responses(model: Model, data: Data) -> dict[str, np.ndarray]:
     """Each response column on the scored trials, with NaN where it was not recorded."""
-    trials = data.trials(responses=model.response_columns)
+    trials = data.flat_trials(responses=model.response_columns)
     return {
         key: np.where(trials.recorded[column], trials.responses[column], np.nan)[trials.scored]
         for key, column in _response_columns(model).items()

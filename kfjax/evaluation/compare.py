@@ -226,7 +226,7 @@ def _check_comparable(results: Mapping[str, Any]) -> None:
     comparability.check_same_response_columns({name: result.model for name, result in results.items()})
     comparability.check_same_response_values(results)
     for name, result in results.items():
-        if isinstance(result, CrossValidation) and not np.array_equal(first.fold, result.fold):
+        if isinstance(result, CrossValidation) and not np.array_equal(first.trial_fold, result.trial_fold):
             raise ValueError(
                 f"{first_name!r} and {name!r} have different folds. Use one `scheme` and `folds`."
             )

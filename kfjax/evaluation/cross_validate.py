@@ -8,8 +8,9 @@ likelihood but not out of the learner's history, so later beliefs are still thos
 """
 
 import dataclasses
+import functools
 import math
-from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -17,6 +18,7 @@ import pandas as pd
 from jaxtyping import Bool, Float
 
 from kfjax.data.data import Data
+from kfjax.data.padding import Grid, from_saved, to_saved
 from kfjax.data.reward_scale import reward_scale
 from kfjax.errors import DataError
 from kfjax.evaluation.folds import NO_FOLD, Folds, Mask, assign_folds
@@ -50,7 +52,9 @@ _OVERFITTED = (
     'overconfident. They weigh heavily in the total. method="map" or a lapse is less confident.'
 )
 
-PerTrial = Float[np.ndarray, "participants trials"]
+_PADDING = {"fold": NO_FOLD, "log_probability": 0}
+
+PerTrial = Float[np.ndarray, " trials"]  # flat
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -62,8 +66,7 @@ class CrossValidation(ModelResult):
             choices (`chance`), the held-out and the fitted choices' geometric mean probabilities, whether
             every fold `converged`, and whether some fold's likelihood was `flat`, which leaves `held_out`
             blank. If the model has a further response, `held_out` includes it and `choice_held_out` does not.
-        fold: The fold that held out each trial, or -1, as participants × trials.
-        log_probability: The terms of `held_out`, with NaN in a flat fold, and 0 on the other trials.
+        trial_fold, trial_log_probability: `fold` and `log_probability` for everybody's trials end to end.
     """
 
     saved_as: ClassVar[str] = "cross_validation"
@@ -73,8 +76,31 @@ class CrossValidation(ModelResult):
     table: pd.DataFrame
     scheme: str
     method: str
-    fold: np.ndarray
-    log_probability: np.ndarray
+    trial_fold: np.ndarray
+    trial_log_probability: np.ndarray
+
+    @functools.cached_property
+    def fold(self) -> np.ndarray:
+        """The fold that held out each trial, or -1, as participants × trials."""
+        return self.data.study.grid.pad(self.trial_fold, _PADDING["fold"])
+
+    @functools.cached_property
+    def log_probability(self) -> np.ndarray:
+        """The terms of `held_out` as participants × trials: NaN in a flat fold, and 0 on the other trials."""
+        return self.data.study.grid.pad(self.trial_log_probability, _PADDING["log_probability"])
+
+    def to_record(self) -> dict[str, Any]:
+        record = super().to_record()
+        for name, fill in _PADDING.items():
+            record[name] = to_saved(record.pop(f"trial_{name}"), self.data.study.lengths, fill)
+        return record
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        fields = dict(record)
+        for name in _PADDING:
+            fields[f"trial_{name}"] = from_saved(fields.pop(name), fields["data"].study.lengths, 1)
+        return cls(**fields)
 
     def conclusion(self) -> str:
         """Say how the predictions of held-out choices compare with guessing.
@@ -113,7 +139,7 @@ class CrossValidation(ModelResult):
         return plot_cross_validation(table["fitted_per_choice"], table["held_out_per_choice"], guessing)
 
     def __str__(self) -> str:
-        table, folds = self.table, count(len(np.unique(self.fold[self.fold != NO_FOLD])), "fold")
+        table, folds = self.table, count(len(np.setdiff1d(self.trial_fold, NO_FOLD)), "fold")
         setting = {
             "blocks": f"Whole blocks were left out, in {folds}.",
             "forward": f"The second half of each person's choices was predicted in {folds}, each from all "
@@ -211,7 +237,7 @@ def run_folds(
     """Cross-validate a resolved model whose structure is known. No fold starts from another's estimates."""
     if options.method == "ml":
         _check_levels_are_trained(model, data, folds)
-    stated_scales = _stated_scales(model, data)
+    stated_scales, grid = _stated_scales(model, data), data.study.grid
     log_p, choice_log_p = np.zeros((2, *folds.fold.shape))
     fitted_choices, n_fitted, converged = 0.0, 0, []
     for number in folds.numbers:
@@ -220,14 +246,14 @@ def run_folds(
         fold = _fit_fold(_resolve_afresh(model, data, **scales), data, training, held_out, structure, options)
         log_p[held_out], choice_log_p[held_out] = fold.log_p[held_out], fold.choice_log_p[held_out]
         fitted_choices += fold.fitted_choices
-        n_fitted += training.sum(axis=1)
+        n_fitted += grid.sum(training)
         converged.append(fold.converged)
         if progress:
             progress(1)
     tested = folds.fold != NO_FOLD
-    table = pd.DataFrame({"held_out": log_p.sum(axis=1), "n_trials": tested.sum(axis=1)}, data.study.index)
+    table = pd.DataFrame({"held_out": grid.sum(log_p), "n_trials": grid.sum(tested)}, data.study.index)
     if model.response_columns:
-        table["choice_held_out"] = choice_log_p.sum(axis=1)
+        table["choice_held_out"] = grid.sum(choice_log_p)
     table["chance"] = chance_log_likelihood(_score_only(data, tested))
     table["held_out_per_choice"] = np.exp(_held_out_choices(table) / table["n_trials"])
     table["fitted_per_choice"] = np.exp(fitted_choices / pd.Series(n_fitted, table.index))
@@ -267,7 +293,8 @@ def _fit_fold(
 
     if options.method != "ml" or not model.parameters:
         return search(options.seed)
-    return _best_of_two(model, search(options.seed), search(options.seed + 1), training, held_out)
+    one, two = search(options.seed), search(options.seed + 1)
+    return _best_of_two(model, data.study.grid, one, two, training, held_out)
 
 
 def _fit_map_without_gradients(model: Model, data: Data, training: Mask, options: FitOptions) -> _FoldFit:
@@ -290,17 +317,20 @@ def _evaluate(
     fitted: np.ndarray | None = None,
 ) -> _FoldFit:
     """Score every trial. A participant whose training trials are impossible has no estimates, and gets −∞."""
+    grid = data.study.grid
     log_p = choice_log_p = trial_log_probabilities(model, params, data)
-    fitted = fitted_choices = np.sum(log_p, axis=1, where=training) if fitted is None else fitted
+    fitted = fitted_choices = grid.sum(log_p, where=training) if fitted is None else fitted
     impossible = np.isneginf(fitted)
     if model.response_columns:
         choice_log_p = trial_log_probabilities(model, params, data, choices_only=True)
-        fitted_choices = np.where(impossible, -np.inf, np.sum(choice_log_p, axis=1, where=training))
-    log_p[impossible] = choice_log_p[impossible] = -np.inf
+        fitted_choices = np.where(impossible, -np.inf, grid.sum(choice_log_p, where=training))
+    log_p[grid.repeat(impossible)] = choice_log_p[grid.repeat(impossible)] = -np.inf
     return _FoldFit(log_p, choice_log_p, fitted, fitted_choices, converged & np.isfinite(fitted))
 
 
-def _best_of_two(model: Model, one: _FoldFit, two: _FoldFit, training: Mask, held_out: Mask) -> _FoldFit:
+def _best_of_two(
+    model: Model, grid: Grid, one: _FoldFit, two: _FoldFit, training: Mask, held_out: Mask
+) -> _FoldFit:
     """Each participant's better maximum-likelihood search, with NaN predictions if they are not unique.
 
     They are not if both searches fit equally well and predict differently, or if there is no maximum.
@@ -309,28 +339,32 @@ def _best_of_two(model: Model, one: _FoldFit, two: _FoldFit, training: Mask, hel
     if model.shared:  # one search is then best for everyone
         merit = np.broadcast_to(np.nansum(merit, axis=1, keepdims=True), merit.shape)
     winner = merit.argmax(axis=0), np.arange(merit.shape[1])
-    best = _FoldFit(*(np.stack(pair)[winner] for pair in zip(one, two, strict=True)))
+    second = merit.argmax(axis=0) == 1
+    takes_second = _FoldFit(grid.repeat(second), grid.repeat(second), second, second, second)
+    best = _FoldFit(*map(np.where, takes_second, two, one))
     tied = merit >= merit.max(axis=0) - _TRAINING_TOLERANCE
-    scores = np.sum([one.log_p, two.log_p], axis=2, where=held_out)
+    scores = np.array([grid.sum(each.log_p, where=held_out) for each in (one, two)])
     flat = np.any(tied & ~np.isclose(scores, scores[winner], rtol=0, atol=_HELD_OUT_TOLERANCE), axis=0)
     if not model.table.is_shared.all():
-        flat |= _is_completely_separated(best.choice_log_p, training)
-    best.log_p[flat] = best.choice_log_p[flat] = np.nan
+        flat |= _is_completely_separated(grid, best.choice_log_p, training)
+    best.log_p[grid.repeat(flat)] = best.choice_log_p[grid.repeat(flat)] = np.nan
     return best
 
 
-def _is_completely_separated(choice_log_p: PerTrial, training: Mask) -> Bool[np.ndarray, " participants"]:
+def _is_completely_separated(
+    grid: Grid, choice_log_p: PerTrial, training: Mask
+) -> Bool[np.ndarray, " participants"]:
     """Whether every training choice has the probability 1, or 1/n for a tie among n arms.
 
     As in logistic regression, the likelihood then has no maximum (Albert and Anderson 1984).
     """
     n_tied = np.exp(-np.maximum(choice_log_p, -20))
     certain, whole = n_tied < 1 + _TRAINING_TOLERANCE, np.abs(n_tied - n_tied.round()) < _TRAINING_TOLERANCE
-    return np.all(whole, axis=1, where=training) & np.any(certain, axis=1, where=training)
+    return ~grid.any(training & ~whole) & grid.any(training & certain)
 
 
 def _score_only(data: Data, trials: Mask) -> Data:
-    return data.scoring(trials[data.positions()])
+    return data.scoring(data.study.grid.by_row(trials))
 
 
 def _resolve_afresh(model: Model, data: Data, **scales: float) -> Model:
@@ -340,7 +374,7 @@ def _resolve_afresh(model: Model, data: Data, **scales: float) -> Model:
 
 def _reward_scales(data: Data, visible: Mask) -> dict[str, float]:
     """The `center` and `scale` of all the rewards that were shown on the `visible` trials."""
-    _, rewards = jax.tree.map(lambda array: array[None, visible], data.trials()).shown_rewards()
+    _, rewards = jax.tree.map(lambda array: array[visible], data.flat_trials()).shown_rewards()
     center, scale = reward_scale(rewards)
     return {"center": center, "scale": scale}
 

@@ -18,12 +18,12 @@ SCHEMES = ("blocks", "forward")
 NO_FOLD = -1
 _DEFAULT_FORWARD_FOLDS = 5
 
-Mask = Bool[np.ndarray, "participants trials"]
-Numbers = Int[np.ndarray, "participants trials"]
+Mask = Bool[np.ndarray, " trials"]
+Numbers = Int[np.ndarray, " trials"]
 
 
 class Folds(NamedTuple):
-    """An assignment of trials to folds.
+    """An assignment of flat trials to folds.
 
     Attributes:
         part: The fold that each trial lies in, whether or not it is scored, or `NO_FOLD`.
@@ -56,7 +56,7 @@ class Folds(NamedTuple):
 def assign_folds(data: Data, scheme: str | None, n_folds: int | None) -> Folds:
     """Assign trials to folds: by default by blocks if everyone has several, and otherwise forward in time."""
     block = _number_scored_blocks(data)
-    with_one_block = data.study.index[block.max(axis=1) == 0]
+    with_one_block = data.study.index[data.study.grid.max(block) == 0]
     scheme = scheme or ("forward" if len(with_one_block) else "blocks")
     if scheme not in SCHEMES:
         raise ValueError(unknown("scheme", scheme, SCHEMES))
@@ -75,7 +75,7 @@ def assign_folds(data: Data, scheme: str | None, n_folds: int | None) -> Folds:
             if n_folds is None
             else np.where(block == NO_FOLD, NO_FOLD, block % check_int("folds", n_folds, 2))
         )
-    folds = Folds(scheme, part, data.trials().scored)
+    folds = Folds(scheme, part, data.flat_trials().scored)
     if not folds.numbers:
         raise DataError("Nobody has two scored choices, so none can be held out.")
     return folds
@@ -83,11 +83,10 @@ def assign_folds(data: Data, scheme: str | None, n_folds: int | None) -> Folds:
 
 def _split_second_half(data: Data, n_folds: int) -> Numbers:
     """Divide the second half of each participant's scored trials into equal stretches of time."""
-    scored = data.trials().scored
+    scored, grid = data.flat_trials().scored, data.study.grid
     order = data.study.time_order  # which differs from the arrays' order where contexts interleave
-    rank_in_time = np.cumsum(np.take_along_axis(scored, order, axis=1), axis=1) - 1
-    rank = np.take_along_axis(rank_in_time, order.argsort(axis=1), axis=1)
-    n_scored = scored.sum(axis=1, keepdims=True)
+    rank, n_scored = np.empty(len(order), int), grid.repeat(data.study.n_scored)
+    rank[order] = grid.cumsum(scored[order]) - 1
     n_first_half = (n_scored + 1) // 2
     stretch = (rank - n_first_half) * n_folds // np.maximum(n_scored - n_first_half, 1)
     return np.where(rank < n_first_half, NO_FOLD, stretch)
@@ -95,8 +94,7 @@ def _split_second_half(data: Data, n_folds: int) -> Numbers:
 
 def _number_scored_blocks(data: Data) -> Numbers:
     """Each trial's block, counting from 0 only those that have a scored trial. The others are `NO_FOLD`."""
-    trials = data.trials()
-    block, participant = np.cumsum(trials.first, axis=1), np.indices(trials.first.shape)[0]
-    has_scored = np.zeros((len(block), block.max() + 1), bool)
-    has_scored[participant[trials.scored], block[trials.scored]] = True
-    return np.where(has_scored, np.cumsum(has_scored, axis=1) - 1, NO_FOLD)[participant, block]
+    trials = data.flat_trials()
+    block = np.cumsum(trials.first) - 1
+    has_scored = (np.bincount(block, trials.scored) > 0)[block]
+    return np.where(has_scored, data.study.grid.cumsum(trials.first & has_scored) - 1, NO_FOLD)

@@ -137,10 +137,7 @@ def one_step_ahead(
     probability = np.zeros((*trials.choice.shape, data.n_arms))
     with bar("Predicting", n_draws, progress, "draw") as progress_bar:
         for params in draw_parameters(result, n_draws, check_int("seed", seed, 0)):
-            probability += (
-                np.exp(trial_arrays(result.model, params, data)["log_probability"][grid.positions()])
-                / n_draws
-            )
+            probability += np.exp(trial_arrays(result.model, params, data)["log_probability"]) / n_draws
             progress_bar.update()
     probability[~trials.scored] = np.nan
 

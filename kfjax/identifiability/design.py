@@ -14,7 +14,6 @@ import dataclasses
 import functools
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import equinox as eqx
 import jax
 import numpy as np
 import pandas as pd
@@ -28,7 +27,8 @@ from kfjax.optimize.hessian import pseudo_inverse
 from kfjax.plotting.identifiability import plot_expected_errors
 from kfjax.simulation.simulate import as_task, simulate
 from kfjax.storage.result import Result
-from kfjax.utils.batching import map_rows
+from kfjax.utils.batching import map_ragged
+from kfjax.utils.compilation import tuned_jit
 from kfjax.utils.progress import bar
 from kfjax.utils.text import count, listing, summary
 from kfjax.utils.validation import check_int
@@ -81,18 +81,20 @@ def design(
     sizes = np.where(np.isin(transform.supports, ["real"]) | (values == 0), quarter_range, values)
     with jax.enable_x64(True), bar("Simulating", len(transform), progress, "parameter") as shown:
         scan, point, trials = prepare(model, params, data, specialise=True)
-        jvp, batch = functools.partial(_scores, scan), scan.batch_size(trials.choice.shape[1])
-        scores = []  # parameters × simulations × trials, in units of `sizes`
+        jvp = functools.partial(_scores, scan)
+        scores = []  # parameters × flat trials, in units of `sizes`
         for name, size in zip(transform.names, sizes, strict=True):
             tangent = {other: np.full(simulations, size if other == name else 0.0) for other in point}
-            scores.append(map_rows(jvp, (point, tangent, trials), batch))
+            scores.append(map_ragged(jvp, (point, tangent, trials), scan.batch_size))
             shown.update()
-    cumulative = np.cumsum(np.einsum("ipt,jpt->tij", scores, scores) / simulations, axis=0)
+    _, trial = data.study.grid.positions()
+    by_trial = np.array([[np.bincount(trial, one * other) for one in scores] for other in scores]).T
+    cumulative = np.cumsum(by_trial / simulations, axis=0)
     named = dict(zip(transform.names, values.tolist(), strict=True))
     return Design(model.name, named, sizes, cumulative, simulations)
 
 
-@eqx.filter_jit
+@tuned_jit
 def _scores(scan: Scan, rows: Any) -> Array:
     """Each trial's score along one tangent."""
     point, tangent, trials = rows

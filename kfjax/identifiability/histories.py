@@ -5,10 +5,10 @@ but that is a fact about them, so the check keeps a study's design and draws its
 """
 
 import dataclasses
+import functools
 import itertools
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -25,9 +25,15 @@ from kfjax.models.influence import level_observed, where_recorded
 from kfjax.models.likelihood import Params, prepare
 from kfjax.models.model import Model
 from kfjax.models.scan import Scan, Step
+from kfjax.utils.batching import map_ragged
+from kfjax.utils.compilation import tuned_jit
 from kfjax.utils.modules import replace
+from kfjax.utils.ragged import Ragged, round_up
+
+N_POINTS = 4  # of the parameters, at which histories are compared
 
 _N_HISTORIES = 8
+_LONG = 10_000  # trials, from which fewer histories say as much
 _BLOCK_LENGTHS = (5, 15, 40)  # short blocks show what the prior does, and a long one what drift does
 _MAX_REWARD_POOL = 100_000
 
@@ -115,14 +121,15 @@ def resample_choices(model: Model, data: Data, rng: np.random.Generator) -> tupl
     That query is another random arm on offer. It says which further parts are recorded, but has no values
     for them yet. Forced choices, missed trials and the number of rewards shown stay as they are.
     """
-    everyone, recorded = data.trials(model.table.columns), _find_recorded(model, data)
-    chosen = _select_participants(model, data, recorded)
-    trials, recorded = jax.tree.map(lambda array: array[chosen], (everyone, recorded))
+    study, everyone, recorded = data.study, data.flat_trials(model.table.columns), _find_recorded(model, data)
+    chosen = np.array(_select_participants(model, data, recorded))
+    length = int(max(study.lengths[chosen].max(), min(study.lengths.max(), _LONG)))
+    trials = jax.tree.map(np.array, study.ragged(everyone).take(chosen, length))
+    masks = Ragged((study.grid.flatten(study.forced, False), recorded), study.lengths).take(chosen, length)
+    forced, recorded = jax.tree.map(lambda mask: mask & (trials.choice >= 0), masks)
     offered = np.ones((*trials.choice.shape, data.n_arms)) if trials.available is None else trials.available
     drawn, queried = np.argmax(offered * rng.random((2, *offered.shape)), axis=-1).astype(np.int32)
-    free = (trials.choice >= 0) & ~data.study.grid.pad(
-        data.study.grid.flatten(data.study.forced, False), False
-    )[chosen]
+    free = (trials.choice >= 0) & ~forced
     choice, outcome = np.where(free, drawn, trials.choice), trials.grouped().outcome
     before, after = (np.arange(data.n_arms) == each[..., None] for each in (trials.choice, choice))
     payoffs = outcome.by_arm(before)
@@ -138,16 +145,18 @@ def resample_choices(model: Model, data: Data, rng: np.random.Generator) -> tupl
 
 def _find_recorded(model: Model, data: Data) -> dict[str, Any]:
     """Where each further part of the response is scored."""
-    return {name: data.trials().scored & where_recorded(data, name) for name in model.response_columns}
+    return {name: data.flat_trials().scored & where_recorded(data, name) for name in model.response_columns}
 
 
 def _select_participants(model: Model, data: Data, recorded: dict[str, np.ndarray]) -> list[int]:
     """Some with many scored trials, and more until every level and every recorded part is among them."""
-    n_scored = data.trials().scored.sum(axis=1)
+    n_scored = data.study.n_scored
     candidates = np.flatnonzero(n_scored >= n_scored.max() / 2)
-    chosen = list(candidates[np.linspace(0, len(candidates) - 1, _N_HISTORIES).astype(int)])
+    fewest = N_POINTS if model.response_columns else 1  # each point draws responses on a history of its own
+    n_histories = np.clip(_N_HISTORIES * _LONG // data.study.lengths[candidates].max(), fewest, _N_HISTORIES)
+    chosen = list(candidates[np.linspace(0, len(candidates) - 1, n_histories).astype(int)])
     levels = [level_observed(model, data, name) for name in model.parameters]
-    parts = [np.asarray(each.any(axis=1)) for each in recorded.values()]
+    parts = [data.study.grid.any(each) for each in recorded.values()]
     for has_it in [*levels, *parts]:
         if not has_it[chosen].any():
             chosen.append(np.argmax(has_it * (1 + n_scored)))
@@ -172,12 +181,13 @@ def _shown_cancelled(trials: Trials) -> np.ndarray:
 
 
 def sample_parts(
-    scan: Scan, params: Params, trials: Trials, choice: Any, rng: np.random.Generator
+    scan: Scan, params: Params, trials: Ragged, choice: np.ndarray, rng: np.random.Generator
 ) -> dict[str, Any]:
-    """Draw each further part of the response given `choice`, along the histories in `trials`."""
+    """Draw each further part of the response given `choice`, along `trials`. All arrays are flat."""
     with jax.enable_x64(True):
-        keys = jax.random.split(jax.random.key(rng.integers(2**31)), choice.shape)
-        return jax.device_get(_sample_parts(scan, params, trials, (choice, jax.random.key_data(keys))))
+        keys = jax.random.split(jax.random.key(rng.integers(2**31)), round_up(len(choice)))
+        extra = Ragged((choice, np.asarray(jax.random.key_data(keys))[: len(choice)]), trials.lengths)
+        return map_ragged(functools.partial(_sample_parts, scan), (params, trials, extra), scan.batch_size)
 
 
 def add_responses(model: Model, params: Params, data: Data, rng: np.random.Generator) -> Data:
@@ -186,13 +196,15 @@ def add_responses(model: Model, params: Params, data: Data, rng: np.random.Gener
         return data
     with jax.enable_x64(True):
         scan, values, trials = prepare(model, params, data, responses=False)
-    drawn = sample_parts(scan, values, trials, trials.choice, rng)
-    table = data.study.table.assign(**{name: each[data.positions()] for name, each in drawn.items()})
+    drawn = sample_parts(scan, values, trials, trials.values.choice, rng)
+    table = data.study.table.assign(**{name: data.study.grid.by_row(each) for name, each in drawn.items()})
     return Data(dataclasses.replace(data.study, table=table))
 
 
-@eqx.filter_jit
-def _sample_parts(scan: Scan, params: Any, trials: Trials, choices_and_keys: Any) -> Any:
+@tuned_jit
+def _sample_parts(scan: Scan, rows: Any) -> Any:
+    params, trials, choices_and_keys = rows
+
     def sample(step: Step, trial: Trial, extra: Any) -> tuple[Trial, Array, Any]:
         choice, key = extra
         return trial, jnp.zeros(()), step.distribution.sample_parts(jax.random.wrap_key_data(key), choice)

@@ -12,9 +12,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from kfjax.data.data import Data
-from kfjax.data.trials import Response, Trial
+from kfjax.data.trials import Response, Trial, Trials
 from kfjax.errors import unknown
 from kfjax.identifiability import histories
+from kfjax.identifiability.histories import N_POINTS
 from kfjax.identifiability.jacobian import OutputMap
 from kfjax.models import checks
 from kfjax.models.fixed_values import Columns
@@ -26,11 +27,12 @@ from kfjax.models.table import Row
 from kfjax.models.transforms import ParameterTransform
 from kfjax.optimize import limits
 from kfjax.utils.batching import map_rows
+from kfjax.utils.compilation import tuned_jit
+from kfjax.utils.ragged import Ragged, round_length
 from kfjax.utils.workload import DEFAULT_BATCH_SIZE
 
 VARIANCE_SCALE = "unit of variance"  # an extra parameter that multiplies all of a model's fixed variances
 
-_N_POINTS = 4
 # Stands for log 0. Lower terms are cut off too, since their huge gradients would swamp the other trials'.
 _LOG_PROB_FLOOR = -1e3
 # The bounds and the typical range of a parameter that is given as a number, in multiples of its size.
@@ -69,20 +71,28 @@ def model_output_map(
     θ holds the free parameters and then `VARIANCE_SCALE`, which multiplies the fixed `variances`.
     """
     transform, scan = model.transform, Scan.of(model, data, specialise=True)
-    trials, query = histories.resample_choices(model, data, rng)
-    n_histories, n_trials = trials.choice.shape
-    points = transform.from_standard(rng.uniform(-1, 1, (_N_POINTS, len(transform))))
+    resampled, queries = histories.resample_choices(model, data, rng)
+    n_histories, n_trials = resampled.choice.shape
+    trials, query = (
+        Ragged.of_rectangular(resampled, Trials.with_missed_padding),
+        Ragged.of_rectangular(queries),
+    )
+    points = transform.from_standard(rng.uniform(-1, 1, (N_POINTS, len(transform))))
     if model.response_columns:
         # What is likely at one point can be impossible at another, as when a time has a fitted minimum. So
         # the histories take turns among the points, and each point has some responses that it drew itself.
-        params = transform.named(points[np.arange(n_histories) % _N_POINTS])
-        query = query._replace(values=histories.sample_parts(scan, params, trials, query.choice, rng))
+        params = transform.named(points[np.arange(n_histories) % N_POINTS])
+        parts = histories.sample_parts(scan, params, trials, query.values.choice, rng)
+        query = query.with_values(query.values._replace(values=parts))
+    length = round_length(n_trials)
+    padded = [each.take(np.arange(n_histories), length) for each in (trials, query)]
     jvp = functools.partial(_log_probs_jvp, scan, transform.names, variances)
 
     def evaluate(theta: np.ndarray, tangent: np.ndarray, history: np.ndarray) -> Any:
-        rows = theta, tangent, *jax.tree.map(lambda array: array[history], (trials, query))
+        rows = theta, tangent, *jax.tree.map(lambda array: array[history], padded)
         with jax.enable_x64(True):
-            return map_rows(jvp, rows, scan.batch_size(n_trials))
+            both = map_rows(jvp, rows, scan.batch_size(length))
+        return [each[..., :n_trials].reshape(len(theta), -1) for each in both]
 
     _, prior_sd = transform.prior_moments
     return OutputMap(
@@ -90,7 +100,7 @@ def model_output_map(
         supports=(*transform.supports, "positive"),
         jvp=evaluate,
         n_parts=n_histories,
-        points=np.column_stack([points, np.ones(_N_POINTS)]),
+        points=np.column_stack([points, np.ones(N_POINTS)]),
         widths=np.append(prior_sd, 1),
         fix_order=(len(transform), *_fix_order(model.table.free)),
     )
@@ -106,7 +116,7 @@ def _fix_order(rows: list[Row]) -> list[int]:
     return sorted(range(len(rows)), key=priority)
 
 
-@eqx.filter_jit
+@tuned_jit
 def _log_probs_jvp(scan: Scan, free: tuple[str, ...], variances: tuple[str, ...], rows: Any) -> Any:
     theta, tangent, trials, query = rows
 
@@ -119,7 +129,7 @@ def _log_probs_jvp(scan: Scan, free: tuple[str, ...], variances: tuple[str, ...]
         floored = [jnp.where(term > _LOG_PROB_FLOOR, term, _LOG_PROB_FLOOR) for term in terms]
         return trial, jnp.zeros(()), floored
 
-    def log_probs(theta: Float[Array, "rows parameters"]) -> Float[Array, "rows outputs"]:
+    def log_probs(theta: Float[Array, "rows parameters"]) -> Float[Array, "rows parts trials"]:
         params = {name: theta[:, index] for index, name in enumerate(free)}
         scale, columns = theta[:, len(free)], dict(trials.columns)
         for name in variances:
@@ -128,7 +138,7 @@ def _log_probs_jvp(scan: Scan, free: tuple[str, ...], variances: tuple[str, ...]
             else:
                 params[name] = jnp.einsum("p,...->p...", scale, value)
         _, terms = scan.run(params, trials._replace(columns=columns), score_query, query)
-        return jnp.concatenate(terms, axis=1)
+        return jnp.stack(terms, axis=1)
 
     return jax.jvp(log_probs, (theta,), (tangent,))
 

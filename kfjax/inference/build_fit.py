@@ -135,7 +135,7 @@ def _is_response_parameter(model: Model) -> np.ndarray:
 def _find_observed(model: Model, data: Data) -> np.ndarray:
     """Which parameters bear on any of each participant's scored responses."""
     observed = np.column_stack([level_observed(model, data, name) for name in model.parameters])
-    return observed & data.trials().scored.any(axis=1, keepdims=True)
+    return observed & (data.study.n_scored > 0)[:, None]
 
 
 def _tabulate_estimates(
@@ -183,7 +183,7 @@ def _assess(
     Chance is a model of the choices alone. So it is compared with their marginal likelihood, by a BIC that
     leaves out the parameters of any further response.
     """
-    shared, n_trials = model.table.is_shared, data.trials().scored.sum(axis=1)
+    shared, n_trials = model.table.is_shared, data.study.n_scored
     k = count_parameters(structure, observed, shared)
     columns, of_choices = {"log_likelihood": log_likelihood + 0.0}, log_likelihood  # + 0.0 turns −0 into 0
     if model.response_columns:

@@ -4,10 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from kfjax.data.padding import fill_padding
 from kfjax.identifiability.symmetries import Symmetry
 from kfjax.models.likelihood import Params
 from kfjax.models.model import Model
 from kfjax.models.parameters import LIMITS
+from kfjax.utils.ragged import Ragged, merge_rows
 
 Values = dict[str, np.ndarray]
 
@@ -17,11 +19,16 @@ _NEWTON_STEPS = 8
 
 
 def step_along(
-    symmetry: Symmetry, model: Model, params: Params, log_probabilities: Callable[[Values], np.ndarray]
+    symmetry: Symmetry,
+    model: Model,
+    params: Params,
+    log_probabilities: Callable[[Values], np.ndarray],
+    lengths: np.ndarray,
 ) -> Values:
     """The symmetry's parameters after the step.
 
-    `log_probabilities` takes new values of them, and gives the participants × terms that it preserves.
+    `log_probabilities` takes new values of them, and gives the trials × terms that it preserves, end to end
+    for participants of these `lengths`.
     """
     start = {name: np.asarray(params[name], float) for name in symmetry.parameters}
     if symmetry.kind == "scaling":
@@ -31,9 +38,9 @@ def step_along(
         return _clip(model, {name: value + step * symmetry.shifts[name] for name, value in start.items()})
     steps = {name: _step(model, name, value) for name, value in start.items()}
     moved = start | {symmetry.pivot: start[symmetry.pivot] + steps.pop(symmetry.pivot)}
-    return (
-        _return_to_ridge(model, moved, steps, log_probabilities(start), log_probabilities) if steps else moved
-    )
+    if not steps:
+        return moved
+    return _return_to_ridge(model, moved, steps, log_probabilities(start), log_probabilities, lengths)
 
 
 def _return_to_ridge(
@@ -42,6 +49,7 @@ def _return_to_ridge(
     steps: Values,
     target: np.ndarray,
     log_probabilities: Callable[[Values], np.ndarray],
+    lengths: np.ndarray,
 ) -> Values:
     """Move the parameters in `steps` until the terms are `target` again, by the Gauss–Newton method."""
 
@@ -54,10 +62,20 @@ def _return_to_ridge(
         here = residual(values)
         nudged = [residual(values | {n: values[n] + _DIFFERENCE * step}) for n, step in steps.items()]
         jacobian = (np.stack(nudged, axis=-1) - here[..., None]) / _DIFFERENCE
-        change = np.einsum("pkt,pt->kp", np.linalg.pinv(jacobian), here)
+        change = _least_squares(jacobian, here, lengths).T
         new = {n: values[n] - each * step for (n, step), each in zip(steps.items(), change, strict=True)}
         values = _clip(model, values | new)
     return values
+
+
+def _least_squares(jacobian: np.ndarray, residual: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """J⁺r for each participant, as participants × parameters."""
+    both = Ragged(np.concatenate([jacobian, residual[..., None]], axis=-1), lengths, fill_padding)
+    buckets, solutions = both.buckets(), []
+    for index, length in buckets:
+        rows = both.take(index, length).reshape(len(index), -1, jacobian.shape[-1] + 1)
+        solutions.append(np.einsum("pkt,pt->pk", np.linalg.pinv(rows[..., :-1]), rows[..., -1]))
+    return merge_rows(buckets, solutions)
 
 
 def _step(model: Model, name: str, value: np.ndarray) -> np.ndarray:

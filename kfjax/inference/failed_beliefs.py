@@ -8,10 +8,10 @@ from kfjax.utils.text import listing
 
 
 def explain_failures(model: Model, data: Data, valid: np.ndarray) -> str:
-    """Each participant's first failure in `valid`, which is participants × trials, and its cause."""
+    """Each participant's first failure in `valid`, which is flat, and its cause."""
     study, frame = data.study, data.to_frame()
     order = np.lexsort((study.trial, study.participant))
-    failed = np.flatnonzero(~valid[data.positions()][order])
+    failed = np.flatnonzero(~study.grid.by_row(valid)[order])
     _, firsts = np.unique(study.participant[order[failed]], return_index=True)
     places, block = [], study.block[order]
     for position in failed[firsts]:

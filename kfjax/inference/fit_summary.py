@@ -88,14 +88,14 @@ def _switches_after_gains(data: Data) -> bool:
 
     A bonus or perseveration can fit such choices better than chance, so the flags may not show it.
     """
-    trials = data.trials()
-    pairs = trials.feedback[:, :-1] & trials.scored[:, 1:] & ~trials.first[:, 1:]
-    n_pairs = np.maximum(pairs.sum(axis=1, keepdims=True), 1)
+    trials, grid = data.flat_trials(), data.study.grid
+    pairs = np.roll(trials.feedback, 1) & trials.scored & ~trials.first
+    n_pairs = np.maximum(grid.sum(pairs), 1)
 
     def center(values: np.ndarray) -> np.ndarray:
-        return pairs * (values - np.sum(values, axis=1, where=pairs, keepdims=True) / n_pairs)
+        return pairs * (values - grid.repeat(grid.sum(values, where=pairs) / n_pairs))
 
-    products = center(trials.reward[:, :-1]) * center(trials.choice[:, 1:] == trials.choice[:, :-1])
+    products = center(np.roll(trials.reward, 1)) * center(trials.choice == np.roll(trials.choice, 1))
     return products.sum() < -_CLEAR_Z * np.linalg.norm(products)
 
 

@@ -21,9 +21,9 @@ def flag_participants(data: Data, columns: dict[str, np.ndarray], at_chance: np.
     """The flags that follow from the data and the table's `columns`, whatever the search did."""
     trials, n_trials = data.flat_trials(), columns["n_trials"]
     scored, finite = n_trials > 0, np.isfinite(columns["log_likelihood"])
-    starts = data.study.grid.starts
-    lowest_arm = np.minimum.reduceat(np.where(trials.scored, trials.choice, data.n_arms), starts)
-    highest_arm = np.maximum.reduceat(np.where(trials.scored, trials.choice, -1), starts)
+    grid = data.study.grid
+    lowest_arm = -grid.max(-np.where(trials.scored, trials.choice, data.n_arms))
+    highest_arm = grid.max(np.where(trials.scored, trials.choice, -1))
     return {
         "no scored trials": ~scored,
         "likelihood is zero": ~finite,
@@ -60,7 +60,8 @@ def has_equivalent_optimum(
         for x in (best, other)
     )
     # A density can be far above 1, and is then compared in relative terms.
-    same = np.all(np.abs(p_best - p_other) < _SAME_PROBABILITY * np.maximum(p_best, 1), axis=1)
+    close = np.abs(p_best - p_other) < _SAME_PROBABILITY * np.maximum(p_best, 1)
+    same = ~subset.study.grid.any(~close)
     # Two points of one ridge have no barrier between them: the profile halfway is as good.
     middle, fixed = (best + other) / 2, (np.arange(len(transform)) == column[:, None]) | model.table.is_shared
     lower, upper = (np.where(fixed, middle, side)[:, None] for side in search.box)

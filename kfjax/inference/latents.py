@@ -5,7 +5,6 @@ import functools
 import warnings
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +12,7 @@ import pandas as pd
 from jaxtyping import Array
 
 from kfjax.data.data import Data, as_data
+from kfjax.data.padding import Grid
 from kfjax.data.study import STANDARD_COLUMNS
 from kfjax.data.trials import Trial, Trials
 from kfjax.errors import DataError
@@ -23,7 +23,8 @@ from kfjax.models.learner_latents import OWN, add_prefix
 from kfjax.models.likelihood import Params, prepare
 from kfjax.models.model import Model
 from kfjax.models.scan import Scan, Step
-from kfjax.utils.batching import map_rows
+from kfjax.utils.batching import map_ragged
+from kfjax.utils.compilation import tuned_jit
 
 _DENSITY = "log_density_"  # and then the column of a further response
 
@@ -62,13 +63,13 @@ def latents(model: Any, params: Params | None = None, data: Data | None = None) 
     valid = arrays.pop("valid", None)
     if structure is not None and _blank_arbitrary(arrays, structure.symmetries, model, params, data):
         note = f"Values that the data cannot determine are blank. {structure.explain()} {note}".strip()
-    if valid is not None and not valid[data.positions()].all():
+    if valid is not None and not study.grid.by_row(valid).all():
         failure = f"{explain_failures(model, data, valid)} The rest of such a block is blank."
         warnings.warn(failure, stacklevel=2)
         note = f"{failure} {note}".strip()
         for name in arrays.keys() - {"exploited"}:
             arrays[name] = np.where(valid.T, arrays[name].T, np.nan).T
-    rows = {name: array[data.positions()] for name, array in arrays.items()}
+    rows = {name: study.grid.by_row(array) for name, array in arrays.items()}
     frame = data.to_frame()
     reward = frame["reward"].to_numpy()
     offered = np.ones(rows["mean"].shape, bool) if study.available is None else study.available
@@ -102,45 +103,47 @@ def _blank_arbitrary(
         return trial_arrays(model, {**params, **values}, data)
 
     def scored_terms(values: Params) -> np.ndarray:
-        there, scored = arrays_at(values), data.trials().scored
+        there, scored = arrays_at(values), data.flat_trials().scored
         terms = [there["log_probability"], *(there[name] for name in there if name.startswith(_DENSITY))]
-        return np.where(scored[..., None], np.dstack(terms), 0).reshape(len(scored), -1)
+        return np.where(scored[:, None], np.column_stack(terms), 0)
 
     found = {name: np.zeros(array.shape, bool) for name, array in arrays.items() if name != "exploited"}
     for symmetry in symmetries:
-        other = arrays_at(step_along(symmetry, model, params, scored_terms))
+        other = arrays_at(step_along(symmetry, model, params, scored_terms, data.study.lengths))
         for name, moved in found.items():
-            moved |= _find_moved(arrays[name], other[name])
-    found["log_probability"][data.trials().scored] = False  # a symmetry keeps these, by its definition
+            moved |= _find_moved(data.study.grid, arrays[name], other[name])
+    found["log_probability"][data.flat_trials().scored] = False  # a symmetry keeps these, by its definition
     arrays |= {name: np.where(moved, np.nan, arrays[name]) for name, moved in found.items()}
-    return any(moved[data.positions()].any() for moved in found.values())
+    return any(data.study.grid.by_row(moved).any() for moved in found.values())
 
 
-def _find_moved(values: np.ndarray, other: np.ndarray) -> np.ndarray:
+def _find_moved(grid: Grid, values: np.ndarray, other: np.ndarray) -> np.ndarray:
     """Where two arrays differ, for each participant whose arrays differ anywhere by more than rounding error.
 
     One quantity can span many powers of ten. So once it is known to move, no change is too small to count.
     """
     axes = tuple(range(1, values.ndim))
-    size = np.max(np.abs(values), axes, where=np.isfinite(values), initial=0, keepdims=True)
+    size = grid.max(np.max(np.abs(values), axes, where=np.isfinite(values), initial=0, keepdims=True))
     close: Any = functools.partial(np.isclose, other, values, rtol=1e-6, equal_nan=True)
-    return ~close(atol=0) & ~close(atol=1e-10 * size).all(axes, keepdims=True)
+    return ~close(atol=0) & grid.repeat(
+        grid.any(~close(atol=1e-10 * grid.repeat(size)).all(axes, keepdims=True))
+    )
 
 
 def trial_arrays(model: Any, params: Params, data: Data) -> dict[str, np.ndarray]:
-    """Each trial's latents as padded arrays, with each arm's `log_probability` and each part's density."""
+    """Each trial's latents as flat arrays, with each arm's `log_probability` and each part's density."""
     with jax.enable_x64(True):
         scan, values, trials = prepare(model, params, data, specialise=True, responses=False)
         for name in model.bind_data(data, params.keys()).response_columns:
             with contextlib.suppress(DataError):  # the beliefs do not need the column
-                own = data.trials(responses=[name])
-                trials.responses[name] = own.responses[name]
-                trials.recorded[name] = own.recorded[name] & ~data.holds_text(name) & (own.choice >= 0)
-        batch = scan.batch_size(trials.choice.shape[1])
-        return map_rows(functools.partial(_arrays, scan), (values, trials), batch)
+                own = data.flat_trials(responses=[name])
+                trials.values.responses[name] = own.responses[name]
+                recorded = own.recorded[name] & ~data.holds_text(name) & (own.choice >= 0)
+                trials.values.recorded[name] = recorded
+        return map_ragged(functools.partial(_arrays, scan), (values, trials), scan.batch_size)
 
 
-@eqx.filter_jit
+@tuned_jit
 def _arrays(scan: Scan, rows: tuple[Values, Trials]) -> dict[str, Array]:
     def record(step: Step, trial: Trial) -> dict[str, Array]:
         found, response = step.agent.latents(step.state, trial), trial.response

@@ -9,14 +9,14 @@ import jax
 import numpy as np
 
 from kfjax.data.data import Data, as_data
+from kfjax.data.padding import Grid
 from kfjax.data.trials import Trials
 from kfjax.errors import DataError, IdentifiabilityWarning
 from kfjax.identifiability.structural import Identifiability
-from kfjax.models.data_checks import check_unchosen_shown
+from kfjax.models.data_checks import check_responses, check_unchosen_shown
 from kfjax.models.design_checks import check_designs
 from kfjax.models.likelihood import trial_log_probabilities
 from kfjax.models.model import Model, as_model
-from kfjax.models.scan import trials_for
 from kfjax.storage.checkpoint import Checkpoint
 from kfjax.utils.distributed import require_same
 
@@ -32,7 +32,7 @@ def prepare_model(model: Model, data: Data) -> Model:
             f"trials × arms is {MAX_BELIEFS:,}. Check `participant`."
         )
     model = model.resolve(data)
-    if not data.trials().scored.any():
+    if not data.study.scored.any():
         raise DataError("No choice is scored, so there is nothing to fit. Check `forced` and `scored`.")
     check_unchosen_shown(model.table, model.learner.unchosen_parameters, data)
     if gaps := check_designs(model, data):
@@ -64,12 +64,14 @@ def checkpoint_identity(model: Model, data: Data) -> dict[str, Any]:
 
     A user's code cannot be compared, so it is known by a log-likelihood that it gives.
     """
-    trials, labels = trials_for(model, data), data.participants
-    sample = data.select([labels[index] for index in _choose_sample(trials)])
+    if model.response is not None:
+        check_responses(model.response, data)
+    trials, labels = data.flat_trials(model.table.columns, model.response_columns), data.participants
+    sample = data.select([labels[index] for index in _choose_sample(data.study.grid, trials)])
     terms = trial_log_probabilities(model, probe_params(model), sample)
     finite = np.isfinite(terms)  # one impossible response must not hide the other trials
     return {
-        "data": [*trials],
+        "data": [data.study.lengths, *trials],
         "model": [model, f"{terms[finite].sum():.8g}", int(finite.sum())],
         "priors": [_probe_prior(prior) for prior in (model.priors | model.group_priors).values()],
     }
@@ -81,10 +83,10 @@ def probe_params(model: Model) -> dict[str, np.ndarray]:
     return transform.named(transform.from_standard(np.full(len(transform), 0.3)))
 
 
-def _choose_sample(trials: Trials) -> list[int]:
+def _choose_sample(grid: Grid, trials: Trials) -> list[int]:
     """The participants with the most scored choices, and with the most of each further response."""
     counted = [trials.scored, *(trials.scored & recorded for recorded in trials.recorded.values())]
-    return sorted({int(each.sum(axis=1).argmax()) for each in counted})
+    return sorted({int(grid.sum(each).argmax()) for each in counted})
 
 
 def _probe_prior(prior: Any) -> list[str]:

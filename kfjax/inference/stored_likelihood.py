@@ -5,6 +5,7 @@ A file holds only the names of a user's own parts. So it also holds log-likeliho
 """
 
 import dataclasses
+import functools
 from typing import Any
 
 import equinox as eqx
@@ -18,6 +19,7 @@ from kfjax.models import records
 from kfjax.models.likelihood import IMPOSSIBLE, prepare
 from kfjax.models.model import Model
 from kfjax.storage.result import Result
+from kfjax.utils.batching import map_rows
 
 _TOLERANCE = 1e-6  # far above the rounding that differs between machines
 
@@ -78,6 +80,7 @@ def describe_mismatch(result: Any) -> str:
 def _recompute(model: Model, params: Any, data: Data) -> np.ndarray:
     """Each participant's log-likelihood, compiled anew. An earlier compilation would keep old constants."""
     with jax.enable_x64(True):
-        compiled = eqx.filter_jit(lambda scan, values, trials: scan.log_likelihood(values, trials))
-        log_likelihood = np.asarray(compiled(*prepare(model, params, data)))
+        scan, values, trials = prepare(model, params, data)
+        score = functools.partial(eqx.filter_jit(lambda scan, rows: scan.log_likelihood(*rows)), scan)
+        log_likelihood = map_rows(score, (values, trials), scan.batch_size, local=True)
     return np.where(log_likelihood < IMPOSSIBLE, -np.inf, log_likelihood)

@@ -42,13 +42,14 @@ def explain_zero_likelihood(model: Model, data: Data, failed: list[Any]) -> list
 def _explain_failed_learner(model: Model, data: Data) -> tuple[list[Any], list[str]]:
     """The participants for whom the learner fails before a scored choice at every point, and a sentence."""
     valid = [trial_arrays(model, point, data).get("valid", True) for point in _spread_points(model)]
-    fails = np.all([(data.trials().scored & np.logical_not(each)).any(axis=1) for each in valid], axis=0)
+    grid, scored = data.study.grid, data.flat_trials().scored
+    fails = np.all([grid.any(scored & np.logical_not(each)) for each in valid], axis=0)
     labels = [label for label, each in zip(data.participants, fails, strict=True) if each]
     if not labels:
         return [], []
     sentence = (
         f"The likelihood is zero for {count(len(labels), 'participant')}, wherever the search looked. At "
-        f"typical values, {explain_failures(model, data, valid[0] | ~fails[:, None])}"
+        f"typical values, {explain_failures(model, data, valid[0] | ~grid.repeat(fails))}"
     )
     return labels, [sentence]
 
@@ -56,18 +57,21 @@ def _explain_failed_learner(model: Model, data: Data) -> tuple[list[Any], list[s
 def _find_impossible_rows(model: Model, data: Data) -> dict[Any, str]:
     """For each participant whom a further response fails, the row that is impossible at the most points."""
     points = _spread_points(model)
-    joint, choice = (  # whether each term is finite, as points × participants × trials
+    joint, choice = (  # whether each term is finite, as points × flat trials
         np.isfinite([trial_log_probabilities(model, each, data, choices_only=only) for each in points])
         for only in (False, True)
     )
     impossible = (choice & ~joint).sum(axis=0)
-    rule_suffices = np.asarray(choice.all(axis=2).any(axis=0))
-    never_possible = ((impossible > 0) & ~joint.any(axis=0)).any(axis=1)
-    rows, source = data.array_keys.row, data.study.source
+    grid, source = data.study.grid, data.study.source
+    rule_suffices = ~grid.any(~choice.T).all(axis=1)
+    never_possible = grid.any((impossible > 0) & ~joint.any(axis=0))
+    rows, by_participant = (
+        np.split(each, grid.starts[1:]) for each in (grid.flatten(np.arange(len(grid.trial)), 0), impossible)
+    )
     return {
-        label: source.place(int(rows[index, impossible[index].argmax()]))
+        label: source.place(int(rows[index][by_participant[index].argmax()]))
         for index, label in enumerate(data.participants)
-        if impossible[index].any() and (rule_suffices[index] or never_possible[index])
+        if by_participant[index].any() and (rule_suffices[index] or never_possible[index])
     }
 
 

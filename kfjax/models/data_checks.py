@@ -30,7 +30,7 @@ def check_data(table: ParameterTable, arm_counts: dict[str, int], data: Data) ->
         for column in value.names if isinstance(value, Columns) and not data.traced else ():
             data.require_numbers(column)
             try:
-                check_support(name, data.trials([column]).columns[column], table[name].declaration)
+                check_support(name, data.flat_trials([column]).columns[column], table[name].declaration)
             except ValueError as error:
                 raise DataError(f"{error} It is read from column {column!r}.") from None
 
@@ -59,14 +59,14 @@ def check_unchosen_shown(table: ParameterTable, unchosen_parameters: tuple[str, 
 def check_responses(response: ResponseSpec, data: Data) -> Trials:
     """The trials with the response's columns, which must be there and hold only values that it can give.
 
-    Under `jit` the error comes only when the arrays that are returned here are used.
+    They are flat, except under `jit`. There the error comes only when the arrays that are returned are used.
     """
     for column in response.columns:
         try:
             data.find(column)
         except DataError as error:
             raise DataError(f"The response {response.name} describes a column of the data. {error}") from None
-    trials = data.trials(responses=response.columns)
+    trials = (data.trials if data.traced else data.flat_trials)(responses=response.columns)
     for column, support in response.supports.items():
         values, counts = trials.responses[column], trials.recorded[column] & trials.scored
         faults = {
@@ -80,7 +80,8 @@ def check_responses(response: ResponseSpec, data: Data) -> Trials:
                 message = f"Column {column!r} holds a bad value, whose row is named outside `jit`. {remedy}"
                 values = error_if(counts & wrong, message, values)
             else:
-                data.study.source.check_cells(data.find(column), (counts & wrong)[data.positions()], remedy)
+                study = data.study
+                study.source.check_cells(data.find(column), study.grid.by_row(counts & wrong), remedy)
         trials.responses[column] = values
     return trials
 
@@ -91,7 +92,7 @@ def off_scale(table: ParameterTable, scales: Scales | None, data: Data, *, scale
     A fit under odd fixed values is still the right fit of that model. One under odd defaults is not, since
     their bounds and priors hold the estimates back. Under a `scale_free` rule, no size of variance is odd.
     """
-    _, rewards = data.trials().shown_rewards()
+    _, rewards = data.flat_trials().shown_rewards()
     if not rewards.size:
         return "No choice has a reward, so there is nothing to learn from. Check the `reward` column."
     center, scale = data.study.reward_scale

@@ -47,21 +47,19 @@ def trials_reached(model: Model, data: Data, base: str) -> np.ndarray:
         response = model.response
         if response is not None and name in response.declared:
             recorded = [where_recorded(data, column) for column in response.columns_reading(name)]
-            return data.trials().scored & np.any(recorded, axis=0)
+            return data.flat_trials().scored & np.any(recorded, axis=0)
         if name in model.learner.unchosen_parameters:
-            return _reaching(data.trials(), {"learn_unchosen"})
-        return _reaching(data.trials(), _where_read(model, name, data.n_arms))
+            return _reaching(data.flat_trials(), {"learn_unchosen"})
+        return _reaching(data.flat_trials(), _where_read(model, name, data.n_arms))
 
-    return np.any([reached_as(name) for name in model.table.taking(base)], axis=0)[
-        data.study.grid.positions()
-    ]
+    return np.any([reached_as(name) for name in model.table.taking(base)], axis=0)
 
 
 def where_recorded(data: Data, column: str) -> np.ndarray:
-    """The trials that have a choice and this further response. A task has no such column, and records all."""
-    chosen = data.trials().choice >= 0
+    """The flat trials with a choice and this further response. A task has no such column, and records all."""
+    chosen = data.flat_trials().choice >= 0
     try:
-        return chosen & data.trials(responses=[column]).recorded[column]
+        return chosen & data.flat_trials(responses=[column]).recorded[column]
     except DataError:
         return chosen
 
@@ -88,8 +86,8 @@ def _where_read(model: Model, base: str, arms: int) -> set[str]:
 
 def _reaching(trials: Trials, methods: set[str]) -> np.ndarray:
     """The trials on which what these methods of a learner compute bears on a scored choice of their block."""
-    block = np.cumsum(trials.first).reshape(trials.first.shape)
-    position = np.arange(block.size).reshape(block.shape)
+    block = np.cumsum(trials.first)
+    position = np.arange(len(block))
     last_scored = np.full(block.max() + 1, -1)
     np.maximum.at(last_scored, block[trials.scored], position[trials.scored])
     ahead = last_scored[block] - position

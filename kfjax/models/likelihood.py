@@ -19,7 +19,9 @@ from kfjax.models.fixed_values import check_support
 from kfjax.models.model import Model, as_model
 from kfjax.models.scan import Scan, Step, log_prob
 from kfjax.models.table import Row
-from kfjax.utils.batching import map_rows
+from kfjax.utils.batching import map_ragged, map_rows
+from kfjax.utils.compilation import tuned_jit
+from kfjax.utils.ragged import Ragged, merge_rows, round_length, take_rows
 
 Params = Mapping[str, Any]
 
@@ -57,7 +59,15 @@ def log_likelihood(model: Model, params: Params, data: Data) -> Float[Array, " p
         >>> sorted(gradient)
         ['exploration_bonus', 'inverse_temperature']
     """
-    return _log_likelihood(*prepare(model, params, data))
+    scan, values, trials = _prepare(model, params, data)
+    if not isinstance(trials, Ragged):
+        return _traced_log_likelihood(scan, (values, trials))
+    if _is_tracing(scan, values):  # the caller's own program is compiled for this study anyway
+        buckets = trials.buckets()
+        sums = [_traced_log_likelihood(scan, take_rows((values, trials), *each)) for each in buckets]
+        return merge_rows(buckets, sums)
+    score = functools.partial(_log_likelihood, scan)
+    return jax.device_put(map_rows(score, (values, trials), scan.batch_size, local=True))
 
 
 def filter(model: Model, params: Params, data: Data) -> Filtered:
@@ -74,37 +84,53 @@ def filter(model: Model, params: Params, data: Data) -> Filtered:
         >>> kf.filter(model, params, data).mean.shape
         (8, 60, 4)
     """
-    return _filter(*prepare(model, params, data))
+    scan, values, trials = _prepare(model, params, data)
+    if not isinstance(trials, Ragged):
+        return _traced_filter(scan, (values, trials))
+    if _is_tracing(scan, values):
+        return _traced_filter(scan, (values, trials.padded()))
+    length = round_length(longest := int(trials.lengths.max()))
+    rows = values, trials.take(np.arange(len(trials)), length)
+    filtered = map_rows(functools.partial(_filter, scan), rows, scan.batch_size(length), local=True)
+    return jax.device_put(jax.tree.map(lambda array: array[:, :longest], filtered))
 
 
 def trial_log_probabilities(
     model: Model, params: Params, data: Data, *, choices_only: bool = False
 ) -> np.ndarray:
-    """`filter(...).log_probability` for the verbs: in float64, in batches, and as a NumPy array.
+    """`filter(...).log_probability` for the verbs: in float64, in batches, and as a flat NumPy array.
 
     With `choices_only` it is the choice's marginal, without any further parts of the response.
     """
     with jax.enable_x64(True):
         scan, values, trials = prepare(model, params, data, specialise=True)
         if choices_only:
-            trials = trials._replace(responses={}, recorded={})
-        batch = scan.batch_size(trials.choice.shape[1])
-        log_p = map_rows(functools.partial(_pointwise, scan), (values, trials), batch)
+            trials = trials.with_values(trials.values._replace(responses={}, recorded={}))
+        log_p = map_ragged(functools.partial(_pointwise, scan), (values, trials), scan.batch_size)
     return np.where(log_p < IMPOSSIBLE, -np.inf, log_p)
 
 
 def log_likelihoods(model: Model, params: Params, data: Data, *, choices_only: bool = False) -> np.ndarray:
     """`trial_log_probabilities`, summed for each participant."""
-    return trial_log_probabilities(model, params, data, choices_only=choices_only).sum(axis=1)
+    return data.study.grid.sum(trial_log_probabilities(model, params, data, choices_only=choices_only))
 
 
 def prepare(
     model: Model, params: Params, data: Data, *, specialise: bool = False, responses: bool = True
-) -> tuple[Scan, dict[str, Any], Trials]:
+) -> tuple[Scan, dict[str, Any], Ragged]:
     """Check that the three belong together, and give each participant a value of each parameter.
 
     Without `responses`, the trials hold only the choices, and the data need nothing more.
     """
+    scan, values, trials = _prepare(model, params, Data(as_data(data).study), specialise, responses)
+    assert isinstance(trials, Ragged)
+    return scan, values, trials
+
+
+def _prepare(
+    model: Model, params: Params, data: Data, specialise: bool = False, responses: bool = True
+) -> tuple[Scan, dict[str, Any], Ragged | Trials]:
+    """`prepare`, which also takes traced data, and gives their padded arrays."""
     as_model(model)
     if not hasattr(params, "keys"):
         raise TypeError(f"`params` must be a dict of the free parameters, not a {type(params).__name__}.")
@@ -113,17 +139,36 @@ def prepare(
     table = model.table
     table.check_given(params)
     params = labels.aligned(params, data, [name for name in params if table[name].scope == "shared"])
+    scan = Scan.of(model, data, specialise=specialise)
+    trials: Ragged | Trials
+    if data.traced:
+        trials = _traced_trials(model, data)
+        n_participants = len(trials.choice)
+    else:
+        trials = scan.ragged(model, data, responses=responses)
+        n_participants = len(trials)
+    values = {name: _per_participant(table[name], params[name], n_participants) for name in params}
+    return jax.tree.map(_in_precision, (scan, values, trials))
+
+
+def _traced_trials(model: Model, data: Data) -> Trials:
+    """The padded arrays, whose use raises an error if they do not suit the model."""
+    table = model.table
     trials = data.trials(table.columns)
-    if responses and model.response is not None:
+    if model.response is not None:
         trials = check_responses(model.response, data)._replace(columns=trials.columns)
     trials = binary_rewards.guard_rewards(model.learner, data, trials)
     for base, axes in table.axes.items():
-        if data.traced and axes.elements:
+        if axes.elements:
             other = (data.array_keys.arms != arms_checksum(axes.elements)[None]).any()
             message = f"The model's {base} is for the arms {axes.elements}, but the data have others."
             trials = trials._replace(choice=error_if(other, message, trials.choice))
-    values = {name: _per_participant(table[name], params[name], len(trials.choice)) for name in params}
-    return jax.tree.map(_in_precision, (Scan.of(model, data, specialise=specialise), values, trials))
+    return trials
+
+
+def _is_tracing(*arguments: Any) -> bool:
+    """Whether a transformation is under way. Under `jit`, even a constant becomes a tracer."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((arguments, jax.device_put(0))))
 
 
 def _in_precision(leaf: Any) -> Any:
@@ -146,20 +191,25 @@ def _per_participant(row: Row, value: Any, participants: int) -> Any:
     return xp.broadcast_to(value, participants)
 
 
-@eqx.filter_jit
-def _log_likelihood(scan: Scan, params: dict[str, Array], trials: Trials) -> Array:
-    return scan.log_likelihood(params, trials)
+@tuned_jit
+def _log_likelihood(scan: Scan, rows: tuple[dict[str, Array], Trials]) -> Array:
+    return scan.log_likelihood(*rows)
 
 
-@eqx.filter_jit
-def _filter(scan: Scan, params: dict[str, Array], trials: Trials) -> Filtered:
+@tuned_jit
+def _filter(scan: Scan, rows: tuple[dict[str, Array], Trials]) -> Filtered:
     def record(step: Step, trial: Trial) -> Filtered:
         belief = step.agent.belief(step.state, trial.inputs)
         return Filtered(belief.mean, belief.variance, log_prob(step, trial), trial.scored)
 
-    return scan.record(params, trials, record)
+    return scan.record(*rows, record)
 
 
-@eqx.filter_jit
+@tuned_jit
 def _pointwise(scan: Scan, rows: tuple[dict[str, Array], Trials]) -> Array:
     return scan.pointwise(*rows)
+
+
+# Within the user's own transformations, which take no options for the compiler.
+_traced_log_likelihood = eqx.filter_jit(_log_likelihood.function)
+_traced_filter = eqx.filter_jit(_filter.function)

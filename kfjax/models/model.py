@@ -631,7 +631,7 @@ def _is_traced(model: Model) -> bool:
 
 def _column_maxima(model: Model, data: Data) -> dict[str, np.ndarray]:
     return {
-        name: np.asarray(max(column.max() for column in data.trials(value.names).columns.values()))
+        name: np.asarray(max(column.max() for column in data.flat_trials(value.names).columns.values()))
         for name, value in model.fixed.items()
         if isinstance(value, Columns)
     }

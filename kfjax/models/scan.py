@@ -154,14 +154,7 @@ def log_prob(step: Step, trial: Trial) -> Scalar:
     return step.distribution.log_prob(trial.response, trial.scored)
 
 
-def trials_for(model: Model, data: Data) -> Trials:
-    """The padded arrays of `data`, with the columns that `model` reads and the responses it describes."""
-    if model.response is not None:
-        check_responses(model.response, data)
-    return data.trials(model.table.columns, model.response_columns)
-
-
 def _most_rewards(trials: Trials) -> int:
-    """The most rewards that any block shows."""
-    totals = np.add.reduceat(trials.n_shown.ravel(), np.flatnonzero(trials.first), dtype=int)
+    """The most rewards that any block of these flat trials shows."""
+    totals = np.add.reduceat(trials.n_shown, np.flatnonzero(trials.first), dtype=int)
     return max(int(totals.max()), 1)

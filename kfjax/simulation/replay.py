@@ -128,18 +128,10 @@ class Replay(AbstractTask):
         study = self.data.study
         if check_int("trials", trials) > study.lengths.max():
             raise ValueError(f"The data's own design has only {study.lengths.max()} trials, not {trials}.")
-        early = np.argsort(study.time_order, axis=1) < trials  # interleaved contexts are stored one by one
-        places = study.participant, study.trial
-        moved = dataclasses.replace(study, trial=(np.cumsum(early, axis=1, dtype=np.int32) - 1)[places])
-        return dataclasses.replace(self, data=Data(moved.take_rows(np.flatnonzero(early[places]))))
-
-    def _keep_cancelled(self, study: Study) -> np.ndarray | None:
-        """The study's `cancelled`, which holds only if its schedule is paid as it is, and was paid."""
-        if study.cancelled is None or study.payoffs is None:
-            return None
-        shown = study.shown
-        was_paid = np.all(np.isclose(shown, study.payoffs, rtol=1e-9, atol=0) | np.isnan(shown))
-        return study.cancelled if was_paid and not np.any(self.noise_variance) else np.nan * study.cancelled
+        grid, early = study.grid, np.empty(study.lengths.sum(), bool)
+        early[study.time_order] = grid.positions()[1] < trials  # interleaved contexts are stored one by one
+        moved = dataclasses.replace(study, trial=grid.by_row(grid.cumsum(early) - 1).astype(np.int32))
+        return dataclasses.replace(self, data=Data(moved.take_rows(np.flatnonzero(grid.by_row(early)))))
 
     def _check_reading(self) -> None:
         if self.schedule_as not in READINGS:

@@ -7,12 +7,10 @@ in the payoffs, and lets the agent learn from those. This is ancestral sampling 
 
 import dataclasses
 import functools
-import operator
 import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,8 +18,9 @@ from jaxtyping import Array
 
 from kfjax.data import cells
 from kfjax.data.data import Data
+from kfjax.data.padding import Grid
 from kfjax.data.study import Study
-from kfjax.data.trials import Response, Trial, Trials
+from kfjax.data.trials import Response, Trial
 from kfjax.errors import DataError
 from kfjax.models import binary_rewards, checks, labels
 from kfjax.models.influence import level_observed, where_recorded
@@ -32,8 +31,10 @@ from kfjax.models.scan import Scan, Step
 from kfjax.simulation.base import AbstractTask
 from kfjax.simulation.replay import Replay
 from kfjax.simulation.tables import record_responses
-from kfjax.utils.batching import map_rows
+from kfjax.utils.batching import map_ragged
+from kfjax.utils.compilation import tuned_jit
 from kfjax.utils.modules import replace
+from kfjax.utils.ragged import Ragged, select_rows
 from kfjax.utils.validation import check_int
 
 _ATTEMPTS = 20  # for a participant whose learner fails
@@ -103,52 +104,56 @@ def simulate_on(
     with jax.enable_x64(True):
         scan, values, trials = prepare(model, params, template, specialise=True, responses=False)
         _check_no_nan(model, values, template)
-        n_participants = len(trials.choice)
-        forced = study.grid.pad(study.grid.flatten(study.forced, False), False)
-        everybody = _Batch(values, trials, forced, _pad_payoffs(study), np.arange(n_participants))
-        response, exploited, failed = _play(model, scan, everybody, seed)
+        assert study.payoffs is not None
+        forced, payoffs = (
+            Ragged(study.grid.flatten(each, 0), study.lengths) for each in (study.forced, study.payoffs)
+        )
+        everybody = _Batch(values, trials, forced, payoffs, np.arange(len(trials)))
+        response, exploited, failed = _play(model, scan, study.grid, everybody, seed)
     if failed.any():
         template = _miss_failed_trials(model, template, failed)
-    if (undefined := (response.choice < 0) & (trials.choice >= 0) & ~failed).any():
-        participant, trial = np.argwhere(undefined)[0]
+    if (undefined := (response.choice < 0) & (trials.values.choice >= 0) & ~failed).any():
+        participant, trial = (each[undefined.argmax()] for each in study.grid.positions())
         raise ValueError(
             f"The model's probabilities are NaN for participant {template.participants[participant]!r} on "
             f"trial {trial + 1}, so their choices cannot be simulated. Check their parameters for NaN, and "
             "your own rule or learner for an overflow."
         )
     _check_draws(response, template)
-    response, exploited = jax.tree.map(lambda array: array[study.grid.positions()], (response, exploited))
     return record_responses(template, response, [*model.table.columns, *keep]), exploited
 
 
 class _Batch(NamedTuple):
-    """What the simulator needs of some participants, who are the first axis of every array."""
+    """What the simulator needs of some participants, who are the rows of every array or `Ragged`."""
 
     params: Any
-    trials: Trials
+    trials: Any
     forced: Any
     payoffs: Any
     participant: Any  # each one's index in the study
 
 
-def _play(model: Model, scan: Scan, everybody: _Batch, seed: int) -> tuple[Response, Any, Any]:
+def _play(model: Model, scan: Scan, grid: Grid, everybody: _Batch, seed: int) -> tuple[Response, Any, Any]:
     """`_sample_responses` for all, and again with new random numbers for those whose learner fails.
 
     This is rejection sampling. Real data under which a learner fails have the likelihood 0, so what is
     compared with a fit must be drawn given that it does not.
     """
-    first, size = jax.random.key(seed), scan.workload.simulation_batch_size(everybody.forced.shape[1])
-    played = map_rows(functools.partial(_sample_responses, scan, first), everybody, size)
+
+    def play(key: Array, some: _Batch) -> tuple[Response, Any, Any]:
+        sample = functools.partial(_sample_responses, scan, jax.random.key_data(key))
+        return map_ragged(sample, some, scan.workload.simulation_batch_size)
+
+    played = play(first := jax.random.key(seed), everybody)
     if not played[-1].any():
         return played
     played = jax.tree.map(np.array, played)
     for key in jax.random.split(jax.random.fold_in(first, len(everybody.forced)), _ATTEMPTS - 1):
-        if not len(rows := np.flatnonzero(played[-1].any(axis=1))):
+        if not (failing := grid.any(played[-1])).any():
             break
-        some = jax.tree.map(operator.itemgetter(rows), everybody)
-        again = map_rows(functools.partial(_sample_responses, scan, key), some, size)
+        again = play(key, select_rows(everybody, np.flatnonzero(failing)))
         for kept, new in zip(jax.tree.leaves(played), jax.tree.leaves(again), strict=True):
-            kept[rows] = new
+            kept[grid.repeat(failing)] = new
     if not played[-1].any():
         warnings.warn(f"{_describe_failure(model)}, who played again. {model.learner.failure}", stacklevel=4)
     return played
@@ -162,10 +167,10 @@ def _describe_failure(model: Model) -> str:
 def _miss_failed_trials(model: Model, template: Data, failed: np.ndarray) -> Data:
     """The template with the `failed` trials as missed ones. It is refused if that leaves nobody whole."""
     study, learner = template.study, model.learner
-    if failed.any(axis=1).all():
+    if study.grid.any(failed).all():
         raise ValueError(
             f"{learner.name} fails for every simulated participant in each of {_ATTEMPTS} attempts, as for "
-            f"participant {template.participants[0]!r} before trial {failed[0].argmax() + 1}. "
+            f"participant {template.participants[0]!r} before trial {failed.argmax() + 1}. "
             f"{learner.failure}"
         )
     warnings.warn(
@@ -173,7 +178,7 @@ def _miss_failed_trials(model: Model, template: Data, failed: np.ndarray) -> Dat
         f"attempts miss the rest of that block. {learner.failure}",
         stacklevel=4,
     )
-    lost = failed[template.positions()]
+    lost = study.grid.by_row(failed)
     unchosen = None if study.unchosen is None else np.where(lost[:, None], np.nan, study.unchosen)
     study = study.with_outcomes(
         np.where(lost, -1, study.choice), np.where(lost, np.nan, study.reward), unchosen
@@ -181,13 +186,14 @@ def _miss_failed_trials(model: Model, template: Data, failed: np.ndarray) -> Dat
     return Data(dataclasses.replace(study, scored=study.scored & ~lost))
 
 
-@eqx.filter_jit
-def _sample_responses(scan: Scan, key: Array, batch: _Batch) -> tuple[Response, Array, Array]:
+@tuned_jit
+def _sample_responses(scan: Scan, seed: Array, batch: _Batch) -> tuple[Response, Array, Array]:
     """Every trial's response, whether its choice exploited, and whether a failed learner left it unmade."""
 
     def trial_keys(participant: Array) -> Array:
         """A participant's random numbers depend on their place in the study, and not on the batch."""
-        own, trials = jax.random.fold_in(key, participant), jnp.arange(batch.forced.shape[1])
+        own = jax.random.fold_in(jax.random.wrap_key_data(seed), participant)
+        trials = jnp.arange(batch.forced.shape[1])
         return jax.random.key_data(jax.vmap(jax.random.fold_in, (None, 0))(own, trials))
 
     def step_fn(step: Step, trial: Trial, extra: Any) -> tuple[Trial, Array, Any]:
@@ -229,9 +235,9 @@ def _check_draws(response: Response, template: Data) -> None:
     """Refuse a further response that is not finite, since a NaN would pass for one that was not recorded."""
     for name, drawn in response.values.items():
         if (undefined := ~np.isfinite(drawn) & where_recorded(template, name)).any():
-            participant, trial = np.argwhere(undefined)[0]
+            participant, trial = (each[undefined.argmax()] for each in template.study.grid.positions())
             raise ValueError(
-                f"The response draws {drawn[participant, trial]} as {name!r} for participant "
+                f"The response draws {drawn[undefined][0]} as {name!r} for participant "
                 f"{template.participants[participant]!r} on trial {trial + 1}. Check its distribution's "
                 "arguments there. An arm that is not on offer has `log_probabilities` of -inf."
             )
@@ -246,11 +252,6 @@ def _count_participants(params: Params, task: AbstractTask) -> int:
 def _relabel(study: Study, participants: list[Any]) -> Data:
     table = study.table.assign(participant=cells.take_labels(study.participant, participants).array)
     return Data(dataclasses.replace(study, table=table, participants=participants))
-
-
-def _pad_payoffs(study: Study) -> np.ndarray:
-    assert study.payoffs is not None
-    return study.grid.pad(study.grid.flatten(study.payoffs, 0.0), 0.0)
 
 
 def _check_columns(model: Model, template: Data) -> None:

@@ -74,7 +74,7 @@ def _response_column(template: Data, name: str, drawn: np.ndarray) -> tuple[str,
             f"The model's response describes {name!r}, which in these data is the {column} column. Give the "
             "response another name."
         )
-    return column, np.where(recorded & study.grid.by_row(study.is_filled(column)), drawn, np.nan)
+    return column, np.where(recorded & study.grid.by_row(study.recorded(column)), drawn, np.nan)
 
 
 def _stale_columns(study: Study, keep: set[str]) -> list[str]:

@@ -117,6 +117,13 @@ def take_rows(rows: Any, index: np.ndarray, length: int) -> Any:
     )
 
 
+def select_rows(rows: Any, index: np.ndarray) -> Any:
+    """The rows at `index` of such a pytree, of which each `Ragged` stays one."""
+    return jax.tree.map(
+        lambda leaf: leaf.select(index) if _is_ragged(leaf) else leaf[index], rows, is_leaf=_is_ragged
+    )
+
+
 def merge_rows(buckets: Sequence[Bucket], outputs: Sequence[Any]) -> Any:
     """A pytree of arrays with all rows in order, from one for each of the buckets. They may be traced."""
     if len(buckets) == 1:

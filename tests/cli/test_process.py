@@ -33,7 +33,8 @@ def test_a_second_run_takes_its_programs_from_the_cache(tmp_path):
     arguments = "simulate", "--model", "random", "--participants", "1", "--trials", "5"
     first, second = (run(*arguments, KFJAX_CACHE=str(tmp_path), JAX_LOG_COMPILES="1") for _ in range(2))
     assert "cache hit" not in first.stderr
-    assert "cache hit for 'jit__sample_responses'" in second.stderr
+    assert "_sample_responses" in first.stderr
+    assert "_sample_responses" not in second.stderr  # which is not even traced
     assert first.stdout == second.stdout != ""
 
 

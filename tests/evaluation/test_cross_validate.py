@@ -120,23 +120,23 @@ def test_a_rule_without_gradients_is_scored_at_its_posterior_mode_whatever_the_s
 
 def test_folds_hold_out_only_scored_choices_and_never_fit_the_future():
     data = studies.read(studies.table())
-    folds, scored = assign_folds(data, None, 2), data.trials().scored
-    assert_array_equal(np.sum(folds.fold != NO_FOLD, axis=1), scored.sum(axis=1) // 2)
+    folds, scored, grid = assign_folds(data, None, 2), data.flat_trials().scored, data.study.grid
+    assert_array_equal(grid.sum(folds.fold != NO_FOLD), data.trials().scored.sum(axis=1) // 2)
     assert not np.any(~scored & (folds.fold != NO_FOLD))
     for number in folds.numbers:
-        begun = np.cumsum(folds.fold == number, axis=1) > 0
+        begun = grid.cumsum(folds.fold == number) > 0
         assert not np.any(begun & folds.training(number))
 
 
 def test_folds_and_shorter_studies_follow_time_where_contexts_interleave(data):
     mixed = kf.read(data.to_frame().eval("pair = trial % 2"), context="pair")
     trial = mixed.to_frame()["trial"]
-    assert_array_equal(assign_folds(mixed, "forward", 1).fold[mixed.positions()] == 0, trial > 50)
+    assert_array_equal(mixed.study.grid.by_row(assign_folds(mixed, "forward", 1).fold) == 0, trial > 50)
     assert_array_equal(score_first_trials(mixed, 30).study.scored, trial <= 30)
 
 
 def test_blocks_are_dealt_out_in_turn(blocked):
-    assert_array_equal(assign_folds(blocked, "blocks", 3).fold[0], np.repeat([0, 1, 2, 0], 25))
+    assert_array_equal(assign_folds(blocked, "blocks", 3).fold[:100], np.repeat([0, 1, 2, 0], 25))
 
 
 def test_folds_that_cannot_work_are_refused(data, blocked):

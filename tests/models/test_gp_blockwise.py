@@ -26,7 +26,8 @@ def study(lengths=(18, 12, 15), block=6):
 
 def prepared(model, data):
     params = {name: VALUES[name.split("[")[0]] for name in model.resolve(data).parameters}
-    return prepare(model, params, data, specialise=True)
+    scan, values, trials = prepare(model, params, data, specialise=True)
+    return scan, values, trials.padded()
 
 
 @pytest.mark.usefixtures("x64")

@@ -126,7 +126,7 @@ def test_latents_and_simulations_follow_the_files_rows(pairs):
 
 def test_forward_folds_hold_out_later_trials_of_every_context(pairs):
     frame, data = pairs
-    for _, rows in frame.assign(fold=assign_folds(data, "forward", 3).part[data.positions()]).groupby(
+    for _, rows in frame.assign(fold=data.study.grid.by_row(assign_folds(data, "forward", 3).part)).groupby(
         "participant"
     ):
         assert rows.dropna(subset="choice")["fold"].is_monotonic_increasing
@@ -147,7 +147,7 @@ def test_cross_validation_scores_the_rows_of_contexts(pairs, scheme):
     frame, data = pairs
     model = MODEL.fix(**{name: value for name, value in SOFTMAX.items() if name != "inverse_temperature"})
     model = model.bound(inverse_temperature=(0.8, 0.8 + 1e-9))
-    held_out = assign_folds(data, scheme, None).fold[data.positions()] >= 0
+    held_out = data.study.grid.by_row(assign_folds(data, scheme, None).fold) >= 0
     expected = kf.latents(MODEL, SOFTMAX, data)["chosen_log_probability"][held_out]
     found = kf.cross_validate(model, data, scheme=scheme).table["held_out"]
     assert_allclose(found, expected.groupby(frame["participant"]).sum(), rtol=1e-6)

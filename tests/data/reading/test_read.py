@@ -257,7 +257,7 @@ def test_the_summary_names_people_without_trials():
 def test_contexts_are_gathered_and_keep_their_order_in_time():
     data = read(table(pair=list("BABA"), trial=[1, 2, 3, 4]).iloc[[3, 0, 2, 1]], context="pair")
     assert (row(data, "reward"), row(data, "first")) == ([10, 30, 20, 40], [1, 0, 1, 0])
-    assert data.trials().reward[0, data.study.time_order[0]].tolist() == [10, 20, 30, 40]
+    assert data.flat_trials().reward[data.study.time_order].tolist() == [10, 20, 30, 40]
     assert (
         data.trials().reward[data.positions()].tolist()
         == data.to_frame()["reward"].tolist()
