@@ -17,6 +17,7 @@ from .evaluation.one_step_ahead import one_step_ahead as one_step_ahead
 from .evaluation.predictive_check import predictive_check as predictive_check
 from .evaluation.recover_models import recover_models as recover_models
 from .evaluation.recover_parameters import recover_parameters as recover_parameters
+from .evaluation.reliability import reliability as reliability
 from .identifiability.design import design as design
 from .identifiability.structural import check_identifiability as check_identifiability
 from .inference.diagnosis.diagnose import diagnose as diagnose

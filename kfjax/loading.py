@@ -35,6 +35,7 @@ KINDS = {
     "finding": "kfjax.inference.diagnosis.findings:Finding",
     "population": "kfjax.inference.fitted_population:FittedPopulation",
     "posterior": "kfjax.bayes.posterior:Posterior",
+    "reliability": "kfjax.evaluation.reliability:Reliability",
     "profile": "kfjax.identifiability.profile_result:Profile",
     "data": "kfjax.data.data:Data",
     "fit": "kfjax.inference.fit_result:Fit",

@@ -9,11 +9,15 @@ import kfjax as kf
 from kfjax.cli import inputs
 from kfjax.cli.options import respell_keywords
 from kfjax.storage.csv import write_csv
+from kfjax.utils.text import summary
 
 
 def fit(arguments: Namespace) -> None:
     data = _read(arguments)
-    options = _verb_options(arguments, "method", "starts", "precision", "checkpoint")
+    options = _verb_options(arguments, "method", "correlated", "starts", "precision", "checkpoint")
+    options["effects"] = inputs.parse_pairs("effects", arguments.effects)
+    if arguments.contrast and arguments.method != "em":
+        raise ValueError("--contrast compares within a population, which only --method em estimates.")
     result = kf.fit(inputs.build_model(arguments, data), data, **options)
     if arguments.save:
         result.save(arguments.save)
@@ -23,6 +27,9 @@ def fit(arguments: Namespace) -> None:
         notes = [f"Latents: {latents.attrs['note']}"] if "note" in latents.attrs else []
     write_csv(result.table, arguments.out, index=True)
     _print_summary(arguments, result.model, result, *notes)
+    for name, _, column in (each.partition("=") for each in arguments.contrast or ()):
+        table = result.contrast(name.strip(), column.strip() or None)
+        print(summary("Contrasts, with 95% intervals", table.drop(columns=["mean", "sd"])), file=sys.stderr)
 
 
 def check(arguments: Namespace) -> None:
@@ -60,6 +67,18 @@ def sample(arguments: Namespace) -> None:
     if arguments.save:
         result.save(arguments.save)
     write_csv(result.summary(participants=True), arguments.out, index=True)
+    _print_summary(arguments, result)
+
+
+def reliability(arguments: Namespace) -> None:
+    data = _read(arguments)
+    options = _verb_options(
+        arguments, "session", "split_half", "method", "starts", "chains", "warmup", "draws"
+    )
+    result = kf.reliability(inputs.build_model(arguments, data), data, **options)
+    if arguments.save:
+        result.save(arguments.save)
+    write_csv(result.table, arguments.out, index=True)
     _print_summary(arguments, result)
 
 

@@ -10,7 +10,12 @@ from kfjax.data.reading.files import input_files
 from kfjax.storage import destinations
 
 STANDARD_OUTPUT = "-"
-_TABLE_BY_DEFAULT = ("fit", "sample", "simulate")  # which print their table unless it has a file
+_TABLE_BY_DEFAULT = (
+    "fit",
+    "sample",
+    "reliability",
+    "simulate",
+)  # which print their table unless it has a file
 _PAGES = ("report", "demo")
 
 

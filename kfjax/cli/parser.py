@@ -53,6 +53,14 @@ def build_parser() -> argparse.ArgumentParser:
         _add_check,
     )
     command("sample", "sample a posterior with NUTS", _add_file, _add_data, _add_model, _add_sample)
+    command(
+        "reliability",
+        "estimate how stable each parameter is between sessions",
+        _add_file,
+        _add_data,
+        _add_model,
+        _add_reliability,
+    )
     command("simulate", "simulate people who play a task", _add_model, _add_simulate)
     return top
 
@@ -133,6 +141,11 @@ def _add_search(command: Any) -> None:
 
 def _add_fit(command: Any) -> None:
     command.add_argument("--method", choices=["ml", "map", "em"], default="ml", help="default: ml")
+    _add_list(command, "--effects", "NAME=FORMULA", "for em: between-person terms, such as 'lapse=~group'")
+    command.add_argument("--correlated", action="store_true", help="for em: let the parameters correlate")
+    _add_list(
+        command, "--contrast", "NAME[=COLUMN]", "for em: print the differences between groups or levels"
+    )
     _add_search(command)
     command.add_argument("--precision", choices=["float64", "float32"], help="of the search")
     command.add_argument("--checkpoint", metavar="FILE", help="keep finished work here, and resume from it")
@@ -170,6 +183,16 @@ def _add_sample(command: Any) -> None:
     command.add_argument("--target-acceptance", type=float, default=0.9, help="raise it against divergences")
     command.add_argument("--checkpoint", metavar="FILE", help="keep finished work here, and resume from it")
     _add_outputs(command, "the summary")
+
+
+def _add_reliability(command: Any) -> None:
+    command.add_argument("--session", metavar="COLUMN", help="the sessions' column (default: session)")
+    command.add_argument("--split-half", action="store_true", help="compare odd with even blocks instead")
+    command.add_argument("--method", choices=["em", "nuts"], default="em", help="default: em")
+    _add_search(command)
+    for name in "chains", "warmup", "draws":
+        command.add_argument(f"--{name}", type=int, help="for nuts, as for the command sample")
+    _add_outputs(command, "the reliabilities")
 
 
 def _add_simulate(command: Any) -> None:

@@ -201,7 +201,7 @@ def compare(
     if first.model.response_columns:
         notes.append(f"The scores are of {comparability.describe_observations(first.model)} together.")
     ranking, omnibus_risk = _rank_models(scores, counted, CRITERIA[criterion].to_log_score)
-    if not criteria.is_per_participant([(each.model, each.method) for each in results.values()], criterion):
+    if not criteria.is_per_participant([(each.model, each) for each in results.values()], criterion):
         ranking[_RANDOM_EFFECTS_COLUMNS] = omnibus_risk = np.nan
     table = pd.concat([_sum_over_participants(tables), ranking], axis=1).rename_axis("model")
     for problem in problems:

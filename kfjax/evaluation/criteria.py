@@ -12,7 +12,6 @@ and correlations that EM estimated. `kf.fit` computes the first three. `cross_va
 the two criteria that are out-of-sample log-likelihoods.
 """
 
-import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -22,6 +21,7 @@ import pandas as pd
 from kfjax.errors import unknown
 from kfjax.evaluation.sources import kind
 from kfjax.inference.fit_result import METHOD_NAMES, Fit
+from kfjax.inference.hyperparameters import Layout
 from kfjax.models.model import Model
 from kfjax.utils.text import listing
 
@@ -69,8 +69,10 @@ def default_criterion(methods: Mapping[str, str], remedy: str) -> str:
     return _DEFAULT_FOR_METHOD[used.pop() if used else "ml"]
 
 
-def is_per_participant(fits: Iterable[tuple[Model, str]], criterion: str) -> bool:
-    """Whether the criterion can rank these models, fitted by these methods, for each participant alone.
+def is_per_participant(fits: Iterable[tuple[Model, Any]], criterion: str) -> bool:
+    """Whether the criterion can rank these models for each participant alone.
+
+    Each comes with its `Fit`, or with the `FitOptions` that it will be fitted by.
 
     The penalty for shared parameters, or for EM's population, belongs to the whole study. Unless it is the
     same for all the models, any way of dividing it among participants moves them all toward one model.
@@ -78,12 +80,11 @@ def is_per_participant(fits: Iterable[tuple[Model, str]], criterion: str) -> boo
     if criterion in _OUT_OF_SAMPLE:
         return True
     penalties = set()
-    for model, method in fits:
+    for model, fitted in fits:
         n_shared = int(model.table.is_shared.sum())
         if n_shared and criterion not in AT_MAXIMUM_LIKELIHOOD:  # the penalty is inside the evidence
             return False
-        n_in_population = len(model.parameters) - n_shared if method == "em" else 0
-        penalties.add((n_shared, n_in_population))
+        penalties.add((n_shared, count_hyperparameters(model, fitted)))
     return len(penalties) == 1
 
 
@@ -94,12 +95,12 @@ def participant_scores(result: Any) -> pd.DataFrame:
     return result.table[["n_parameters", "log_likelihood", "aic", "bic"]].assign(**_evidence_criteria(result))
 
 
-def count_hyperparameters(fit: Fit) -> int:
-    """The number of means, effects, SDs and correlations in the fit's population."""
-    shared = fit.model.table.is_shared
-    n_local = int(np.sum(~shared)) if fit.method == "em" else 0
-    n_effects = 0 if fit.population is None else len(fit.population.fixed_effects) - len(shared)
-    return 2 * n_local + n_effects + (math.comb(n_local, 2) if fit.correlated else 0)
+def count_hyperparameters(model: Model, fitted: Any) -> int:
+    """The number of means, effects, SDs and correlations in the population of a `Fit` or of `FitOptions`."""
+    if fitted.method != "em":
+        return 0
+    layout = Layout.of(model, 0, fitted.effects, correlated=fitted.correlated)
+    return layout.size - int(layout.shared.sum())
 
 
 def _evidence_criteria(fit: Fit) -> dict[str, pd.Series]:
@@ -109,5 +110,5 @@ def _evidence_criteria(fit: Fit) -> dict[str, pd.Series]:
         return {"log_evidence": table["log_likelihood"], "ibic": table["bic"]}
     if fit.method == "ml":
         return {}
-    penalty = count_hyperparameters(fit) * np.log(table["n_trials"].sum()) / len(table)
+    penalty = count_hyperparameters(fit.model, fit) * np.log(table["n_trials"].sum()) / len(table)
     return {"log_evidence": table["log_evidence"], "ibic": penalty - 2 * table["log_evidence"]}

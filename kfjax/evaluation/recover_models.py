@@ -195,7 +195,7 @@ def recover_models(
         name: recovery_defaults.refit_options(sources[name], refit_method, starts, seed) for name in models
     }
     per_participant = criteria.is_per_participant(
-        [(each, refit_method) for each in models.values()], criterion
+        [(each, options[name]) for name, each in models.items()], criterion
     )
 
     if participants is None:

@@ -35,7 +35,6 @@ from kfjax.population.distribution import NormalPopulation
 from kfjax.population.draws import NOT_IDENTIFIABLE, PopulationDraws
 from kfjax.population.effects import Effects
 from kfjax.storage.result import Record
-from kfjax.utils.modules import replace
 
 _LOG2_DRAWS = 13
 
@@ -154,15 +153,14 @@ class PopulationInference:
                 values[site_name("group", name)] = medians[..., column]
         for column, _, places in self._regressions():
             values[site_name("effect", transform.names[column])] = unit[column] * sampled[..., places]
-        # In EM a parameter's link is that of its support, whatever its bounds.
         setting = (
-            replace(model, bounds={}),
+            model,
             data,
             "partial",
             self.population.effects,
             self.fit.identifiability,
         )
-        return PopulationDraws(*setting, values, correlated=True)
+        return PopulationDraws(*setting, values, correlated=True, clipped=True)
 
     @functools.cached_property
     def estimability(self) -> Estimability:

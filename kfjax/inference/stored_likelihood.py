@@ -58,6 +58,7 @@ class ModelResult(Result):
 
 def describe_mismatch(result: Any) -> str:
     """How the log-likelihoods of a result's model differ from the stored ones. Empty if they do not."""
+    result = getattr(result, "fit", result)  # a result that holds a fit or a posterior is checked by that
     model = getattr(result, "model", None)
     if not isinstance(model, Model) or not records.computes_with_own_parts(model):
         return ""

@@ -19,7 +19,6 @@ from kfjax.models.site_names import site_name
 from kfjax.models.table import Row
 from kfjax.population.draws import NOT_IDENTIFIABLE, PopulationDraws, summarize
 from kfjax.population.interactions import NOBODY_MET_BOTH, Difference, Factors, contrast_cells, scale_note
-from kfjax.population.terms import group_median
 from kfjax.utils.text import listing
 
 
@@ -200,8 +199,8 @@ def _between_people(draws: PopulationDraws, rows: list[Row], column: str) -> lis
             differences += [Difference(row.name, label, None, NOT_IDENTIFIABLE) for label in pairs[row.name]]
         else:
             for label, pair in pairs[row.name].items():
-                first = group_median(draws.terms, draws.values, row, pair.first)
-                second = group_median(draws.terms, draws.values, row, pair.second)
+                first = draws.median(row, pair.first)
+                second = draws.median(row, pair.second)
                 meaning = pair.meaning + scale_note(draws, [row])
                 differences.append(Difference(row.name, label, second - first, meaning))
     return differences

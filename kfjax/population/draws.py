@@ -19,9 +19,10 @@ from kfjax.identifiability.symmetries import Symmetry, combination_formulas, eva
 from kfjax.models.influence import level_observed
 from kfjax.models.model import Model
 from kfjax.models.site_names import CORRELATION, site_name
+from kfjax.models.table import Row
 from kfjax.population.correlations import Estimability, Interval, draws_show_spread, tabulate_correlations
 from kfjax.population.effects import Effects
-from kfjax.population.terms import Term, build_terms
+from kfjax.population.terms import Term, build_terms, group_median
 
 NOT_IDENTIFIABLE = "not identifiable: only the priors decide it"
 
@@ -33,6 +34,7 @@ class PopulationDraws:
     Attributes:
         values: By site or parameter, as chain × draw × its own axes. A parameter's axis is the participants.
         variational: Whether they come from a variational fit.
+        clipped: Whether a value beyond a bound counts as the bound, as in EM. Links then ignore the bounds.
     """
 
     model: Model
@@ -43,6 +45,7 @@ class PopulationDraws:
     values: Mapping[str, np.ndarray]
     correlated: bool = False
     variational: bool = False
+    clipped: bool = False
 
     @functools.cached_property
     def terms(self) -> list[Term]:
@@ -53,6 +56,13 @@ class PopulationDraws:
         """The numbers of chains and of draws in each."""
         chains, draws, _ = self.values[self.model.parameters[0]].shape
         return chains, draws
+
+    def median(self, row: Row, design_row: np.ndarray | None) -> np.ndarray:
+        """The population's median of a pooled parameter, at this row of its between-person design."""
+        if not self.clipped or row.range is None:
+            return group_median(self.terms, self.values, row, design_row)
+        median = group_median(self.terms, self.values, row._replace(bounds=None), design_row)
+        return np.clip(median, row.range.lower, row.range.upper)
 
     def with_combinations(self) -> dict[str, np.ndarray]:
         """Each parameter and then each identifiable combination, as chain × draw × participant."""
@@ -66,24 +76,29 @@ class PopulationDraws:
         return level_observed(self.model, self.data, parameter_of.get(name, name))
 
     @functools.cached_property
-    def correlations(self) -> pd.DataFrame:
-        """Those of a correlated population, as medians with central 95% intervals."""
+    def estimability(self) -> Estimability:
+        """Of the correlations of a correlated population."""
         names = [term.name for term in sorted(self.terms, key=lambda term: term.columns)]
         sds = np.column_stack([self.values[site_name("sigma", name)].ravel() for name in names])
-        moved, pairs = self.nonidentified_sites(), list(itertools.combinations(range(len(names)), 2))
-        known = Estimability(
+        moved = self.nonidentified_sites()
+        return Estimability(
             names,
             has_spread=draws_show_spread(sds, variational=self.variational),
             observed=np.column_stack([self.observed(name) for name in names]),
             entangled=[name for name in names if site_name("sigma", name) in moved],
         )
 
-        def interval(first: int, second: int) -> Interval:
-            draws = self.values[CORRELATION][..., pairs.index((first, second))]
-            median, lower, upper = np.quantile(draws, [0.5, 0.025, 0.975])
-            return median, lower, upper
+    @functools.cached_property
+    def correlations(self) -> pd.DataFrame:
+        """Those of a correlated population, as medians with central 95% intervals."""
+        return tabulate_correlations(self.estimability, lambda *pair: self.mean_correlation([pair]))
 
-        return tabulate_correlations(known, interval)
+    def mean_correlation(self, pairs: list[tuple[int, int]]) -> Interval:
+        """The mean correlation of these pairs of places in `estimability.names`, with its 95% interval."""
+        every = list(itertools.combinations(range(len(self.estimability.names)), 2))
+        draws = self.values[CORRELATION][..., [every.index((min(pair), max(pair))) for pair in pairs]]
+        median, lower, upper = np.quantile(draws.mean(axis=-1), [0.5, 0.025, 0.975])
+        return median, lower, upper
 
     def nonidentified_sites(self) -> set[str]:
         """The population's sites that a symmetry moves."""

@@ -21,7 +21,6 @@ from kfjax.population import comparisons
 from kfjax.population.comparisons import Comparison
 from kfjax.population.draws import NOT_IDENTIFIABLE, PopulationDraws
 from kfjax.population.effects import Effects
-from kfjax.population.terms import group_median
 from kfjax.utils.text import listing
 
 NOBODY_MET_BOTH = "unknown: nobody met both"
@@ -123,7 +122,7 @@ def _value(draws: PopulationDraws, row: Row, cell: Mapping[str, int]) -> np.ndar
         return np.asarray(row.value)
     if cell and row.scope == "participant" and (effects := _effects(draws, row)):
         own = {name: value for column, value in cell.items() if (name := _as_read(draws, effects, column))}
-        return group_median(draws.terms, draws.values, row, comparisons.between_row(effects, own))[..., None]
+        return draws.median(row, comparisons.between_row(effects, own))[..., None]
     group = draws.values.get(site_name("group", row.name))
     return draws.values[row.name] if group is None else group[..., None]
 

@@ -21,6 +21,7 @@ def results():
     model = loose.fix(noise_variance=16, prior_variance=100, innovation_variance=8)
     truth = {"inverse_temperature": 0.15, "exploration_bonus": np.linspace(-1, 1, 6)}
     task = kf.tasks.restless(arms=3, trials=20)
+    blocks = kf.tasks.stationary(arms=3, blocks=2, trials=10, mean=50)
     frame = kf.simulate(model, truth, task).to_frame()
     data = kf.read(frame.assign(group=np.where(frame["participant"] > 3, "patient", "control")))
     fit, rival = kf.fit(model, data), kf.fit(kf.preset("random"), data)
@@ -31,6 +32,7 @@ def results():
         "fit": kf.fit(loose, data, starts=4),
         "fit_em": kf.fit(model, data, method="em"),
         "fit_correlated": kf.fit(model, data, method="em", effects=effects, correlated=True),
+        "reliability": kf.reliability(model, kf.simulate(model, truth, blocks), "block"),
         "identifiability": kf.check_identifiability(loose),
         "profile": kf.profile(fit),
         "design": kf.design(model, truth | {"exploration_bonus": 0.5}, task),
