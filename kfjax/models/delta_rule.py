@@ -75,6 +75,16 @@ class DeltaRule(AbstractLearner):
             )
 
     @property
+    def name(self) -> str:
+        """With the options that its parameters do not show."""
+        shown = {
+            "signed_by='outcome'": self.signed_by == "outcome",
+            "fictitious=True": "fictitious" in self._on,
+        }
+        options = ", ".join(option for option, is_on in shown.items() if is_on)
+        return f"{super().name}({options})" if options else super().name
+
+    @property
     def n_arms(self) -> int | None:
         return 2 if "fictitious" in self._on else None
 

@@ -193,7 +193,7 @@ def test_senseless_combinations_are_refused(preset, options, message):
 
 
 def test_a_fictitious_update_needs_two_arms():
-    with pytest.raises(kf.DataError, match="DeltaRule is for 2 arms"):
+    with pytest.raises(kf.DataError, match=r"fictitious=True\) is for 2 arms"):
         kf.preset("prl_fictitious").resolve(read(table(3)))
 
 

@@ -72,6 +72,8 @@ def _sum_losses(source: Source, names: list[str], options: Options) -> np.ndarra
 
 def _find_parts_beside(study: Study, source: Source, options: Options) -> list[str]:
     """A column of gains and one of losses whose net is every reward, if the table has them."""
+    if not any(rewards.LOSS.search(normalize_name(name)) for name in source.table):
+        return []
     shown = ~np.isnan(study.reward)
     for gain in source.table:
         if loss := doubts.rewards.find_loss_column(source, gain):
