@@ -34,6 +34,10 @@ class AbstractTask(abc.ABC):
         """The same task with about so many trials for each participant."""
         raise ValueError(f"The length of {self!r} cannot be changed. Make one task for each length.")
 
+    def pay_any_design(self, rows: int, seed: int) -> np.ndarray | None:
+        """Rows × arms of payoffs, if they are independent of the trial and no length was stated."""
+        return None
+
     def example(self) -> Data:
         """A study of random choices, which shows the task's design and the scale of its rewards."""
         return self.draw(self.participants or _EXAMPLE_PARTICIPANTS, 0)

@@ -41,7 +41,8 @@ class Bernoulli(AbstractBinaryTask):
 
     Args:
         probabilities: Of a win: one for each arm, trials × arms, or blocks × trials × arms.
-        trials: In each block, if there is one probability for each arm. By default 100.
+        trials: In each block, if there is one probability for each arm. By default 100, or where the task
+            only supplies a replay's payoffs, as many as the data have.
         blocks: How many times to repeat them, with beliefs reset, unless they have blocks already.
         rewards: What a loss and a win pay, such as `(-1, 1)`.
         feedback: `"full"` shows every arm's payoff after each choice, and `"partial"` only the chosen one's.
@@ -75,6 +76,11 @@ class Bernoulli(AbstractBinaryTask):
 
     def lay_out(self, participants: int, rng: np.random.Generator) -> Layout:
         return self._lay_out(self._course, participants, rng)
+
+    def pay_any_design(self, rows: int, seed: int) -> np.ndarray | None:
+        if self.probabilities.ndim > 1 or self.trials or self.blocks:
+            return None
+        return self._lay_out(self.probabilities[None], rows, np.random.default_rng(seed)).payoffs[:, 0]
 
     def with_trials(self, trials: int) -> Any:
         if self.blocks and self.probabilities.ndim < 3:

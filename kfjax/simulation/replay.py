@@ -355,7 +355,10 @@ def _source_rows(study: Study, cycled: Study) -> np.ndarray:
 
 def borrow_payoffs(task: AbstractTask, study: Study, seed: int) -> Study:
     """`study` with the payoffs of `task`, and its features if it has any."""
-    drawn = checks.as_task(task).draw(len(study.participants), seed).study
+    payoffs = checks.as_task(task).pay_any_design(len(study.choice), seed)
+    if payoffs is not None and payoffs.shape[1] == len(study.arms):
+        return dataclasses.replace(study, payoffs=payoffs, cancelled=None)
+    drawn = task.draw(len(study.participants), seed).study
     if len(drawn.arms) != len(study.arms) or drawn.lengths.max() < study.lengths.max():
         raise DataError(
             f"The data have {len(study.arms)} arms and up to {study.lengths.max()} trials, but the task has "

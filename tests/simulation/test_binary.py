@@ -102,6 +102,7 @@ def test_a_schedule_that_could_mean_two_things_is_refused_until_it_is_stated():
 def test_without_a_schedule_the_two_rewards_are_kept(rewards):
     data = study(*rewards)
     assert_pays(kf.tasks.replay(data, payoffs=kf.tasks.bernoulli([0.3, 0.1], blocks=6, trials=20)), *rewards)
+    assert_pays(kf.tasks.replay(data, payoffs=kf.tasks.bernoulli([0.3, 0.1])), *rewards)
     assert_pays(kf.tasks.matched(data), *rewards)
     payoffs, shown = kf.tasks.matched(data).draw(20, 0).study.payoffs, data.study.shown
     assert_array_equal(payoffs[~np.isnan(shown)], shown[~np.isnan(shown)])
