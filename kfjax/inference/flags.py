@@ -51,8 +51,8 @@ def has_equivalent_optimum(
     column = distance[rows].argmax(axis=1)
     best, other = optima.x[rows], optima.tied_optima[rows, column]
     if search.float32:  # only the best point has been polished
-        box = (np.where(model.table.is_shared, other, side) for side in search.box)
-        other = search.minimizer.minimize(rows, other, *box, result.prior).x
+        lower, upper = (np.where(model.table.is_shared, other, side) for side in search.box)
+        other = search.minimizer.minimize(rows, other, lower, upper, result.prior).x
     labels = data.participants
     subset = data.select([labels[row] for row in rows])
     p_best, p_other = (

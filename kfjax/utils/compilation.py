@@ -22,6 +22,7 @@ import numpy as np
 from kfjax.utils import disk_cache, xla
 from kfjax.utils.fingerprint import fingerprint
 
+_settings: Any = jax.config  # whose attributes are made at run time
 _PROGRAMS_IN_MEMORY = 48
 _COMPILED = "/kfjax/backend_compile_duration"  # for `jax.monitoring`, as JAX reports its own
 
@@ -30,13 +31,13 @@ class _Array(NamedTuple):
     """All that tracing knows of an array."""
 
     shape: tuple[int, ...]
-    dtype: str
+    dtype: np.dtype
     weak_type: bool
 
     @classmethod
     def of(cls, array: Any) -> "_Array":
         dtype = jax.dtypes.canonicalize_dtype(array.dtype)
-        return cls(array.shape, dtype.name, getattr(array, "weak_type", False))
+        return cls(array.shape, dtype, getattr(array, "weak_type", False))
 
 
 class _Call(NamedTuple):
@@ -114,12 +115,12 @@ class tuned_jit:
     @functools.cached_property
     def _jitted(self) -> Any:
         """Made on first use, since asking for the device on import would break jax.distributed."""
-        return eqx.filter_jit(self.function, compiler_options=xla.jit_options())
+        return eqx.filter_jit(self.function, compiler_options=xla.jit_options())  # type: ignore[call-overload]
 
     def _prepare(self, arguments: Any) -> tuple[_Program | None, list[Any], Any]:
         leaves, structure = jax.tree.flatten(arguments)
         arrays = [leaf for leaf in leaves if eqx.is_array(leaf)]
-        debugging = jax.config.jax_disable_jit or jax.config.jax_debug_nans
+        debugging = _settings.jax_disable_jit or _settings.jax_debug_nans
         if debugging or not xla.is_known() or (device := _find_device(arrays)) is None:
             return None, arrays, None
         static = tuple(_Array.of(leaf) if eqx.is_array(leaf) else leaf for leaf in leaves)
@@ -136,7 +137,7 @@ def _find_device(arrays: list[Any]) -> Any:
     placed = [array for array in arrays if isinstance(array, jax.Array)]
     if any(map(_is_key, placed)):
         return None
-    default = jax.config.jax_default_device
+    default = _settings.jax_default_device
     found = {device for array in placed for device in array.sharding.device_set}
     found = found or {default if isinstance(default, jax.Device) else jax.local_devices()[0]}
     return found.pop() if len(found) == 1 else None
@@ -148,7 +149,7 @@ def _is_key(array: Any) -> bool:
 
 def _find_program(call: _Call, device: Any) -> _Program | None:
     with _slots_lock:
-        slot = _slots[call, device] = _slots.pop((call, device), None) or _Slot()
+        slot = _slots[call, device] = _slots.pop((call, device), _Slot())
         if len(_slots) > _PROGRAMS_IN_MEMORY:
             _slots.popitem(last=False)
     with slot.lock:
