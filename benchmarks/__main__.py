@@ -8,6 +8,7 @@ import platform
 NAMES = (
     "fitting",
     "two_rates",
+    "hgf",
     "process",
     "loop",
     "likelihood",

@@ -75,13 +75,16 @@ def synthetic_design(model: Model, rng: np.random.Generator) -> tuple[Model, Dat
     options |= {"where": {}, "reward_as": "payoff", "missing_reward": []}  # so that the reader doubts nothing
     if model.learner.unchosen_parameters:  # which act only under full feedback
         paid = {f"_reward_{arm}": center + scale * rng.standard_normal(n_rows) for arm in arms}
+        partial = columns["_trial"] % 3 == 2  # on which an unseen arm can be forgotten
+        for arm, rewards in zip(arms, paid.values(), strict=True):
+            rewards[partial & (columns["_choice"] != arm)] = np.nan
         columns, options = (
             columns | paid,
             options | {"reward": [*paid], "reward_as": "per_arm", "feedback": "full"},
         )
     if model.learner.needs_binary_rewards:
         columns |= {
-            name: (each > center).astype(float)
+            name: np.heaviside(each - center, 0)
             for name, each in columns.items()
             if name.startswith("_reward")
         }
