@@ -18,7 +18,7 @@ import pandas as pd
 from jaxtyping import Bool, Float
 
 from kfjax.data.data import Data
-from kfjax.data.padding import Grid, from_saved, to_saved
+from kfjax.data.padding import Grid, from_saved, pad, to_saved
 from kfjax.data.reward_scale import reward_scale
 from kfjax.errors import DataError
 from kfjax.evaluation.folds import NO_FOLD, Folds, Mask, assign_folds
@@ -82,12 +82,12 @@ class CrossValidation(ModelResult):
     @functools.cached_property
     def fold(self) -> np.ndarray:
         """The fold that held out each trial, or -1, as participants × trials."""
-        return self.data.study.grid.pad(self.trial_fold, _PADDING["fold"])
+        return pad(self.trial_fold, self.data.study.lengths, _PADDING["fold"])
 
     @functools.cached_property
     def log_probability(self) -> np.ndarray:
         """The terms of `held_out` as participants × trials: NaN in a flat fold, and 0 on the other trials."""
-        return self.data.study.grid.pad(self.trial_log_probability, _PADDING["log_probability"])
+        return pad(self.trial_log_probability, self.data.study.lengths, _PADDING["log_probability"])
 
     def to_record(self) -> dict[str, Any]:
         record = super().to_record()
