@@ -17,7 +17,7 @@ from kfjax.data.data import Data, as_data
 from kfjax.errors import ConvergenceWarning, DataError, IdentifiabilityWarning
 from kfjax.evaluation import comparability
 from kfjax.evaluation.group_selection import GroupSelection, exceedance_probability, mark_best
-from kfjax.evaluation.hbi_updates import Component, Individuals, Mixture, NormalGamma, fit_mixture
+from kfjax.evaluation.hbi_updates import Component, Individuals, Mixture, fit_mixture, mean_standard_error
 from kfjax.evaluation.sources import check_named
 from kfjax.identifiability.structural import check_model
 from kfjax.inference.empirical_bayes import MIN_PARTICIPANTS
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 _CLEAR = 0.95  # a probability
 _SCALES = {"real": "natural", "positive": "log", "unit": "log-odds"}
-_GROUP_COLUMNS = ["median", "lower", "upper", "mean", "mean_se", "sd"]
+_GROUP_COLUMNS = ["median", "lower", "upper", "mean", "mean_se", "sd", "hierarchical_error"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -47,7 +47,8 @@ class HBI(Result):
             whose likeliest model it is. `alpha` is the frequencies' Dirichlet posterior.
         responsibilities: Participants × models: the probability that each person follows each model.
         group: A row for each model and parameter. `median` is the group's, in natural units, with a 95%
-            interval. `mean`, `mean_se` and the `sd` between people are on the linked `scale`.
+            interval. `mean`, `mean_se` and the `sd` between people are on the linked `scale`. So is the
+            authors' `hierarchical_error` of the mean, which leaves out each person's own uncertainty.
         params: For each model, participants × parameters: everyone's estimates if they follow that model.
         models: As they were fitted: resolved, and without symmetries.
         lower_bound: On the log evidence of the whole study.
@@ -275,28 +276,26 @@ def _tabulate_models(models: Mapping[str, Model], mixture: Mixture, omnibus_risk
 def _tabulate_groups(models: Mapping[str, Model], mixture: Mixture, data: Data) -> pd.DataFrame:
     """A parameter is blank unless the model's people who bear on it add up to at least one."""
     rows = {}
-    for (name, model), group, responsibility in zip(
-        models.items(), mixture.groups, mixture.responsibilities.T, strict=True
-    ):
-        for row, values in zip(model.table.free, _summarize_group(model, group), strict=True):
+    for index, (name, model) in enumerate(models.items()):
+        responsibility = mixture.responsibilities[:, index]
+        for row, values in zip(model.table.free, _summarize_group(model, mixture, index), strict=True):
             known = responsibility @ level_observed(model, data, row.name) >= 1
             rows[name, row.name] = [*np.where(known, values, np.nan), _SCALES[row.declaration.support]]
     index = pd.MultiIndex.from_tuples(list(rows), names=["model", "parameter"])
     return pd.DataFrame(list(rows.values()), index, [*_GROUP_COLUMNS, "scale"])
 
 
-def _summarize_group(model: Model, group: NormalGamma) -> np.ndarray:
-    """Parameters × `_GROUP_COLUMNS`."""
-    transform = model.transform
+def _summarize_group(model: Model, mixture: Mixture, index: int) -> np.ndarray:
+    """Parameters × `_GROUP_COLUMNS`, for the model at `index`."""
+    transform, group = model.transform, mixture.groups[index]
     if not len(transform):
         return np.zeros((0, len(_GROUP_COLUMNS)))
-    (center, unit), quantiles = (
-        transform.prior_moments,
-        stats.t.ppf([[0.5], [0.025], [0.975]], 2 * group.shape),
-    )
-    natural = transform.from_standard(group.mean + quantiles * group.mean_scale)
-    natural = np.clip(natural, transform.ranges.lower, transform.ranges.upper)
-    return np.column_stack([*natural, center + unit * group.mean, unit * group.mean_scale, unit * group.sd])
+    error = mean_standard_error(group, mixture.individuals[index], mixture.responsibilities[:, index])
+    quantiles = group.mean + error * stats.t.ppf([[0.5], [0.025], [0.975]], 2 * group.shape)
+    natural = np.clip(transform.from_standard(quantiles), transform.ranges.lower, transform.ranges.upper)
+    center, unit = transform.prior_moments
+    linked = center + unit * group.mean, unit * error, unit * group.sd, unit * group.mean_scale
+    return np.column_stack([*natural, *linked])
 
 
 def _tabulate_params(models: Mapping[str, Model], mixture: Mixture, data: Data) -> dict[str, pd.DataFrame]:

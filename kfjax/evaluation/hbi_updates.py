@@ -93,9 +93,13 @@ class Individuals(NamedTuple):
 
     x: np.ndarray
     mode: np.ndarray
-    variance: np.ndarray
+    covariance: np.ndarray
     log_evidence: np.ndarray
     converged: np.ndarray
+
+    @property
+    def variance(self) -> np.ndarray:
+        return np.diagonal(self.covariance, axis1=1, axis2=2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,7 +119,9 @@ class Component:
     def of(cls, model: Model, data: Data, options: FitOptions) -> "Component":
         if not model.parameters:
             log_evidence, none = log_likelihoods(model, {}, data), np.zeros((len(data.participants), 0))
-            first = Individuals(none, none, none, log_evidence, np.ones(len(none), bool))
+            first = Individuals(
+                none, none, np.zeros((len(none), 0, 0)), log_evidence, np.ones(len(none), bool)
+            )
             return cls(None, NormalGamma(np.zeros(0), 1.0, _PRIOR_SHAPE, np.zeros(0)), first)
         search, (mean, unit) = (
             build_search(replace(model, priors={}), data, options),
@@ -160,8 +166,21 @@ def _fit(
     possible = np.isfinite(optima.value)
     log_evidence = np.where(possible, normal.log_evidence, -np.inf)
     return Individuals(
-        optima.x, normal.mode, normal.variance, log_evidence, optima.status == Status.CONVERGED
+        optima.x, normal.mode, normal.covariance, log_evidence, optima.status == Status.CONVERGED
     )
+
+
+def mean_standard_error(
+    group: NormalGamma, individuals: Individuals, responsibility: np.ndarray
+) -> np.ndarray:
+    """Of μ, with each participant's x integrated out.
+
+    q(μ) takes every xₙ as known, and so is too narrow where the trials say little. With T = diag(τ) and the
+    covariance Cₙ of q(xₙ), the information about μ is only T + ∑rₙ·(T − T·Cₙ·T) (Louis 1982).
+    """
+    relative = np.eye(len(group.sd)) - individuals.covariance / np.outer(group.sd, group.sd)
+    values, vectors = np.linalg.eigh(np.einsum("n,nij->ij", responsibility, relative))
+    return group.sd * np.sqrt(vectors**2 @ (1 / (1 + np.maximum(values, 0))))
 
 
 class Mixture(NamedTuple):

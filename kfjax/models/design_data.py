@@ -4,13 +4,15 @@ A model takes them once. For other data it keeps them, so that its parameters ke
 """
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import jax
 import numpy as np
 
 from kfjax.data import cells
 from kfjax.data.data import Data
+from kfjax.data.keys import error_if
+from kfjax.data.trials import Trials
 from kfjax.errors import DataError
 from kfjax.models import design as designs
 from kfjax.models.design import Design, Moments
@@ -139,6 +141,15 @@ def _check_filled(data: Data, column: str, needed: np.ndarray, remedy: str) -> N
         people = [repr(labels[index]) for index in np.unique(data.study.participant[missing])]
         whom = f"participant{'s' if len(people) > 1 else ''} {listing(people)}"
         data.study.source.check_cells(data.find(column), missing, f"It is missing for {whom}. {remedy}")
+
+
+def guard_columns(columns: Iterable[str], data: Data, trials: Trials) -> Trials:
+    """Under `jit`, `trials` that fail when used if one of these columns is blank on a scored trial."""
+    for column in columns if data.traced else ():
+        blank = trials.scored & ~data.trials(responses=[column]).recorded[column]
+        message = f"Column {column!r} is blank on a scored trial, whose participant is named outside `jit`."
+        trials = trials._replace(choice=error_if(blank, message, trials.choice))
+    return trials
 
 
 def example_columns(

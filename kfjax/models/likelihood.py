@@ -15,6 +15,7 @@ from kfjax.data.keys import arms_checksum, error_if
 from kfjax.data.trials import Trial, Trials
 from kfjax.models import binary_rewards, labels
 from kfjax.models.data_checks import check_responses
+from kfjax.models.design_data import guard_columns
 from kfjax.models.fixed_values import check_support
 from kfjax.models.model import Model, as_model
 from kfjax.models.scan import Scan, Step, log_prob
@@ -158,6 +159,9 @@ def _traced_trials(model: Model, data: Data) -> Trials:
     if model.response is not None:
         trials = check_responses(model.response, data)._replace(columns=trials.columns)
     trials = binary_rewards.guard_rewards(model.learner, data, trials)
+    trials = guard_columns(
+        [name for each in table.designs.values() for name in each.formula.columns], data, trials
+    )
     for base, axes in table.axes.items():
         if axes.elements:
             other = (data.array_keys.arms != arms_checksum(axes.elements)[None]).any()

@@ -11,6 +11,7 @@ from kfjax.data.data import Data
 from kfjax.inference.empirical_bayes import has_population
 from kfjax.models import fixed_values
 from kfjax.models.model import Model
+from kfjax.models.summary import describe_formula
 from kfjax.models.table import Row
 from kfjax.reporting import descriptions, overview, prose
 from kfjax.reporting.analyses import Analysis, ModelAnalysis
@@ -29,7 +30,10 @@ def parameter_table(model: Model) -> pd.DataFrame:
     """Each parameter's symbol in the equations, and its fixed value or its bounds."""
     parts = [part for each in _describe_parts(model).values() for part in each]
     symbols = {base: symbol for part in parts for base, symbol in part.symbols.items()}
-    rows = {row.name: (symbols.get(row.base, ""), _describe_value(model, row)) for row in model.table}
+    rows = {
+        row.name: ("" if row.is_coefficient else symbols.get(row.base, ""), _describe_value(model, row))
+        for row in model.table
+    }
     return pd.DataFrame.from_dict(rows, orient="index", columns=["symbol", "value"]).rename_axis("parameter")
 
 
@@ -37,6 +41,7 @@ def paragraph(analysis: Analysis) -> str:
     """What was done, in words that can go into a paper. It names only the analyses that gave a result."""
     sentences = [
         *_describe_fitting(analysis.models),
+        *_describe_formulas(analysis.models),
         *_describe_responses(analysis.models),
         *_describe_trials(analysis.data),
         *_describe_structure(analysis.models),
@@ -69,6 +74,13 @@ def _describe_fitting(models: list[ModelAnalysis]) -> Iterator[str]:
         )
     if fixed := [each.name for each in models if not each.fit.model.parameters]:
         yield f"{_subject(fixed, models)} scored without fitting, having no free parameter."
+
+
+def _describe_formulas(models: list[ModelAnalysis]) -> Iterator[str]:
+    for each in models:
+        table = each.fit.model.table
+        for base in table.designs:
+            yield f"In {each.name}, {base} varied within participants as {describe_formula(table, base)}."
 
 
 def _subject(named: Collection[str], models: list[ModelAnalysis]) -> str:

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import kfjax as kf
 from kfjax.evaluation.group_selection import select_models
-from kfjax.evaluation.hbi_updates import NormalGamma
+from kfjax.evaluation.hbi_updates import Individuals, NormalGamma, mean_standard_error
 
 DELTA = kf.preset("delta-softmax").fix(prior_mean=0)
 SIGNED = kf.preset("delta-softmax", signed=True).fix(prior_mean=0)
@@ -35,6 +35,14 @@ def test_the_update_is_the_conjugate_posterior():
     assert bound == pytest.approx(
         stats.multivariate_t(np.full(4, 0.5), 0.02 * (np.eye(4) + 1), df=1).logpdf(x)
     )
+
+
+def test_the_means_error_is_that_of_a_random_effects_meta_analysis():
+    sd, errors = 0.5, np.array([0.1, 1.0, 3.0])
+    covariance = (1 / (sd**-2 + errors**-2))[:, None, None]
+    group = NormalGamma(np.zeros(1), 4.0, 2.0, np.array([2 * sd**2]))
+    found = mean_standard_error(group, Individuals(None, None, covariance, None, None), np.ones(3))
+    assert found == pytest.approx((sd**-2 + np.sum(1 / (sd**2 + errors**2))) ** -0.5)
 
 
 def test_without_parameters_it_is_random_effects_selection(data, x64):
@@ -116,7 +124,7 @@ def test_it_reproduces_the_authors_example(shared):
     np.testing.assert_allclose(result.table["protected_exceedance"], protected, atol=0.002)
     np.testing.assert_allclose(result.group["mean"], np.concatenate(reference["group_mean"]), atol=0.03)
     errors = np.concatenate(reference["group_hierarchical_errorbar"])
-    np.testing.assert_allclose(result.group["mean_se"], errors, atol=0.015)
+    np.testing.assert_allclose(result.group["hierarchical_error"], errors, atol=0.015)
     assert result.lower_bound == pytest.approx(reference["L"], abs=0.2)
 
 

@@ -80,6 +80,12 @@ def test_a_resolved_model_keeps_its_levels_and_centring_also_under_jit(x64):
         jax.jit(kf.log_likelihood)(VARIED, PARAMS, kf.read(other))
 
 
+def test_a_blank_covariate_is_refused_under_jit():
+    resolved, holed = VARIED.resolve(kf.read(table())), kf.read(blank(FRAME, "pupil", FRAME.index == 7))
+    with pytest.raises(Exception, match="'pupil' is blank on a scored trial"):
+        jax.jit(kf.log_likelihood)(resolved, PARAMS, holed).block_until_ready()
+
+
 def test_new_centring_does_not_compile_again():
     first, second = (VARIED.resolve(kf.read(table(seed))) for seed in (0, 1))
     assert jax.tree.structure(first) == jax.tree.structure(second)
