@@ -200,7 +200,7 @@ class Matched(AbstractTask):
     def imputes(self) -> bool:
         """Whether the payoffs are the data's own wins and losses, with those that were not shown imputed."""
         if self._parts:
-            return all(part.imputes for part in self._parts)
+            return all(part.imputes or part.variance + part.noise_variance == 0 for part in self._parts)
         return self.rewards is not None and not self.data.study.features
 
     def draw(self, participants: int, seed: int) -> Data:
