@@ -133,6 +133,14 @@ class Replay(AbstractTask):
         moved = dataclasses.replace(study, trial=grid.by_row(grid.cumsum(early) - 1).astype(np.int32))
         return dataclasses.replace(self, data=Data(moved.take_rows(np.flatnonzero(grid.by_row(early)))))
 
+    def _keep_cancelled(self, study: Study) -> np.ndarray | None:
+        """The study's `cancelled`, which holds only if its schedule is paid as it is, and was paid."""
+        if study.cancelled is None or study.payoffs is None:
+            return None
+        shown = study.shown
+        was_paid = np.all(np.isclose(shown, study.payoffs, rtol=1e-9, atol=0) | np.isnan(shown))
+        return study.cancelled if was_paid and not np.any(self.noise_variance) else np.nan * study.cancelled
+
     def _check_reading(self) -> None:
         if self.schedule_as not in READINGS:
             raise ValueError(unknown("schedule_as", self.schedule_as, READINGS))

@@ -22,7 +22,7 @@ _WORTH_COMPILING = 100_000  # entries of padding that cost about as much as one 
 class Bucket(NamedTuple):
     """The indices of some rows, in ascending order, and the length to which they are padded."""
 
-    index: np.ndarray
+    index: np.ndarray  # type: ignore[assignment]
     length: int
 
 
