@@ -89,13 +89,11 @@ def check_designs(model: Model, data: Data) -> str:
                 f"{subject}, {matrix.explain(confounded, matrix.reached)} on the scored trials. Leave a term "
                 "out of the formula."
             )
-        if (incomplete := matrix.confounded.any(axis=1)).any():
+        if len(incomplete := np.flatnonzero(np.any(matrix.confounded, axis=1))):
             _check_varies_within(base, matrix)
-            first, people = (
-                incomplete.argmax(),
-                [repr(each) for each in itertools.compress(data.participants, incomplete)],
-            )
-            own = matrix.reached & matrix.grid.repeat(np.arange(len(incomplete)) == first)
+            labels, first = data.participants, incomplete[0]
+            people = [repr(labels[index]) for index in incomplete]
+            own = matrix.reached & (matrix.grid.positions()[0] == first)
             reason = matrix.explain(matrix.confounded[first], own)
             sentences.append(
                 f"{subject}, the scored trials of participants {listing(people)} cannot separate the "

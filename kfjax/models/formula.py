@@ -182,10 +182,10 @@ def _factor(formula: Formula, code: str) -> Factor:
 
 
 def _is_allowed(node: ast.AST, formula: Formula) -> bool:
-    from formulaic.transforms import TRANSFORMS
+    from formulaic import transforms
 
     if isinstance(node, ast.Name):
-        return node.id != "Q" and node.id in {*TRANSFORMS, *FUNCTIONS, *formula.placeholders.values()}
+        return node.id in {*transforms.TRANSFORMS, *FUNCTIONS, *formula.placeholders.values()} - {"Q"}
     if isinstance(node, ast.Attribute):
         return node.attr in _ATTRIBUTES.get(ast.unparse(node.value), _METHODS)
     if isinstance(node, ast.Constant):  # Formulaic pastes a call's text between double quotes, and runs that

@@ -225,13 +225,10 @@ class ParameterTable:
         axes, declaration = self.axes[base], self.declared[base]
         is_coefficient = axes.design is not None and parts.level not in (None, INTERCEPT)
         if is_coefficient:
-            declaration, bounds, prior = (
-                declare_coefficient(declaration),
-                self.bounds.get(name),
-                self.priors.get(name),
-            )
-        settings = value, bounds, prior, self.ranges.get(name)
-        return Row(name, *parts, axes.column, declaration, scope, *settings, is_coefficient)
+            declaration = declare_coefficient(declaration)
+            bounds, prior = self.bounds.get(name), self.priors.get(name)
+        column, limits = axes.column, self.ranges.get(name)
+        return Row(name, *parts, column, declaration, scope, value, bounds, prior, limits, is_coefficient)
 
 
 class TrialParameters(eqx.Module):
