@@ -88,6 +88,7 @@ def test_fits_latents_and_simulations_do_not_depend_on_the_buckets(both_ways, tm
     assert_allclose(ahead_apart.probability, ahead.probability, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 def test_the_log_likelihood_and_its_gradient_do_not_depend_on_the_buckets(both_ways):
     params = TRUTH | {"exploration_bonus": np.linspace(-1, 1, len(SKEWED))}
