@@ -15,6 +15,7 @@ NAMES = (
     "profiles",
     "gp",
     "recovery",
+    "reliability",
     "scaling",
     "skewed",
     "shapes",

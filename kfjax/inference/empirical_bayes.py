@@ -24,7 +24,7 @@ from kfjax.data.data import Data
 from kfjax.inference import laplace, variance_components
 from kfjax.inference.hyperparameters import Layout
 from kfjax.inference.hyperpriors import Hyperprior, build_hyperprior
-from kfjax.inference.marginal import Integrator, Marginal, Surrogate
+from kfjax.inference.marginal import Integrator, Marginal, Surrogate, integrate_surrogate
 from kfjax.inference.objective import Prior, build_minimizer, default_prior, prior_box
 from kfjax.inference.variance_components import MIN_PARTICIPANTS
 from kfjax.models.learners import AbstractLearner
@@ -132,6 +132,7 @@ class MarginalLikelihood:
     Attributes:
         search: Evaluates each participant's likelihood, and finds their modes.
         profiled: For a profile, the index of a shared parameter that `maximize` keeps fixed.
+        approximate: Integrate the surrogates in place of the likelihoods, with every shared parameter fixed.
         learner_can_fail: The model itself says that the likelihood is 0 for some values, which is no fault.
     """
 
@@ -139,6 +140,7 @@ class MarginalLikelihood:
     layout: Layout
     hyperprior: Hyperprior
     profiled: int | None = None
+    approximate: bool = False
     learner_can_fail: bool = False
 
     @classmethod
@@ -168,6 +170,8 @@ class MarginalLikelihood:
         columns = np.flatnonzero(self.shared)
         phi = np.pad(np.where(self.shared, modes.x[0], 0), (0, self.layout.size - len(self.shared)))
         surrogate, _ = self._expand_at_modes(modes, default_prior(self.shared, self.search.n_rows))
+        if self.layout.correlated or self.layout.regressions:  # from 0, these would take many costly steps
+            phi = dataclasses.replace(self, approximate=True).maximize(phi, surrogate).phi
         for _ in range(_MAX_RESTARTS):
             best = self.maximize(phi, surrogate)
             modes = self.search.fix(columns, best.shared_values).solve(best.prior, warm=modes.x)
@@ -208,9 +212,10 @@ class MarginalLikelihood:
 
     def evaluate(self, phi: np.ndarray, surrogate: Surrogate) -> PopulationEstimate:
         """The objective and its derivatives at `phi`."""
-        marginal = Integrator(self.search, self.shared, self.profiled)(
-            self.layout.distribution(phi), surrogate
+        integrate = (
+            integrate_surrogate if self.approximate else Integrator(self.search, self.shared, self.profiled)
         )
+        marginal = integrate(self.layout.distribution(phi), surrogate)
         if not (usable := np.isfinite(marginal.value)).any():
             raise UndefinedLikelihoodError(
                 "Everyone's likelihood is NaN or 0 at values that the search for the population reached, so "
@@ -229,6 +234,7 @@ class MarginalLikelihood:
 
     def _bounds(self, phi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         fixed = np.arange(len(phi)) == self.profiled
+        fixed[: len(self.shared)] |= self.shared & self.approximate
         return np.where(fixed, phi, self.hyperprior.lower), np.where(fixed, phi, self.hyperprior.upper)
 
     def _expand_at_modes(self, modes: Optima, prior: Prior) -> tuple[Surrogate, np.ndarray]:

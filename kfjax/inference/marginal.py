@@ -63,6 +63,21 @@ class Marginal(NamedTuple):
         return self.gradient[:, local], self.neg_hessian[:, local][:, :, local]
 
 
+def integrate_surrogate(population: NormalPopulation, surrogate: Surrogate) -> Marginal:
+    """The integral of the surrogate itself, in closed form. Any upward curvature in it is taken as none."""
+    values, vectors = np.linalg.eigh(surrogate.neg_hessian)
+    h, scale = (vectors * np.maximum(values, 0)[:, None]) @ vectors.mT, population.scale
+    displacement, precision = population.loc - surrogate.point, np.eye(scale.shape[1]) + scale.T @ h @ scale
+    gradient, covariance = (
+        surrogate.gradient - _matvec(h, displacement),
+        scale @ np.linalg.inv(precision) @ scale.T,
+    )
+    step = _matvec(covariance, gradient)
+    value = np.sum((surrogate.gradient + gradient) * displacement + gradient * step, axis=1)
+    value -= np.linalg.slogdet(precision).logabsdet
+    return Marginal(value / 2, gradient - _matvec(h, step), h - h @ covariance @ h, surrogate)
+
+
 class _Proposal(NamedTuple):
     """The location c of each participant's nodes, and their symmetric scale matrix R."""
 
