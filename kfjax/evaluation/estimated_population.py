@@ -16,6 +16,7 @@ from kfjax.identifiability.structural import check_model
 from kfjax.inference.empirical_bayes import estimate_group_table, has_population
 from kfjax.inference.fit import FitOptions, fit_prepared
 from kfjax.inference.fit_result import Fit
+from kfjax.inference.fitted_population import PopulationInference
 from kfjax.models.model import Model
 from kfjax.models.site_names import PARTIAL_CORRELATION
 from kfjax.population.distribution import NormalPopulation
@@ -50,11 +51,15 @@ class TrueParameters(NamedTuple):
 
 
 class _EmpiricalBayes(NamedTuple):
-    """A model without symmetries, the values that everyone has under it, and the others' `group_table`."""
+    """A model without symmetries, the values that everyone has under it, and the others' `group_table`.
+
+    `fitted` is their population on the linked scale, if it has effects or correlations.
+    """
 
     model: Model
     constants: dict[str, float]
     group: pd.DataFrame | None
+    fitted: NormalPopulation | None = None
 
 
 # Parameter recovery and model recovery often start from the same fit.
@@ -71,7 +76,7 @@ def draw_from_result(source: Any, n_participants: int, rng: np.random.Generator)
         return TrueParameters(values, dict.fromkeys(values, STATED), "the estimates, which everyone shares")
     if source not in _CACHE:
         _CACHE[source] = _estimate_population(source)
-    identified, constants, group = _CACHE[source]
+    identified, constants, group, fitted = _CACHE[source]
     if group is None:
         return _repeat_estimates(source, n_participants)
 
@@ -83,6 +88,11 @@ def draw_from_result(source: Any, n_participants: int, rng: np.random.Generator)
         spreads[name] = SdInterval.of(row["sd_lower"], row["sd_upper"], sd)
     loadings = np.eye(len(transform))[:, columns]
     population = NormalPopulation.independent(loadings @ group["mean"].to_numpy(), np.array(sds), loadings)
+    if fitted is not None:  # with the real participants' covariates in turn
+        cholesky = (np.array(sds) / fitted.sd[columns])[:, None] * fitted.cholesky
+        population = NormalPopulation(
+            np.resize(fitted.loc, (n_participants, len(transform))), cholesky, loadings
+        )
     values = transform.named(transform.from_linked(population.sample(rng, n_participants)))
     values |= {name: np.full(n_participants, value) for name, value in constants.items()}
     return TrueParameters(_clip(source.model, values), spreads, "the population estimated from the data")
@@ -112,11 +122,18 @@ def _estimate_population(source: Any) -> _EmpiricalBayes:
     model = source.model.fix(**fixed)
     if not has_population(model, len(source.data.participants)):
         return _EmpiricalBayes(model, {}, None)
+    options = FitOptions("map")
+    if isinstance(source, Fit) and (source.correlated or source.effects):
+        correlated = source.correlated and np.sum(~model.table.is_shared) > 1
+        options = FitOptions("em", correlated=bool(correlated), effects=source.effects)
     if fixed or not isinstance(source, Fit):
-        fit = fit_prepared(model, source.data, check_model(model, source.data), FitOptions("map"))
+        fit = fit_prepared(model, source.data, check_model(model, source.data), options)
     shared = {
         row.name: np.nanmedian(fit.params[row.name]) for row in model.table.free if row.scope == "shared"
     }
+    if options.method == "em" and fit.population is not None:
+        fitted = PopulationInference(fit, fit.population).distribution()
+        return _EmpiricalBayes(model, fixed | shared, fit.group, fitted)
     return _EmpiricalBayes(model, fixed | shared, estimate_group_table(fit))
 
 

@@ -3,21 +3,20 @@
     θₙ ~ population        yₙ ~ model(θₙ) on the task        θ̂ₙ = fit(yₙ)
 
 as in Wilson and Collins (2019). `true_parameters.py` draws θ, `designs.py` gives the task,
-`recovery_measures.py` compares θ̂ with θ, and `power.py` tests for a simulated difference between two groups.
+`recovery_measures.py` compares θ̂ with θ, and `power.py` tests for what `planted.py` adds to θ.
 """
 
 import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from kfjax.data.data import Data
-from kfjax.evaluation import designs, recovery_defaults, true_parameters
+from kfjax.evaluation import designs, planted, power, recovery_defaults, true_parameters
 from kfjax.evaluation.estimated_population import SdInterval
-from kfjax.evaluation.power import estimate_power
 from kfjax.evaluation.recovery_measures import correlate_errors, measure_recovery
 from kfjax.evaluation.sources import Fitted, Values
 from kfjax.identifiability.structural import Identifiability, check_model
@@ -41,13 +40,27 @@ if TYPE_CHECKING:
 _DEFAULT_N = 1_000  # participants, from whom a rank correlation has a standard error of 0.03 at most
 _DEFAULT_N_IF_COSTLY, _DEFAULT_N_FOR_POWER = 200, 500
 _MAX_STUDIES = 20
-_MAX_CLIPPED_FRACTION = 0.05  # of the participants, whom an effect may push onto a bound
 
 # What the summary remarks on.
 _TARGET_POWER = 0.8
 _STRONG_TRADE_OFF = 0.5
 _FEW_WITH_INTERVAL = 0.9
 _FEW_SIMULATED = 200
+
+
+class _Wording(NamedTuple):
+    """How a summary and a figure speak of what was planted."""
+
+    test: str
+    subject: str
+    people: str
+
+
+_WORDING = {
+    "effect": _Wording("t test", "difference", "people a group"),
+    "interaction": _Wording("t test", "coefficient", "people"),
+    "reliability": _Wording("test–retest study", "reliability", "people"),
+}
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -59,7 +72,8 @@ class ParameterRecovery(ModelResult):
         sweep: The measures of recovery, by number of trials and parameter.
         estimates: Every simulated participant's true values and estimates.
         trade_offs: Rank correlations between the parameters' errors, in the longest study.
-        power: By parameter, trials and group size, if an effect was planted.
+        power: By parameter, trials and group size, if something was planted.
+        power_of: The argument that planted it: `"effect"`, `"interaction"` or `"reliability"`.
     """
 
     saved_as: ClassVar[str] = "parameter_recovery"
@@ -72,6 +86,7 @@ class ParameterRecovery(ModelResult):
     estimates: pd.DataFrame
     trade_offs: pd.DataFrame
     power: pd.DataFrame | None
+    power_of: str = "effect"
 
     @property
     def trials(self) -> list[int]:
@@ -84,7 +99,7 @@ class ParameterRecovery(ModelResult):
         return self.sweep.xs(self.trials[-1])
 
     def planted(self) -> pd.DataFrame:
-        """Select the power for parameters that truly differ between the groups, and can be recovered.
+        """Select the power for the parameters in which something was planted, and that can be recovered.
 
         Returns:
             Those rows of `power`.
@@ -128,7 +143,8 @@ class ParameterRecovery(ModelResult):
             >>> figure = kf.recover_parameters(fit, participants=8, trials=[30, 60]).plot()
         """
         power = None if self.power is None else self.planted()
-        return plot_parameter_recovery(self.estimates, self.sweep, power, _TARGET_POWER)
+        _, subject, people = _WORDING[self.power_of]
+        return plot_parameter_recovery(self.estimates, self.sweep, power, _TARGET_POWER, (subject, people))
 
     def plot_trade_offs(self) -> "Figure":
         """Plot the rank correlations between the parameters' errors.
@@ -172,7 +188,12 @@ class ParameterRecovery(ModelResult):
             by_length = self.sweep[measure].unstack("trials").loc[table.index].rename_axis(index=None)
             parts += [f"The {measure.replace('_', ' ')} by the number of trials:", by_length]
         if self.power is not None and self.planted()["power"].notna().any():
-            parts += ["Power of a t test:", self.planted()["power"].unstack("group_size")]
+            rows = self.planted()
+            parts += [f"Power of a {_WORDING[self.power_of].test}:", rows["power"].unstack("group_size")]
+            if self.power_of == "reliability":
+                ranges = rows["lower"].map("{:.2f} to ".format) + rows["upper"].map("{:.2f}".format)
+                ranges = ranges.where(rows["lower"].notna()).unstack("group_size")
+                parts += ["95% of such studies would estimate the reliability at:", ranges]
         return parts
 
     def _describe_verdicts(self) -> str:
@@ -231,7 +252,7 @@ class ParameterRecovery(ModelResult):
 
     def _describe_power(self) -> str:
         """For each effect, the smallest group that reaches the target power, or else the largest."""
-        parts = []
+        parts, words = [], _WORDING[self.power_of]
         for name, rows in self.planted().xs(self.trials[-1], level="trials").groupby("parameter"):
             power = rows["power"].droplevel("parameter")
             if power.isna().all():
@@ -239,12 +260,12 @@ class ParameterRecovery(ModelResult):
             enough = power >= _TARGET_POWER
             size, only = (enough.idxmax(), "") if enough.any() else (power.index[-1], "only ")
             parts.append(
-                f"a difference of {rows['effect'].iloc[0]:.3g} in {name} with a power of "
-                f"{only}{power[size]:.2f} from {size:,} people a group"
+                f"a {words.subject} of {rows['effect'].iloc[0]:.3g} in {name} with a power of "
+                f"{only}{power[size]:.2f} from {size:,} {words.people}"
             )
         if not parts:
             return "The power depends on how much people differ too, and is left blank."
-        return f"A t test finds {listing(parts)}."
+        return f"A {words.test} finds {listing(parts)}."
 
 
 def recover_parameters(
@@ -255,6 +276,8 @@ def recover_parameters(
     participants: int | None = None,
     trials: int | Sequence[int] | None = None,
     effect: Mapping[str, float] | None = None,
+    interaction: Mapping[str, float] | None = None,
+    reliability: float | Mapping[str, float] | None = None,
     group_sizes: int | Sequence[int] = (10, 20, 40, 80),
     method: Literal["ml", "map", "em"] | None = None,
     starts: int | None = None,
@@ -275,7 +298,11 @@ def recover_parameters(
         trials: One length or several. A shorter study is the first trials of the longest.
         effect: A difference to plant between two groups, as `{"exploration_bonus": 0.5}`. The result's
             `power` is then the chance of finding it.
-        group_sizes: The numbers of people in each group to find the power for.
+        interaction: In its place, the mean of an interaction within people, on the linked scale. Name a
+            parameter that varies by a formula, or one of its coefficients.
+        reliability: In its place, a correlation between two sessions, each of which is the whole task. It is
+            one number, or a dict by parameter.
+        group_sizes: The numbers of people, in each group if there are two, to find the power for.
         method, starts: As for `kf.fit`. By default they are the source's.
         seed: Of the true values, the simulations and the starts.
         progress: Show a bar. By default it shows in a terminal or a notebook.
@@ -288,34 +315,60 @@ def recover_parameters(
         >>> kf.recover_parameters(model, task, params=ranges, participants=8).table.index.tolist()
         ['inverse_temperature', 'exploration_bonus']
     """
-    options = recovery_defaults.refit_options(source, method, starts, seed, independent=effect is not None)
+    power_of = _choose_power(effect=effect, interaction=interaction, reliability=reliability)
+    if power_of == "reliability":  # an estimate on a bound has no linked value to correlate
+        method = method or "map"
+    options = recovery_defaults.refit_options(source, method, starts, seed, independent=bool(power_of))
     lengths = [] if trials is None else _check_sizes("trials", trials)
     group_sizes, task = _check_sizes("group_sizes", group_sizes, least=2), designs.choose_task(task, source)
     task = designs.resize_task(task, max(lengths)) if lengths else task
     model = prepare_model(true_parameters.model_of(source), task.example())
     if not model.parameters:
         raise ValueError(f"{model.name} has no free parameter to recover.")
+    if power_of and (options.method == "em" or model.shared):
+        raise ValueError(
+            'Power is found by reusing separate fits in many studies, so it needs method="ml" or "map", '
+            "and no shared parameter."
+        )
     params = true_parameters.align_to_design(params, task)
     if participants is None:
         participants = recovery_defaults.count_listed_participants(params)
-    study_size, n_studies = _plan_studies(model, source, task, participants, for_power=bool(effect))
+    study_size, n_studies = _plan_studies(model, source, task, participants, for_power=bool(power_of))
     templates = [task.draw(study_size, seed + study) for study in range(n_studies)]
 
     rng = np.random.default_rng([seed, 2])
     population = true_parameters.draw_true_parameters(model, source, params, study_size * n_studies, rng)
-    groups = {"control": population.values}
-    if effect is not None:
-        groups["treated"] = _add_effect(model, population.values, effect, options)
     structure = check_model(model, templates[0])
     if isinstance(source, Model):
         warn_of_symmetry(structure)
-    estimates = _simulate_and_fit(model, structure, options, templates, groups, lengths, progress)
 
-    spreads, power = population.spreads | _spreads_of_combinations(structure, population.spreads), None
-    if effect is not None:
-        power = estimate_power(estimates["control"], estimates["treated"], group_sizes, rng)
-        unknown = [np.isnan(spreads[name].lower) for name in power.index.get_level_values("parameter")]
-        power.loc[unknown, power.columns != "effect"] = np.nan
+    def recover(*groups: _Group) -> list[pd.DataFrame]:
+        return _simulate_and_fit(model, structure, options, groups, lengths, progress)
+
+    control, powers = _Group(population.values, templates, seed), None
+    if effect is not None:  # the same payoffs and random numbers, so the groups differ by the effect alone
+        estimates, treated = recover(
+            control, control._replace(true=planted.add_effect(model, control.true, effect))
+        )
+        powers = power.estimate_power(estimates, treated, group_sizes, rng)
+    elif interaction is not None:
+        means = planted.interaction_sizes(model, interaction)
+        (estimates,) = recover(control._replace(true=planted.set_means(model, control.true, means)))
+        powers = power.estimate_interaction_power(estimates, means, group_sizes, rng)
+    elif reliability is not None:
+        correlations = planted.reliabilities(model, reliability)
+        retest = _Group(
+            planted.draw_retest(control.true, correlations, rng), [task.draw(study_size, seed + 1)], seed + 1
+        )
+        estimates, again = recover(control, retest)
+        powers = power.estimate_reliability_power(model, (estimates, again), correlations, group_sizes, rng)
+    else:
+        (estimates,) = recover(control)
+
+    spreads = population.spreads | _spreads_of_combinations(structure, population.spreads)
+    if powers is not None:
+        unknown = [np.isnan(spreads[name].lower) for name in powers.index.get_level_values("parameter")]
+        powers.loc[unknown, powers.columns != "effect"] = np.nan
     divided = f", in {n_studies} studies of {study_size:,}" if n_studies > 1 else ""
     setting = (
         f"They played {designs.describe_task(task)}{divided}. True values came from {population.origin}."
@@ -325,11 +378,20 @@ def recover_parameters(
         identifiability=structure,
         method=options.method,
         setting=setting,
-        sweep=measure_recovery(model, estimates["control"], spreads, structure.entangled),
-        estimates=estimates["control"],
-        trade_offs=correlate_errors(model, estimates["control"]),
-        power=power,
+        sweep=measure_recovery(model, estimates, spreads, structure.entangled),
+        estimates=estimates,
+        trade_offs=correlate_errors(model, estimates),
+        power=powers,
+        power_of=power_of or "effect",
     )
+
+
+def _choose_power(**requests: Any) -> str | None:
+    """The one of these arguments that was given, if any."""
+    given = [name for name, value in requests.items() if value is not None]
+    if len(given) > 1:
+        raise ValueError(f"Give {listing((f'`{name}`' for name in given), 'or')}, one to a call.")
+    return next(iter(given), None)
 
 
 def _check_sizes(name: str, values: int | Sequence[int], least: int = 1) -> list[int]:
@@ -354,54 +416,38 @@ def _plan_studies(
     return size, min(-(-total // size), _MAX_STUDIES)
 
 
-def _add_effect(model: Model, true: Values, effect: Mapping[str, float], options: FitOptions) -> Values:
-    """The same participants' values with the effect added, within the bounds."""
-    if options.method == "em" or model.shared:
-        raise ValueError(
-            'Power is found by reusing separate fits in many studies, so it needs method="ml" or "map", '
-            "and no shared parameter."
-        )
-    shifts, table = true_parameters.by_parameter(model, effect, "effect"), model.table
-    if not shifts or not all(isinstance(size, int | float | np.number) and size for size in shifts.values()):
-        raise ValueError(
-            f'`effect` needs a number other than 0, as in {{"exploration_bonus": 0.5}}, not {effect!r}.'
-        )
-    treated = dict(true)
-    for name, size in shifts.items():
-        shifted, limits = true[name] + size, table.ranges[name]
-        treated[name] = np.clip(shifted, limits.lower, limits.upper)
-        if np.mean(treated[name] != shifted) > _MAX_CLIPPED_FRACTION:
-            true_parameters.check_within_bounds(model, name, shifted, "`effect`")
-    return treated
+class _Group(NamedTuple):
+    """Participants' true values, each study's design and payoffs, and the seed of their choices."""
+
+    true: Values
+    templates: list[Data]
+    seed: int
 
 
 def _simulate_and_fit(
     model: Model,
     structure: Identifiability,
     options: FitOptions,
-    templates: list[Data],
-    groups: dict[str, Values],
+    groups: Sequence[_Group],
     lengths: list[int],
     progress: bool | None,
-) -> dict[str, pd.DataFrame]:
-    """Each group's true values beside its estimates. `templates` has the design and payoffs of each study.
-
-    The groups meet the same payoffs and random numbers, so they differ by the effect alone.
-    """
+) -> list[pd.DataFrame]:
+    """Each group's true values beside its estimates."""
+    templates = groups[0].templates
     lengths, size = lengths or [int(templates[0].study.lengths.max())], len(templates[0].participants)
-    n_searches, tables = options.total(model, templates[0]), {}
+    n_searches, tables = options.total(model, templates[0]), []
     total = n_searches and n_searches * len(lengths) * len(groups) * len(templates)
     with bar("Recovering", total, progress) as progress_bar:
-        for group, values in groups.items():
+        for group in groups:
             rows = []
-            for study, template in enumerate(templates):
-                true = {name: each[study * size : (study + 1) * size] for name, each in values.items()}
-                data, _ = simulate_on(model, true, template, options.seed + study)
+            for study, template in enumerate(group.templates):
+                true = {name: each[study * size : (study + 1) * size] for name, each in group.true.items()}
+                data, _ = simulate_on(model, true, template, group.seed + study)
                 for n_trials in lengths:
                     shortened = designs.score_first_trials(data, n_trials)
                     fit = fit_prepared(model, shortened, structure, options, progress_bar.update)
                     rows.append(_tabulate_estimates(true, fit, n_trials, first_participant=1 + study * size))
-            tables[group] = pd.concat(rows, ignore_index=True)
+            tables.append(pd.concat(rows, ignore_index=True))
     return tables
 
 

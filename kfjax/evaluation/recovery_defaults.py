@@ -28,7 +28,10 @@ def refit_options(
         default, starts = source.method, (source.starts or None) if starts is None else starts
     elif is_posterior(source):
         default = "em" if source.pooling == "partial" and not source.model.priors else "map"
-    return FitOptions(method or ("map" if independent and default == "em" else default), starts, seed)
+    method = method or ("map" if independent and default == "em" else default)
+    return FitOptions(
+        method, starts, seed, correlated=method == "em" and getattr(source, "correlated", False)
+    )
 
 
 def default_study_size(source: Model | Fitted, task: AbstractTask) -> int:

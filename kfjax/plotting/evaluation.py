@@ -128,16 +128,23 @@ def plot_predictive_check(
 
 
 def plot_parameter_recovery(
-    estimates: pd.DataFrame, sweep: pd.DataFrame, power: pd.DataFrame | None, target_power: float
+    estimates: pd.DataFrame,
+    sweep: pd.DataFrame,
+    power: pd.DataFrame | None,
+    target_power: float,
+    words: tuple[str, str],
 ) -> "Figure":
-    """A panel for each parameter in the longest study, one for all the lengths, and one for each effect."""
+    """A panel for each parameter in the longest study, one for all the lengths, and one for each effect.
+
+    `words` say what an effect is, and what a study's size counts.
+    """
     from matplotlib.lines import Line2D
 
     lengths = sweep.index.unique("trials")
     table, longest = sweep.xs(lengths.max()), estimates[estimates["trials"] == lengths.max()]
     recoverable = table[table["verdict"] != "symmetry"]
     has_sweep = len(lengths) > 1 and bool(recoverable["rank_correlation"].notna().any())
-    effects = [] if power is None else list(power.dropna().groupby("parameter"))
+    effects = [] if power is None else list(power.dropna(subset="power").groupby("parameter"))
     n_panels = len(table) + has_sweep + len(effects)
     figure, panels = style.panels(n_panels, columns=2 if n_panels == 4 else 3, size=(3.2, 3.0))
     unused = iter(panels)
@@ -152,7 +159,7 @@ def plot_parameter_recovery(
     if has_sweep:
         _draw_sweep(next(unused), sweep["rank_correlation"].unstack()[recoverable.index])
     for name, rows in effects:
-        _draw_power(next(unused), name, rows.droplevel("parameter"), target_power)
+        _draw_power(next(unused), name, rows.droplevel("parameter"), target_power, *words)
     return figure
 
 
@@ -251,7 +258,9 @@ def _draw_sweep(axes: "Axes", correlations: pd.DataFrame) -> None:
     _add_legend(axes)
 
 
-def _draw_power(axes: "Axes", name: str, rows: pd.DataFrame, target: float) -> None:
+def _draw_power(
+    axes: "Axes", name: str, rows: pd.DataFrame, target: float, subject: str, people: str
+) -> None:
     """Power against group size, with a darker line for a longer study."""
     from matplotlib import colormaps
 
@@ -264,8 +273,8 @@ def _draw_power(axes: "Axes", name: str, rows: pd.DataFrame, target: float) -> N
         )
     axes.plot(rows["ceiling"].groupby("group_size").mean(), "--", color=style.GREY, lw=1, label="true values")
     axes.axhline(target, color=style.GREY, lw=0.8, ls=":")
-    axes.set_title(f"{_label(name, 40)}\ndifference of {rows['effect'].iloc[0]:.3g}", fontsize=9)
-    axes.set(xlabel="Participants in each group", ylabel="Power", ylim=(0, 1.02))
+    axes.set_title(f"{_label(name, 40)}\n{subject} of {rows['effect'].iloc[0]:.3g}", fontsize=9)
+    axes.set(xlabel=people.capitalize(), ylabel="Power", ylim=(0, 1.02))
     _add_legend(axes)
 
 
