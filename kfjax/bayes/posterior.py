@@ -221,6 +221,8 @@ class Posterior(ModelResult):
                 f"{'correlations' if self.correlated else 'shifts'} and effects are on the log scale for a "
                 "positive parameter, and in log-odds for a bounded one: summary() spells out each row."
             )
+            if self.model.table.designs:
+                note += " A formula's coefficients, unlike its intercept, are always on that scale."
         elif self.pooling == "none" and self.group and people > 1:
             note = "A shared parameter has one value for everyone, and summary() gives its interval."
         return summary(

@@ -57,6 +57,8 @@ def describe_group(
         subject, rows = term.describe(table), [table[name] for name in term.members]
         for row in rows:
             meaning = "group mean and median" if row.link.ends == "none" else "group median"
+            if row.is_coefficient:
+                meaning += f", on the {table.scale(row.name)} scale"
             group[site_name("group", row.name)] = Quantity(meaning, {})
         levels = {f"{term.name}_level": [str(row.level) for row in rows[1:]]} if term.shape else {}
         group[term.site("mu")] = Quantity(f"group mean of {subject}", levels)

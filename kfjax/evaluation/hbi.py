@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _CLEAR = 0.95  # a probability
-_SCALES = {"real": "natural", "positive": "log", "unit": "log-odds"}
 _GROUP_COLUMNS = ["median", "lower", "upper", "mean", "mean_se", "sd", "hierarchical_error"]
 
 
@@ -280,7 +279,7 @@ def _tabulate_groups(models: Mapping[str, Model], mixture: Mixture, data: Data) 
         responsibility = mixture.responsibilities[:, index]
         for row, values in zip(model.table.free, _summarize_group(model, mixture, index), strict=True):
             known = responsibility @ level_observed(model, data, row.name) >= 1
-            rows[name, row.name] = [*np.where(known, values, np.nan), _SCALES[row.declaration.support]]
+            rows[name, row.name] = [*np.where(known, values, np.nan), model.table.scale(row.name)]
     index = pd.MultiIndex.from_tuples(list(rows), names=["model", "parameter"])
     return pd.DataFrame(list(rows.values()), index, [*_GROUP_COLUMNS, "scale"])
 

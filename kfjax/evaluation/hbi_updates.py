@@ -41,7 +41,8 @@ from kfjax.utils.modules import replace
 _PRIOR_SHAPE, _PRIOR_RATE = 0.5, 0.01  # of τ
 _FIRST_SD = 2.5  # of the prior under which everyone is first fitted to every model
 _MAX_ITERATIONS, _MAX_RESTARTS = 1000, 3
-_TOLERANCE = 2e-4  # on the change of any responsibility, and of any mean or log SD
+_TOLERANCE = 5e-4  # on the change of any responsibility, and of any mean or log SD
+_NULL_TOLERANCE = 5e-3  # only its bound is used, whose error is of second order
 _PRIOR_DRAWS = 10_001
 
 
@@ -212,7 +213,7 @@ def fit_mixture(components: Sequence[Component], *, null: bool, progress: Callab
         progress()
         if np.isnan(current.lower_bound):
             break
-        if _change(previous, current) < _TOLERANCE:
+        if _change(previous, current) < (_NULL_TOLERANCE if null else _TOLERANCE):
             if null or restarts == _MAX_RESTARTS:
                 return current._replace(converged=True)
             restarts, searched = restarts + 1, _step(components, current, null=null, cold=True)

@@ -204,6 +204,7 @@ def _tabulate_group(
     if result.population is None:
         return pd.DataFrame(index=pd.Index([], name="parameter"))
     table = group_table(model.transform, result.population)
+    table["scale"] = [model.table.scale(name) for name in table.index]
     undetermined = [*structure.entangled, *np.array(model.parameters)[~observed.any(axis=0)]]
     table.loc[table.index.isin(undetermined), table.columns != "scale"] = np.nan
     return table

@@ -27,6 +27,7 @@ from kfjax.models.ranges import Range
 from kfjax.models.transforms import Link, ParameterTransform
 
 Scope = Literal["fixed", "tied", "shared", "participant"]
+_SCALES = {"real": "natural", "positive": "log", "unit": "log-odds"}
 
 
 class Axes(NamedTuple):
@@ -169,6 +170,10 @@ class ParameterTable:
     def designs(self) -> dict[str, Design]:
         """By parameter, those of the formulas whose levels are known."""
         return {base: axes.design for base, axes in self.axes.items() if axes.design and axes.levels}
+
+    def scale(self, name: str) -> str:
+        """What the scale of a row's linked value is called. A formula's coefficients are on their base's."""
+        return _SCALES[self.declared[names.base(name)].support]
 
     def step(self, row: Row) -> float:
         """What a row's default range is per: 1, but for the coefficient of a covariate."""

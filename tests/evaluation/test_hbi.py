@@ -137,7 +137,7 @@ def test_it_recovers_a_simulated_mixture():
         "learning_rate_negative": np.where(signed, special.expit(rng.normal(-2, 0.4, 60)), one),
         "inverse_temperature": np.exp(rng.normal(np.log(5), 0.3, 60)),
     }
-    data = kf.simulate(SIGNED, params, kf.tasks.reversal(trials=200))
+    data = kf.simulate(SIGNED, params, kf.tasks.reversal(trials=600))
     result = kf.hbi({"one": DELTA, "two": SIGNED}, data)
     assert np.mean((result.responsibilities["two"] > 0.5) == signed) > 0.9
     assert result.table.loc["two", "frequency"] == pytest.approx(2 / 3, abs=0.06)
