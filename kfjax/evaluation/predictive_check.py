@@ -234,7 +234,7 @@ def _describe_setting(design: Replay | Matched, task: Any) -> str:
     setting = f"Simulated people played {describe_task(design)}."
     if isinstance(design, Matched):
         return (
-            f"{setting} If you know the arms' probabilities, read them with `schedule` for a sharper check."
+            f"{setting} If you know the arms' probabilities, read them as the schedule for a sharper check."
         )
     if task is None or isinstance(design.payoffs, Replay | Matched):
         return setting
