@@ -6,6 +6,7 @@ import signal
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -90,11 +91,18 @@ def posterior():
         return kf.sample(hierarchy().model, hierarchy().data, chains=2, warmup=10, draws=10)
 
 
+def exact_posterior():
+    """Float32 rounds differently on each layout, by more than the draws are compared to."""
+    with mock.patch("kfjax.bayes.model.likelihood.Likelihood.approximation", lambda exact: exact):
+        return posterior()
+
+
 def sampling(folder, port=None, rank=0):
     if port:
         join(port, rank)
-    drawn = posterior()
-    np.savez(folder / f"draws{rank}.npz", draws=drawn.values["exploration_bonus"], hardware=drawn.hardware)
+    drawn, acceptance = exact_posterior(), posterior().statistics["exact_acceptance_rate"]
+    found = {"draws": drawn.values["exploration_bonus"], "hardware": drawn.hardware, "acceptance": acceptance}
+    np.savez(folder / f"draws{rank}.npz", **found)
 
 
 def killed_while_writing(folder):

@@ -8,7 +8,8 @@
 """
 
 import abc
-from typing import Any, NamedTuple
+import dataclasses
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -58,6 +59,10 @@ class AbstractAgent(eqx.Module):
         belief = self.belief(state, trial.inputs)
         found = {"mean": belief.mean, "exploited": self.exploits(state, trial)}
         return found if belief.variance is None else found | {"variance": belief.variance}
+
+    def approximation(self) -> Self:
+        """This agent with any cheaper numerical methods, for an algorithm that corrects their error."""
+        return self
 
     def exploits(self, state: Any, trial: Trial) -> Array:
         """Whether no arm on offer has a higher mean than the chosen one, beyond rounding error."""
@@ -155,6 +160,11 @@ class Agent(AbstractAgent):
         if (valid := self.learner.valid(state.learner)) is not None:
             found["valid"] = valid
         return found | learner_latents.own_state(self.learner, believed, self.n_arms)
+
+    def approximation(self) -> Self:
+        if not self.rule.needs_quadrature(self.n_arms):
+            return self
+        return dataclasses.replace(self, rule=dataclasses.replace(self.rule, coarse=True))
 
     def _drift(self, state: AgentState, inputs: Inputs) -> tuple[AgentState, Any, Belief]:
         """The state after this trial's drift, the learner's state that the rule sees, and its belief."""

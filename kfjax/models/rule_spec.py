@@ -27,6 +27,7 @@ class RuleSpec:
         smooth: Its probabilities have a gradient, and do not move in steps.
         n_arms: The only number of arms that it works with, if there is one.
         chosen, draw: Faster ways to one arm's log-probability and to a random choice.
+        coarse: Whether `chosen` may take a quadrature of few nodes.
     """
 
     function: Callable[..., LogProbabilities]
@@ -36,6 +37,7 @@ class RuleSpec:
     n_arms: int | None = None
     chosen: Callable[..., Scalar] | None = None
     draw: Callable[..., Array] | None = None
+    coarse: bool = False
 
     @property
     def name(self) -> str:
@@ -67,7 +69,7 @@ class RuleSpec:
         self, belief: Belief, values: dict[str, Any], available: Available, chosen: Chosen
     ) -> Scalar:
         if self.chosen:
-            return self.chosen(belief, chosen, **values, available=available)
+            return self.chosen(belief, chosen, **values, available=available, coarse=self.coarse)
         log_p = self.log_probabilities(belief, values, available)
         # An overflow can leave NaN for one arm and a plain 0 for the chosen one, which would hide it.
         counted = chosen if self in BUILT_IN.values() else chosen | _undefined(log_p, available)

@@ -99,9 +99,11 @@ def thompson(belief: Belief, *, available: Available = None) -> LogProbabilities
     return jax.lax.map(lambda arm: thompson_chosen(belief, arm, available=available), arms, batch_size=4)
 
 
-def thompson_chosen(belief: Belief, chosen: Chosen, *, available: Available = None) -> Scalar:
+def thompson_chosen(
+    belief: Belief, chosen: Chosen, *, available: Available = None, coarse: bool = False
+) -> Scalar:
     """One arm's entry of `thompson`, which is all that the likelihood needs."""
-    return log_probability_largest(belief.mean, belief.variance, chosen, available)
+    return log_probability_largest(belief.mean, belief.variance, chosen, available, coarse=coarse)
 
 
 def thompson_draw(belief: Belief, key: PRNGKeyArray, *, available: Available = None) -> Array:

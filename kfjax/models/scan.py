@@ -3,6 +3,7 @@
 An agent describes one participant on one trial. Time is a `lax.scan`, with a `vmap` over participants inside.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -97,11 +98,43 @@ class Scan(eqx.Module):
         """How many participants of so many trials one core or device should work on at once."""
         return self.workload.batch_size(trials)
 
+    def approximation(self) -> "Scan":
+        """The scan of the agent's `approximation`."""
+        workload = dataclasses.replace(self.workload, coarse=self.workload.quadrature)
+        return dataclasses.replace(self, agent=self.agent.approximation(), workload=workload)
+
     def log_likelihood(self, params: Values, trials: Trials) -> Float[Array, " participants"]:
         """∑ₜ log p(responseₜ | inputs, responses and outcomes so far), over the scored trials."""
         if self.block and trials.choice.shape[1] % self.block == 0 and jnp.zeros(()).dtype == jnp.float64:
             return gp_blockwise.log_likelihood(eqx.Partial(Scan.bind, self), params, trials, self.block)
+        if (count := self.workload.trials_at_once(len(trials.choice))) > 1:
+            return self._score_afterwards(params, trials, count)
         return self.run(params, trials, lambda step, trial, _: (trial, log_prob(step, trial), None))[0]
+
+    def _score_afterwards(self, params: Values, trials: Trials, count: int) -> Float[Array, " participants"]:
+        """Record each trial's distribution, and then score `count` trials of everybody at a time."""
+        participants, length = trials.choice.shape
+
+        def as_lanes(array: Array) -> Array:
+            """From participants × trials × its own axes, to steps × its own axes × lanes."""
+            padding = [(0, -length % count), *[(0, 0)] * (array.ndim - 1)]
+            by_time = jnp.pad(jnp.moveaxis(array, 0, -1), padding, mode="edge")
+            steps = jnp.moveaxis(by_time.reshape(-1, count, *by_time.shape[1:]), 1, -2)
+            return steps.reshape(*steps.shape[:-2], count * participants)
+
+        def score(step: Any) -> Scalar:
+            distribution, response, scored = step
+            return distribution.log_prob(response, scored)
+
+        grouped = trials.grouped()
+        steps = (
+            self.record(params, trials, lambda step, _: step.distribution),
+            grouped.response,
+            grouped.scored,
+        )
+        body = jax.checkpoint(vmap_last(score), prevent_cse=False, policy=self.workload.checkpoint_policy)
+        terms = jax.lax.map(body, jax.tree.map(as_lanes, steps))
+        return terms.reshape(-1, participants)[:length].sum(axis=0)
 
     def pointwise(self, params: Values, trials: Trials) -> Float[Array, "participants trials"]:
         """The terms of `log_likelihood`, with 0 for a trial that is not scored."""

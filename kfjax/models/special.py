@@ -10,9 +10,6 @@ from jaxtyping import Array, Float
 
 SQRT_2PI = math.sqrt(2 * math.pi)
 
-# Φ(8.5) = 1 − 1e-17, so Φ counts as constant from here on.
-SATURATION = 8.5
-
 # A minimax rational approximation of the normal hazard, φ(x)/Φ(−x) = x + P(x)/Q(x) for x ≥ 0, lowest power
 # first. It was fitted to mpmath's values in relative error, by Lawson's iteratively reweighted least squares.
 _P = (0.797884562002266, 0.5239023449597817, 0.1771205392308017, 0.03276001779833951, 0.002841602605769849)
@@ -32,14 +29,19 @@ _EXP_UNDERFLOW = -700.0
 _MANTISSA_BITS, _EXPONENT_BIAS = 52, 1023
 
 
+def saturation(t: Array) -> float:
+    """From here on Φ(t) rounds to 1, in the precision of `t`: Φ(8.5) = 1 − 1e-17, and Φ(5.5) = 1 − 2e-8."""
+    return 8.5 if t.dtype == jnp.float64 else 5.5
+
+
 def reversed_hazard(t: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """The inverse Mills ratio φ(t)/Φ(t), which is the derivative of log Φ(t). Constant above `SATURATION`.
+    """The inverse Mills ratio φ(t)/Φ(t), which is the derivative of log Φ(t). Constant above `saturation`.
 
     It grows like −t on the left, where φ and Φ both underflow. The right side follows from the left by
     Φ(t) = 1 − Φ(−t). The relative error is under 2e-9 down to t = −1000, and under 3e-7 beyond.
     """
     left = t < 0
-    x = jnp.where(left, -t, jnp.where(t > SATURATION, SATURATION, t))
+    x = jnp.where(left, -t, jnp.where(t > saturation(t), saturation(t), t))
     near = jnp.where(x > _RATIONAL_LIMIT, _RATIONAL_LIMIT, x)
     q = _polynomial(_Q, near)
     numerator = x * q + _polynomial(_P, near)
@@ -57,7 +59,7 @@ def log_cdf(t: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
 @log_cdf.defjvp
 def _log_cdf_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (t,), (t_dot,) = primals, tangents
-    return log_cdf(t), jnp.where(t < SATURATION, reversed_hazard(t), 0) * t_dot
+    return log_cdf(t), jnp.where(t < saturation(t), reversed_hazard(t), 0) * t_dot
 
 
 @jax.custom_jvp

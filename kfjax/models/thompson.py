@@ -13,6 +13,7 @@ nodes will do. Instead, with no iteration to convergence and so at a fixed cost:
 3. `_cut_at_shoulders` or `_cut_geometrically` splits it into panels that each hold one length scale.
 4. `_integrate` applies a Gauss rule to each panel, for the value and the gradient in one pass.
 
+A `coarse` integral has one panel of few nodes, from `_place_coarse_nodes`.
 docs/thompson.md gives the measured accuracy.
 """
 
@@ -27,7 +28,7 @@ import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float, Scalar
 
-from kfjax.models.special import SATURATION, SQRT_2PI, fast_exp, log_cdf, reversed_hazard
+from kfjax.models.special import SQRT_2PI, fast_exp, log_cdf, reversed_hazard, saturation
 from kfjax.utils.workload import COSTLY
 
 Arms = Float[Array, " arms"]
@@ -47,11 +48,14 @@ _FEW_RIVALS = 7  # up to here, each rival gets its own unrolled code
 _MAX_SHOULDER_PANELS = 5  # up to so many rivals, each gets its own panel
 _GEOMETRIC_PANELS = 14  # for more rivals than that
 _FINEST_PANEL = 2.5  # the scale of the first geometric panels, in SDs of the narrowest rival
+_COARSE_NODES, _COARSE_WINDOW_SDS = 8, 3.6  # for up to four arms
+_COARSE_STEPS = 15.0  # in a window of so many SDs of the narrowest rival, the first nodes are twice as close
+_FLOAT32_FACTORS = 3  # the product of so many hazards stays in range
 _ABSENT_STEP = -100.0  # a rival this far behind has Φ = 1 throughout the window
 
 
 def log_probability_largest(
-    mean: Arms, variance: Arms, chosen: ArmMask, available: ArmMask | None = None
+    mean: Arms, variance: Arms, chosen: ArmMask, available: ArmMask | None = None, *, coarse: bool = False
 ) -> Scalar:
     """Log-probability that the chosen arm has the largest of independent draws from N(mean, variance).
 
@@ -65,35 +69,58 @@ def log_probability_largest(
         chosen: One-hot. If it is all false, as on a missed trial, the result is 0.
         available: The arms on offer; by default, all. The others' means and variances are ignored, and
             choosing one of them gives −inf.
+        coarse: Use few nodes, for a method that corrects the error, which grows with the ratio of the SDs.
+            It has first derivatives only.
     """
     dtype = jnp.result_type(mean, variance, float)
     mean, variance, chosen = jnp.asarray(mean, dtype), jnp.asarray(variance, dtype), jnp.asarray(chosen, bool)
     available = jnp.ones_like(chosen) if available is None else jnp.asarray(available, bool)
-    log_p = _log_probability(mean, variance, chosen, available) if len(mean) > 1 else jnp.zeros((), dtype)
+    log_p = jnp.zeros((), dtype)
+    if len(mean) > 1:
+        log_p = (_coarse_log_probability if coarse else _log_probability)(mean, variance, chosen, available)
     return jnp.where(jnp.any(chosen & ~available), -jnp.inf, log_p)
 
 
 @jax.custom_jvp
 def _log_probability(mean: Arms, variance: Arms, chosen: ArmMask, available: ArmMask) -> Scalar:
-    return _value_and_gradient(mean, variance, chosen, available)[0]
+    return _value_and_gradient(False, mean, variance, chosen, available)[0]
 
 
 @_log_probability.defjvp
 def _log_probability_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Scalar, Scalar]:
     """Reverse mode stores only the gradient for each trial, and none of the nodes."""
-    log_p, grad_mean, grad_variance = checkpoint_name(_value_and_gradient(*primals), COSTLY)
+    log_p, grad_mean, grad_variance = checkpoint_name(_value_and_gradient(False, *primals), COSTLY)
     return log_p, jnp.sum(grad_mean * tangents[0] + grad_variance * tangents[1])
 
 
-@jax.jit
+def _coarse_log_probability(mean: Arms, variance: Arms, chosen: ArmMask, available: ArmMask) -> Scalar:
+    """Its few nodes fill no vector register. Outside a `custom_jvp`, the scan's participants can do that."""
+    found = _value_and_gradient(True, *jax.lax.stop_gradient((mean, variance)), chosen, available)
+    return _with_gradient(*checkpoint_name(found, COSTLY), mean, variance)
+
+
+@jax.custom_jvp
+def _with_gradient(value: Scalar, grad_mean: Arms, grad_variance: Arms, mean: Arms, variance: Arms) -> Scalar:
+    """`value`, as a function of `mean` and `variance` that has this gradient."""
+    return value
+
+
+@_with_gradient.defjvp
+def _with_gradient_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Scalar, Scalar]:
+    (value, grad_mean, grad_variance, *_), (*_, mean_dot, variance_dot) = primals, tangents
+    return value, jnp.sum(grad_mean * mean_dot + grad_variance * variance_dot)
+
+
+@functools.partial(jax.jit, static_argnums=0)
 def _value_and_gradient(
-    mean: Arms, variance: Arms, chosen: ArmMask, available: ArmMask
+    coarse: bool, mean: Arms, variance: Arms, chosen: ArmMask, available: ArmMask
 ) -> tuple[Scalar, Arms, Arms]:
     """log p and its derivatives by the means and variances, in plain JAX that can be differentiated again."""
     has_rival = jnp.any(chosen & available) & jnp.any(~chosen & available)
     standardise = functools.partial(_standardise, chosen=chosen, available=available & has_rival)
     (step, slope), vjp_fn = jax.vjp(standardise, mean, variance)
-    log_p, grad_step, grad_slope = (_closed_form if len(step) == 1 else _integrate)(step, slope)
+    integrate = _closed_form if len(step) == 1 else functools.partial(_integrate, coarse=coarse)
+    log_p, grad_step, grad_slope = integrate(step, slope)
     grad_mean, grad_variance = vjp_fn((grad_step, grad_slope))
     return jnp.where(~has_rival | (log_p > 0), 0, log_p), grad_mean, grad_variance
 
@@ -167,13 +194,13 @@ def _find_mode(step: Rivals, slope: Rivals) -> _Mode:
     return _Mode(jnp.sum(weight * step) / precision, below, above, precision)
 
 
-def _find_window(mode: _Mode, slope: Rivals) -> tuple[Scalar, Scalar]:
+def _find_window(mode: _Mode, slope: Rivals, sds: float) -> tuple[Scalar, Scalar]:
     """How far the integrand extends to the left and to the right of the mode. Both err on the wide side."""
     # Leftwards, q rises at least as fast as its parabola at the mode, and as any one rival's term.
-    left = jnp.minimum(_WINDOW_SDS / jnp.sqrt(mode.precision), jnp.min((mode.above + _WINDOW_SDS) / slope))
+    left = jnp.minimum(sds / jnp.sqrt(mode.precision), jnp.min((mode.above + sds) / slope))
 
     # Rightwards, each Φ also gains a factor of about 2 on its bound, which q has to make up.
-    rise = _WINDOW_SDS**2 + 2 * math.log(2) * len(slope)
+    rise = sds**2 + 2 * math.log(2) * len(slope)
     # Any one rival's term limits the distance that takes; keep the inverse of the nearest limit.
     depth = jnp.minimum(-mode.below, math.sqrt(rise))
     inverse_limit = jnp.maximum(jnp.max(2 * depth * slope / (rise + depth**2)), 1 / math.sqrt(rise))
@@ -204,7 +231,9 @@ def _cut_at_shoulders(t_start: Rivals, slope: Rivals, width: Scalar) -> Cuts:
 
 def _cut_geometrically(t_start: Rivals, slope: Rivals, width: Scalar) -> Cuts:
     """Panel edges that widen from the narrowest step's scale, so their number need not grow with the arms."""
-    finest = jnp.minimum(jnp.min(jnp.where(t_start < SATURATION, _FINEST_PANEL / slope, width)), width / 4)
+    finest = jnp.minimum(
+        jnp.min(jnp.where(t_start < saturation(slope), _FINEST_PANEL / slope, width)), width / 4
+    )
     fraction = jnp.linspace(0, 1, _GEOMETRIC_PANELS + 1, dtype=width.dtype)
     return finest * jnp.expm1(fraction * jnp.log1p(width / finest))
 
@@ -226,7 +255,21 @@ def _place_nodes(cuts: Cuts) -> tuple[Nodes, Nodes]:
     return start + width * fraction, width * unit_weight
 
 
-def _integrate(step: Rivals, slope: Rivals) -> tuple[Scalar, Rivals, Rivals]:
+def _place_coarse_nodes(t_start: Rivals, slope: Rivals, width: Scalar) -> tuple[Nodes, Nodes]:
+    """The midpoint rule in x, for a distance of width·(a·x + (1 − a)·x³).
+
+    A narrow step makes a small, which crowds the nodes at the window's start. The integrand is smooth and
+    vanishes at both ends, so the error falls geometrically with their number (Trefethen and Weideman 2014).
+    """
+    count = _COARSE_NODES * math.ceil(math.log2(len(slope) + 1) / 2)
+    steepest = jnp.max(jnp.where(t_start < _COARSE_WINDOW_SDS, slope, 0))
+    linear = width / (1 + width * steepest / _COARSE_STEPS)
+    x = jnp.array([[(index + 0.5) / count for index in range(count)]], width.dtype)
+    cubic = (width - linear) * x**2
+    return (linear + cubic) * x, (linear + 3 * cubic) / count
+
+
+def _integrate(step: Rivals, slope: Rivals, *, coarse: bool) -> tuple[Scalar, Rivals, Rivals]:
     """log p and its derivatives by step and slope, by quadrature.
 
     With the reversed hazard h = φ/Φ, the integrand is φ(z)·∏ φ(tⱼ)/h(tⱼ): one exponential of a sum of
@@ -234,17 +277,18 @@ def _integrate(step: Rivals, slope: Rivals) -> tuple[Scalar, Rivals, Rivals]:
     integrand: −slope·E[h] and E[h·t]/slope.
     """
     mode = _find_mode(step, slope)
-    left, right = _find_window(mode, slope)
+    left, right = _find_window(mode, slope, _COARSE_WINDOW_SDS if coarse else _WINDOW_SDS)
     rise_start = mode.above - slope * left
     t_start = mode.below + rise_start
     cut = _cut_at_shoulders if len(slope) <= _MAX_SHOULDER_PANELS else _cut_geometrically
     # Distances run from the window's start because the sharpest steps lie there, and need the digits.
     # Only the start has to move with the steps for second derivatives to be right.
-    distance, weight = _place_nodes(cut(*jax.lax.stop_gradient((t_start, slope, left + right))))
+    window = jax.lax.stop_gradient((t_start, slope, left + right))
+    distance, weight = _place_coarse_nodes(*window) if coarse else _place_nodes(cut(*window))
 
     def excess_square(below: Scalar, rise_start: Scalar, slope: Scalar) -> Nodes:
-        """min(t, SATURATION)² less its tangent at the mode. The tangents' slopes cancel that of z²."""
-        rise, headroom = rise_start + slope * distance, SATURATION - below
+        """min(t, saturation)² less its tangent at the mode. The tangents' slopes cancel that of z²."""
+        rise, headroom = rise_start + slope * distance, saturation(slope) - below
         capped = jnp.where(rise < headroom, rise, headroom)
         return capped**2 - 2 * below * (rise - capped)
 
@@ -254,10 +298,14 @@ def _integrate(step: Rivals, slope: Rivals) -> tuple[Scalar, Rivals, Rivals]:
     total = mass.sum(1).sum()  # XLA has a slow path for sums of over 32 terms
     log_bound = -(mode.z**2 + jnp.sum(mode.below**2)) / 2 - (len(slope) + 1) * math.log(SQRT_2PI)
     # A rival that is saturated throughout has h = 0, not the constant that stands in for it.
-    normalizer = jnp.where(t_start < SATURATION, 1 / total, 0)
-    h, h_distance = (
-        normalizer * jnp.tensordot(hazard, m, precision="highest") for m in (mass, mass * distance)
-    )
+    normalizer = jnp.where(t_start < saturation(slope), 1 / total, 0)
+
+    def mean_of_hazard_times(mass: Nodes) -> Rivals:
+        if coarse and len(slope) <= _FEW_RIVALS:  # a matrix product would move the innermost axis
+            return normalizer * (hazard * mass[None]).sum((1, 2))
+        return normalizer * jnp.tensordot(hazard, mass, precision="highest")
+
+    h, h_distance = mean_of_hazard_times(mass), mean_of_hazard_times(mass * distance)
     return jnp.log(total) + log_scale + log_bound, -slope * h, t_start * h / slope + h_distance
 
 
@@ -266,7 +314,7 @@ def _node_masses(weight: Nodes, exponent: Nodes, hazard: RivalNodes) -> tuple[No
 
     Logarithms are slow, so hazards are multiplied for as long as the product is sure to stay in range.
     """
-    group = _FEW_RIVALS if hazard.dtype == jnp.float64 else 1
+    group = _FEW_RIVALS if hazard.dtype == jnp.float64 else _FLOAT32_FACTORS
     if len(hazard) <= group:
         return weight * fast_exp(exponent) / functools.reduce(jnp.multiply, hazard), 0.0
     padded = jnp.pad(hazard, ((0, -len(hazard) % group), (0, 0), (0, 0)), constant_values=1)

@@ -31,6 +31,8 @@ _ELEMENTWISE = {
         "or",
     )
 } | {primitives.select_n_p}
+# These count their axes from the first, so a further last one passes through. `jax.vmap` would move it.
+_REARRANGING = {"concatenate", "split", "squeeze", "stack", "unstack"}
 
 
 class _Value(NamedTuple):
@@ -86,6 +88,9 @@ def _apply(equation: JaxprEqn, operands: list[_Value], size: int) -> list[_Value
     if primitive is primitives.broadcast_in_dim_p:
         shape, axes = equation.params["shape"], equation.params["broadcast_dimensions"]
         results = [jax.lax.broadcast_in_dim(arrays[0], (*shape, size), (*axes, len(shape)))]
+    elif primitive.name in _REARRANGING:
+        shapes = [name.aval.shape for name in equation.invars]  # type: ignore[attr-defined]
+        results = bind(*(_spread(*each, size) for each in zip(operands, shapes, strict=True)))
     elif primitive in _ELEMENTWISE:
         shape = equation.outvars[0].aval.shape  # type: ignore[attr-defined]
         results = bind(*(_spread(operand, shape, size) for operand in operands))

@@ -26,6 +26,7 @@ _TRIALS_IN_CACHE = 2**16  # participants × trials
 _STATES_IN_MEMORY = 2**22  # participants × trials × arms
 _SIMULATED_AT_ONCE = 2**24  # numbers in a batch's largest array
 _SOLUTIONS_IN_MEMORY = 2**22
+_COARSE_LANES = 160  # participants × trials whose coarse integrals are computed at once
 _NARROWING, _NARROWEST = 16, 256
 
 
@@ -36,11 +37,13 @@ class Workload:
     Attributes:
         quadrature: Each trial takes a numerical integral.
         blockwise: A whole block is scored at once, by matrix products.
+        coarse: The integral has too few nodes to fill a vector register.
     """
 
     arms: int
     quadrature: bool = False
     blockwise: bool = False
+    coarse: bool = False
     accelerator: bool = dataclasses.field(default_factory=lambda: devices.on_accelerator())
 
     @property
@@ -64,6 +67,12 @@ class Workload:
         if self.heavy or self.accelerator:
             return jax.checkpoint_policies.save_only_these_names(COSTLY)
         return slow_on_cpu
+
+    def trials_at_once(self, participants: int) -> int:
+        """How many of everybody's trials to score together, where so few participants make short loops."""
+        if not self.coarse or not self.participants_last or self.accelerator:
+            return 1
+        return max(_COARSE_LANES // participants, 1)
 
     def batch_size(self, trials: int) -> int:
         """How many participants of so many trials one core or device should work on at once."""

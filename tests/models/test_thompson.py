@@ -278,6 +278,17 @@ def test_float32_is_close(arms):
     assert error(value, log_p(mean, variance)) < (1e-4 if arms > 4 else 2e-5)
 
 
+@pytest.mark.parametrize("arms", [4, pytest.param(9, marks=pytest.mark.slow)])
+def test_the_coarse_integral_is_close(arms):
+    mean, variance = hard_cases(BATCH, arms, ratio=10)
+    coarse = jax.jit(jax.vmap(lambda m, v: log_probability_largest(m, v, jnp.arange(arms) == 0, coarse=True)))
+    with jax.enable_x64(False):
+        value = np.asarray(coarse(mean.astype(np.float32), variance.astype(np.float32)))
+    expected = oracle(mean, variance)
+    assert error(value, expected) < 0.02
+    assert np.sqrt(np.mean(((value - expected) / np.maximum(1, -expected)) ** 2)) < 0.002
+
+
 def test_reversed_hazard_matches_mpmath():
     near, far = np.r_[-np.geomspace(1e-3, 1e3, 300), np.linspace(-7, 7, 281)], -np.geomspace(1e3, 1e9, 30)
     for t, tolerance in ((near, 2e-9), (far, 3e-7)):

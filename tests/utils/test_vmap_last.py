@@ -27,6 +27,10 @@ FUNCTIONS = {
     "branch": lambda s, v: jax.lax.cond(s > 1, jnp.sin, jnp.cos, v),
     "loop": lambda s, v: jax.lax.scan(lambda total, x: (total * s + x, total), s, v),
     "nested jit and own derivative": lambda s, v: jax.jit(lambda a, b: steep(a) * b)(v, s),
+    "rearranging": lambda s, v: (
+        jnp.stack([*v, s, 1.0], axis=-1).reshape(5, 1).squeeze(-1),
+        jnp.split(jnp.concatenate([MATRIX, v[None]], axis=-2), 2, axis=0),
+    ),
     "solve": lambda s, v: jnp.linalg.solve(s * jnp.eye(3) + jnp.outer(v, v), v),
     "narrow types": lambda s, v: (
         2 * v.astype(jnp.float32) + 1,

@@ -5,6 +5,9 @@ not cross. So NUTS moves a vector z, and a transport map T, fitted to make the p
 turns z into the model's sites. The density of z is the exact posterior times the Jacobian of T. A poor map
 therefore costs time, and never changes the target. Start with `reparameterization.py`, which derives T.
 
+The kernels compute a cheap approximation of the likelihood, such as in float32, and each move is then
+accepted by the exact one. `approximation.py` derives that, and says when the approximation is given up.
+
 T has a Gaussian for the group's sites, and a Gaussian *surrogate* for each participant's likelihood.
 `sampler.py` runs these steps:
 
@@ -17,7 +20,7 @@ Initialisation
 
 Warm-up, in four windows, for each mode of the group
     3. Run NUTS, and adapt its step size by dual averaging.          kernels.py, adaptation.py
-       With several modes, step 8 follows each transition.
+       Steps 8 and 10 follow each transition.
     4. After each window but the last, fit T and the mass matrix     adaptation.py, surrogate.py
        again to all chains' draws and gradients. Drop the modes      mode_alignment.py
        of the group that NUTS leaves by itself.
@@ -31,8 +34,10 @@ Sampling, with all of that fixed. Each iteration is:
     8. If the group has several modes, accept or reject that move    mode_jump.py
        by the ratio of the memberships p(label | group).
     9. Metropolis–Hastings jumps of each participant between         mode_jump.py
-       their modes, given the group.
-   10. If the group has several modes, redraw the label, and then    mode_jump.py
+       their modes, given the group. Half of the time, these
+       come before step 7.
+   10. Accept or reject all that by the exact likelihood.            approximation.py
+   11. If the group has several modes, redraw the label, and then    mode_jump.py
        try jumps of the group and all participants at once.
 
 `coverage.py` reports modes that were left out or seldom reached. The loop runs on the host, in NumPy. It

@@ -50,11 +50,11 @@ class ChainExecutor:
     """Runs compiled kernels of one joint density on batches of rows, such as chains. Use it with `with`."""
 
     def __init__(self, joint: HierarchicalModel, chains: int) -> None:
-        self.joint, self.chains, self.vectorized = joint, chains, is_vectorized(chains)
+        self.chains, self.vectorized = chains, is_vectorized(chains)
         self.batch_size = chains if self.vectorized else 1
         self.workers = [None] if self.vectorized else devices.workers()
         self._threads, self._compiler = ThreadPoolExecutor(len(self.workers)), ThreadPoolExecutor(1)
-        self._replicas = {device: self._replicate(device) for device in self.workers}
+        self.use(joint)
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for device in self.workers:
             self._idle.put(device)
@@ -78,13 +78,18 @@ class ChainExecutor:
         order = ", one after another" if len(self.workers) == 1 < self.chains else ""
         return f"{chains} ran on {hardware}{order}."
 
+    def use(self, joint: HierarchicalModel) -> None:
+        """Run the kernels of this density from now on."""
+        self.joint = joint
+        self._replicas = {device: self._replicate(device) for device in self.workers}
+
     def map(self, transports: list[TransportMap], job: Callable[[RunKernel, Any], Any], rows: Any) -> Any:
         """`job(run, batch)` for each batch of `rows`, concatenated. `run` uses one of `transports`."""
         total = len(jax.tree.leaves(rows)[0])
         # The last batch is padded with repeated rows.
         indices = np.resize(np.arange(total), (math.ceil(total / self.batch_size), self.batch_size))
         targets = {
-            device: [self._target(transport, device) for transport in transports] for device in self._replicas
+            device: [self._bind(transport, device) for transport in transports] for device in self._replicas
         }
 
         def work(index: np.ndarray) -> Any:
@@ -116,7 +121,7 @@ class ChainExecutor:
     def _run_kernel(self, targets: list[Any], kernel: Callable[..., Any], rows: Any, mode: Any = 0) -> Any:
         present = sorted(set(np.ravel(mode).tolist()))
         if len(present) == 1:
-            return jax.tree.map(np.asarray, _run(kernel, self.vectorized, targets[present[0]], rows))
+            return jax.tree.map(np.asarray, targets[present[0]](kernel)(rows))
         # A batch has one transport map. So it runs once for each mode, with the other modes' rows replaced
         # by one of this mode's, and each row then takes the result of its own mode's turn.
         turns = [np.where(mode == each, np.arange(len(mode)), np.argmax(mode == each)) for each in present]
@@ -126,6 +131,11 @@ class ChainExecutor:
         ]
         picked = np.searchsorted(present, mode), np.arange(len(mode))
         return jax.tree.map(lambda *arrays: np.stack(arrays)[picked], *results)
+
+    def _bind(self, transport: TransportMap, device: Any) -> Callable[[Callable[..., Any]], Any]:
+        """For each kernel, its compiled function of a batch of rows."""
+        target = functools.cache(lambda: self._target(transport, device))
+        return functools.cache(lambda kernel: _run.partial(kernel, self.vectorized, target()))
 
     def _target(self, transport: TransportMap, device: Any) -> ReparameterizedPosterior:
         """The posterior on `device`."""

@@ -1,4 +1,4 @@
-"""Two compiled kernels: an evaluation of the posterior, and one transition of NUTS on NumPyro's tree.
+"""Compiled kernels: evaluations of the posterior, and one transition of NUTS on NumPyro's tree.
 
 A kernel is a pure function of a `ReparameterizedPosterior` and one chain's inputs. `executor.py` compiles it.
 """
@@ -27,7 +27,8 @@ class Evaluation(NamedTuple):
     Attributes:
         potential, gradient: U(z) and ∇U(z).
         linked: η, parameters × participants.
-        likelihood_gradient: ∇ℓᵢ(ηᵢ), in the same shape. It is NaN where ℓᵢ is not finite.
+        log_likelihood: ∑ᵢ ℓᵢ(ηᵢ).
+        likelihood_gradient: ∇ℓᵢ(ηᵢ), in the shape of η. It is NaN where ℓᵢ is not finite.
         noncentered: ε, local × participants.
         loc, scale: η = loc + scaleᵀ ε.
         log_jacobian: The part of −U that comes from the transport map.
@@ -37,6 +38,7 @@ class Evaluation(NamedTuple):
     potential: Any
     gradient: Any
     linked: Any
+    log_likelihood: Any
     likelihood_gradient: Any
     noncentered: Any
     loc: Any
@@ -82,6 +84,7 @@ def evaluate(target: ReparameterizedPosterior, position: Position) -> Evaluation
         potential=-log_prior - log_likelihoods.sum(),
         gradient=-log_density_gradient,
         linked=linked,
+        log_likelihood=log_likelihoods.sum(),
         likelihood_gradient=jnp.where(jnp.isfinite(log_likelihoods)[None], likelihood_gradient, jnp.nan),
         noncentered=point.noncentered,
         loc=loc,
@@ -89,6 +92,11 @@ def evaluate(target: ReparameterizedPosterior, position: Position) -> Evaluation
         log_jacobian=point.log_jacobian,
         values=target.constrain(point),
     )
+
+
+def exact_log_likelihood(target: ReparameterizedPosterior, linked: Any) -> Any:
+    """∑ᵢ ℓᵢ(ηᵢ), where the other kernels have only an approximation of it."""
+    return target.joint.likelihood.exact()(target.joint.from_linked(linked)).sum()
 
 
 class _TrajectoryEnd(NamedTuple):

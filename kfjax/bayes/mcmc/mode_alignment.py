@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from kfjax.bayes.mcmc import kernels
 from kfjax.bayes.mcmc.adaptation import shrunk_covariance
+from kfjax.bayes.mcmc.approximation import LabeledPositions
 from kfjax.bayes.mcmc.executor import ChainExecutor, RunKernel
-from kfjax.bayes.mcmc.mode_jump import GroupJumps, GroupModes, LabeledPositions
+from kfjax.bayes.mcmc.mode_jump import GroupJumps, GroupModes
 from kfjax.bayes.mcmc.reparameterization import TransportMap, count_elements
 from kfjax.bayes.model.hierarchical_model import HierarchicalModel
 
@@ -109,7 +109,7 @@ def _trial_jumps(
 
     def job(run: RunKernel, positions: np.ndarray) -> np.ndarray:
         sources, destinations = np.full(len(positions), source), np.full(len(positions), destination)
-        old = LabeledPositions(sources, positions, run(kernels.evaluate, positions, source))
+        old = LabeledPositions.at(executor.joint, run, sources, positions)
         proposals = [jumps.propose(run, old, destinations, preserved) for preserved in jumps.proposals]
         return np.column_stack([log_ratio for _, log_ratio in proposals])
 

@@ -27,9 +27,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from kfjax.bayes.mcmc import kernels
+from kfjax.bayes.mcmc.approximation import LabeledPositions, where
 from kfjax.bayes.mcmc.executor import RunKernel
-from kfjax.bayes.mcmc.kernels import Evaluation
 from kfjax.bayes.mcmc.reparameterization import (
     Local,
     PerParticipant,
@@ -58,10 +57,12 @@ class _ParticipantState(NamedTuple):
     z: Float[Array, "slots local participants"]  # A_m⁻¹(ε)
     log_q: Float[Array, "slots participants"]
     log_weight: PerParticipant  # log π(ε | φ) − log ∑ q_m(ε)
+    log_likelihood: PerParticipant
+    first_log_likelihood: PerParticipant  # before any jump
 
 
-def jump_participants(target: ReparameterizedPosterior, inputs: tuple[Position, Any]) -> Position:
-    """A compiled kernel: the position after a few jumps of each participant, given the position and a seed.
+def jump_participants(target: ReparameterizedPosterior, inputs: tuple[Position, Any]) -> tuple[Position, Any]:
+    """A compiled kernel: from a position and a seed, the position after a few jumps, and the change in ℓ.
 
     Participants are independent given the group, so each accepts or rejects alone, and one evaluation of the
     likelihood serves all. A_m is the `ConditionalMap` of the surrogate at mode m. Each attempt draws a from
@@ -79,11 +80,13 @@ def jump_participants(target: ReparameterizedPosterior, inputs: tuple[Position, 
         )
         log_q = _log_student_t((z**2).sum(axis=1), len(noncentered)) - log_j
         log_q, sites = jnp.where(jnp.isfinite(log_q), log_q, -jnp.inf), target.unpack_local(noncentered)
-        log_posterior = target.log_likelihoods(conditional.linked(noncentered)) + sum(
+        log_likelihood = target.log_likelihoods(conditional.linked(noncentered))
+        log_posterior = log_likelihood + sum(
             site.log_density(sites[site.name]).reshape(n_participants, -1).sum(axis=1)
             for site in target.joint.local_sites
         )
-        return _ParticipantState(noncentered, z, log_q, log_posterior - jax.nn.logsumexp(log_q, axis=0))
+        log_weight = log_posterior - jax.nn.logsumexp(log_q, axis=0)
+        return _ParticipantState(noncentered, z, log_q, log_weight, log_likelihood, log_likelihood)
 
     def attempt(index: Any, old: _ParticipantState) -> _ParticipantState:
         for_source, for_destination, for_acceptance = uniforms[index]
@@ -93,7 +96,8 @@ def jump_participants(target: ReparameterizedPosterior, inputs: tuple[Position, 
         proposal, _ = conditional._replace(surrogate=surrogate).forward(_take_mode(old.z, source))
         # Pass 0 only evaluates the starting point. Doing that in the loop compiles the likelihood once.
         new = state_at(jnp.where(index == 0, old.noncentered, proposal))
-        log_ratio = new.log_weight - old.log_weight
+        first = jnp.where(index == 0, new.log_likelihood, old.first_log_likelihood)
+        new, log_ratio = new._replace(first_log_likelihood=first), new.log_weight - old.log_weight
         accepted = (index == 0) | (jnp.isfinite(log_ratio) & (jnp.log(for_acceptance) < log_ratio))
         return jax.tree.map(lambda a, b: jnp.where(accepted[(None,) * (a.ndim - 1)], a, b), new, old)
 
@@ -105,9 +109,12 @@ def jump_participants(target: ReparameterizedPosterior, inputs: tuple[Position, 
         z=jnp.zeros((n_slots, *noncentered.shape)),
         log_q=jnp.zeros((n_slots, n_participants)),
         log_weight=jnp.zeros(n_participants),
+        log_likelihood=jnp.zeros(n_participants),
+        first_log_likelihood=jnp.zeros(n_participants),
     )
-    z, _ = conditional.inverse(jax.lax.fori_loop(0, _ATTEMPTS + 1, attempt, start).noncentered)
-    return target.with_local_part(position, z)
+    end = jax.lax.fori_loop(0, _ATTEMPTS + 1, attempt, start)
+    z, _ = conditional.inverse(end.noncentered)
+    return target.with_local_part(position, z), (end.log_likelihood - end.first_log_likelihood).sum()
 
 
 def _take_mode(array: Array, mode: Array) -> Array:
@@ -147,14 +154,6 @@ class GroupModes(NamedTuple):
     @property
     def log_determinants(self) -> Float[np.ndarray, " modes"]:
         return np.linalg.slogdet(self.group_root).logabsdet
-
-
-class LabeledPositions(NamedTuple):
-    """Each chain's mode, its z under that mode's transport map, and the posterior there."""
-
-    mode: np.ndarray
-    position: np.ndarray
-    evaluation: Evaluation
 
 
 class GroupUniforms(NamedTuple):
@@ -212,14 +211,14 @@ class GroupJumps:
         label = _categorical(np.exp(self.modes.log_membership(group)), uniforms.for_label)
         if (label != chains.mode).any():
             relabeled = self._locate(run, label, group, chains.evaluation.noncentered, "noncentered")
-            chains = _where(label != chains.mode, relabeled, chains)
+            chains = where(label != chains.mode, relabeled, chains)
         for index, preserved in enumerate(self.proposals):
             mode = _categorical(self.modes.weights[None], uniforms.for_destination[index])
             if (mode != chains.mode).any():
                 proposal, log_ratio = self.propose(run, chains, mode, preserved)
                 log_ratio += np.log(self.modes.weights[chains.mode] / self.modes.weights[mode])
                 accepted = (mode != chains.mode) & (np.log(uniforms.for_acceptance[index]) < log_ratio)
-                chains = _where(accepted, proposal, chains)
+                chains = where(accepted, proposal, chains)
         return chains
 
     def propose(
@@ -246,6 +245,7 @@ class GroupJumps:
             log_ratio = (
                 old.evaluation.potential - new.evaluation.potential + log_det[mode] - log_det[old.mode]
             )
+            log_ratio += new.log_weight - old.log_weight  # U is that of the approximate likelihood
             log_ratio += (
                 modes.log_membership(new_group)[chain, mode]
                 - modes.log_membership(old_group)[chain, old.mode]
@@ -291,7 +291,7 @@ class GroupJumps:
         position = np.column_stack([np.concatenate(rows), local.reshape(len(mode), -1)])
         if preserved == "noncentered" and self.joint.local_sites:
             position = run(_noncentered_to_z, position, mode)
-        return LabeledPositions(mode, position, run(kernels.evaluate, position, mode))
+        return LabeledPositions.at(self.joint, run, mode, position)
 
 
 def _noncentered_to_z(target: ReparameterizedPosterior, mixed: Position) -> Position:
@@ -304,7 +304,3 @@ def _noncentered_to_z(target: ReparameterizedPosterior, mixed: Position) -> Posi
 def _categorical(probabilities: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
     """One draw for each row, by inverting its distribution function."""
     return (probabilities.cumsum(axis=1)[:, :-1] < uniforms[:, None]).sum(axis=1)
-
-
-def _where(condition: np.ndarray, new: LabeledPositions, old: LabeledPositions) -> LabeledPositions:
-    return jax.tree.map(lambda a, b: np.where(condition.reshape(-1, *[1] * (a.ndim - 1)), a, b), new, old)

@@ -4,10 +4,12 @@ Every random number follows from the seed and its purpose, and every costly step
 So a resumed run replays the saved steps in order, and then gives the same draws as an uninterrupted one.
 """
 
+import contextlib
 import dataclasses
 import functools
 import math
 import operator
+import warnings
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
@@ -18,28 +20,26 @@ from scipy import special
 
 from kfjax.bayes.mcmc import kernels
 from kfjax.bayes.mcmc.adaptation import DualAveragingState, adapt_transport
+from kfjax.bayes.mcmc.approximation import LabeledPositions, is_adequate, predict_acceptance, where
 from kfjax.bayes.mcmc.coverage import ModeCoverage
 from kfjax.bayes.mcmc.executor import ChainExecutor, RunKernel
 from kfjax.bayes.mcmc.group_modes import ModeSearch, find_group_modes
 from kfjax.bayes.mcmc.kernels import HMCState, KernelInputs
 from kfjax.bayes.mcmc.mode_alignment import Alignment, align_modes, drop_overlapping, fit_moments
-from kfjax.bayes.mcmc.mode_jump import (
-    GroupJumps,
-    GroupModes,
-    GroupUniforms,
-    LabeledPositions,
-    jump_participants,
-)
+from kfjax.bayes.mcmc.mode_jump import GroupJumps, GroupModes, GroupUniforms, jump_participants
 from kfjax.bayes.mcmc.participant_modes import find_participant_modes
 from kfjax.bayes.mcmc.reparameterization import TransportMap, position_size
 from kfjax.bayes.mcmc.variational import fit_variational
+from kfjax.bayes.model.likelihood import Likelihood
 from kfjax.storage.checkpoint import Checkpoint
 
-REVISION = 3  # raise it when the same seed stops giving the same steps, so that no checkpoint mixes two
+REVISION = 4  # raise it when the same seed stops giving the same steps, so that no checkpoint mixes two
 _WINDOW_BOUNDARIES = np.array([0.12, 0.35, 0.8])  # as fractions of the warm-up
 _EARLY_WINDOWS = 2  # these have a lower tree depth
 _SEGMENT = 25  # iterations between two checkpoints
 _MIN_DRAWS_TO_ADAPT, _MAX_DRAWS_TO_ADAPT = 30, 600  # of all chains together
+_USUAL_TARGET = 0.9  # the acceptance rate by which a variational fit judges the approximate likelihood
+_ACCEPTANCE = "exact_acceptance_rate"  # the statistic of a move on the approximate likelihood
 
 
 class Draws(NamedTuple):
@@ -101,9 +101,17 @@ class Phase(NamedTuple):
 class ChainState(NamedTuple):
     """What the chains carry from one iteration to the next, with chains on the first axis."""
 
-    hmc: HMCState
+    position: np.ndarray
     step_size: DualAveragingState
     mode: np.ndarray
+
+
+class _Move(NamedTuple):
+    """Where an iteration has got to. `rounding` is its change in ℓ̃ by `evaluate` less the jumps' own."""
+
+    position: np.ndarray
+    evaluation: kernels.Evaluation
+    rounding: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,7 +125,7 @@ class Sampler:
 
     def approximate(self, draws: int) -> Draws:
         """Independent draws from the variational fits, mixed in proportion to their estimated masses."""
-        search, rng = self._find_group_modes(), self._rng("draws")
+        search, rng = self._find_group_modes(self._fit_first_transport(_USUAL_TARGET)), self._rng("draws")
         z = rng.standard_normal((draws, position_size(self.executor.joint)))
         mode = rng.choice(len(search.transports), draws, p=special.softmax(search.log_masses))
         values = self.executor.map(search.transports, _evaluate_in_mode, (z, mode)).values
@@ -126,8 +134,9 @@ class Sampler:
 
     def nuts(self, warmup: int, draws: int, target_acceptance: float) -> Draws:
         """The whole algorithm, with so many iterations of each chain."""
+        default = self._fit_first_transport(target_acceptance)
         nuts_compiled, jump_compiled = self._compile_ahead()
-        search = self._find_group_modes()
+        search = self._find_group_modes(default)
         # A variational fit still has `FAR_KNEE`, so φ = v, and its affine step describes φ itself.
         modes = GroupModes.unaligned(
             [each.loc for each in search.transports], [each.scale_matrix for each in search.transports]
@@ -162,17 +171,43 @@ class Sampler:
             return nuts, None
         return nuts, self.executor.compile_ahead(jump_participants, transport, (vector, seed))
 
-    def _find_group_modes(self) -> ModeSearch:
-        joint = self.executor.joint
+    def _fit_first_transport(self, target_acceptance: float) -> TransportMap:
+        """The variational fit from the priors. It is the first trial of the approximate likelihood."""
+        self._use(self.executor.joint.likelihood.approximation())
 
+        def fit() -> TransportMap:
+            return fit_variational(self.executor.joint, self.executor.evaluate, self._rng("guide"))
+
+        def compute() -> tuple[TransportMap, np.ndarray]:
+            if self.executor.joint.likelihood.is_approximate:
+                # A user's own part may refuse float32 in any way. Any other fault is raised again below.
+                with contextlib.suppress(Exception), warnings.catch_warnings():
+                    warnings.filterwarnings("error", "Explicitly requested dtype")
+                    acceptance = predict_acceptance(self.executor, transport := fit(), self._rng("trial"))
+                    if is_adequate(acceptance, 0, target_acceptance):
+                        return transport, np.True_
+            self._use_exact_likelihood()
+            return fit(), np.False_
+
+        transport, adequate = self._checkpointed(compute, like=(TransportMap.initial(self.executor.joint), 0))
+        if not adequate:
+            self._use_exact_likelihood()
+        return transport
+
+    def _use_exact_likelihood(self) -> None:
+        self._use(self.executor.joint.likelihood.exact())
+
+    def _use(self, likelihood: Likelihood) -> None:
+        self.executor.use(dataclasses.replace(self.executor.joint, likelihood=likelihood))
+
+    def _find_group_modes(self, default: TransportMap) -> ModeSearch:
         def compute() -> tuple[TransportMap, np.ndarray, np.ndarray]:
-            default = fit_variational(joint, self.executor.evaluate, self._rng("guide"))
             search = find_group_modes(self.executor, default, self._rng("modes"))
             # Stacked, so that the saved structure does not depend on the number of modes.
             stacked = jax.tree.map(lambda *arrays: np.stack(arrays), *search.transports)
             return stacked, search.log_masses, np.asarray(search.complete)
 
-        stacked, log_masses, complete = self._checkpointed(compute, like=(TransportMap.initial(joint), 0, 0))
+        stacked, log_masses, complete = self._checkpointed(compute, like=(default, 0, 0))
         transports = [jax.tree.map(operator.itemgetter(mode), stacked) for mode in range(len(log_masses))]
         return ModeSearch(transports, log_masses, bool(complete))
 
@@ -207,6 +242,11 @@ class Sampler:
         n_modes, adapt = len(phase.tunings), seeds.size >= _MIN_DRAWS_TO_ADAPT and not last
         mode = np.repeat(np.arange(n_modes), self.executor.chains)
         state, trace = self._run_chains(phase, mode, np.tile(seeds, (n_modes, 1)) + mode[:, None])
+        if _ACCEPTANCE in trace:
+            acceptance = trace[_ACCEPTANCE].reshape(n_modes, -1).mean(axis=1).min()
+            divergences = 0 if phase.early else trace["diverging"].mean()  # the first steps are untuned
+            if not is_adequate(acceptance, divergences, phase.target_acceptance or 0):
+                self._use_exact_likelihood()
         kept = list(range(n_modes))
         if phase.multimodal and adapt:
             kept = drop_overlapping(trace["membership"].reshape(n_modes, -1, n_modes).mean(axis=1))
@@ -265,10 +305,7 @@ class Sampler:
         """Run chains that start in `mode`, for chains × iterations of `seeds`. Gives their end and trace."""
         chains = self.executor.chains
         position = np.array([phase.tunings[m].draws[row % chains] for row, m in enumerate(mode)])
-        start = self.executor.map(phase.transports, _evaluate_in_mode, (position, mode))
-        state = ChainState(
-            HMCState(position, start.potential, start.gradient), phase.init_step_size(mode), mode
-        )
+        state = ChainState(position, phase.init_step_size(mode), mode)
         job, traces = functools.partial(self._run_segment, phase), []
         length = _SEGMENT if self.checkpoint.path else seeds.shape[1]
         for begin in range(0, seeds.shape[1], length):
@@ -276,8 +313,8 @@ class Sampler:
             if self.checkpoint.replaying:
                 self.progress(chains * segment.shape[1])
             compute = functools.partial(self.executor.map, phase.transports, job, (state, segment))
-            (hmc, step_size, mode), trace = self.checkpoint.step(compute)  # a file gives plain tuples
-            state = ChainState(HMCState(*hmc), DualAveragingState(*step_size), mode)
+            (position, step_size, mode), trace = self.checkpoint.step(compute)  # a file gives plain tuples
+            state = ChainState(position, DualAveragingState(*step_size), mode)
             traces.append(trace)
         return state, jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *traces)
 
@@ -285,59 +322,74 @@ class Sampler:
         self, phase: Phase, run: RunKernel, inputs: tuple[ChainState, np.ndarray]
     ) -> tuple[ChainState, Any]:
         """The executor's job: the iterations between two checkpoints, for one batch of chains."""
-        (state, seeds), records = inputs, []
+        ((position, step_size, mode), seeds), records = inputs, []
+        chains = LabeledPositions.at(self.executor.joint, run, mode, position)
         for seed in seeds.T:
             if self.executor.stopped:
                 raise KeyboardInterrupt
+            chains, statistics = self._move_within_mode(phase, run, chains, np.exp(step_size.log_step), seed)
             if phase.target_acceptance is None:
-                state, record = self._sampling_step(phase, run, state, seed)
+                chains, statistics = self._move_between_modes(phase, run, chains, statistics, seed)
+                step_size = phase.init_step_size(chains.mode)
+                records.append({"values": chains.evaluation.values, "statistics": statistics})
                 self.progress(len(seed))
             else:
-                state, record = self._warmup_step(phase, run, state, seed)
-                self.progress(int(np.sum(state.mode == 0)))  # the bar counts one mode's chains
-            records.append(record)
-        return state, jax.tree.map(lambda *parts: np.stack(parts, axis=1), *records)
-
-    def _warmup_step(
-        self, phase: Phase, run: RunKernel, state: ChainState, seed: np.ndarray
-    ) -> tuple[ChainState, dict[str, Any]]:
-        chains, statistics, membership = self._move_within_mode(phase, run, state, seed)
-        step_size = state.step_size.update(phase.target_acceptance - statistics["acceptance_rate"])
-        record = {"positions": chains.position, "membership": membership}
-        return _chain_state(chains, step_size), {name: x for name, x in record.items() if x is not None}
-
-    def _sampling_step(
-        self, phase: Phase, run: RunKernel, state: ChainState, seed: np.ndarray
-    ) -> tuple[ChainState, dict[str, Any]]:
-        chains, statistics, _ = self._move_within_mode(phase, run, state, seed)
-        if phase.multimodal:
-            # U omits log J₁, which differs between modes. E-BFMI would take that for slow mixing.
-            log_j1 = np.linalg.slogdet([phase.transports[m].scale_matrix for m in state.mode]).logabsdet
-            chains = self._group_jumps(phase).step(run, chains, GroupUniforms.draw(seed))
-            statistics |= {"energy": statistics["energy"] - log_j1, "mode": chains.mode}
-        record = {"values": chains.evaluation.values, "statistics": statistics}
-        return _chain_state(chains, phase.init_step_size(chains.mode)), record
+                step_size = step_size.update(phase.target_acceptance - statistics["acceptance_rate"])
+                records.append({"positions": chains.position, **statistics})
+                self.progress(int(np.sum(mode == 0)))  # the bar counts one mode's chains
+        trace = jax.tree.map(lambda *parts: np.stack(parts, axis=1), *records)
+        return ChainState(chains.position, step_size, chains.mode), trace
 
     def _move_within_mode(
-        self, phase: Phase, run: RunKernel, state: ChainState, seed: np.ndarray
-    ) -> tuple[LabeledPositions, dict[str, Any], np.ndarray | None]:
-        """NUTS and the participants' jumps. Also gives NUTS's statistics and its proposal's memberships."""
-        mode, membership = state.mode, None
+        self, phase: Phase, run: RunKernel, old: LabeledPositions, step_size: np.ndarray, seed: np.ndarray
+    ) -> tuple[LabeledPositions, dict[str, Any]]:
+        """NUTS and the participants' jumps in a random order, accepted as `approximation.py` derives."""
+        joint, mode = self.executor.joint, old.mode
+        for_order, for_acceptance = np.array([np.random.default_rng([each, 1]).random(2) for each in seed]).T
+        move = _Move(old.position, old.evaluation, rounding=np.zeros(len(mode)))
+        move = _jump(run, move, mode, seed, phase.participants_jump & (for_order < 0.5))
+        move, statistics = self._follow_trajectory(phase, run, move, mode, step_size, seed)
+        move = _jump(run, move, mode, seed, phase.participants_jump & (for_order >= 0.5))
+        new = LabeledPositions.at(joint, run, mode, move.position, move.evaluation)
+        if not joint.likelihood.is_approximate:
+            return new, statistics
+        acceptance = np.exp(np.minimum(new.log_weight - old.log_weight + move.rounding, 0))
+        return where(for_acceptance < acceptance, new, old), statistics | {_ACCEPTANCE: acceptance}
+
+    def _follow_trajectory(
+        self, phase: Phase, run: RunKernel, old: _Move, mode: np.ndarray, step_size: Any, seed: np.ndarray
+    ) -> tuple[_Move, dict[str, Any]]:
+        """One transition of NUTS and its statistics, with its proposal's `membership` in several modes."""
         inputs = KernelInputs(
-            state.hmc,
+            HMCState(old.position, old.evaluation.potential, old.evaluation.gradient),
             seed,
-            step_size=np.exp(state.step_size.log_step),
+            step_size,
             inverse_mass=np.array([phase.tunings[m].inverse_mass for m in mode]),
             early=np.full(len(seed), phase.early),
         )
         position, statistics = run(kernels.nuts_step, inputs, mode)
         if phase.multimodal:
-            position, membership = self._group_jumps(phase).confine(
-                mode, state.hmc.position, position, GroupUniforms.draw(seed)
+            position, statistics["membership"] = self._group_jumps(phase).confine(
+                mode, old.position, position, GroupUniforms.draw(seed)
             )
-        if phase.participants_jump:
-            position = run(jump_participants, (position, seed), mode)
-        return LabeledPositions(mode, position, run(kernels.evaluate, position, mode)), statistics, membership
+        return _Move(position, run(kernels.evaluate, position, mode), old.rounding), statistics
+
+    def _move_between_modes(
+        self,
+        phase: Phase,
+        run: RunKernel,
+        old: LabeledPositions,
+        statistics: dict[str, Any],
+        seed: np.ndarray,
+    ) -> tuple[LabeledPositions, dict[str, Any]]:
+        """The group's jumps, if it has several modes, and the statistics to keep with the draw."""
+        if not phase.multimodal:
+            return old, statistics
+        # U omits log J₁, which differs between modes. E-BFMI would take that for slow mixing.
+        log_j1 = np.linalg.slogdet([phase.transports[m].scale_matrix for m in old.mode]).logabsdet
+        new = self._group_jumps(phase).step(run, old, GroupUniforms.draw(seed))
+        kept = {name: value for name, value in statistics.items() if name != "membership"}
+        return new, kept | {"energy": statistics["energy"] - log_j1, "mode": new.mode}
 
     def _group_jumps(self, phase: Phase) -> GroupJumps:
         return GroupJumps(self.executor.joint, phase.transports, phase.modes)
@@ -352,9 +404,16 @@ class Sampler:
         return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
 
-def _chain_state(chains: LabeledPositions, step_size: DualAveragingState) -> ChainState:
-    hmc = HMCState(chains.position, chains.evaluation.potential, chains.evaluation.gradient)
-    return ChainState(hmc, step_size, chains.mode)
+def _jump(run: RunKernel, old: _Move, mode: np.ndarray, seed: np.ndarray, jumping: np.ndarray) -> _Move:
+    """The participants' jumps, in the chains that are `jumping`."""
+    if not jumping.any():
+        return old
+    position, change = run(jump_participants, (old.position, seed), mode)
+    evaluation = run(kernels.evaluate, position, mode)
+    with np.errstate(invalid="ignore"):
+        rounding = evaluation.log_likelihood - old.evaluation.log_likelihood - change
+    new = _Move(position, evaluation, old.rounding + rounding)
+    return new if jumping.all() else where(jumping, new, old)
 
 
 def _evaluate_in_mode(run: RunKernel, rows: tuple[np.ndarray, np.ndarray]) -> kernels.Evaluation:

@@ -3,6 +3,7 @@
 Participants of similar length are scored a batch at a time, and the batches are sharded over devices.
 """
 
+import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -32,6 +33,7 @@ class Likelihood(eqx.Module):
             one, which then has everybody in order.
         places: Where each participant is among all `members` end to end, or None with them.
         n_participants: Their number without the padding.
+        exact_scan: The model's own scan, if this is only an `approximation`.
     """
 
     scan: Scan
@@ -40,6 +42,7 @@ class Likelihood(eqx.Module):
     places: np.ndarray | None
     n_participants: int = eqx.field(static=True)
     mesh: Mesh | None = eqx.field(static=True, default=None)
+    exact_scan: Scan | None = None
 
     @classmethod
     def of(cls, model: Model, data: Data, mesh: Mesh | None = None) -> "Likelihood":
@@ -56,7 +59,23 @@ class Likelihood(eqx.Module):
         return cls(scan, tuple(trials), tuple(members), places, len(everybody), mesh)
 
     def __call__(self, params: Values) -> Float[Array, " participants"]:
-        return chunked_sum(params, self.scan.log_likelihood, self._each_bucket)
+        if not self.is_approximate:
+            return chunked_sum(params, self.scan.log_likelihood, self._each_bucket)
+        narrow = _to_32_bits(self)
+        return chunked_sum(params, narrow.scan.log_likelihood, narrow._each_bucket_in_float32)
+
+    @property
+    def is_approximate(self) -> bool:
+        return self.exact_scan is not None
+
+    def approximation(self) -> "Likelihood":
+        """The agent's own approximation, in float32. Scoring whole blocks needs float64, and is faster."""
+        if self.scan.block or self.is_approximate:
+            return self
+        return dataclasses.replace(self, scan=self.scan.approximation(), exact_scan=self.scan)
+
+    def exact(self) -> "Likelihood":
+        return dataclasses.replace(self, scan=self.exact_scan or self.scan, exact_scan=None)
 
     def ragged(self) -> Ragged:
         """Everybody's trials in order, each as long as their bucket."""
@@ -71,6 +90,13 @@ class Likelihood(eqx.Module):
             self.scan.block or 1,
         )
         return rows.select(np.arange(self.n_participants) if self.places is None else self.places)
+
+    def _each_bucket_in_float32(self, score: Score, params: Values) -> Any:
+        """The scan takes its precision from JAX's setting. Its derivative is traced within `score`."""
+        params = _to_32_bits(params)
+        with jax.enable_x64(False):
+            results = self._each_bucket(score, params)
+        return jax.tree.map(lambda array: array.astype(float), results)
 
     def _each_bucket(self, score: Score, params: Values) -> Any:
         if self.members is None:
@@ -99,3 +125,11 @@ class Likelihood(eqx.Module):
         )
         replicated = NamedSharding(self.mesh, PartitionSpec())
         return jax.lax.with_sharding_constraint(sharded(params, trials), replicated)
+
+
+def _to_32_bits(tree: Any) -> Any:
+    def narrow(leaf: Any) -> Any:
+        is_wide = eqx.is_array(leaf) and leaf.dtype.itemsize == 8
+        return leaf.astype(f"{leaf.dtype.kind}4") if is_wide else leaf
+
+    return jax.tree.map(narrow, tree)

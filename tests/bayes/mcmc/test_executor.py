@@ -1,7 +1,9 @@
 """The same draws from chains that run in parallel, vectorized over four devices, and over two processes."""
 
+import dataclasses
 import socket
 
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
@@ -16,7 +18,7 @@ from tests.test_gpu import assert_stays_on_the_device
 
 @pytest.fixture(scope="module")
 def parallel():
-    return worker.posterior().values["exploration_bonus"]
+    return worker.exact_posterior().values["exploration_bonus"]
 
 
 @pytest.mark.slow
@@ -25,6 +27,7 @@ def test_four_devices_share_the_participants(tmp_path, parallel):
         assert process.wait(900) == 0
     with np.load(tmp_path / "draws0.npz") as found:
         assert "split among 4 devices" in str(found["hardware"])
+        assert found["acceptance"].min() > 0.999
         np.testing.assert_allclose(found["draws"], parallel, atol=1e-5)
 
 
@@ -37,12 +40,14 @@ def test_two_processes_share_the_participants(tmp_path, parallel):
     for rank in 0, 1:
         with np.load(tmp_path / f"draws{rank}.npz") as found:
             assert "2 processes" in str(found["hardware"])
+            assert found["acceptance"].min() > 0.999
             np.testing.assert_allclose(found["draws"], parallel, atol=1e-5)
 
 
 def test_vectorized_chains_lower_for_cuda(monkeypatch, x64):
     monkeypatch.setattr(devices, "on_accelerator", lambda: True)
     joint = worker.hierarchy().joint
+    joint = dataclasses.replace(joint, likelihood=joint.likelihood.approximation())
     transport = TransportMap.initial(joint)
     ones = np.ones((4, position_size(joint)))
     inputs = kernels.KernelInputs(
@@ -50,8 +55,11 @@ def test_vectorized_chains_lower_for_cuda(monkeypatch, x64):
     )
     with executor.ChainExecutor(joint, 4) as chains:
         assert chains.vectorized
-        static, arrays = chains._target(transport, None)
-    exported = jax.export.export(executor._run._jitted(), platforms=["cuda"])(
-        kernels.nuts_step, True, static, arrays, inputs
-    )
+        arrays, others = eqx.partition(chains._target(transport, None), eqx.is_array)
+
+    def step(leaves, inputs):
+        target = eqx.combine(jax.tree.unflatten(jax.tree.structure(arrays), leaves), others)
+        return executor._run.function(kernels.nuts_step, True, target, inputs)
+
+    exported = jax.export.export(jax.jit(step), platforms=["cuda"])(jax.tree.leaves(arrays), inputs)
     assert_stays_on_the_device(exported.mlir_module())
