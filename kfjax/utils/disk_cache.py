@@ -13,7 +13,7 @@ from pathlib import Path
 
 import platformdirs
 
-_MOST_BYTES = 2**28
+_MOST_BYTES = 2**29
 _SUFFIX = ".kfjax-program"
 
 
