@@ -22,6 +22,7 @@ NAMES = (
     "report",
     "sampling",
     "stan",
+    "stan_correlated",
     "gpu",
 )
 
@@ -29,11 +30,11 @@ NAMES = (
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "names", nargs="*", help=f"any of {', '.join(NAMES)}; by default all but the last two"
+        "names", nargs="*", help=f"any of {', '.join(NAMES)}; by default all but the last three"
     )
     parser.add_argument("--people", type=int, help="only so many of each real study, to try a benchmark out")
     arguments = parser.parse_args()
-    names = arguments.names or NAMES[:-2]
+    names = arguments.names or NAMES[:-3]
     if unknown := set(names) - set(NAMES):
         parser.error(f"there is no benchmark {unknown.pop()!r}")
     from benchmarks import common
