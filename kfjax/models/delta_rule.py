@@ -102,7 +102,7 @@ class DeltaRule(AbstractLearner):
     def learn(self, state: Belief, chosen: Chosen, reward: Scalar) -> Belief:
         error = reward - state.mean
         rate = self._rate(chosen, reward, error)
-        other = 0
+        other: Any = 0
         if "fictitious" in self._on:
             other_rate = self.learning_rate_unchosen if "counterfactual" in self._on else rate
             other = other_rate * (-reward - state.mean)

@@ -86,7 +86,7 @@ def _list_hbayesdm() -> dict[str, Preset]:
             tied={"learning_rate_punishment": "learning_rate_reward"}
         ),
     }
-    start = {"prior_mean": 0, "initial_experience": 0}
+    start = {"prior_mean": 0.0, "initial_experience": 0.0}
     reversals = {
         "ewa": Preset(ExperienceWeightedAttraction, rules.softmax, {"reward_sign": True}, start),
         "fictitious": delta(reward_sign=True, fictitious=True, bias=True),
