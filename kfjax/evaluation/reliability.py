@@ -96,7 +96,7 @@ class Reliability(Result):
         kind, over = "Test–retest", count(len(self.sessions), "session")
         if self.split_half:
             kind, over = "Split-half", "odd and even blocks"
-        shown = table[[*_CORRELATION, "naive"]].round(2).join(table[_CHANGE]).rename_axis(None)
+        shown = table[[*_CORRELATION, "naive"]].round(2).add(0).join(table[_CHANGE]).rename_axis(None)
         mean = " Both are means over the pairs of sessions." if len(self.sessions) > 2 else ""
         span = "odd to even blocks" if self.split_half else f"session {first} to {last}"
         return summary(
@@ -116,7 +116,8 @@ class Reliability(Result):
         if wide := table.index[table["upper"] - table["lower"] > _WIDE].tolist():
             sentences.append(f"These data say little about the reliability of {listing(wide)}.")
         attended = self.estimates.notna().T.groupby(level="session").any()
-        if missed := int((~attended.all()).sum()):
+        missed = int((~attended.all()).sum())
+        if missed and self.pairs["participants"].min() < len(self.estimates):
             sentences.append(
                 f"For {count(missed, 'participant')} some {'half' if self.split_half else 'session'} has no "
                 "estimates. The data that they do have still count."

@@ -170,7 +170,7 @@ class MarginalLikelihood:
         columns = np.flatnonzero(self.shared)
         phi = np.pad(np.where(self.shared, modes.x[0], 0), (0, self.layout.size - len(self.shared)))
         surrogate, _ = self._expand_at_modes(modes, default_prior(self.shared, self.search.n_rows))
-        if self.layout.correlated or self.layout.regressions:  # from 0, these would take many costly steps
+        if not self.layout.is_plain:  # from 0, effects and correlations would take many costly steps
             phi = dataclasses.replace(self, approximate=True).maximize(phi, surrogate).phi
         for _ in range(_MAX_RESTARTS):
             best = self.maximize(phi, surrogate)
@@ -212,10 +212,11 @@ class MarginalLikelihood:
 
     def evaluate(self, phi: np.ndarray, surrogate: Surrogate) -> PopulationEstimate:
         """The objective and its derivatives at `phi`."""
-        integrate = (
-            integrate_surrogate if self.approximate else Integrator(self.search, self.shared, self.profiled)
+        float32 = self.search.float32 and not (self.layout.is_plain or self.shared.any())
+        exact = Integrator(self.search, self.shared, self.profiled, float32)
+        marginal = (integrate_surrogate if self.approximate else exact)(
+            self.layout.distribution(phi), surrogate
         )
-        marginal = integrate(self.layout.distribution(phi), surrogate)
         if not (usable := np.isfinite(marginal.value)).any():
             raise UndefinedLikelihoodError(
                 "Everyone's likelihood is NaN or 0 at values that the search for the population reached, so "
@@ -354,5 +355,7 @@ def group_table(transform: ParameterTransform, estimate: PopulationEstimate) -> 
     }
     table = pd.DataFrame(columns, index=pd.Index(list(transform.names), name="parameter"))[local]
     g, h = estimate.marginal.local_derivatives(local)
+    if estimate.layout.correlated:  # upward curvature is no information, and the correlations ignore it too
+        h = variance_components.CovarianceLikelihood(population.cholesky, g, h).concave_h
     intervals = variance_components.sd_intervals(estimate.layout, estimate.sd, g, h)
     return table.assign(**{name: unit[local] * sd for name, sd in intervals.items()})

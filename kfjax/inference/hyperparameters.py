@@ -72,6 +72,11 @@ class Layout:
         return cls(model.table.is_shared, n_participants, tuple(regressions), correlated)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether there are neither effects nor correlations."""
+        return not (self.regressions or self.correlated)
+
+    @property
     def n_local(self) -> int:
         return int(np.sum(~self.shared))
 

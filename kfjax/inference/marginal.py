@@ -91,11 +91,14 @@ class Integrator:
 
     Attributes:
         fixed: The index of a shared parameter whose second derivatives are not needed.
+        float32: Evaluate the nodes in float32, whose error is far below the integral's own. It is too coarse
+            for the finite differences that shared parameters need.
     """
 
     search: Multistart
     shared: np.ndarray
     fixed: int | None = None
+    float32: bool = False
 
     def __call__(self, population: NormalPopulation, surrogate: Surrogate) -> Marginal:
         """Everyone's integral under `population`, with the nodes placed by `surrogate`."""
@@ -179,7 +182,11 @@ class Integrator:
         # A prior of weight 0 changes nothing, and lets the program that was compiled for the modes serve.
         no_prior = default_prior(self.shared, 1)._replace(weight=np.zeros(size))
         x = np.where(self.shared, inside, transform.to_optimizer(values))
-        loss = self.search.minimizer.evaluate(rows[:, None], x, no_prior)
+        minimizer = self.search.minimizer
+        loss = (minimizer.in_float32 if self.float32 else minimizer).evaluate(rows[:, None], x, no_prior)
+        if self.float32 and (failed := ~np.isfinite(loss.value + loss.gradient.sum(axis=-1))).any():
+            again = minimizer.evaluate(rows[np.nonzero(failed)[0]], x[failed], no_prior)  # it may be overflow
+            loss.value[failed], loss.gradient[failed] = again.value, again.gradient
         jacobian = transform.standard_jacobian(values) / transform.optimizer_jacobian(values)
         gradient = -loss.gradient * np.where(self.shared, 1, jacobian * (inside == points))
         return -loss.value, np.where(np.isfinite(loss.value)[..., None], gradient, 0)

@@ -171,7 +171,7 @@ class CovarianceLikelihood:
 
     def _loss(self, x: np.ndarray) -> ValueAndGradient:
         """ℓ(Σ̂) − ℓ(Σ), less the log prior."""
-        factor, h = self._to_factor(x), self._concave_h
+        factor, h = self._to_factor(x), self.concave_h
         change = factor @ factor.T - self.estimate
         ratio = np.eye(len(factor)) + h @ change
         inverse = np.linalg.inv(ratio)
@@ -182,7 +182,7 @@ class CovarianceLikelihood:
         return -value / 2, -self._by_coordinates(by_factor)
 
     @functools.cached_property
-    def _concave_h(self) -> Matrices:
+    def concave_h(self) -> Matrices:
         """H without negative eigenvalues, for which the integral would diverge as Σ grows.
 
         Everyone's is then scaled down, so that their sum, and with it the gradient at Σ̂, stays as it was.
@@ -198,7 +198,7 @@ class CovarianceLikelihood:
     @functools.cached_property
     def _preconditioner(self) -> tuple[np.ndarray, np.ndarray]:
         """Triangular A and B, for which each entry of X in L = L̂ + A·X·B has a standard error of about 1."""
-        total, identity, n = self._concave_h.sum(axis=0), np.eye(len(self.cholesky)), len(self.g)
+        total, identity, n = self.concave_h.sum(axis=0), np.eye(len(self.cholesky)), len(self.g)
         explained = self.cholesky.T @ total @ self.cholesky / n + identity / np.sqrt(n)
         left = np.linalg.cholesky(np.linalg.inv(total + identity / priors.SD_SCALE**2))
         return left, np.linalg.inv(np.linalg.cholesky(explained))

@@ -47,4 +47,5 @@ def _draw_correlations(axes: "Axes", table: pd.DataFrame) -> None:
         text = style.plain(name) + (": cannot be estimated" if np.isnan(correlation) else "")
         axes.text(-1, row - 0.1, text, fontsize=8, va="bottom", bbox={"fc": "white", "lw": 0, "pad": 1})
     axes.set(xlim=(-1.05, 1.05), ylim=(len(table) - 0.5, -0.6), yticks=[], xlabel="Correlation")
+    axes.set_xticks(np.linspace(-1, 1, 5))
     axes.spines["left"].set_visible(False)
