@@ -89,6 +89,7 @@ class BFGS(AbstractSolver):
         length = jnp.max(jnp.abs(s))
         grown = jnp.clip(2 * length, radius, _MAX_RADIUS)
         radius = jnp.where(accepted, grown, jnp.where(informative, 0.5, 0.1) * length)
+        across = _shortest_between(state.gradient, gradient, ~box.active(state.x, -state.gradient))
         x, value, gradient = state.accept_if(accepted, value, gradient)
 
         # A reset to B = cI gives steepest descent. c is the largest |gᵢ|, where an active constraint counts
@@ -101,7 +102,8 @@ class BFGS(AbstractSolver):
         norm = box.projected_gradient_norm(x, gradient)
         # A Newton step gains about g²/2c at a curvature c, so rounding error hides any g² below 2c · noise.
         hidden = jnp.maximum(_SMALL_GRADIENT**2, 2 * _LARGE_CURVATURE * noise)
-        at_noise_floor = exhausted & (norm**2 <= hidden)
+        at_kink = finite & (box.projected_gradient_norm(x, across) ** 2 <= hidden)
+        at_noise_floor = exhausted & ((norm**2 <= hidden) | at_kink)
         tolerance = max(self.tolerance, _LEAST_TOLERANCE_IN_FLOAT32 if x.dtype == jnp.float32 else 0)
         status = make_status(
             not_finite=first & ~finite,
@@ -110,6 +112,17 @@ class BFGS(AbstractSolver):
         )
         solver_state = BFGSState(hessian, radius, reset | (just_reset & ~accepted))
         return State(x, value, gradient, status, _propose(x, gradient, hessian, radius, box), solver_state)
+
+
+def _shortest_between(one: Vector, other: Vector, free: Mask) -> Vector:
+    """The convex combination of two gradients that is shortest in the `free` coordinates.
+
+    At a minimum on a kink no gradient is small, but this is, for those of its two sides (Lewis and Overton
+    2013).
+    """
+    change = jnp.where(free, other - one, 0)
+    weight = jnp.clip(-jnp.sum(one * change) / jnp.sum(change**2), 0, 1)
+    return one + weight * (other - one)
 
 
 def _update_hessian(hessian: Matrix, s: Vector, y: Vector, *, rescale: Array) -> Matrix:

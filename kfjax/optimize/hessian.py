@@ -13,6 +13,7 @@ Mask = Bool[np.ndarray, "*problems dimensions"]
 
 _STEP_IN_FLOAT64, _STEP_IN_FLOAT32 = 2e-5, 5e-3  # near ∛ε, which balances truncation against rounding
 _SMALLEST_CURVATURE = 1e-6  # that differences can tell from 0, in coordinates of order 1
+_SMALLEST_KINK = 1.0  # the apparent curvature of a jump in the gradient that is more than rounding error
 _SMALLEST_LOADING = 1e-3  # with which a coordinate counts as part of an eigenvector
 
 
@@ -31,17 +32,35 @@ def hessians(
         Hᵢ = (g(x + h eᵢ) − g(x − h eᵢ)) / 2h,  and then H ← (H + Hᵀ) / 2
 
     (Nocedal and Wright 2006, section 8.1). Points are clipped to `box`, so on a bound the difference is
-    one-sided. It is accurate to about eight digits in float64, and reuses the minimiser's compiled program.
+    one-sided. So it is beside a kink, where the gradient's jump would pass for a huge curvature. It is
+    accurate to about eight digits in float64, and reuses the minimiser's compiled program.
     """
     size, step = x.shape[-1], _STEP_IN_FLOAT64 if minimizer.x64 else _STEP_IN_FLOAT32
     offsets = step * np.stack([np.eye(size), -np.eye(size)], axis=1)
     points = np.clip(x[:, None, None, :] + offsets, *box)  # problems × coordinate × side × dimensions
+    central = minimizer.evaluate(row, x, extra).gradient
     extra = jax.tree.map(lambda array: array[..., None, None, :], select_rows(extra, row))
     found = minimizer.evaluate(row[:, None, None], points, extra)
     gradient = np.where(np.isfinite(found.value)[..., None], found.gradient, np.nan)
     distance = np.sum(points[:, :, 0] - points[:, :, 1], axis=-1, keepdims=True)
     hessian = (gradient[:, :, 0] - gradient[:, :, 1]) / distance
+    hessian = _avoid_kinks(
+        hessian, gradient - central[:, None, None], (points - x[:, None, None]).sum(axis=-1)
+    )
     return (hessian + hessian.mT) / 2
+
+
+def _avoid_kinks(hessian: Matrices, change: np.ndarray, distance: np.ndarray) -> Matrices:
+    """`hessian`, with the smaller one-sided difference in each row whose two sides are far apart.
+
+    `change` has the gradient's change over each `distance`, as problems × coordinate × side × dimensions.
+    """
+    with np.errstate(divide="ignore", invalid="ignore"):  # on a bound, one side has no length
+        one_sided = change / distance[..., None]
+    sizes = np.abs(one_sided).max(axis=-1)
+    kink = sizes.max(axis=-1) > 2 * sizes.min(axis=-1) + _SMALLEST_KINK
+    smaller = np.where((sizes[..., 0] < sizes[..., 1])[..., None], one_sided[:, :, 0], one_sided[:, :, 1])
+    return np.where(kink[..., None], smaller, hessian)
 
 
 def borders_nan(hessian: Matrices) -> Mask:

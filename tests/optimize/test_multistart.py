@@ -7,6 +7,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 from kfjax.optimize.batched import BatchedMinimizer
+from kfjax.optimize.hessian import hessians
 from kfjax.optimize.multistart import Multistart
 from kfjax.optimize.pruning import Incumbent
 from kfjax.optimize.solver import Status
@@ -74,3 +75,15 @@ def test_a_row_on_which_float32_fails_is_searched_again_in_float64():
     assert_allclose(found.x, [[2, 0], [2, 0]], atol=1e-3)
     assert_allclose(found.value, expected.value, rtol=0, atol=1e-8)
     assert found.n_starts_at_best[1] == expected.n_starts_at_best[1] > 2
+
+
+def test_a_minimum_on_a_kink_converges_and_has_the_curvature_of_its_sides():
+    def creased(x, rows, _):
+        return 3 * (x[:, 0] - 1) ** 2 + (x[:, 1] - 2) ** 2 + 9 * jnp.abs(x[:, 0] - x[:, 1])
+
+    minimizer = BatchedMinimizer(creased, np.zeros(1))
+    best = minimizer.minimize(0, STARTS, *BOX).best()
+    assert best.status == Status.CONVERGED
+    assert_allclose(best.x, 1.25, atol=1e-3)
+    found = hessians(minimizer, np.zeros(1, int), best.x[None], BOX)
+    assert_allclose(found, [[[6, 0], [0, 2]]], atol=1e-4)
