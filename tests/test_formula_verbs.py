@@ -110,3 +110,12 @@ def test_the_command_line(fit, data, tmp_path):
         ["fit", str(tmp_path / "data.csv"), "--model", "kf-ucb", *options, "--save", str(tmp_path / "fit.kf")]
     )
     np.testing.assert_allclose(kf.load(tmp_path / "fit.kf").estimates, fit.estimates, atol=1e-3)
+
+
+def test_em_intervals_stay_finite_in_a_small_study_of_people_who_do_not_differ():
+    truth = {f"exploration_bonus[{term}]": mean for term, mean in MEANS.items() if "pupil" not in term}
+    model = BASE.vary(exploration_bonus="~ drug * horizon")
+    data = kf.simulate(model, truth | {"inverse_temperature": 0.2}, design(12, 80))
+    table = kf.fit(model, data, method="em").contrast("exploration_bonus")
+    assert (table["sd"] < 1).all()
+    assert ((table["lower"] < [0.6, 0, 0.8]) & (table["upper"] > [0.6, 0, 0.8])).all()

@@ -36,6 +36,7 @@ from kfjax.population.draws import NOT_IDENTIFIABLE, PopulationDraws
 from kfjax.population.effects import Effects
 from kfjax.storage.result import Record
 
+_RUNAWAY = 20  # times a variance's estimate, in standard coordinates
 _LOG2_DRAWS = 13
 
 
@@ -74,15 +75,28 @@ class FittedPopulation(Record):
         covariance = estimate.covariance(np.zeros(len(local), bool))[0][fixed, fixed]
         has_contrasts = effects or any(row.column for row in model.table.free)
         if has_contrasts and not layout.correlated and layout.n_local > 1:
-            likelihood = CovarianceLikelihood(cholesky, g, h)
-            sensitivity = estimate.marginal.neg_hessian[:, :, local]
-            omitted = sensitivity @ (likelihood.best() - likelihood.estimate) @ sensitivity.mT
-            covariance = covariance + covariance @ layout.sum_over_design(omitted) @ covariance
+            omitted = _omitted_variance(estimate, CovarianceLikelihood(cholesky, g, h))
+            covariance = covariance + covariance @ omitted @ covariance
         basis = scipy.linalg.block_diag(np.eye(len(local)), *(each.basis for each in layout.regressions))
         derivatives = (g, h) if layout.correlated else (None, None)
         return cls(
             dict(effects), basis @ estimate.phi[fixed], basis @ covariance @ basis.T, cholesky, *derivatives
         )
+
+
+def _omitted_variance(estimate: PopulationEstimate, likelihood: CovarianceLikelihood) -> np.ndarray:
+    """∑ₙ Xₙᵀ·Hₙ·Δ·Hₙ·Xₙ, the variance of the fixed effects' score that a diagonal Σ leaves out.
+
+    Where someone's ℓ has a slope but no curvature, the quadratic ℓ(Σ) rises without limit and has no best Σ.
+    Then it is the excess of the gradients' own scatter over H, in the directions in which there is one.
+    """
+    marginal, layout, best = estimate.marginal, estimate.layout, likelihood.best()
+    if np.all(np.diag(best) < _RUNAWAY * np.maximum(np.diag(likelihood.estimate), 0.1)):
+        sensitivity = marginal.neg_hessian[:, :, ~estimate.shared]
+        return layout.sum_over_design(sensitivity @ (best - likelihood.estimate) @ sensitivity.mT)
+    scatter = marginal.gradient[:, :, None] * marginal.gradient[:, None]
+    values, vectors = np.linalg.eigh(layout.sum_over_design(scatter - marginal.neg_hessian))
+    return (vectors * np.maximum(values, 0)) @ vectors.T
 
 
 class FittedByEM(Protocol):
