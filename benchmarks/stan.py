@@ -1,7 +1,8 @@
 """Hierarchical UCB against CmdStan, with equal priors, iterations and target acceptance, by CPU time.
 
-It needs CmdStan, as from `conda install -c conda-forge cmdstan`. Stan's run takes most of an hour, so it is
-kept in kfjax's cache folder. Delete `stan-*.npz` there to run it again.
+It needs CmdStan, as from `conda install -c conda-forge cmdstan`. One chain of Stan's takes most of an hour,
+so there is only one, and it is kept in kfjax's cache folder.
+Delete `stan-*.npz` there to run it again.
 """
 
 import logging
@@ -18,7 +19,6 @@ import platformdirs
 import kfjax as kf
 from benchmarks.chains import (
     ACCEPTANCE,
-    CHAINS,
     DRAWS,
     SEEDS,
     WARMUP,
@@ -52,7 +52,7 @@ def inputs(data: kf.Data) -> dict[str, Any]:
 
 
 def with_stan(data: kf.Data, seed: int = 2) -> Run:
-    options = {"chains": CHAINS, "iter_warmup": WARMUP, "iter_sampling": DRAWS, "adapt_delta": ACCEPTANCE}
+    options = {"chains": 1, "iter_warmup": WARMUP, "iter_sampling": DRAWS, "adapt_delta": ACCEPTANCE}
     options |= {"data": inputs(data), "seed": seed, "inits": 0.5, "show_progress": False}
 
     def compute() -> Run:
@@ -64,7 +64,7 @@ def with_stan(data: kf.Data, seed: int = 2) -> Run:
             draws = np.hstack([fit.stan_variable("mu"), fit.stan_variable("sigma")]).T
             statistics = fit.method_variables()
         diverging, gradients = statistics["divergent__"].T, statistics["n_leapfrog__"].T
-        return Run(draws.reshape(-1, CHAINS, DRAWS), diverging, gradients, seconds)
+        return Run(draws.reshape(-1, 1, DRAWS), diverging, gradients, seconds)
 
     return kept("stan", SOURCE.read_text(), options, compute)
 
