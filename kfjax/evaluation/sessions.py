@@ -81,8 +81,9 @@ def vary_by_session(model: Model, data: Data, column: str) -> SessionModel:
             for new in ([old] if old in varied else renamed.get(old, [old]))
         }
 
-    fixed, bounds, shared = map(for_each_session, (model.fixed, model.bounds, dict.fromkeys(model.shared)))
-    model = replace(model.vary(**varied), fixed=fixed, bounds=bounds, shared=tuple(shared), ranges={})
+    fixed, bounds = for_each_session(model.fixed), for_each_session(model.bounds)
+    shared = tuple(for_each_session(dict.fromkeys(model.shared)))
+    model = replace(model.vary(**varied), fixed=fixed, bounds=bounds, shared=shared, ranges={})
     return SessionModel(model, data, sessions, {row.name: renamed[row.name] for row in local})
 
 
