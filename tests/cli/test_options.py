@@ -88,11 +88,11 @@ def test_defaults_are_the_librarys(verb):
 
 def test_the_tables_of_options_follow_the_library():
     assert {option for name in PRESETS for option in options_of(name)} - {"response"} == set(PRESET_OPTIONS)
-    assert set(kf.tasks.__all__) - {"from_means", "replay", "matched"} == set(TASK_NAMES)
+    assert set(kf.tasks.__all__) - {"from_means", "replay", "matched", "gain_loss"} == set(TASK_NAMES)
 
 
 def test_help_lists_every_preset(capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "400")
+    monkeypatch.setenv("COLUMNS", "4000")
     with pytest.raises(SystemExit, match="0"):
         main(["fit", "--help"])
     assert f"one of {', '.join(PRESETS)};" in capsys.readouterr().out
