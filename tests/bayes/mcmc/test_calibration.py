@@ -24,11 +24,12 @@ QUANTITIES = {
     "exploration_bonus": False,
 }
 STUDIES, DRAWS, BIAS = 360, 40, 0.2
+CORRELATED_STUDIES, CORRELATED_PEOPLE = 200, 15  # five people would leave a correlation near its prior
 # The chance that an exact sampler fails each test on any quantity. They add up to 5%.
 LEVELS = {"mean": 0.04, "spread": 0.005, "uniformity": 0.005}
 
 
-def failures(truth, draws):
+def failures(truth, draws, n_quantities=6):
     """For each test, which quantities fail it. The arrays are studies × quantities, and × draws."""
     ranks = np.sum(draws < truth[..., None], axis=-1)
     uniform = (ranks + np.random.default_rng(0).random(ranks.shape)) / (draws.shape[-1] + 1)
@@ -40,25 +41,28 @@ def failures(truth, draws):
         "spread": 2 * np.minimum(squares, 1 - squares),
         "uniformity": stats.ks_1samp(uniform, stats.uniform.cdf, method="asymp").pvalue,
     }
-    return {test: p_values[test] < level / len(QUANTITIES) for test, level in LEVELS.items()}
+    return {test: p_values[test] < level / n_quantities for test, level in LEVELS.items()}
 
 
 def shifted(draws, bias):
     return draws + bias * draws.std(axis=-1, ddof=1, keepdims=True)
 
 
-def sampled(studies):
+def sampled(studies, people=5, *, correlated=False):
     """Truths from the model's own priors, and draws given their data. One compilation serves all studies."""
+    quantities = QUANTITIES | ({"correlation": False} if correlated else {})
     model, typical = MODEL.resolve(TASK), {"inverse_temperature": 0.2, "exploration_bonus": 0}
-    prior = kf.numpyro_model(model, kf.simulate(model, typical, TASK, participants=5)).prior_draws(studies)
-    truth, draws = np.zeros((studies, len(QUANTITIES))), np.zeros((studies, len(QUANTITIES), DRAWS))
+    example = kf.simulate(model, typical, TASK, participants=people)
+    prior = kf.numpyro_model(model, example, correlated=correlated).prior_draws(studies)
+    truth, draws = np.zeros((studies, len(quantities))), np.zeros((studies, len(quantities), DRAWS))
+    options = {"chains": 1, "warmup": 100, "draws": 3 * DRAWS, "correlated": correlated}
     for study in range(studies):
         data = kf.simulate(model, {name: prior[name][study] for name in model.parameters}, TASK, seed=study)
-        values = kf.sample(model, data, chains=1, warmup=100, draws=3 * DRAWS, seed=study).values
-        for index, name in enumerate(QUANTITIES):
+        values = kf.sample(model, data, seed=study, **options).values
+        for index, name in enumerate(quantities):
             truth[study, index] = np.ravel(prior[name][study])[0]
             draws[study, index] = values[name][0, ::3].reshape(DRAWS, -1)[:, 0]
-    positive = list(QUANTITIES.values())
+    positive = list(quantities.values())
     truth[:, positive], draws[:, positive] = np.log(truth[:, positive]), np.log(draws[:, positive])
     return truth, draws
 
@@ -87,3 +91,13 @@ def test_many_studies_are_calibrated_and_would_show_a_small_bias():
     caught = [failures(truth, shifted(draws, side * BIAS))["mean"] for side in (1, -1)]
     assert np.any(caught, axis=1).all()
     assert np.mean(caught) >= 2 / 3
+
+
+@pytest.mark.slow
+def test_a_correlated_population_is_calibrated():
+    truth, draws = sampled(CORRELATED_STUDIES, CORRELATED_PEOPLE, correlated=True)
+    assert not np.any(list(failures(truth, draws, n_quantities=7).values()))
+    for side in 1, -1:
+        assert failures(truth, shifted(draws, side * 2 * BIAS), n_quantities=7)["mean"].all()
+    # Draws from the prior would have uniform ranks too.
+    assert np.corrcoef(truth[:, -1], draws[:, -1].mean(axis=-1))[0, 1] > 0.5
