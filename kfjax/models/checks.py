@@ -158,7 +158,8 @@ def _check_alike(tied: Row, other: Row) -> None:
             f"{highest:g}. Tie them the other way round, as in tie({other.name}={tied.name!r})."
         )
     declared = tied.declaration, other.declaration
-    units = {(each.reward + 2 * each.variance, each.distance) for each in declared}
+    # Features may have no unit, so a weight can equal a reward.
+    units = {(power := each.reward + 2 * each.variance, 0 if power else each.distance) for each in declared}
     # A user's own parameter often declares no unit, and so may have any.
     if len(units) > 1 and all(each.reward or each.variance or each.distance for each in declared):
         raise ValueError(f"{tied.name} and {other.name} are in different units, so they cannot be equal.")

@@ -115,6 +115,18 @@ def off_scale(table: ParameterTable, scales: Scales | None, data: Data, *, scale
     )
 
 
+def one_sign(data: Data) -> str:
+    """For a model of the rewards' signs, a warning if different rewards all have one sign, or else ""."""
+    _, rewards = data.flat_trials().shown_rewards()
+    if not rewards.size or np.ptp(rewards) == 0 or np.ptp(np.sign(rewards)) > 0:
+        return ""
+    return (
+        f"This model learns only from each reward's sign, but all lie from {rewards.min():.6g} to "
+        f"{rewards.max():.6g}, so it cannot tell a win from a loss. Recode them as 1 and -1, or build it "
+        "with reward_sign=False."
+    )
+
+
 def _is_far(declared: Parameter, value: np.ndarray, center: float, scale: float) -> bool:
     if not np.any(value) or declared.distance:  # the rewards alone do not give its unit
         return False

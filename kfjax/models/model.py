@@ -551,6 +551,8 @@ class Model(eqx.Module):
         """A warning if the fixed values suit other rewards than those of `data`, or else ""."""
         if self.learner.in_logits and data.flat_trials().n_shown.any():
             return ""
+        if "reward_sign" in self.utilities and (message := data_checks.one_sign(data)):
+            return message
         return data_checks.off_scale(self.table, self.scales, data, scale_free=self.scale_free)
 
     def to_record(self) -> dict[str, Any]:

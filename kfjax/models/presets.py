@@ -135,16 +135,15 @@ def preset(name: str, **options: Any) -> Model:
         'KalmanFilter + softmax + perseveration'
     """
     if name not in PRESETS:
-        raise ValueError(unknown("preset", name, PRESETS))
+        raise ValueError(_explain_unknown(name))
     learner, rule, defaults, fixed, tied, block_column = PRESETS[name]
     own = option_defaults(learner)
     options = defaults | options
     if options.get("decay") is False:
         del options["decay"]
     for option in options:
-        if option not in (*_MODEL_OPTIONS, *own):
-            hint = "A parameter's value is set with model.fix(...)."
-            raise ValueError(f"{unknown(f'{name} option', option, (*_MODEL_OPTIONS, *own))} {hint}")
+        if option not in options_of(name):
+            raise ValueError(_explain_option(name, option))
     arguments = {key: options.pop(key) for key in own if key in options}
     values = {
         key: value for key, value in arguments.items() if own[key] is False and not isinstance(value, bool)
@@ -162,5 +161,31 @@ def preset(name: str, **options: Any) -> Model:
 def options_of(name: str) -> tuple[str, ...]:
     """The options that a preset takes."""
     if name not in PRESETS:
-        raise ValueError(unknown("preset", name, PRESETS))
+        raise ValueError(_explain_unknown(name))
     return (*_MODEL_OPTIONS, *option_defaults(PRESETS[name].learner))
+
+
+def _explain_unknown(name: str) -> str:
+    """A name such as `hgf-thompson` is no slip of the pen: say how to build that pair, or why not."""
+    first, _, second = str(name).partition("-")
+    with_learner, with_rule = PRESETS.get(f"{first}-softmax"), PRESETS.get(f"kf-{second}")
+    if with_learner is None or with_rule is None:
+        return unknown("preset", name, PRESETS)
+    learner, rule = with_learner.learner, with_rule.rule
+    if None not in option_defaults(learner).values():  # or else it awaits an argument
+        try:
+            Model(learner(), rule)
+        except ValueError as error:
+            return f"There is no preset {name!r}. {error}"
+    call = f"kf.Model(kf.learners.{learner.__name__}(...), kf.rules.{rule.__name__})"
+    return f"There is no preset {name!r}. Build that pair with {call}."
+
+
+def _explain_option(name: str, option: str) -> str:
+    if owners := [each for each in PRESETS if each not in HBAYESDM and option in options_of(each)]:
+        return (
+            f"There is no {name} option {option!r}. It is for the presets {', '.join(owners)}. "
+            f"The {name} options are: {', '.join(options_of(name))}."
+        )
+    hint = "A parameter's value is set with model.fix(...)."
+    return f"{unknown(f'{name} option', option, options_of(name))} {hint}"

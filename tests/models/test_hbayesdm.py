@@ -6,6 +6,7 @@ import pytest
 from scipy.special import expit, softmax
 
 import kfjax as kf
+from kfjax.inference.prepare import prepare_model
 from kfjax.models.presets import HBAYESDM
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -152,6 +153,13 @@ def test_a_model_of_signs_has_the_same_defaults_for_rewards_of_any_size():
     small, large = (kf.read(frame.assign(outcome=frame["outcome"] * size)) for size in (0.04, 40))
     model = kf.preset("prl_fictitious")
     np.testing.assert_equal(model.resolve(small).ranges, model.resolve(large).ranges)
+
+
+def test_a_model_of_signs_warns_where_wins_and_losses_have_the_same():
+    frame, model = table("prl_rp"), kf.preset("prl_rp")
+    assert not prepare_model(model, kf.read(frame)).off_scale(kf.read(frame))
+    with pytest.warns(UserWarning, match="all lie from 1 to 2.*reward_sign=False"):
+        prepare_model(model, kf.read(frame.assign(outcome=1 + (frame["outcome"] > 0))))
 
 
 def test_the_latents_of_two_values():

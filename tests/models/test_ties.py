@@ -36,6 +36,12 @@ def test_fix_and_free_undo_a_tie_and_a_tie_undoes_them():
     assert repr(again) == repr(TIED)
 
 
+def test_a_weights_variance_can_equal_the_noise_but_a_distance_cannot():
+    assert "prior_variance" not in kf.preset("linear-ucb").tie(prior_variance="noise_variance").parameters
+    with pytest.raises(ValueError, match="different units"):
+        kf.preset("gp-ucb", positions=[0, 1]).tie(length_scale="noise_variance")
+
+
 def test_a_tie_is_saved():
     loaded = kf.Model.from_record(TIED.to_record(), [])
     assert repr(loaded) == repr(TIED)

@@ -265,6 +265,11 @@ def test_an_unchosen_arms_reward_is_checked_too_and_also_under_jit():
         (lambda: kf.learners.VolatileKalmanFilter(binary=1), "True or False"),
         (lambda: kf.preset("beta-ucb", binary=True), "no beta-ucb option 'binary'"),
         (lambda: kf.preset("hgf-ucb", decay=True), "no hgf-ucb option 'decay'"),
+        (lambda: kf.preset("kf-ucb", binary=True), "It is for the presets vkf-softmax"),
+        (lambda: kf.preset("beta-thompson"), "no preset 'beta-thompson'.*not normal"),
+        (lambda: kf.preset("delta-ucb"), "no preset 'delta-ucb'.*needs a variance"),
+        (lambda: kf.preset("hgf-thompson"), r"HierarchicalGaussianFilter\(...\), kf.rules.thompson"),
+        (lambda: kf.preset("gp-thompson"), "no preset 'gp-thompson'.*kf.learners.GaussianProcess"),
     ],
 )
 def test_senseless_combinations_are_refused_when_built(build, message):
