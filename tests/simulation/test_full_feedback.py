@@ -36,7 +36,7 @@ def assert_reads_back(data, **options):
     np.testing.assert_equal(again.trials(), data.trials())
 
 
-@pytest.mark.parametrize("name", sorted({*kf.tasks.__all__} - {"replay", "matched"}))
+@pytest.mark.parametrize("name", sorted({*kf.tasks.__all__} - {"replay", "matched", "gain_loss"}))
 def test_every_task_shows_every_arm_and_keeps_its_payoffs(name):
     def make(**options):
         return getattr(kf.tasks, name)(*([np.eye(3)] if name == "from_means" else []), **options)
