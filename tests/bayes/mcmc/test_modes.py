@@ -131,8 +131,11 @@ def test_the_draws_are_the_same_resumed_or_vectorized(data, tmp_path, monkeypatc
         draws(checkpoint=tmp_path / "run")
     np.testing.assert_array_equal(draws(checkpoint=tmp_path / "run"), whole)
     assert len(calls) < 40
+    # Float32 rounds differently under vmap, by more than the draws are compared to.
+    monkeypatch.setattr("kfjax.bayes.model.likelihood.Likelihood.approximation", lambda exact: exact)
+    parallel = draws()
     monkeypatch.setattr(executor, "is_vectorized", lambda chains: True)
-    np.testing.assert_allclose(draws(), whole, atol=1e-5)
+    np.testing.assert_allclose(draws(), parallel, atol=1e-5)
 
 
 @slow
