@@ -26,6 +26,7 @@ _TRIALS_IN_CACHE = 2**16  # participants × trials
 _STATES_IN_MEMORY = 2**22  # participants × trials × arms
 _SIMULATED_AT_ONCE = 2**24  # numbers in a batch's largest array
 _SOLUTIONS_IN_MEMORY = 2**22
+_VECTOR = 16  # numbers in a CPU's widest register, in float32
 _COARSE_LANES = 160  # participants × trials whose coarse integrals are computed at once
 _NARROWING, _NARROWEST = 16, 256
 
@@ -67,6 +68,12 @@ class Workload:
         if self.heavy or self.accelerator:
             return jax.checkpoint_policies.save_only_these_names(COSTLY)
         return slow_on_cpu
+
+    def padded_width(self, participants: int) -> int:
+        """The width for a batch of so many. On a CPU, a partly filled register costs more than a full one."""
+        if self.heavy or self.blockwise or self.accelerator or participants <= 2 * _VECTOR:
+            return participants
+        return participants + -participants % _VECTOR
 
     def trials_at_once(self, participants: int) -> int:
         """How many of everybody's trials to score together, where so few participants make short loops."""

@@ -50,7 +50,8 @@ class Likelihood(eqx.Module):
         everybody, members, trials = scan.ragged(model, data), [], []
         for index, length in everybody.buckets():
             batches = shards * -(-len(index) // (scan.batch_size(length) * shards))
-            members.append(np.resize(index, (batches, -(-len(index) // batches))))
+            width = scan.workload.padded_width(-(-len(index) // batches))
+            members.append(np.resize(index, (batches, width)))
             each = [everybody.take(batch, length) for batch in members[-1]]
             trials.append(jax.tree.map(lambda *arrays: np.stack(arrays), *each))
         if len(members) == 1:

@@ -143,3 +143,12 @@ def test_the_approximation_of_thompson_sampling_is_close_and_leaves_the_exact_on
     assert 0 < abs(near - value) < 0.01
     np.testing.assert_allclose(*jax.tree.leaves([near_gradient, gradient]), atol=2e-3)
     assert jax.tree.structure(exact.approximation().exact()) == jax.tree.structure(exact)
+
+
+@pytest.mark.slow
+def test_a_batch_that_is_padded_to_whole_registers_scores_each_participant_once(x64):
+    model, params = UCB.fix(inverse_temperature=0.15), {"exploration_bonus": np.linspace(-1, 1, 35)}
+    data = kf.simulate(model, params, TASK)
+    likelihood = Likelihood.of(model.resolve(data), data)
+    assert likelihood.trials[0].choice.shape[1] > 35
+    np.testing.assert_allclose(likelihood(params), kf.log_likelihood(model, params, data), rtol=1e-12)
