@@ -67,7 +67,7 @@ def through_every_verb(model, by_name, folder, *, sample=True):
 
     fit.save(folder / "fit.kf")
     own = describe_learner(model, "").text.startswith("The user's own")
-    assert own == (not hasattr(kf.learners, model.learner.name))
+    assert own == (not hasattr(kf.learners, type(model.learner).__name__))
     pd.testing.assert_frame_equal(
         kf.latents(kf.load(folder / "fit.kf", model=model if own else None)), kf.latents(fit)
     )

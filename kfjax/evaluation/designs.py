@@ -1,27 +1,41 @@
 """The task that simulated people play in a recovery: which it is, how long, and how to describe it."""
 
 import contextlib
+import dataclasses
 from typing import Any
 
 import numpy as np
 
+from kfjax.data.binary_rewards import find_binary_rewards
 from kfjax.data.data import Data
 from kfjax.evaluation.noise import BlockNoiseReplay, replay_with_noise
 from kfjax.models import checks
 from kfjax.simulation.base import AbstractTask
+from kfjax.simulation.binary_tasks import AbstractBinaryTask
 from kfjax.simulation.replay import Matched, Replay
 
 
 def choose_task(task: Any, source: Any) -> AbstractTask:
     """`task`, or else the design of the source's data, with stand-in payoffs if it has no schedule."""
-    task = getattr(source, "data", None) if task is None else task
+    data = getattr(source, "data", None)
+    task = data if task is None else task
     if task is None:
         raise TypeError(
             "A model needs a task to play, such as kf.tasks.restless(), or data whose design to use."
         )
     if isinstance(task, Data):
         return Matched(task) if task.study.payoffs is None else replay_with_noise(task)
-    return checks.as_task(task)
+    return checks.as_task(task) if data is None else _pay_own_rewards(checks.as_task(task), data)
+
+
+def _pay_own_rewards(task: AbstractTask, data: Data) -> AbstractTask:
+    """A task that pays 0 and 1 pays the data's one pair of rewards instead, which set the estimates' unit."""
+    if not isinstance(task, AbstractBinaryTask) or tuple(task.rewards) != (0, 1):
+        return task
+    rewards = find_binary_rewards(data.study)
+    if rewards is None or any(np.ptp(each) > 0 for each in rewards):
+        return task
+    return dataclasses.replace(task, rewards=(rewards.low.item(0), rewards.high.item(0)))
 
 
 def describe_task(task: AbstractTask) -> str:
@@ -38,6 +52,8 @@ def _describe_payoffs(task: AbstractTask) -> str:
         return "the data's own design, with stand-in payoffs that are linear in its features"
     if isinstance(task, Matched):
         return "the data's own design, with stand-in payoffs from random walks that match its rewards"
+    if isinstance(task, AbstractBinaryTask) and tuple(task.rewards) != (0, 1):
+        return f"a {type(task).__name__} task that pays {task.rewards[0]:g} or {task.rewards[1]:g}"
     if not isinstance(task, Replay):
         return f"a {type(task).__name__} task"
     if task.payoffs is not None and not isinstance(task.payoffs, Replay):

@@ -1,11 +1,14 @@
 """Predictive checks and recovery of studies that pay a win or a loss."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import kfjax as kf
+from kfjax.evaluation.designs import choose_task, describe_task
 from kfjax.evaluation.reversals import find_reversals
 from kfjax.evaluation.statistics import stay_and_shift
 
@@ -84,6 +87,16 @@ def test_a_check_of_wins_and_losses_has_their_statistics():
     assert_allclose(table.loc[["win_stay", "lose_shift", "values"], "simulated"], [0.5, 0.5, 1], atol=0.01)
     assert table.loc[["win_stay", "reversal_accuracy"], "rejected"].all()
     assert "Trials since a reversal" in [axes.get_xlabel() for axes in check.plot().axes]
+
+
+def test_recovery_on_a_task_of_zeros_and_ones_pays_the_fitted_studys_rewards():
+    frame = played([0.7, 0.3], 0, schedule=False).to_frame()
+    fitted = SimpleNamespace(data=kf.read(frame.assign(reward=50 * frame["reward"] - 25)))
+    for task in kf.tasks.reversal(), kf.tasks.bernoulli([0.3, 0.1]):
+        assert np.unique(choose_task(task, fitted).draw(2, 0).schedule).tolist() == [-25, 25]
+        assert describe_task(choose_task(task, fitted)).endswith("task that pays -25 or 25")
+        assert choose_task(task, DELTA) is task
+    assert choose_task(stated := kf.tasks.reversal(rewards=(-1, 1)), fitted) is stated
 
 
 def rejections(studies):
