@@ -178,7 +178,7 @@ class Sampler:
         def fit() -> TransportMap:
             return fit_variational(self.executor.joint, self.executor.evaluate, self._rng("guide"))
 
-        def compute() -> tuple[TransportMap, np.ndarray]:
+        def compute() -> tuple[TransportMap, np.bool_]:
             if self.executor.joint.likelihood.is_approximate:
                 # A user's own part may refuse float32 in any way. Any other fault is raised again below.
                 with contextlib.suppress(Exception), warnings.catch_warnings():
@@ -322,7 +322,8 @@ class Sampler:
         self, phase: Phase, run: RunKernel, inputs: tuple[ChainState, np.ndarray]
     ) -> tuple[ChainState, Any]:
         """The executor's job: the iterations between two checkpoints, for one batch of chains."""
-        ((position, step_size, mode), seeds), records = inputs, []
+        (position, step_size, mode), seeds = inputs
+        records: list[dict[str, Any]] = []
         chains = LabeledPositions.at(self.executor.joint, run, mode, position)
         for seed in seeds.T:
             if self.executor.stopped:
