@@ -1,7 +1,7 @@
-"""One timed run of `kf.sample`, by whichever version of kfjax is on the path, so it imports nothing else.
+"""Timed runs of `kf.sample`, by whichever version of kfjax is on the path, so it imports nothing else.
 
-`python sample.py speekenbrink2015.csv run.npz '{"chains": 2}'` samples Thompson sampling for the 20 people of
-the condition `nts`.
+`python sample.py speekenbrink2015.csv FOLDER '[{"chains": 2}]'` samples Thompson sampling for the 20 people
+of the condition `nts`, once for each set of options.
 """
 
 import json
@@ -32,4 +32,5 @@ if __name__ == "__main__":
     source, destination, options = sys.argv[1:]
     trials = pd.read_csv(source).query("cond == 'nts'")
     data = kf.read(trials, participant="id2", choice="deck", reward="payoff")
-    np.savez(destination, *timed_sample(kf.preset("kf-thompson"), data, **json.loads(options)))
+    for number, each in enumerate(json.loads(options)):
+        np.savez(f"{destination}/{number}.npz", *timed_sample(kf.preset("kf-thompson"), data, **each))

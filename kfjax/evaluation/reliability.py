@@ -179,7 +179,8 @@ def reliability(
     if method == "nuts":
         from kfjax.bayes.sample import sample
 
-        joint: Any = sample(model, data, correlated=True, seed=seed, progress=progress, **sampling)
+        options: dict[str, Any] = {"seed": seed, "progress": progress, **sampling}
+        joint: Any = sample(model, data, correlated=True, **options)
     else:
         together = FitOptions("em", starts or _FURTHER_STARTS, seed, correlated=True)
         check_method(model, data, together)
@@ -260,7 +261,8 @@ def _tabulate(
     design: SessionModel, population: _Population, estimates: pd.DataFrame
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The `table` and the `pairs` of a `Reliability`."""
-    known, overall, by_pair = population.known, {}, {}
+    known, overall = population.known, {}
+    by_pair: dict[Any, Any] = {}
     for parameter, names in design.names.items():
         named, own, estimable = dict(zip(design.sessions, names, strict=True)), {}, []
         for first, second in itertools.combinations(design.sessions, 2):

@@ -69,7 +69,7 @@ def _find_impossible_rows(model: Model, data: Data) -> dict[Any, str]:
         np.split(each, grid.starts[1:]) for each in (grid.flatten(np.arange(len(grid.trial)), 0), impossible)
     )
     return {
-        label: source.place(int(rows[index][by_participant[index].argmax()]))
+        label: source.place(int(np.take(rows[index], by_participant[index].argmax())))
         for index, label in enumerate(data.participants)
         if by_participant[index].any() and (rule_suffices[index] or never_possible[index])
     }

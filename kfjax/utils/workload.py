@@ -28,6 +28,7 @@ _SIMULATED_AT_ONCE = 2**24  # numbers in a batch's largest array
 _SOLUTIONS_IN_MEMORY = 2**22
 _VECTOR = 16  # numbers in a CPU's widest register, in float32
 _COARSE_LANES = 160  # participants × trials whose coarse integrals are computed at once
+_LONG = 5_000  # trials
 _NARROWING, _NARROWEST = 16, 256
 
 
@@ -107,6 +108,11 @@ class Workload:
 def lanes_in_precision(batch_size: int, x64: bool) -> int:
     """A minimiser's lanes. Half as many fill a CPU's registers in float64, and fewer idle at the end."""
     return batch_size if not x64 or devices.on_accelerator() else max(batch_size // 2, min(batch_size, 32))
+
+
+def queued_per_lane(trials: int) -> int:
+    """How many problems a minimiser sends at once, to hide a call's overhead. Long rows hide it anyway."""
+    return 4 if trials < _LONG else 1
 
 
 def next_narrower(batch_size: int) -> int:
