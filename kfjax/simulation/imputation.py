@@ -8,8 +8,9 @@ whenever the other is bad. Of more arms, each has its own.
 
 π and the rates of the four moves are fitted to all blocks by EM (Baum et al. 1970). The rates may depend on
 the trial, since many studies reverse on the same trials for everyone. Each block is a sequence of its own,
-unless the rewards are likelier if everybody's nth block shares one. Paths are then drawn from the posterior
-by forward filtering and backward sampling.
+unless the rewards are likelier if everybody's nth block shares one. The grid is the likelier of two, since
+one that lacks the true probability mimics it by jumps, which misleads about the arm that was not seen. Paths
+are then drawn from the posterior by forward filtering and backward sampling.
 """
 
 import dataclasses
@@ -24,7 +25,8 @@ from kfjax.data.study import Study
 from kfjax.simulation.base import trial_in_block
 from kfjax.utils.ragged import bucket_by_length
 
-_GRID = np.linspace(0, 1, 11).clip(0.01, 0.99)
+_TENS = (1, 10, 20, 30, 40, 50, 60, 70, 80, 90, 99)  # percentages
+_FIVES = (5, 15, 25, 35, 45, 50, 55, 65, 75, 85, 95)
 _FIRST_RATES = np.array([0.93, 0.02, 0.04, 0.01])  # of staying, reversing, a step and a new draw
 _PRIOR_WEIGHT = 10  # of the overall rates in those of one trial, in sequences
 _ITERATIONS = 40
@@ -43,7 +45,7 @@ class ImputedWins:
     Attributes:
         wins: 1 or 0 where the outcome was shown, and NaN elsewhere.
         sequence: The sequence of states that each row belongs to.
-        paths: Posterior draws of the probabilities, as indices into the grid.
+        paths: Posterior draws of the probabilities, as percentages.
     """
 
     wins: ByArm
@@ -60,14 +62,18 @@ class ImputedWins:
         groups = [[0, 1]] if n_arms == 2 else [[arm] for arm in range(n_arms)]
         # The models are fitted to the same few participants, so that their likelihoods can be compared.
         some = rng.permutation(n_participants)[study.participant] < max(_MAX_TRIALS // grid.lengths.max(), 1)
-        fits = [
-            (
-                each,
-                [_fit(_count(wins[some][:, arms], trial[some], each[some], trial.max())) for arms in groups],
+
+        def fit(sequence: np.ndarray, percentages: tuple[int, ...]) -> list[tuple[_Chain, float]]:
+            counts = (
+                _count(wins[some][:, arms], trial[some], sequence[some], trial.max()) for arms in groups
             )
-            for each in ([block, nth_block] if n_participants > 1 else [block])
-        ]
+            return [_fit(each, percentages) for each in counts]
+
+        fits = [(each, fit(each, _TENS)) for each in ([block, nth_block] if n_participants > 1 else [block])]
         sequence, fitted = max(fits, key=lambda pair: sum(log_likelihood for _, log_likelihood in pair[1]))
+        fitted = [
+            max(both, key=lambda each: each[1]) for both in zip(fitted, fit(sequence, _FIVES), strict=True)
+        ]
         _, sequence = np.unique(sequence, return_inverse=True)
         paths = np.zeros((_N_PATHS, *wins.shape), np.int8)
         lengths = np.zeros(sequence.max() + 1, int)
@@ -88,7 +94,7 @@ class ImputedWins:
     def draw(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Whether each arm wins on these rows, which may repeat."""
         path = rng.integers(_N_PATHS, size=self.sequence.max() + 1)[self.sequence[rows]]
-        probabilities, shown = _GRID[self.paths[path, rows]], self.wins[rows]
+        probabilities, shown = self.paths[path, rows] / 100, self.wins[rows]
         return np.where(np.isnan(shown), rng.random(shown.shape) < probabilities, shown == 1)
 
 
@@ -100,28 +106,29 @@ def _count(wins: ByArm, trial: np.ndarray, sequence: np.ndarray, last_trial: int
 
 
 class _StateSpace(NamedTuple):
-    points: Int[np.ndarray, "states arms"]
+    points: Int[np.ndarray, "states arms"]  # percentages
     moves: Float[np.ndarray, "3 states states"]  # all but the new draw
 
     def likelihood(self, counts: Counts) -> tuple[ByState, float]:
         """P(outcomes | state) as a share of each trial's largest, and the sum of the logarithms of those."""
-        probability = _GRID[self.points.T]
+        probability = self.points.T / 100
         logs = np.tensordot(counts, np.log(np.stack([1 - probability, probability], axis=1)))
         largest = logs.max(axis=-1, keepdims=True)
         return np.exp(logs - largest), float(largest.sum())
 
 
 @functools.cache
-def _state_space(n_arms: int) -> _StateSpace:
+def _state_space(n_arms: int, percentages: tuple[int, ...]) -> _StateSpace:
     """For one arm or two. A reversal swaps two arms' probabilities, and turns one arm's p into 1 − p."""
-    size = len(_GRID)
-    points = np.indices((size,) * n_arms, np.int8).reshape(n_arms, -1).T
+    size = len(percentages)
+    places = np.indices((size,) * n_arms).reshape(n_arms, -1).T
+    points = np.array(percentages, np.int8)[places]
     step = (np.eye(size, k=-1) + np.eye(size, k=1)) / 3
     step += np.diag(1 - step.sum(axis=1))
     if n_arms == 1:
         return _StateSpace(points, np.array([np.eye(size), np.eye(size)[::-1], step]))
     stay = np.eye(size**2)
-    swap = stay[points[:, 1] * size + points[:, 0]]
+    swap = stay[places[:, 1] * size + places[:, 0]]
     return _StateSpace(points, np.array([stay, swap, np.kron(step, step)]))
 
 
@@ -184,12 +191,12 @@ class _Chain(NamedTuple):
         return states
 
 
-def _fit(counts: Counts) -> tuple[_Chain, float]:
+def _fit(counts: Counts, percentages: tuple[int, ...]) -> tuple[_Chain, float]:
     """The model and its log-likelihood, by adaptive overrelaxed EM (Salakhutdinov and Roweis 2003).
 
     The steps grow for as long as they gain. After one that does not, a plain step is taken.
     """
-    space = _state_space(counts.shape[2])
+    space = _state_space(counts.shape[2], percentages)
     likelihood, offset = space.likelihood(counts)
     chain = _Chain(space, _normalise(np.ones(len(space.points))), np.tile(_FIRST_RATES, (len(counts), 1)))
     plain, best, factor = chain, -np.inf, 1.0

@@ -115,11 +115,11 @@ def test_rewards_of_more_values_are_not_binary():
 
 
 def test_the_hidden_markov_model_matches_a_sum_over_all_paths():
-    rng, space = np.random.default_rng(0), imputation._state_space(1)
+    rng, space = np.random.default_rng(0), imputation._state_space(1, imputation._TENS)
     chain = imputation._Chain(space, rng.dirichlet(np.ones(11)), rng.dirichlet(np.ones(4), 3))
     counts = np.array([[0, 2], [0, 0], [1, 0]]).reshape(3, 1, 1, 2)
     paths = np.array(list(itertools.product(range(11), repeat=3)))
-    (a, b, c), p = paths.T, imputation._GRID
+    (a, b, c), p = paths.T, space.points[:, 0] / 100
     joint = chain.initial[a] * p[a] ** 2 * chain.transition(1)[a, b] * chain.transition(2)[b, c] * (1 - p[c])
     likelihood, offset = space.likelihood(counts)
     assert chain.improve(likelihood)[1] + offset == pytest.approx(np.log(joint.sum()))
