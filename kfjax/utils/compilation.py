@@ -10,6 +10,7 @@ import collections
 import functools
 import os
 import pickle
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -23,6 +24,7 @@ from kfjax.utils import disk_cache, xla
 from kfjax.utils.fingerprint import fingerprint
 
 _settings: Any = jax.config  # whose attributes are made at run time
+_TRACED_SETTINGS = ("jax_default_prng_impl", "jax_threefry_partitionable", "jax_random_seed_offset")
 _PROGRAMS_IN_MEMORY = 48
 _COMPILED = "/kfjax/backend_compile_duration"  # for `jax.monitoring`, as JAX reports its own
 
@@ -41,13 +43,13 @@ class _Array(NamedTuple):
 
 
 class _Call(NamedTuple):
-    """What is traced: the function, its arguments but for their numbers, and the precision."""
+    """What is traced: the function, its arguments but for their numbers, and JAX's settings."""
 
     function: "tuned_jit"
     structure: Any
     leaves: tuple[Any, ...]
     leaf_types: tuple[type, ...]  # since 1 == 1.0 == True
-    x64: bool
+    settings: tuple[Any, ...]
 
 
 class _Program(NamedTuple):
@@ -109,8 +111,11 @@ class tuned_jit:
         if self._prepare(arguments)[0] is None:
             self._jitted.lower(*arguments).compile()
 
-    def __reduce__(self) -> str:
-        return self.function.__qualname__  # so that a fingerprint names it as it would the function
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name, for a fingerprint. The name is this object's after decorating, or else the function's."""
+        name = self.function.__qualname__
+        decorates = getattr(sys.modules.get(self.function.__module__), name, None) is self
+        return name if decorates else (tuned_jit, (self.function,))
 
     @functools.cached_property
     def _jitted(self) -> Any:
@@ -125,11 +130,9 @@ class tuned_jit:
             return None, arrays, None
         static = tuple(_Array.of(leaf) if eqx.is_array(leaf) else leaf for leaf in leaves)
         x64 = jax.dtypes.canonicalize_dtype(float) == np.float64
-        return (
-            _find_program(_Call(self, structure, static, tuple(map(type, static)), x64), device),
-            arrays,
-            device,
-        )
+        settings = x64, *(getattr(_settings, name, None) for name in _TRACED_SETTINGS)
+        call = _Call(self, structure, static, tuple(map(type, static)), settings)
+        return _find_program(call, device), arrays, device
 
 
 def _find_device(arrays: list[Any]) -> Any:
@@ -181,7 +184,8 @@ def _load_or_compile(call: _Call, device: Any) -> _Program | None:
     else:
         executable = xla.compile_module(module, device)
         disk_cache.write(module_key, xla.serialize(executable, device))
-    if call_key and fingerprint(outputs):
+    # Lowering a custom call also loads its library, such as LAPACK. Without that the program would crash.
+    if call_key and "custom_call" not in text and fingerprint(outputs):
         disk_cache.write(call_key, pickle.dumps((module_key, outputs)))
     return _Program(executable, outputs)
 

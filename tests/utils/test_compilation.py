@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import kfjax as kf
-from kfjax.models import rules
+from kfjax.models import likelihood, rules
+from kfjax.optimize import batched
 from kfjax.utils import compilation, devices, disk_cache, xla
 from kfjax.utils.compilation import tuned_jit
 from kfjax.utils.fingerprint import fingerprint
@@ -83,6 +84,17 @@ class TestOnCPU:
             np.testing.assert_array_equal(function(ROWS)["sum"], ROWS.sum(axis=0))
             assert len(compiled) == n_compiled
 
+    @pytest.mark.parametrize(("known", "n_traced"), [(jax.lax.neg, 1), (jax.lax.linalg.cholesky, 2)])
+    def test_a_known_function_is_not_traced_again_unless_that_loads_a_library(
+        self, known, n_traced, cache, compiled, monkeypatch
+    ):
+        function, traced, lower = tuned_jit(known), [], compilation._lower
+        monkeypatch.setattr(compilation, "_lower", lambda call: traced.append(call) or lower(call))
+        for _ in range(2):
+            forget(function)
+            assert abs(function(np.ones((1, 1)))) == 1
+        assert (len(traced), len(compiled)) == (n_traced, 1)
+
     def test_a_users_function_is_traced_again_though_its_name_is_the_same(self, cache):
         for scale in 1, 2:
 
@@ -119,6 +131,8 @@ def test_only_code_that_is_known_by_name_has_a_fingerprint():
     assert None not in built_in
     assert built_in[0] == built_in[1] != built_in[2]
     assert fingerprint(functools.partial(rules.softmax, inverse_temperature=1))
+    assert None not in map(fingerprint, [batched._advance, batched._make_idle, likelihood._filter])
+    assert fingerprint(tuned_jit(running_sum)) is None
     for own in running_sum, wrapped, lambda: None, [functools.partial(rules.softmax, belief=TestOnCPU())]:
         assert fingerprint(own) is None
 
@@ -129,6 +143,16 @@ def test_static_values_and_precisions_are_told_apart():
     for x64 in False, True, False:
         with jax.enable_x64(x64):
             assert function(np.ones(1), 2).dtype.itemsize == (8 if x64 else 4)
+
+
+def test_a_change_of_random_generator_is_followed():
+    def draw(seed):
+        return jax.random.bits(jax.random.key(seed), (3,))
+
+    function = tuned_jit(draw)
+    for partitionable in True, False:
+        with jax.threefry_partitionable(partitionable):
+            np.testing.assert_array_equal(function(np.int32(0)), jax.jit(draw)(np.int32(0)))
 
 
 def test_callbacks_random_keys_and_tracers_work_as_under_jit():
