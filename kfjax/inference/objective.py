@@ -8,6 +8,7 @@ Maximum likelihood has no prior term. The default prior is a density of θᵢ's 
 is the middle of the typical range. A prior that the user states is a density of θᵢ itself.
 """
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -74,6 +75,12 @@ class Objective(eqx.Module):
         log_likelihood = self.scan.log_likelihood(self.transform.named(values), trials)
         log_likelihood = jnp.where(log_likelihood < IMPOSSIBLE, -jnp.inf, log_likelihood)
         return -log_likelihood if prior is None else -log_likelihood - self.log_prior(values, prior)
+
+    def approximate(self) -> "Objective":
+        """The same with a coarse integral, or itself if it takes none."""
+        if not self.scan.workload.quadrature:
+            return self
+        return dataclasses.replace(self, scan=self.scan.approximation())
 
     def log_prior(self, values: Array, prior: Prior) -> Array:
         z, scale = (self.transform.to_standard(values) - prior.mean) / prior.sd, 1 / prior.sd

@@ -118,8 +118,16 @@ class BatchedMinimizer:
 
     @functools.cached_property
     def in_float32(self) -> "BatchedMinimizer":
-        """The same problems in float32. An objective may offer a cheaper form, as `approximate()`."""
+        """The same problems in float32."""
+        return self._in_float32(self.objective)
+
+    @functools.cached_property
+    def approximation(self) -> "BatchedMinimizer":
+        """`in_float32`, with the cheaper form that an objective may offer as `approximate()`."""
         objective = self.objective.approximate() if hasattr(self.objective, "approximate") else self.objective
+        return self.in_float32 if objective is self.objective else self._in_float32(objective)
+
+    def _in_float32(self, objective: Any) -> "BatchedMinimizer":
         cheaper = dataclasses.replace(self, objective=objective, x64=False)
         vars(cheaper)["_tables"] = self._tables
         return cheaper

@@ -2,7 +2,8 @@
 
 A quarter of the starts go first. The best optimum that they find lets `pruning.py` cut the other searches
 short. The search can run in float32, which is about three times as fast, and only its best point is then
-polished in float64. A row on which the two precisions disagree is searched again in float64.
+polished in float64. If it follows an approximate objective, every point that might be the best is polished. A
+row on which the two disagree, or whose polishing does not converge, is searched again in float64.
 
 Rows go through in chunks, of which only the `Optima` are kept. A chunk is also a checkpoint's step.
 """
@@ -27,6 +28,8 @@ AGREEMENT = 0.01  # two searches whose values are this close count as having rea
 _TIE = 1e-4  # two points whose values are this close are equally good
 _FLOAT32_ERROR, _FLOAT64_ERROR = 1e-6, 1e-13  # of a value, relative to it
 _MOST_POLISHING = 0.05  # a larger change in value shows that float32 has failed
+_MOST_APPROXIMATION_ERROR = 1.0  # the same for an approximate objective
+_CONTENDING = 3.0  # how far an approximate value may be above the best, and still be polished
 _N_LOCAL_OPTIMA = 4
 _MAX_HOP_ROUNDS = 3
 _STEPS_WHILE_FIXED = 20  # enough to get near the ridge, since the search after the release does the rest
@@ -158,14 +161,19 @@ class Multistart:
 
     def _search_in_float32(self, rows: np.ndarray, start: np.ndarray, extra: Any) -> Optima:
         """`_search` in float32, with the best point polished in float64, or else `_search` in float64."""
-        found = dataclasses.replace(self, minimizer=self.minimizer.in_float32)._search(rows, start, extra)
+        found = dataclasses.replace(self, minimizer=self.minimizer.approximation)._search(rows, start, extra)
         rough = _optima(found, n_starts := start.shape[1], _FLOAT32_ERROR)
         polisher = self.minimizer if self._prunes else dataclasses.replace(self.minimizer, solver=BFGS())
         best = polisher.minimize(rows, rough.x, *self.box, extra)
-        optima = _replace_best(rough, np.arange(len(rows)), best)
+        if self.minimizer.approximation is self.minimizer.in_float32:
+            optima, allowed = _replace_best(rough, np.arange(len(rows)), best), _MOST_POLISHING
+        else:
+            polished = dataclasses.replace(self, minimizer=polisher)._polish_all(rows, found, best, extra)
+            optima, allowed = _optima(polished, n_starts), _MOST_APPROXIMATION_ERROR
         with np.errstate(invalid="ignore"):
             change = np.abs(best.value - rough.value)
-            trusted = (change <= _MOST_POLISHING + _FLOAT32_ERROR * np.abs(best.value)) & np.isfinite(change)
+            trusted = (change <= allowed + _FLOAT32_ERROR * np.abs(best.value)) & np.isfinite(change)
+        trusted &= optima.status == Status.CONVERGED
         place, number = np.nonzero(found.status[:, :n_starts] == Status.NOT_FINITE)
         if len(place):  # float32 may have overflowed where float64 would not
             finite = np.isfinite(
@@ -177,6 +185,23 @@ class Multistart:
             for field, new in zip(optima, _optima(found, n_starts), strict=True):
                 field[again] = new
         return optima
+
+    def _polish_all(self, rows: np.ndarray, found: Solutions, best: Solutions, extra: Any) -> Solutions:
+        """`found` with its contending points polished, followed by `best`, which is polished already.
+
+        An approximation's error exceeds `AGREEMENT`, so its values can neither rank optima nor count starts.
+        """
+        contending = found.value < found.value.min(axis=1, keepdims=True) + _CONTENDING
+        (place, _), points = np.nonzero(contending), found.x[contending]
+        _, first, which = np.unique(
+            np.column_stack([place, points]), axis=0, return_index=True, return_inverse=True
+        )
+        place, points = place[first], points[first]
+        polished = self._improve_on(best.select(place), rows[place, None], points[:, None], extra)
+        result = _join([found, Solutions(*(field[:, None] for field in best))])
+        for field, new in zip(result, polished, strict=True):
+            field[:, :-1][contending] = new[which.ravel(), 0]
+        return result
 
     def _try_bounds(self, rows: np.ndarray, optima: Optima, extra: Any) -> Optima:
         """Move a coordinate to the bound that its gradient points to, if the value is lower there.

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from numpy.testing import assert_allclose
@@ -75,6 +76,25 @@ def test_a_row_on_which_float32_fails_is_searched_again_in_float64():
     assert_allclose(found.x, [[2, 0], [2, 0]], atol=1e-3)
     assert_allclose(found.value, expected.value, rtol=0, atol=1e-8)
     assert found.n_starts_at_best[1] == expected.n_starts_at_best[1] > 2
+
+
+def test_an_approximate_objective_guides_the_search_but_decides_nothing():
+    class Wells(eqx.Module):
+        error: np.ndarray
+
+        def __call__(self, x, rows, _):
+            return wells(x, rows, None) + self.error * jnp.tanh(x[:, 0])
+
+        def approximate(self):
+            return Wells(np.array(0.2))  # which favours the left well
+
+    exact = Multistart(BatchedMinimizer(Wells(np.array(0.0)), np.array([[0.1, 0, 10]])), BOX, STARTS)
+    assert exact.minimizer.approximation.minimize(0, STARTS, *BOX).best().x[0] < 0
+    assert exact.minimizer.in_float32.minimize(0, STARTS, *BOX).best().x[0] > 0
+    expected, found = exact.solve(), dataclasses.replace(exact, float32=True).solve()
+    assert_allclose(found.x, [[2, 0]], atol=1e-3)
+    assert_allclose(found.value, expected.value, rtol=0, atol=1e-8)
+    assert found.n_starts_at_best == expected.n_starts_at_best > 2
 
 
 def test_a_minimum_on_a_kink_converges_and_has_the_curvature_of_its_sides():
