@@ -28,8 +28,6 @@ from kfjax.utils import compilation, devices, distributed, ragged, workload
 
 Progress = Callable[[int], Any] | None
 
-_QUEUE_PER_LANE = 4
-
 _advance, _make_idle = compilation.tuned_jit(advance), compilation.tuned_jit(make_idle)
 _compact = jax.jit(compact, static_argnames="width")
 
@@ -202,6 +200,7 @@ class _Run:
         """Fill in the solutions at the positions `pending`, whose rows are all in one `bucket`."""
         workers = devices.workers()
         self.width = workload.narrow(self.minimizer._count_lanes(bucket), len(pending) / len(workers))
+        self.per_lane = workload.queued_per_lane(self.minimizer._buckets[bucket].length)
         workers = workers[: -(-len(pending) // self.width)]
         self.pending, self.bucket, self.n_workers, self.stopped = pending, bucket, len(workers), False
         self.filler = self.numbers[pending[-1]]  # what the idle places of a queue hold
@@ -243,13 +242,13 @@ class _Run:
         """The next problems, and whether none are left. Claims shrink, so that threads finish together."""
         with self.lock:
             fair = len(self.pending) // (2 * self.n_workers) if self.n_workers > 1 else len(self.pending)
-            size = np.clip(fair, self.width, self.width * _QUEUE_PER_LANE)
+            size = np.clip(fair, self.width, self.width * self.per_lane)
             claimed, self.pending = self.pending[:size], self.pending[size:]
             return claimed, not len(self.pending)
 
     def _make_queue(self, claimed: np.ndarray, width: int, device: Any) -> Problem:
         """The `claimed` problems, padded with idle ones to the size of a queue for so many lanes."""
-        number = np.full(width * _QUEUE_PER_LANE, IDLE, np.int32)
+        number = np.full(width * self.per_lane, IDLE, np.int32)
         number[: len(claimed)] = claimed
         index = np.unravel_index(np.where(number == IDLE, self.filler, self.numbers[number]), self.shape)
         row, start, box, incumbent, extra = jax.tree.map(
