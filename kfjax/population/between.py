@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kfjax.data import cells
 from kfjax.data.data import Data
-from kfjax.errors import DataError
 from kfjax.models.design import level_contrasts
 from kfjax.models.influence import level_observed
 from kfjax.models.model import Model
@@ -58,21 +56,4 @@ def check_design(model: Model, data: Data, term: Term, effects: Effects) -> None
         " × ".join(filter(None, pair)) or "the group's mean"
         for pair in itertools.product(["", *effects.terms], ["", *[first.column] * len(contrasts)])
     ]
-    try:
-        check_unconfounded(first.base, np.kron(between, within)[observed], labels)
-    except DataError as error:
-        raise DataError(f"{error}{_describe_empty_cells(data, list(effects.settings))}") from None
-
-
-def _describe_empty_cells(data: Data, columns: list[str]) -> str:
-    """A sentence on the combinations of two grouping columns that nobody has, if there are any."""
-    people = {
-        name: data.study.table[data.find(name)].groupby(data.study.participant).first() for name in columns
-    }
-    empty = [
-        f"{one} {cells.as_label(level)} with {other} {cells.as_label(partner)}"
-        for one, other in itertools.combinations(columns, 2)
-        for level, partner in itertools.product(people[one].unique(), people[other].unique())
-        if not np.any((people[one] == level) & (people[other] == partner))
-    ]
-    return f" Nobody has {listing(empty, 'or', limit=4)}." if empty else ""
+    check_unconfounded(first.base, np.kron(between, within)[observed], labels)

@@ -146,7 +146,7 @@ def test_em_uses_a_normal_prior_of_an_effect_in_the_covariates_units():
         ({"correlated": True}, "only perseveration"),
         ({"effects": {"learning_rate": "~ group"}}, "neither fixed nor shared"),
         ({"effects": {"perseveration": "~ group + copy"}}, r"group\[T.patient\] and copy\[T.patient\]"),
-        ({"effects": {"perseveration": "~ group * site"}}, "Nobody has group patient with site north"),
+        ({"effects": {"perseveration": "~ group * site"}}, "group is patient and site is north is empty"),
         ({"effects": {"perseveration": "~ age"}}, "7.* no value in column 'age'"),
     ],
 )

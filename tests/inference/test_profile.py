@@ -139,9 +139,10 @@ def assert_sides_hold(fit, profile, starts):
 def test_open_and_closed_sides_hold_for_scipy():
     table = profiled().table
     label = table.query("verdict != 'identifiable'")["participant"].iloc[0]
-    assert_sides_hold(
-        fitted.fit(), dataclasses.replace(profiled(), table=table[table["participant"] == label]), [TRUTH]
-    )
+    own = dataclasses.replace(profiled(), table=table[table["participant"] == label])
+    # A bonus near 0 is best with the variance at its bound, which a typical start misses.
+    corner = TRUTH | {"innovation_variance": fitted.fit().model.ranges["innovation_variance"].upper}
+    assert_sides_hold(fitted.fit(), own, [TRUTH, corner])
 
 
 @pytest.mark.slow
