@@ -43,8 +43,8 @@ def test_each_block_is_predicted_from_the_others(data, blocked):
 
 
 def test_em_estimates_its_group_without_the_held_out_choices(data):
-    result = kf.cross_validate(STICKY, data, method="em", folds=1)
-    early = kf.fit(STICKY, data.scoring(data.to_frame()["trial"].to_numpy() <= 50), method="em")
+    result = kf.cross_validate(STICKY, data, method="em", folds=1, starts=8)
+    early = kf.fit(STICKY, data.scoring(data.to_frame()["trial"].to_numpy() <= 50), method="em", starts=8)
     rate = 1 / (1 + np.exp(-early.params["perseveration"]))
     assert_allclose(result.log_probability[:, 50:], log_probabilities(stays(data)[:, 49:], rate), atol=1e-9)
 
