@@ -89,10 +89,13 @@ def test_a_fit_that_is_killed_while_it_writes_resumes_to_the_same_answer(tmp_pat
     with running("killed_while_writing", tmp_path, JAX_DISABLE_MOST_OPTIMIZATIONS="0") as process:
         assert process.wait(600) == -signal.SIGKILL
     (saved,) = archive.read(tmp_path / "run.kf")[1]["steps"]
-    wanted, searched, optima = worker.long_fit().table, [], multistart._optima
-    monkeypatch.setattr(
-        multistart, "_optima", lambda found, starts: searched.append(len(found.x)) or optima(found, starts)
-    )
+    wanted, searched, last = worker.long_fit().table, [], multistart.Multistart._try_bounds
+
+    def counted(search, rows, *rest):
+        searched.append(len(rows))
+        return last(search, rows, *rest)
+
+    monkeypatch.setattr(multistart.Multistart, "_try_bounds", counted)
     pd.testing.assert_frame_equal(worker.long_fit(tmp_path / "run.kf").table, wanted, rtol=1e-7)
     assert 0 < sum(searched) == len(wanted) - len(saved[0])
 
