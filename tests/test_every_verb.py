@@ -92,7 +92,9 @@ def through_every_verb(model, by_name, folder, *, sample=True):
         warnings.filterwarnings("ignore", "The profiles found a better")
         limits = kf.profile(fit, parameters=name).table
     assert not ((limits["lower"] > limits["estimate"]) | (limits["upper"] < limits["estimate"])).any()
-    assert (limits["lower"].notna() | limits["upper"].notna()).any()
+    closed = limits["lower"].notna() & limits["upper"].notna()
+    assert len(limits) == PEOPLE
+    assert (closed | (limits["verdict"] != "identifiable")).all()  # so few trials can leave every side open
     if not sample:
         return
 
