@@ -68,10 +68,11 @@ def _find_impossible_rows(model: Model, data: Data) -> dict[Any, str]:
     rows, by_participant = (
         np.split(each, grid.starts[1:]) for each in (grid.flatten(np.arange(len(grid.trial)), 0), impossible)
     )
+    explained = np.asarray(rule_suffices | never_possible)
     return {
-        label: source.place(int(np.take(rows[index], by_participant[index].argmax())))
+        label: source.place(int(rows[index][by_participant[index].argmax()]))
         for index, label in enumerate(data.participants)
-        if by_participant[index].any() and (rule_suffices[index] or never_possible[index])
+        if by_participant[index].any() and explained[index]
     }
 
 

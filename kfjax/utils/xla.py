@@ -55,7 +55,8 @@ def _from_numpy(array: Any, device: Any) -> jax.Array:
 
 @functools.lru_cache(maxsize=1024)
 def _describe(shape: tuple[int, ...], dtype: np.dtype, device: Any) -> tuple[Any, Any]:
-    return jax.core.ShapedArray(shape, dtype), jax.sharding.SingleDeviceSharding(device)
+    with jax.ensure_compile_time_eval():  # the sharding's constructor differs between JAX's versions
+        return jax.core.ShapedArray(shape, dtype), jax.device_put(np.int32(0), device).sharding
 
 
 def serialize(executable: Any, device: Any) -> bytes:

@@ -72,7 +72,8 @@ class TestOnCPU:
         flags = os.environ.get("XLA_FLAGS")
         tuned_jit(running_sum)(ROWS)
         assert "xla_cpu_small_call" in compiled[0].hlo_modules()[0].to_string()
-        assert "xla_cpu_small_call" not in jax.jit(running_sum).lower(ROWS).compile().as_text()
+        if not jaxlib.__version__.startswith("0.12."):  # which marks every loop
+            assert "xla_cpu_small_call" not in jax.jit(running_sum).lower(ROWS).compile().as_text()
         assert os.environ.get("XLA_FLAGS") == flags
 
     def test_a_program_comes_back_from_disk_unless_it_is_damaged(self, cache, compiled):
@@ -163,6 +164,7 @@ def test_callbacks_random_keys_and_tracers_work_as_under_jit():
     assert tuned_jit(jax.random.normal)(key) == jax.random.normal(key)
     assert tuned_jit(jax.random.key)(np.int32(0)) == key
     assert jax.jit(tuned_jit(jnp.square))(3.0) == 9
+    assert jax.jit(lambda: tuned_jit(jnp.square)(np.full(77, 3.0)))()[0] == 9
 
 
 @pytest.mark.parametrize("bits", [32, 64])
