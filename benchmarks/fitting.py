@@ -21,18 +21,23 @@ def peer_fit(
         return timed(lambda: np.array(pool.map(one, everyone, chunksize=1)))
 
 
-def run() -> Rows:
+def against_numba(model: kf.Model, peer: Any) -> Rows:
+    """`peer` has the loss of `model` as `in_numba` and `in_numpy`, and a `STEP` for differences."""
     data = bahrami()
-    first, _ = timed(lambda: kf.fit(UCB, data))
-    seconds, fit = timed(lambda: kf.fit(UCB, data), repeats=3)
+    first, _ = timed(lambda: kf.fit(model, data))
+    seconds, fit = timed(lambda: kf.fit(model, data), repeats=3)
     everyone, ours = people(data), fit.table["log_likelihood"]
     yield (
         f"kfjax, {len(everyone)} people × {fit.starts} starts",
         f"{seconds:.2f} s ({first:.1f} s with compilation)",
     )
-    error = max(ucb.gradient_error(search_of(fit), person) for person in everyone[:3])
+    error = max(search.gradient_error(peer, search_of(fit), person) for person in everyone[:3])
     assert error < 1e-6, f"The peer's gradient is off by {error:.0e}."
     yield "The peer's gradient against central differences", f"within {error:.0e}"
-    numba, theirs = peer_fit(ucb.in_numba, fit, everyone)
+    numba, theirs = peer_fit(peer.in_numba, fit, everyone)
     yield "Numba and SciPy", f"{numba:.1f} s: kfjax is {numba / seconds:.1f}× as fast"
     yield "kfjax's fits against those", quality(ours, theirs)
+
+
+def run() -> Rows:
+    return against_numba(UCB, ucb)

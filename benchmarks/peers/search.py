@@ -114,6 +114,18 @@ def profile(
     return found
 
 
+def gradient_error(peer: Any, search: Search, person: tuple[np.ndarray, ...]) -> float:
+    """The largest relative gap, over all starts, between `in_numba` and central differences of `in_numpy`."""
+    in_numba, in_numpy, step = peer.in_numba, peer.in_numpy, peer.STEP
+    arguments, gaps = (*search[:3], *person), []
+    for x in search.starts:
+        value, gradient = in_numba(x, *arguments)
+        rises = [in_numpy(x + h, *arguments) - in_numpy(x - h, *arguments) for h in step * np.eye(len(x))]
+        gaps.append(abs(value / in_numpy(x, *arguments) - 1))
+        gaps.append(np.linalg.norm(gradient - np.array(rises) / (2 * step)) / np.linalg.norm(gradient))
+    return float(np.max(gaps))
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

@@ -6,10 +6,8 @@ In NumPy it is a plain loop. In Numba it comes with its gradient, derived by han
 import numba
 import numpy as np
 
-from benchmarks.peers.search import Search
-
 ARMS = 4
-_STEP = 1e-7  # small, since the likelihood has a kink wherever a prediction error is 0
+STEP = 1e-7  # small, since the likelihood has a kink wherever a prediction error is 0
 
 
 def natural(x: np.ndarray, origin: np.ndarray, unit: np.ndarray) -> np.ndarray:
@@ -86,14 +84,3 @@ def in_numba(
         by_gamma * np.exp(x[3]),
     )
     return total, unit * np.array(gradient)
-
-
-def gradient_error(search: Search, person: tuple[np.ndarray, ...]) -> float:
-    """The largest relative gap, over all starts, between `in_numba` and central differences of `in_numpy`."""
-    arguments, gaps = (*search[:3], *person), []
-    for x in search.starts:
-        value, gradient = in_numba(x, *arguments)
-        rises = [in_numpy(x + h, *arguments) - in_numpy(x - h, *arguments) for h in _STEP * np.eye(len(x))]
-        gaps.append(abs(value / in_numpy(x, *arguments) - 1))
-        gaps.append(np.linalg.norm(gradient - np.array(rises) / (2 * _STEP)) / np.linalg.norm(gradient))
-    return float(np.max(gaps))

@@ -6,10 +6,10 @@ In NumPy it is a plain loop. In Numba it comes with its gradient, derived by han
 import numba
 import numpy as np
 
-from benchmarks.peers.search import Search, natural
+from benchmarks.peers.search import natural
 
 ARMS, NOISE = 4, 16.0
-_STEP = 1e-5
+STEP = 1e-5
 _natural = numba.njit(cache=True)(natural)
 
 
@@ -86,14 +86,3 @@ def in_numba(
     gradient = inverse_temperature * np.array([by_m0, by_v0, by_q, 0.0, by_beta])
     gradient[3] = by_gamma
     return total, gradient * unit * np.where(positive, np.exp(x), np.cosh(x))
-
-
-def gradient_error(search: Search, person: tuple[np.ndarray, ...]) -> float:
-    """The largest relative gap, over all starts, between `in_numba` and central differences of `in_numpy`."""
-    arguments, gaps = (*search[:3], *person), []
-    for x in search.starts:
-        value, gradient = in_numba(x, *arguments)
-        rises = [in_numpy(x + h, *arguments) - in_numpy(x - h, *arguments) for h in _STEP * np.eye(len(x))]
-        gaps.append(abs(value / in_numpy(x, *arguments) - 1))
-        gaps.append(np.linalg.norm(gradient - np.array(rises) / (2 * _STEP)) / np.linalg.norm(gradient))
-    return float(np.max(gaps))
